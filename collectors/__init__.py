@@ -1,0 +1,1 @@
+"""What runs on a node: the sources, the recorder, the job wrapper and the in-job probe."""

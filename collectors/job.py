@@ -1,0 +1,111 @@
+"""Runs a command so that it cannot tell that it was wrapped."""
+
+import errno
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+FORWARDED = {
+    signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")
+} | {signal.SIGXCPU, signal.SIGURG}
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+GROUP_SECONDS = 0.05  # A scheduler signals a job's processes one after another.
+TICK_SECONDS = 0.5
+
+
+class _Bystander:
+    """An idle process in our group that lets signals pile up unhandled.
+
+    A terminal, `killpg` and a scheduler signal the job as well as us, and a second copy would cut
+    short its clean shutdown. Only what did not also reach the bystander was meant for us alone.
+    """
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._start()
+
+    def also_got(self, number: int) -> bool:
+        if self._process is None:
+            return False
+        time.sleep(GROUP_SECONDS)
+        status = ""
+        with suppress(OSError):
+            status = Path(f"/proc/{self._process.pid}/status").read_text()
+        found = re.search(r"ShdPnd:\s*(\w+)", status)
+        pending = int(found[1], 16) if found else 0
+        if pending and not any(pending >> (other - 1) & 1 for other in signal.sigpending()):
+            self.close()
+            self._start()
+        return bool(pending >> (number - 1) & 1)
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+    def _start(self) -> None:
+        with suppress(OSError):
+            quiet = subprocess.DEVNULL
+            self._process = subprocess.Popen(
+                ["cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+            )
+
+
+class Job:
+    """The command keeps our descriptors, terminal, process group and signal settings.
+
+    From here on this process has the forwarded signals blocked, and so do its helpers.
+    """
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, the exit status is lost.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED | {signal.SIGCHLD})
+
+        def spawn(words: Sequence[str]) -> int:
+            return os.posix_spawnp(
+                words[0], list(words), environment, setsigmask=mask, setsigdef=IGNORED_BY_PYTHON
+            )
+
+        try:
+            self.pid = spawn(command)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A script with no #! line, which a shell would have run.
+            self.pid = spawn(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]])
+
+    def wait(self, tick: Callable[[], None]) -> int:
+        """The exit status, or minus the signal that ended the job."""
+        bystander = _Bystander()
+        while True:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            if pid:
+                bystander.close()
+                return os.waitstatus_to_exitcode(status)
+            tick()
+            received = signal.sigtimedwait(FORWARDED | {signal.SIGCHLD}, TICK_SECONDS)
+            if received and received.si_signo in FORWARDED:
+                with suppress(OSError):
+                    shared = bystander.also_got(received.si_signo)
+                    if not shared or os.getpgid(self.pid) != os.getpgrp():
+                        os.kill(self.pid, received.si_signo)
+
+
+def end_like(status: int) -> int:
+    """Dies by the job's own signal, if it had one, so that our parent sees what it would have."""
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):  # SIGKILL has no handler to reset.
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
+        os.kill(os.getpid(), -status)
+        return 128 - status
+    return status

@@ -1,0 +1,29 @@
+"""What runs inside the job: standard library only, Python 3.9 up, loaded by path.
+
+It never synchronizes a GPU, never takes DDP's comm hook and never raises into the job.
+"""
+
+from __future__ import annotations
+
+import os
+
+from .imports import after_import
+from .timeline import Timeline
+
+SPOOL_VARIABLE = "TELEMETRY_RUN_SPOOL"
+
+timeline: Timeline | None = None  # `telemetry.step` and `telemetry.phase` look for this name.
+
+
+def install(spool: str) -> None:
+    """Costs little until the first step: launchers and loader workers load the probe too."""
+    global timeline
+    timeline = installed = Timeline(spool)
+    os.register_at_fork(after_in_child=installed.reset)
+
+    def hook_pytorch(torch: object) -> None:
+        from .pytorch import PyTorchHooks
+
+        PyTorchHooks(torch, installed).install()
+
+    after_import("torch", hook_pytorch)

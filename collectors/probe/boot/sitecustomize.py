@@ -1,0 +1,43 @@
+"""Loads the probe into each Python that the job starts, then hands over to the job's own hook.
+
+`telemetry run` puts this folder first on PYTHONPATH. It must import on any Python, 2.7 included.
+"""
+
+import os
+import sys
+
+_PRIVATE_NAME = "_cluster_telemetry_probe"
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+def _load_probe():
+    import importlib.util
+
+    package = os.path.join(os.path.dirname(_FOLDER), "__init__.py")
+    spec = importlib.util.spec_from_file_location(_PRIVATE_NAME, package)
+    sys.modules[_PRIVATE_NAME] = probe = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(probe)
+    probe.install(os.environ["TELEMETRY_RUN_SPOOL"])
+
+
+def _hand_over():
+    """Python runs only the first sitecustomize that it finds, so import the next by hand."""
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize  # noqa: F401
+    except ImportError as error:
+        if "sitecustomize" not in str(error):
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+if sys.version_info >= (3, 9) and os.environ.get("TELEMETRY_RUN_SPOOL"):
+    try:
+        if _PRIVATE_NAME not in sys.modules:
+            _load_probe()
+    except Exception as error:
+        sys.modules.pop(_PRIVATE_NAME, None)
+        sys.stderr.write("telemetry: steps are not recorded, as the probe failed: %r\n" % (error,))
+_hand_over()

@@ -1,0 +1,17 @@
+"""A fault of the probe costs one warning, never the job."""
+
+from __future__ import annotations
+
+import os
+
+_said: set[str] = set()
+
+
+def warn(message: str) -> None:
+    """Straight to the descriptor, as the job may have replaced sys.stderr or made warnings fatal."""
+    if message not in _said:
+        _said.add(message)
+        try:
+            os.write(2, f"telemetry: {message}\n".encode(errors="replace"))
+        except OSError:
+            return

@@ -1,0 +1,102 @@
+"""Wraps a framework's functions, so that neither our faults nor torch.compile's tracing matter."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Generator
+from typing import Any, Callable
+
+from .timeline import Timeline
+
+# Gets a call's arguments and yields once, for the call itself. The yield gives the type of the
+# exception that the call raised, or None. Returning before the yield leaves the call untimed.
+Around = Callable[..., Generator[None, Any, None]]
+
+
+class _NativeMethod:
+    """Wraps a C++ method for instances of exactly its class.
+
+    For a Python subclass, pybind11 would take the wrapper for an override and call it without end.
+    """
+
+    def __init__(self, owner: type, original: Any, wrapper: Any) -> None:
+        self._owner, self._original, self._wrapper = owner, original, wrapper
+
+    def __get__(self, instance: Any, kind: type | None = None) -> Any:
+        method = self._wrapper if type(instance) is self._owner else self._original
+        return method.__get__(instance, kind)
+
+
+class Patcher:
+    def __init__(self, torch: Any, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+        compiler = getattr(torch, "compiler", None)
+        self._is_compiling = getattr(compiler, "is_compiling", None) or torch._utils.is_compiling
+        self._keep_eager(Patcher._resume, callees_too=True)
+        self._keep_eager(_NativeMethod.__get__)
+
+    def wrap(self, owner: Any, name: str, around: Around) -> None:
+        setattr(owner, name, self._wrapped(getattr(owner, name), around))
+
+    def wrap_native(self, owner: type, name: str, around: Around) -> None:
+        wrapper = self._wrapped(getattr(owner, name), around)
+        setattr(owner, name, _NativeMethod(owner, vars(owner)[name], wrapper))
+
+    def hook(self, action: Callable[[Any], None]) -> Callable[..., None]:
+        """A callback for the framework to call. `action` gets the first argument."""
+        is_compiling, timeline = self._is_compiling, self._timeline
+
+        def callback(subject: Any = None, *_: Any) -> None:
+            if is_compiling():
+                return
+            try:
+                if not timeline.stopped:
+                    action(subject)
+            except Exception as error:
+                timeline.stop(error)
+
+        self._keep_eager(callback, callees_too=True)
+        return callback
+
+    def _wrapped(self, original: Any, around: Around) -> Any:
+        is_compiling, resume = self._is_compiling, self._resume
+
+        @functools.wraps(original)
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            if is_compiling():
+                return original(*arguments, **keywords)
+            timing, raised = around(arguments, keywords), None
+            if not resume(timing, None):
+                return original(*arguments, **keywords)
+            try:
+                return original(*arguments, **keywords)
+            except BaseException as error:
+                raised = type(error)
+                raise
+            finally:
+                resume(timing, raised)
+
+        self._keep_eager(wrapper)
+        return wrapper
+
+    def _resume(self, timing: Generator[None, Any, None], raised: Any) -> bool:
+        try:
+            if not self._timeline.stopped:
+                timing.send(raised)
+                return True
+        except StopIteration:
+            pass
+        except Exception as error:
+            self._timeline.stop(error)
+        return False
+
+    def _keep_eager(self, function: Any, callees_too: bool = False) -> None:
+        """After a graph break, torch.compile would otherwise try to compile the probe itself."""
+        frames: Any = self._frames
+        if hasattr(frames, "set_code_exec_strategy"):
+            skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+            strategy = frames._FrameExecStrategy(skip, skip if callees_too else default)
+            frames.set_code_exec_strategy(function.__code__, strategy)
+        elif hasattr(frames, "skip_code"):
+            frames.skip_code(function.__code__)

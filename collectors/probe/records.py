@@ -1,0 +1,26 @@
+"""The layout of a steps file: one line of JSON, then one fixed-size record for each step."""
+
+from __future__ import annotations
+
+FORMAT = 1
+
+PHASES = ("data", "compute", "communication", "optimizer", "checkpoint", "evaluation", "other")
+DATA, COMPUTE, COMMUNICATION, OPTIMIZER, CHECKPOINT, EVALUATION, OTHER = range(len(PHASES))
+
+# Names and `struct` codes, little-endian and unpadded. docs/recordings.md explains each.
+FIELDS = (
+    ("step", "I"),
+    ("steps", "H"),
+    ("end", "d"),
+    *((phase, "f") for phase in PHASES),
+    ("data_cpu", "f"),
+    ("compute_cpu", "f"),
+    ("other_cpu", "f"),
+    ("starved", "f"),
+    ("collectives", "I"),
+    ("payload_bytes", "f"),
+    ("gradient_bytes", "Q"),
+    ("batches", "I"),
+    ("workers", "H"),
+)
+LAYOUT = "<" + "".join(code for _, code in FIELDS)

@@ -1,0 +1,71 @@
+"""Appends steps to this process's own spool file, from a background thread."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import struct
+import sys
+import threading
+import time
+from collections import deque
+from typing import Any, Callable
+
+from .faults import warn
+from .records import FIELDS, FORMAT, LAYOUT
+
+FLUSH_SECONDS = 0.25
+CLOSE_SECONDS = 2.0  # The longest that a hung disk may delay the job's exit.
+MOST_QUEUED = 65_536
+
+
+def at_exit(action: Callable[[], None]) -> None:
+    atexit.register(action)
+    if multiprocessing := sys.modules.get("multiprocessing.util"):
+        multiprocessing.Finalize(None, action, exitpriority=0)  # Its children skip atexit.
+
+
+class SpoolWriter:
+    """The training thread only appends to a bounded queue, and never waits for the disk."""
+
+    def __init__(self, folder: str, facts: dict[str, Any]) -> None:
+        self._header = {"format": FORMAT, "started": time.time(), **facts, "fields": FIELDS}
+        self._path = os.path.join(folder, f"rank{facts['rank']}-{os.urandom(6).hex()}.steps")
+        self._queue: deque[tuple[float, ...]] = deque()
+        self._dropped = 0
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="telemetry-probe", daemon=True)
+        self._thread.start()
+
+    def add(self, record: tuple[float, ...]) -> None:
+        if len(self._queue) < MOST_QUEUED:
+            self._queue.append(record)
+        else:
+            self._dropped += 1
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join(CLOSE_SECONDS)
+            if self._dropped:
+                warn(f"{self._dropped} steps were dropped, as {self._path} could not keep up.")
+
+    def _run(self) -> None:
+        pack = struct.Struct(LAYOUT).pack
+        try:
+            # Unbuffered, so that a forked child has nothing of ours to write a second time.
+            with open(self._path, "xb", buffering=0) as file:
+                os.fchmod(file.fileno(), 0o644)  # The node's collector runs as another user.
+                data = json.dumps(self._header).encode() + b"\n"
+                while True:
+                    last = self._closing.is_set()
+                    queued = range(len(self._queue))
+                    data += b"".join([pack(*self._queue.popleft()) for _ in queued])
+                    while data:
+                        data = data[file.write(data) :]
+                    if last:
+                        return
+                    self._closing.wait(FLUSH_SECONDS)
+        except Exception as error:
+            warn(f"steps are no longer recorded: {error}. The job goes on.")

@@ -1,0 +1,102 @@
+"""Stamps what the training thread does with the right clock, and passes it to the ledger."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from time import perf_counter, thread_time, time
+from typing import TYPE_CHECKING, Any, Callable
+
+from .faults import warn
+from .ledger import Ledger
+from .records import COMMUNICATION, OTHER, PHASES
+
+if TYPE_CHECKING:
+    from .device import DeviceClock
+    from .spool import SpoolWriter
+
+
+class Timeline:
+    def __init__(self, spool: str) -> None:
+        self._spool = spool
+        self.describe: Callable[[], dict[str, Any]] = dict  # A framework's facts about this rank.
+        self.reset()
+
+    def reset(self) -> None:
+        """A forked child starts afresh. It writes nothing unless it takes steps of its own."""
+        self.ledger = Ledger(self._write)
+        self.device: DeviceClock | None = None
+        self.thread = get_ident()
+        self.stopped = False
+        self._marked_by_hand = False
+        self._steps_found = 0
+        self._writer: SpoolWriter | None = None
+
+    def stop(self, error: Exception) -> None:
+        self.stopped = True
+        warn(f"steps are no longer recorded, as the probe failed: {error!r}. The job goes on.")
+
+    def mark(self, entry: Callable[..., None], *arguments: Any) -> None:
+        """Calls a method of the ledger, once the time of this moment is known."""
+        if self.stopped:
+            return
+        try:
+            cpu = thread_time() if get_ident() == self.thread else None
+            if self.device is None:
+                self.ledger.advance(perf_counter(), cpu)
+                entry(self.ledger, *arguments)
+            elif not self.device.capturing():
+                self.device.stamp((cpu, entry, arguments))
+                self._settle()
+        except Exception as error:
+            self.stop(error)
+
+    def found_steps(self, steps: int) -> None:
+        """A framework's hooks saw a step end. Marks made by hand overrule them."""
+        if not self._marked_by_hand:
+            self._steps_found += steps
+            self.mark(Ledger.end_step, steps, time())
+
+    def step(self) -> None:
+        self.thread = get_ident()
+        counted_already = self._steps_found and not self._marked_by_hand
+        self._marked_by_hand = True
+        if not counted_already:
+            self.mark(Ledger.end_step, 1, time())
+
+    def enter_phase(self, name: str) -> bool:
+        """False in a background thread: what it waits for costs the step nothing."""
+        if get_ident() != self.thread:
+            return False
+        if name not in PHASES:
+            warn(f"phase {name!r} is booked as other. The phases are {', '.join(PHASES[:-1])}.")
+            self.mark(Ledger.enter, OTHER)
+        elif name == PHASES[COMMUNICATION]:
+            self.mark(Ledger.enter_collective, COMMUNICATION, float("nan"))
+        else:
+            self.mark(Ledger.enter, PHASES.index(name))
+        return True
+
+    def leave_phase(self) -> None:
+        self.mark(Ledger.leave)
+
+    def _settle(self) -> None:
+        for now, (cpu, entry, arguments) in self.device.reached() if self.device else ():
+            self.ledger.advance(now, cpu)
+            entry(self.ledger, *arguments)
+
+    def _write(self, record: tuple[float, ...]) -> None:
+        if self._writer is None:
+            from .identity import identify
+            from .spool import SpoolWriter, at_exit
+
+            self._writer = SpoolWriter(self._spool, {**identify(), **self.describe()})
+            at_exit(self._finish)
+        self._writer.add(record)
+
+    def _finish(self) -> None:
+        try:
+            self._settle()
+        except Exception as error:
+            self.stop(error)
+        if self._writer is not None:
+            self._writer.close()

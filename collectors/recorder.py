@@ -1,0 +1,101 @@
+"""One process for each node and run: samples the sources and copies the spool to the recording.
+
+It is apart from the wrapper, so that a crash in a driver or a hung disk cannot reach the job, and
+it goes on recording if the wrapper is killed.
+"""
+
+import random
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from collectors.probe.faults import warn
+from collectors.recording import STEP_FILES, CounterWriter
+from collectors.sampler import Sampler, samples_and_health
+from collectors.sources import job_sources, node_sources
+from collectors.sources.tree import JobTree
+from collectors.spool import RunSpool, open_plain_file, read_header
+
+INTERVAL_SECONDS = 1.0
+EARLY_INTERVAL_SECONDS = 0.25  # A short run needs more than a handful of samples.
+EARLY_SECONDS = 30.0
+# Blocked since the wrapper started this process. A scheduler signals every process of a job, and
+# the job's last seconds are worth recording, so these only prompt a look at whether it has ended.
+WAKE_SIGNALS = {signal.SIGUSR1, signal.SIGTERM}
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+class Recorder:
+    def __init__(self, spool: RunSpool, home: Path) -> None:
+        self._spool = spool
+        self._folder = spool.recording_folder(home)
+        self._counters = CounterWriter(self._folder)
+        self._tree = JobTree()
+        self._sampler = Sampler(node_sources() | job_sources(self._tree))
+        self._ranks: dict[int, int] = {}
+        self._headers_read: set[Path] = set()
+
+    def run(self) -> None:
+        started = time.monotonic()
+        while True:
+            jobs = [job for job in self._spool.jobs() if "ended" not in job]
+            roots = [job["pid"] for job in jobs if "pid" in job and _is_running(job["pid"])]
+            self._find_ranks()
+            self._tree.refresh(roots, self._ranks)
+            saved = self._save()
+            # A live wrapper has yet to note its job's start, or its exit status.
+            if not roots and not any(_is_running(job["wrapper"]) for job in jobs):
+                break
+            early = time.monotonic() - started < EARLY_SECONDS
+            interval = EARLY_INTERVAL_SECONDS if early else INTERVAL_SECONDS
+            # Uneven, or the samples could fall on the same phase of every step.
+            signal.sigtimedwait(WAKE_SIGNALS, interval * random.uniform(0.8, 1.2))
+        if saved:
+            self._spool.mark_copied()
+
+    def _find_ranks(self) -> None:
+        for path in set(self._spool.folder.glob(STEP_FILES)) - self._headers_read:
+            with suppress(OSError, KeyError, TypeError, ValueError), open_plain_file(path) as file:
+                header = read_header(file)
+                self._ranks[int(header["pid"])] = int(header["rank"])
+                self._headers_read.add(path)
+
+    def _save(self) -> bool:
+        now = time.time()
+        samples = list(samples_and_health(self._sampler.read()))
+        try:
+            self._spool.copy_to(self._folder)
+            self._counters.write(now, samples)
+        except OSError as error:
+            warn(
+                f"cannot write to {self._folder}: {error.strerror}. The job goes on, and its steps "
+                f"are kept in {self._spool.folder}."
+            )
+            return False
+        return True
+
+
+def main(spool_folder: str, home: str) -> int:
+    spool = RunSpool(Path(spool_folder))
+    try:
+        threading.Thread(target=spool.sweep_neighbours, daemon=True).start()
+        Recorder(spool, Path(home)).run()
+    except Exception as error:
+        warn(f"recording has stopped: {error!r}. The job goes on.")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,96 @@
+"""Reads sources side by side, so that a broken or hung one never stops the others."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+from collectors.metrics import SOURCE_DURATION, SOURCE_UP, Sample
+
+
+class Source(Protocol):
+    def read(self) -> Iterable[Sample]:
+        """Current values. An unknown value is left out, never given as 0."""
+
+
+class AbsentError(Exception):
+    """The node has no such thing to measure, which is not a fault."""
+
+
+class State(StrEnum):
+    OK = "ok"
+    ABSENT = "absent"
+    FAILED = "failed"
+    HUNG = "hung"
+
+
+@dataclass(frozen=True)
+class Reading:
+    state: State
+    seconds: float
+    samples: tuple[Sample, ...] = ()
+    reason: str = ""
+
+
+class _Reader:
+    """One source on a daemon thread: a call stuck in a driver cannot be cancelled or joined."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._asked = threading.Event()
+        self._answered = threading.Event()
+        self._answered.set()
+        self._asked_at = 0.0
+        self._reading = Reading(State.HUNG, 0.0)
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def ask(self) -> None:
+        if self._answered.is_set():
+            self._answered.clear()
+            self._asked_at = time.monotonic()
+            self._asked.set()
+
+    def answer(self, patience_seconds: float) -> Reading:
+        """Patience counts from the question, so a source that is still stuck costs no new wait."""
+        if self._answered.wait(max(0.0, self._asked_at + patience_seconds - time.monotonic())):
+            return self._reading
+        return Reading(State.HUNG, time.monotonic() - self._asked_at, reason="it does not answer")
+
+    def _serve(self) -> None:
+        while self._asked.wait():
+            self._asked.clear()
+            samples: list[Sample] = []
+            state, reason = State.OK, ""
+            try:
+                samples.extend(self._source.read())
+            except AbsentError as absence:
+                state, reason = State.ABSENT, str(absence)
+            except Exception as error:
+                state, reason = State.FAILED, str(error) or type(error).__name__
+            seconds = time.monotonic() - self._asked_at
+            self._reading = Reading(state, seconds, tuple(samples), reason)
+            self._answered.set()
+
+
+class Sampler:
+    def __init__(self, sources: Mapping[str, Source], patience_seconds: float = 0.5) -> None:
+        self._readers = {name: _Reader(source) for name, source in sources.items()}
+        self._patience_seconds = patience_seconds
+
+    def read(self) -> dict[str, Reading]:
+        for reader in self._readers.values():
+            reader.ask()
+        return {
+            name: reader.answer(self._patience_seconds) for name, reader in self._readers.items()
+        }
+
+
+def samples_and_health(readings: Mapping[str, Reading]) -> Iterator[Sample]:
+    """What the sources gave, and how each of them fared."""
+    for name, reading in readings.items():
+        yield from reading.samples
+        if reading.state is not State.ABSENT:
+            yield SOURCE_UP.sample(int(reading.state is State.OK), source=name)
+            yield SOURCE_DURATION.sample(reading.seconds, source=name)

@@ -1,0 +1,36 @@
+"""One file for each thing that is measured. None needs root."""
+
+from collectors.sampler import Source
+from collectors.sources.bursts import Bursts
+from collectors.sources.cpu import Cpu
+from collectors.sources.disks import Disks
+from collectors.sources.gpu import Gpus
+from collectors.sources.interfaces import Interfaces
+from collectors.sources.limits import Limits
+from collectors.sources.memory import Memory
+from collectors.sources.nfs import NfsMounts
+from collectors.sources.pressure import Pressure
+from collectors.sources.processes import Processes
+from collectors.sources.rdma import RdmaPorts
+from collectors.sources.tcp import TcpSockets
+from collectors.sources.tree import JobTree
+
+
+def node_sources() -> dict[str, Source]:
+    interfaces, rdma = Interfaces(), RdmaPorts()
+    return {
+        "gpu": Gpus(),
+        "interfaces": interfaces,
+        "interface_bursts": Bursts(interfaces),
+        "rdma": rdma,
+        "rdma_bursts": Bursts(rdma),
+        "cpu": Cpu(),
+        "memory": Memory(),
+        "disks": Disks(),
+        "pressure": Pressure(),
+        "nfs": NfsMounts(),
+    }
+
+
+def job_sources(tree: JobTree) -> dict[str, Source]:
+    return {"processes": Processes(tree), "limits": Limits(tree), "tcp": TcpSockets(tree)}

@@ -1,0 +1,31 @@
+"""Traffic on the node's disks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from collectors.metrics import DISK_BUSY_SECONDS, DISK_BYTES, Sample
+from collectors.sampler import AbsentError
+from collectors.sources.kernel import attribute
+
+BYTES_PER_SECTOR = 512  # In these statistics, whatever the disk's own sector size.
+
+
+@dataclass(frozen=True)
+class Disks:
+    """Only disks with hardware behind them: RAID, LVM and loop devices repeat their bytes."""
+
+    sysfs: Path = Path("/sys")
+
+    def read(self) -> Iterator[Sample]:
+        disks = sorted(device.parent for device in self.sysfs.glob("block/*/device"))
+        if not disks:
+            raise AbsentError("no local disk")
+        for disk in disks:
+            # A multipath NVMe namespace stands for its hidden paths.
+            if attribute(disk / "hidden") == "1" or not (stat := attribute(disk / "stat").split()):
+                continue
+            read, written = int(stat[2]), int(stat[6])
+            yield DISK_BYTES.sample(read * BYTES_PER_SECTOR, disk=disk.name, operation="read")
+            yield DISK_BYTES.sample(written * BYTES_PER_SECTOR, disk=disk.name, operation="write")
+            yield DISK_BUSY_SECONDS.sample(int(stat[9]) / 1e3, disk=disk.name)

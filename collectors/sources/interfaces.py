@@ -1,0 +1,77 @@
+"""Traffic on network interfaces."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from collectors.metrics import LINK_BYTES, LINK_DROPS, LINK_SPEED, RECEIVE, TRANSMIT, Sample
+from collectors.sources.kernel import attribute, count
+
+LOOPBACK = "lo"
+IP_OVER_INFINIBAND = "32"  # ARPHRD_INFINIBAND. Its bytes are counted on the RDMA port.
+UNKNOWN_SPEEDS = (None, 0, 0xFFFF, 0xFFFFFFFF)
+BYTES_PER_MEGABIT = 125_000
+# Columns of /proc/net/dev, after the name.
+_RECEIVE_BYTES, _RECEIVE_DROPS, _TRANSMIT_BYTES, _TRANSMIT_DROPS = 0, 3, 8, 11
+
+
+class Interfaces:
+    """The lowest layer only: bonds, bridges, VLANs and containers' veths repeat its bytes.
+
+    Loopback is reported too, as ranks on one node talk over it. It is no part of a node's traffic.
+    """
+
+    def __init__(self, procfs: Path = Path("/proc"), sysfs: Path = Path("/sys")) -> None:
+        self._net = procfs / "net"
+        self._classes = sysfs / "class/net"
+        self._counted: list[str] | None = None
+
+    def read(self) -> Iterator[Sample]:
+        table = self._table()
+        self._counted = self._choose(list(table))
+        for link in self._counted:
+            row = table[link]
+            yield LINK_BYTES.sample(int(row[_RECEIVE_BYTES]), link=link, direction=RECEIVE)
+            yield LINK_BYTES.sample(int(row[_TRANSMIT_BYTES]), link=link, direction=TRANSMIT)
+            yield LINK_DROPS.sample(int(row[_RECEIVE_DROPS]), link=link, direction=RECEIVE)
+            yield LINK_DROPS.sample(int(row[_TRANSMIT_DROPS]), link=link, direction=TRANSMIT)
+            megabits = count(self._classes / link / "speed")
+            # A veth or tun device claims a fixed speed that means nothing.
+            if megabits and megabits not in UNKNOWN_SPEEDS and self._is_hardware(link):
+                yield LINK_SPEED.sample(megabits * BYTES_PER_MEGABIT, link=link)
+
+    def byte_counts(self) -> dict[str, tuple[int, int]]:
+        table = self._table()
+        if self._counted is None:
+            self._counted = self._choose(list(table))
+        return {
+            link: (int(table[link][_RECEIVE_BYTES]), int(table[link][_TRANSMIT_BYTES]))
+            for link in self._counted
+            if link in table
+        }
+
+    def _table(self) -> dict[str, list[str]]:
+        rows = (line.rpartition(":") for line in (self._net / "dev").read_text().splitlines()[2:])
+        return {name.strip(): figures.split() for name, _, figures in rows}
+
+    def _choose(self, links: list[str]) -> list[str]:
+        lowest = [link for link in links if self._is_lowest(link)]
+        if not any(map(self._is_hardware, lowest)):
+            return lowest  # A container: its virtual interfaces are all that it has.
+        routes = (line.split() for line in attribute(self._net / "route").splitlines()[1:])
+        default = {route[0] for route in routes if route[1] == "00000000"}
+        return [
+            link
+            for link in lowest
+            if link == LOOPBACK or link in default or self._is_hardware(link)
+        ]
+
+    def _is_lowest(self, link: str) -> bool:
+        folder = self._classes / link
+        return (
+            attribute(folder / "operstate") != "down"
+            and attribute(folder / "type") != IP_OVER_INFINIBAND
+            and not any(folder.glob("lower_*"))
+        )
+
+    def _is_hardware(self, link: str) -> bool:
+        return (self._classes / link / "device").exists()

@@ -1,0 +1,82 @@
+"""CPU, memory and disk use of the job's own processes, loader workers included."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from collectors.metrics import (
+    JOB_CPU_SECONDS,
+    JOB_DISK_BYTES,
+    JOB_MEMORY,
+    JOB_TASK_SECONDS,
+    Sample,
+    Series,
+)
+from collectors.sources.kernel import attribute
+from collectors.sources.tree import LOADER, TRAINER, JobTree, Member
+
+
+def _task(member: Member, role: str, state: str) -> Series:
+    return JOB_TASK_SECONDS.series(rank=str(member.rank), role=role, state=state)
+
+
+class Processes:
+    """Linux adds a reaped child's CPU time and I/O to its parent's, so those are summed over the
+    tree before they are compared: workers that live for one short epoch still count in full.
+    """
+
+    def __init__(self, tree: JobTree) -> None:
+        self._tree = tree
+        self._totals: defaultdict[Series, float] = defaultdict(float)
+        self._sums: dict[Series, float] = {}
+        self._queued_seconds: dict[int, float] = {}
+        self._read_at: float | None = None
+
+    def read(self) -> Iterator[Sample]:
+        now = time.monotonic()
+        elapsed, self._read_at = now - (self._read_at or now), now
+        sums: defaultdict[Series, float] = defaultdict(float)
+        queued: dict[int, float] = {}
+        memory = 0
+        for member in self._tree.members:
+            with suppress(psutil.Error):  # It has exited, or runs as another user.
+                process = psutil.Process(member.pid)
+                with process.oneshot():
+                    memory += process.memory_info().rss
+                    self._add_cpu(member, process, sums)
+                    self._add_waits(member, process, elapsed, queued)
+                    io = process.io_counters()
+                sums[JOB_DISK_BYTES.series(operation="read")] += io.read_bytes
+                sums[JOB_DISK_BYTES.series(operation="write")] += io.write_bytes
+        for series, value in sums.items():
+            self._totals[series] += max(0.0, value - self._sums.get(series, value))
+        self._sums, self._queued_seconds = sums, queued
+        if memory:
+            yield JOB_MEMORY.sample(memory)
+        yield from (Sample(series, value) for series, value in self._totals.items())
+
+    def _add_cpu(self, member: Member, process: psutil.Process, sums: dict[Series, float]) -> None:
+        times = process.cpu_times()
+        own, reaped = times.user + times.system, times.children_user + times.children_system
+        sums[JOB_CPU_SECONDS.series()] += own + reaped
+        if member.role:
+            sums[_task(member, member.role, "running")] += own
+            sums[_task(member, LOADER, "running")] += reaped
+
+    def _add_waits(
+        self, member: Member, process: psutil.Process, elapsed: float, queued: dict[int, float]
+    ) -> None:
+        if not member.role:
+            return
+        # Sampled, because kernels leave delay accounting off and only root can turn it on.
+        blocked = process.status() == psutil.STATUS_DISK_SLEEP
+        self._totals[_task(member, member.role, "blocked")] += elapsed * blocked
+        if schedule := attribute(Path(f"/proc/{member.pid}/schedstat")).split():
+            queued[member.pid] = int(schedule[1]) / 1e9
+            unseen = queued[member.pid] if member.role == TRAINER else 0.0
+            waited = queued[member.pid] - self._queued_seconds.get(member.pid, unseen)
+            self._totals[_task(member, member.role, "queued")] += min(max(waited, 0.0), elapsed)

@@ -1,0 +1,77 @@
+"""Traffic on InfiniBand, RoCE and EFA ports, which /proc/net/dev does not count."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from collectors.metrics import (
+    LINK_BYTES,
+    LINK_DROPS,
+    LINK_SPEED,
+    LINK_TRANSMIT_WAIT,
+    RECEIVE,
+    TRANSMIT,
+    Sample,
+)
+from collectors.sampler import AbsentError
+from collectors.sources.kernel import attribute, count
+
+BYTES_PER_WORD = 4  # At any link width.
+BYTES_PER_GIGABIT = 125_000_000
+SATURATED = (2**32 - 1, 2**64 - 1)  # These counters stick at all ones instead of wrapping.
+
+
+def _counter(port: Path, name: str) -> int | None:
+    value = count(port / name)
+    return None if value in SATURATED else value
+
+
+def _bytes(port: Path, direction: str) -> int | None:
+    word, byte = ("rcv", "rx") if direction == RECEIVE else ("xmit", "tx")
+    for name in (f"counters_ext/port_{word}_data_64", f"counters/port_{word}_data"):
+        if (words := _counter(port, name)) is not None:
+            return words * BYTES_PER_WORD
+    if (efa := _counter(port, f"hw_counters/{byte}_bytes")) is not None:
+        return efa
+    if (unicast := _counter(port, f"hw_counters/{byte}_rdma_ucast_bytes")) is not None:
+        return unicast + (_counter(port, f"hw_counters/{byte}_rdma_mcast_bytes") or 0)
+    return None
+
+
+@dataclass(frozen=True)
+class RdmaPorts:
+    """A port is named `device/number`, which no network interface can be."""
+
+    sysfs: Path = Path("/sys")
+
+    def read(self) -> Iterator[Sample]:
+        for link, port in self._ports().items():
+            for direction, drops in ((RECEIVE, "rcv"), (TRANSMIT, "xmit")):
+                if (moved := _bytes(port, direction)) is not None:
+                    yield LINK_BYTES.sample(moved, link=link, direction=direction)
+                if (dropped := _counter(port, f"counters/port_{drops}_discards")) is not None:
+                    yield LINK_DROPS.sample(dropped, link=link, direction=direction)
+            if (ticks := _counter(port, "counters/port_xmit_wait")) is not None:
+                yield LINK_TRANSMIT_WAIT.sample(ticks, link=link)
+            rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", attribute(port / "rate"))
+            if rate and float(rate[1]):
+                yield LINK_SPEED.sample(float(rate[1]) * BYTES_PER_GIGABIT, link=link)
+
+    def byte_counts(self) -> dict[str, tuple[int, int]]:
+        return {
+            link: (received, sent)
+            for link, port in self._ports().items()
+            if (received := _bytes(port, RECEIVE)) is not None
+            and (sent := _bytes(port, TRANSMIT)) is not None
+        }
+
+    def _ports(self) -> dict[str, Path]:
+        ports = {
+            f"{port.parents[1].name}/{port.name}": port
+            for port in sorted(self.sysfs.glob("class/infiniband/*/ports/*"))
+            if not attribute(port / "state").endswith("DOWN")
+        }
+        if not ports:
+            raise AbsentError("no InfiniBand, RoCE or EFA port")
+        return ports

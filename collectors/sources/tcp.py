@@ -1,0 +1,129 @@
+"""The kernel's view of the job's own TCP connections, through sock_diag, which needs no root."""
+
+import ipaddress
+import os
+import socket
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from collectors.metrics import (
+    RECEIVE,
+    TCP_BUSY_SECONDS,
+    TCP_BYTES,
+    TCP_RETRANSMITS,
+    TCP_ROUND_TRIP,
+    TCP_SEGMENTS,
+    TRANSMIT,
+    Sample,
+    Series,
+)
+from collectors.sources.tree import JobTree
+
+LOCAL = "local"
+REMOTE = "remote"
+
+# From linux/netlink.h, linux/inet_diag.h and linux/tcp.h.
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
+_ERROR, _DONE, _INET_DIAG_INFO, _ESTABLISHED = 2, 3, 2, 1 << 1
+_HEADER = struct.Struct("=IHHII")
+_REQUEST = struct.Struct("=BBBxI48x")
+_SOCKET = struct.Struct("=8x16s16s28xI")  # Source, destination, inode.
+_ATTRIBUTE = struct.Struct("=HH")
+_TCP_INFO = struct.Struct("=100xI16xQQ12xI4xI8xQQ")  # Linux 4.10 and later.
+
+
+class Connection(NamedTuple):
+    retransmits: int = 0
+    sent_bytes: int = 0
+    received_bytes: int = 0
+    round_trip_microseconds: int = 0
+    segments: int = 0
+    busy_microseconds: int = 0
+    receiver_limited_microseconds: int = 0
+
+
+def _messages(family: int) -> Iterator[bytes]:
+    request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), _ESTABLISHED)
+    header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, 0, 0)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.send(header + request)
+        while True:
+            batch, offset = kernel.recv(1 << 16), 0
+            while offset < len(batch):
+                length, kind, *_ = _HEADER.unpack_from(batch, offset)
+                body = batch[offset + _HEADER.size : offset + length]
+                if kind in (_DONE, _ERROR):
+                    # A kernel without IPv6 refuses that family, and has no such sockets either.
+                    if (code := -struct.unpack_from("=i", body)[0]) and family == socket.AF_INET:
+                        raise OSError(code, f"sock_diag: {os.strerror(code)}")
+                    return
+                yield body
+                offset += (length + 3) & ~3
+
+
+def _connections(inodes: set[int]) -> Iterator[tuple[int, str, Connection]]:
+    for family, width in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
+        for message in _messages(family):
+            source, destination, inode = _SOCKET.unpack_from(message)
+            if inode not in inodes:
+                continue
+            peer = ipaddress.ip_address(destination[:width])
+            peer = getattr(peer, "ipv4_mapped", None) or peer
+            path = LOCAL if source == destination or peer.is_loopback else REMOTE
+            offset = _SOCKET.size
+            while offset < len(message):
+                length, kind = _ATTRIBUTE.unpack_from(message, offset)
+                if kind == _INET_DIAG_INFO and length - _ATTRIBUTE.size >= _TCP_INFO.size:
+                    fields = _TCP_INFO.unpack_from(message, offset + _ATTRIBUTE.size)
+                    yield inode, path, Connection(*fields)
+                offset += (length + 3) & ~3
+
+
+class TcpSockets:
+    """Connections within the node (`local`) are kept apart from those that leave it (`remote`)."""
+
+    def __init__(self, tree: JobTree) -> None:
+        self._tree = tree
+        self._previous: dict[int, Connection] = {}
+        self._totals: defaultdict[Series, float] = defaultdict(float)
+
+    def read(self) -> Iterator[Sample]:
+        connections = list(_connections(self._inodes()))
+        for path in (LOCAL, REMOTE):
+            pairs = [
+                (now, Connection(*map(int.__sub__, now, self._previous.get(inode, Connection()))))
+                for inode, its_path, now in connections
+                if its_path == path
+            ]
+            self._count(path, [change for _, change in pairs])
+            if sending := [pair for pair in pairs if pair[1].segments > 0]:
+                busiest, _ = max(sending, key=lambda pair: pair[1].sent_bytes)
+                if busiest.sent_bytes > 1:  # Until data is acknowledged there is no measurement.
+                    yield TCP_ROUND_TRIP.sample(busiest.round_trip_microseconds / 1e6, path=path)
+        self._previous = {inode: now for inode, _, now in connections}
+        yield from (Sample(series, value) for series, value in self._totals.items())
+
+    def _count(self, path: str, changes: list[Connection]) -> None:
+        # Sockets send at the same time, so their busy times do not add up.
+        busy = (c.busy_microseconds - c.receiver_limited_microseconds for c in changes)
+        for series, value in (
+            TCP_BUSY_SECONDS.sample(max(busy, default=0) / 1e6, path=path),
+            TCP_BYTES.sample(sum(c.sent_bytes for c in changes), path=path, direction=TRANSMIT),
+            TCP_BYTES.sample(sum(c.received_bytes for c in changes), path=path, direction=RECEIVE),
+            TCP_SEGMENTS.sample(sum(c.segments for c in changes), path=path),
+            TCP_RETRANSMITS.sample(sum(c.retransmits for c in changes), path=path),
+        ):
+            self._totals[series] += max(value, 0)
+
+    def _inodes(self) -> set[int]:
+        inodes = set()
+        for member in self._tree.members:
+            with suppress(OSError), os.scandir(f"/proc/{member.pid}/fd") as descriptors:
+                for descriptor in descriptors:
+                    with suppress(OSError):  # It was closed meanwhile.
+                        if (target := os.readlink(descriptor)).startswith("socket:["):
+                            inodes.add(int(target[8:-1]))
+        return inodes

@@ -1,0 +1,54 @@
+"""Which processes are the job's, and what part each plays."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+TRAINER = "trainer"
+LOADER = "loader"
+
+
+@dataclass(frozen=True)
+class Member:
+    """A rank's own process is its trainer and all below it are loaders. Launchers are neither."""
+
+    pid: int
+    rank: int | None = None
+    role: str | None = None
+
+
+class JobTree:
+    """Asks only new processes for their parents, so a crowded node costs little.
+
+    A process stays a member when its parent exits.
+    """
+
+    def __init__(self) -> None:
+        self.members: tuple[Member, ...] = ()
+        self._parents: dict[int, int] = {}
+
+    def refresh(self, roots: Collection[int], ranks: Mapping[int, int]) -> None:
+        """`roots` are the commands that were started; `ranks` maps a process id to its rank."""
+        alive = set(psutil.pids())
+        self._parents = {pid: parent for pid, parent in self._parents.items() if pid in alive}
+        for pid in alive - self._parents.keys():
+            with suppress(psutil.Error):
+                self._parents[pid] = psutil.Process(pid).ppid()
+        children: dict[int, list[int]] = {}
+        for pid, parent in self._parents.items():
+            children.setdefault(parent, []).append(pid)
+
+        found: dict[int, Member] = {}
+        known = {*roots, *(member.pid for member in self.members)} & self._parents.keys()
+        waiting = [Member(pid) for pid in known if self._parents[pid] not in known]
+        while waiting:
+            member = waiting.pop()
+            if member.pid in ranks:
+                member = Member(member.pid, ranks[member.pid], TRAINER)
+            if member.pid not in found:
+                found[member.pid] = member
+                role = member.role and LOADER
+                waiting += [Member(pid, member.rank, role) for pid in children.get(member.pid, ())]
+        self.members = tuple(found.values())

@@ -1,0 +1,186 @@
+"""The node-local folders through which a job's files reach the recorder."""
+
+import fcntl
+import os
+import shutil
+import socket
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from collectors.probe.records import FORMAT
+from collectors.recording import (
+    JOB_FILES,
+    RUN_FILE,
+    STEP_FILES,
+    file_name,
+    json_line,
+    json_lines,
+    run_folder,
+)
+
+USER_FOLDERS = "telemetry-spool-*"
+KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
+LONGEST_HEADER = 1 << 16
+
+
+def spool_root() -> Path:
+    """Not TMPDIR, which schedulers set for each job."""
+    return Path(os.environ.get("TELEMETRY_SPOOL") or "/tmp").absolute()
+
+
+def user_folder(root: Path) -> Path:
+    """This user's own folder. If another user has taken its name, the next name serves."""
+    root.mkdir(parents=True, exist_ok=True)
+    for suffix in ("", *(f"-{n}" for n in range(1, 100)), f"-{os.urandom(4).hex()}"):
+        folder = root / USER_FOLDERS.replace("*", f"{os.getuid()}{suffix}")
+        with suppress(FileExistsError):
+            _make_readable_folder(folder)
+        status = folder.lstat()
+        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid():
+            return folder
+    raise PermissionError(f"other users hold every spool folder in {root}")
+
+
+def _make_readable_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o755)
+    folder.chmod(0o755)  # Whatever the umask: the node's collector runs as another user.
+
+
+def open_plain_file(path: Path) -> BinaryIO:
+    """Refuses links, FIFOs and devices, which a job could leave in its spool."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(f"{path} is not a plain file")
+    return os.fdopen(descriptor, "rb")
+
+
+def _lock(path: Path, mode: int) -> int | None:
+    """The descriptor that holds the lock, which ends with the last process that has it open."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, mode)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+@contextmanager
+def _locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
+    descriptor = _lock(path, mode)
+    try:
+        yield descriptor is not None
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class RunSpool:
+    """One start of one run on one node. All wrappers that overlap there share it."""
+
+    folder: Path
+
+    @classmethod
+    def join(cls, root: Path, run_id: str) -> tuple["RunSpool", int]:
+        """The run's live spool, or a new one, and a descriptor that keeps it live."""
+        user, node = user_folder(root), socket.gethostname()
+        prefix = f"{file_name(run_id)}@{file_name(node)}@"
+        with _locked(user / "lock"):
+            spools = (cls(folder) for folder in user.glob(f"{prefix}*"))
+            spool = next((spool for spool in spools if spool.is_live()), None)
+            if spool is None:
+                spool = cls(user / f"{prefix}{time.time_ns()}")
+                _make_readable_folder(spool.folder)
+                facts = {"format": FORMAT, "run_id": run_id, "node": node, "started": time.time()}
+                spool.publish(RUN_FILE, json_line(facts))
+            presence = _lock(spool.folder / "live.lock", fcntl.LOCK_SH)
+        assert presence is not None
+        return spool, presence
+
+    def is_live(self) -> bool:
+        with _locked(self.folder / "live.lock", fcntl.LOCK_EX | fcntl.LOCK_NB) as free:
+            return not free
+
+    def elect_recorder(self) -> int | None:
+        """A descriptor that makes its holder the recorder, or None if there is one already."""
+        return _lock(self.folder / "recorder.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def publish(self, name: str, data: bytes) -> None:
+        """Writes a file that any user can read, and that none sees half-written."""
+        draft = self.folder / f".{name}"
+        draft.write_bytes(data)
+        draft.chmod(0o644)
+        draft.replace(self.folder / name)
+
+    def note_job(self, **facts: Any) -> None:
+        """Adds to this wrapper's file, which is private because it holds the command line."""
+        descriptor = os.open(self._own_job_file(), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        with open(descriptor, "ab") as file:
+            file.write(json_line({"format": FORMAT, **facts}))
+
+    def withdraw_job(self) -> None:
+        self._own_job_file().unlink()
+
+    def _own_job_file(self) -> Path:
+        return self.folder / JOB_FILES.replace("*", str(os.getpid()))
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """For each wrapper, all that it has noted."""
+        return [facts for path in self.folder.glob(JOB_FILES) if (facts := read_facts(path))]
+
+    def recording_folder(self, home: Path) -> Path:
+        run_id = read_facts(self.folder / RUN_FILE)["run_id"]
+        return run_folder(home, run_id) / self.folder.name.split("@", 1)[1]
+
+    def copy_to(self, recording: Path) -> None:
+        """Appends what the recording lacks. Its own size is the offset, so nothing comes twice."""
+        recording.mkdir(parents=True, exist_ok=True)
+        for pattern in (RUN_FILE, JOB_FILES, STEP_FILES):
+            for path in self.folder.glob(pattern):
+                copy, status = recording / path.name, path.lstat()
+                copied = copy.stat().st_size if copy.exists() else 0
+                if stat.S_ISREG(status.st_mode) and status.st_size > copied:
+                    with open_plain_file(path) as source, copy.open("ab") as target:
+                        source.seek(target.tell())
+                        shutil.copyfileobj(source, target)
+
+    def mark_copied(self) -> None:
+        (self.folder / "copied").touch()
+
+    def is_copied(self) -> bool:
+        return (self.folder / "copied").exists()
+
+    def sweep_neighbours(self) -> None:
+        """Removes this user's old spools, first saving what a killed recorder left in them."""
+        for folder in self.folder.parent.glob("*@*@*"):
+            spool = RunSpool(folder)
+            with suppress(OSError, KeyError, ValueError):
+                newest = max(path.lstat().st_mtime for path in folder.iterdir())
+                if time.time() - newest < KEEP_SECONDS or spool.is_live():
+                    continue
+                with _locked(folder / "recorder.lock"):
+                    if not spool.is_copied():
+                        for job in spool.jobs()[:1]:
+                            spool.copy_to(spool.recording_folder(Path(job["home"])))
+                    shutil.rmtree(folder)
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    """The JSON objects of a small file, merged. Empty if there is no such file."""
+    with suppress(OSError), open_plain_file(path) as file:
+        lines = json_lines(file.read(16 * LONGEST_HEADER))
+        return {k: v for line in lines if isinstance(line, dict) for k, v in line.items()}
+    return {}
+
+
+def read_header(file: BinaryIO) -> dict[str, Any]:
+    """The first line of a steps file. Empty if it is not whole yet, or is not a header."""
+    lines = json_lines(file.readline(LONGEST_HEADER))
+    return lines[0] if lines and isinstance(lines[0], dict) else {}

@@ -1,0 +1,128 @@
+"""Why the compute takes as long as it does."""
+
+from dataclasses import replace
+
+from collectors import metrics
+from telemetry.analysis import thresholds
+from telemetry.analysis.evidence import Evidence, Finding
+from telemetry.analysis.nodes import NodeView, ratio
+from telemetry.analysis.path import Path
+from telemetry.diagnosis import Cause, Confidence
+from telemetry.units import duration
+
+FAULTY_THROTTLES = ("thermal", "slowdown", "power_brake", "power_cap")
+
+
+def explain_compute(evidence: Evidence, path: Path) -> Finding:
+    table = evidence.table
+    column = int((path.computing + path.presumed).argmax())
+    rank = table.ranks[column]
+    node = evidence.nodes[rank.node]
+    if evidence.uses_gpu(rank):
+        finding = _gpu_is_throttled(node) or _gpu_waits(evidence, column) or _gpu_works(node, path)
+    else:
+        finding = _quota_runs_out(node) or _cpu_works(node, path)
+    if path.presumed.sum() > thresholds.EXPLAINS * path.compute and finding.cause != Cause.HOST:
+        timed_input = table.per_step("data")[column] > 0
+        note = (
+            f"Rank {rank.rank} was idle for {duration(path.presumed[column])} of each step's "
+            "compute, as in a sleep or on a device that is not measured. If it was waiting for "
+            'input, mark that with `telemetry.phase("data")`.'
+        )
+        confidence = Confidence.MEDIUM if timed_input else Confidence.LOW
+        return replace(finding, missing=[*finding.missing, note], confidence=confidence)
+    if evidence.has_untimed_traffic and evidence.uses_gpu(rank):
+        return replace(finding, confidence=Confidence.MEDIUM)
+    return finding
+
+
+def _quota_runs_out(node: NodeView) -> Finding | None:
+    throttled = node.rate(metrics.JOB_THROTTLED_SECONDS) or 0.0
+    if throttled < thresholds.THROTTLED_TIME:
+        return None
+    cores = node.mean(metrics.JOB_CPU_LIMIT) or 0.0
+    return Finding(
+        Cause.THROTTLED,
+        [
+            f"The job's CPU quota on {node.name}, {cores:.2g} cores, ran out in "
+            f"{min(throttled, 1):.0%} of its periods."
+        ],
+        ["Raise the CPU limit of the container or job, or run no more threads than it allows."],
+    )
+
+
+def _cpu_works(node: NodeView, path: Path) -> Finding:
+    sentence = f"Each step computes for {duration(path.compute)} on the CPU"
+    used, cores = node.rate(metrics.JOB_CPU_SECONDS), node.mean(metrics.JOB_CPU_LIMIT)
+    if used is not None and cores:
+        sentence += f"; on {node.name} the job uses {used:.1f} of the {cores:.3g} cores it may"
+    return Finding(
+        Cause.CPU,
+        [sentence + "."],
+        [
+            "Use a GPU or more cores, or do less arithmetic: bfloat16, torch.compile, a smaller model."
+        ],
+    )
+
+
+def _gpu_is_throttled(node: NodeView) -> Finding | None:
+    clock = ratio(
+        node.gpu_mean(metrics.GPU_CLOCK, clock="sm"),
+        node.gpu_mean(metrics.GPU_CLOCK_LIMIT, clock="sm"),
+    )
+    for reason in FAULTY_THROTTLES:
+        # A power cap is routine at full load, so it counts only when it costs twice the clock.
+        slow = thresholds.THROTTLED_CLOCK ** (3 if reason == "power_cap" else 1)
+        share = node.gpu_mean(metrics.GPU_THROTTLED, reason=reason) or 0.0
+        if clock is not None and clock < slow and share >= thresholds.THROTTLED_TIME:
+            return Finding(
+                Cause.THROTTLED,
+                [
+                    f"GPUs on {node.name} run at {clock:.0%} of their top clock, held down "
+                    f"({reason.replace('_', ' ')}) for {share:.0%} of the time."
+                ],
+                [f"Check cooling, power supply and `nvidia-smi -q -d PERFORMANCE` on {node.name}."],
+            )
+    return None
+
+
+def _gpu_waits(evidence: Evidence, column: int) -> Finding | None:
+    table = evidence.table
+    node = evidence.nodes[table.ranks[column].node]
+    own = sum(table.per_step(phase)[column] for phase in ("compute", "optimizer", "other"))
+    starved = table.per_step("starved")[column]
+    if table.ranks[column].device is not None:
+        starved += table.per_step("other")[column]
+    utilization = node.gpu_mean(metrics.GPU_UTILIZATION)
+    if starved >= thresholds.EXPLAINS * own:
+        sentence = (
+            f"For {duration(starved)} a step the GPU has run all its work and waits for more."
+        )
+    elif (
+        utilization is not None and utilization * node.seconds_per_step < thresholds.EXPLAINS * own
+    ):
+        sentence = f"GPUs on {node.name} run kernels for only {utilization:.0%} of the time."
+    else:
+        return None
+    return Finding(
+        Cause.HOST,
+        [f"{sentence} Python and kernel launches set the pace."],
+        [
+            "Give the GPU more for each launch: a larger batch, torch.compile or CUDA graphs.",
+            "Take `.item()`, `.cpu()` and prints out of the step. A faster GPU would not help.",
+        ],
+    )
+
+
+def _gpu_works(node: NodeView, path: Path) -> Finding:
+    levels = (
+        (node.gpu_mean(metrics.GPU_SM_ACTIVITY), "of its SMs active"),
+        (node.gpu_mean(metrics.GPU_TENSOR_ACTIVITY), "tensor activity"),
+        (node.gpu_power_share, "of its power limit"),
+    )
+    seen = ", ".join(f"{level:.0%} {what}" for level, what in levels if level is not None)
+    return Finding(
+        Cause.GPU,
+        [f"Each step computes for {duration(path.compute)} on the GPU{seen and ', with '}{seen}."],
+        ["Try bfloat16, torch.compile and fused kernels; after those, faster or more GPUs."],
+    )

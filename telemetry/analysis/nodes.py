@@ -1,0 +1,177 @@
+"""What one node's counters say about the steady steps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from collectors import metrics
+from collectors.metrics import RECEIVE, TRANSMIT, Metric
+from telemetry.analysis import thresholds
+from telemetry.counters import Counters, Span
+from telemetry.diagnosis import NodeSummary
+
+LOOPBACK = "lo"
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One direction of one link, for each step."""
+
+    moved_bytes: float
+    sustained_rate: float | None  # None where bursts are too short to show one.
+    rated_speed: float | None
+    active_seconds: float | None
+
+    @property
+    def wire_seconds(self) -> float | None:
+        return ratio(self.moved_bytes, self.sustained_rate)
+
+    @property
+    def longest_seconds(self) -> float:
+        """The most time on the wire that the counters allow."""
+        at_rated_speed = ratio(self.moved_bytes, self.rated_speed) or 0.0
+        return max(self.wire_seconds or self.active_seconds or 0.0, at_rated_speed)
+
+
+@dataclass(frozen=True)
+class LinkUse:
+    node: "NodeView"
+    name: str
+    transmit: Flow
+    receive: Flow
+
+    @property
+    def busier(self) -> Flow:
+        return max(self.transmit, self.receive, key=lambda flow: flow.longest_seconds)
+
+    @property
+    def is_rdma(self) -> bool:
+        return "/" in self.name
+
+    @property
+    def tcp_path(self) -> str:
+        return "local" if self.name == LOOPBACK else "remote"
+
+
+@dataclass(frozen=True, eq=False)
+class NodeView:
+    name: str
+    counters: Counters
+    span: Span
+    steps: int
+    gpus: tuple[str, ...] = ()  # Those that the job's ranks named. Without any, all count.
+
+    @property
+    def seconds_per_step(self) -> float:
+        """By the wall clock, so evaluation is included."""
+        return self.span.seconds / self.steps
+
+    def rate(self, metric: Metric, **labels: str) -> float | None:
+        return self.counters.rate(metric, self.span, **labels)
+
+    def per_step(self, metric: Metric, **labels: str) -> float | None:
+        rate = self.rate(metric, **labels)
+        return None if rate is None else rate * self.seconds_per_step
+
+    def mean(self, metric: Metric, **labels: str) -> float | None:
+        return self.counters.mean(metric, self.span, **labels)
+
+    def gpu_mean(self, metric: Metric, **labels: str) -> float | None:
+        if not self.gpus:
+            return self.mean(metric, **labels)
+        means = [self.mean(metric, gpu=gpu, **labels) for gpu in self.gpus]
+        known = [mean for mean in means if mean is not None]
+        return ratio(sum(known), len(known))
+
+    def task(self, rank: int, role: str, *states: str) -> float | None:
+        """Seconds a step that a rank's trainer or loaders spent in these states."""
+        seconds = [
+            self.per_step(metrics.JOB_TASK_SECONDS, rank=str(rank), role=role, state=state)
+            for state in states
+        ]
+        return sum(filter(None, seconds)) if any(s is not None for s in seconds) else None
+
+    def is_material(self, bytes_per_step: float | None) -> bool:
+        floor = thresholds.SOME_BYTES_PER_SECOND * self.seconds_per_step
+        return (bytes_per_step or 0.0) >= max(thresholds.SOME_BYTES_PER_STEP, floor)
+
+    @cached_property
+    def links(self) -> list[LinkUse]:
+        return [
+            LinkUse(self, name, transmit, receive)
+            for name in self.counters.labels(metrics.LINK_BYTES, "link")
+            if (transmit := self._flow(name, TRANSMIT)) and (receive := self._flow(name, RECEIVE))
+        ]
+
+    def _flow(self, link: str, direction: str) -> Flow | None:
+        labels = {"link": link, "direction": direction}
+        moved = self.per_step(metrics.LINK_BYTES, **labels)
+        if moved is None:
+            return None
+        sustained = self.per_step(metrics.LINK_SUSTAINED_BYTES, **labels) or 0.0
+        rate = ratio(sustained, self.per_step(metrics.LINK_SUSTAINED_SECONDS, **labels))
+        return Flow(
+            moved,
+            rate if sustained >= thresholds.RESOLVED_BYTES * moved else None,
+            self.mean(metrics.LINK_SPEED, link=link),
+            self.per_step(metrics.LINK_ACTIVE_SECONDS, **labels),
+        )
+
+    @cached_property
+    def inbound_bytes(self) -> float:
+        """Each step's bytes that came in and were not answered in kind, as collectives are."""
+        own = self._excess(metrics.TCP_BYTES, path="remote"), self._excess(metrics.TCP_BYTES)
+        links = (link.receive.moved_bytes - link.transmit.moved_bytes for link in self.links)
+        return max(0.0, *own, sum(links), self.nfs_bytes)
+
+    @cached_property
+    def nfs_bytes(self) -> float:
+        return self.per_step(metrics.NFS_BYTES, operation="read") or 0.0
+
+    def _excess(self, metric: Metric, **labels: str) -> float:
+        received = self.per_step(metric, direction=RECEIVE, **labels) or 0.0
+        return received - (self.per_step(metric, direction=TRANSMIT, **labels) or 0.0)
+
+    def disk_bytes(self, operation: str) -> float:
+        """The job's own, each step, as far as they reached a local disk."""
+        own = self.per_step(metrics.JOB_DISK_BYTES, operation=operation)
+        node = self.per_step(metrics.DISK_BYTES, operation=operation)
+        return min((moved for moved in (own, node) if moved is not None), default=0.0)
+
+    @property
+    def gpu_power_share(self) -> float | None:
+        return ratio(self.gpu_mean(metrics.GPU_POWER), self.gpu_mean(metrics.GPU_POWER_LIMIT))
+
+    @property
+    def gpu_working_share(self) -> float | None:
+        """Share of the time in real kernels, from SM activity or power and never utilization."""
+        for level, idle, busy in (
+            (self.gpu_mean(metrics.GPU_SM_ACTIVITY), thresholds.IDLE_SMS, thresholds.BUSY_SMS),
+            (self.gpu_power_share, thresholds.IDLE_POWER, thresholds.BUSY_POWER),
+        ):
+            if level:  # After some faults the driver gives 0 for activity on a working GPU.
+                return min(max((level - idle) / (busy - idle), 0.0), 1.0)
+        return None
+
+    def summary(self) -> NodeSummary:
+        def traffic(direction: str) -> float | None:
+            links = set(self.counters.labels(metrics.LINK_BYTES, "link")) - {LOOPBACK}
+            rates = [self.rate(metrics.LINK_BYTES, link=n, direction=direction) for n in links]
+            return sum(filter(None, rates)) if any(rate is not None for rate in rates) else None
+
+        found = len(self.counters.labels(metrics.GPU_INFO, "gpu"))
+        sources = self.counters.labels(metrics.SOURCE_UP, "source")
+        cpu = ratio(self.rate(metrics.JOB_CPU_SECONDS), self.mean(metrics.JOB_CPU_LIMIT))
+        if cpu is None:
+            cpu = ratio(self.rate(metrics.CPU_SECONDS, mode="busy"), self.rate(metrics.CPU_SECONDS))
+        return NodeSummary(
+            name=self.name,
+            gpus=len(self.gpus) or found or (0 if sources and "gpu" not in sources else None),
+            gpu_utilization=self.gpu_mean(metrics.GPU_UTILIZATION),
+            cpu_busy=None if cpu is None else min(cpu, 1.0),
+            receive_bytes_per_second=traffic(RECEIVE),
+            transmit_bytes_per_second=traffic(TRANSMIT),
+        )

@@ -1,0 +1,141 @@
+"""The step's critical path, and which resource answers for each part of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from collectors import metrics
+from telemetry.analysis import thresholds
+from telemetry.analysis.evidence import Evidence
+from telemetry.counters import Floats
+from telemetry.diagnosis import Shares
+
+
+@dataclass(frozen=True)
+class Path:
+    """Seconds of an average step. Each array has what each rank puts on the path."""
+
+    computing: Floats  # Seen to work.
+    presumed: Floats  # In forward or backward, not seen to work, and with nothing else to blame.
+    data: Floats
+    untimed_storage: Floats
+    checkpoint: Floats
+    network: float
+    unexplained_wait: float
+    unexplained_idle: float
+    waits: Floats  # By window and rank: time spent on peers and on the network.
+
+    @property
+    def compute(self) -> float:
+        return float(self.computing.sum() + self.presumed.sum())
+
+    @property
+    def io(self) -> float:
+        return float(self.data.sum() + self.untimed_storage.sum() + self.checkpoint.sum())
+
+    def shares(self) -> Shares:
+        parts = (self.compute, self.network, self.io, self.unexplained_wait + self.unexplained_idle)
+        return Shares(*(part / sum(parts) for part in parts)) if sum(parts) else Shares()
+
+
+def critical_path(evidence: Evidence) -> Path:
+    """In each step, the rank that waited least is the one that the others waited for.
+
+    Its wait bounds the transfer from above, and its own time is what held everyone up.
+    """
+    table, untimed = evidence.table, evidence.has_untimed_traffic
+    idle_inside, idle_between = _idle(evidence)
+    idle = idle_inside + idle_between
+    on_storage = _share_on_storage(evidence, idle.sum(axis=0) / table.step_count)
+    waits = table["communication"] + untimed * idle * (1 - on_storage)
+    # Where no rank waits, the slowest counts.
+    last = np.argmin(waits - 1e-9 * table.durations, axis=1)
+    is_last = last[:, None] == np.arange(len(table.ranks))
+
+    def on_path(seconds: Floats) -> Floats:
+        return np.asarray((seconds * is_last).sum(axis=0) / table.step_count)
+
+    # Ranks leave an exchange at different times, and the last to leave starts its next step late.
+    # So the wait is what remains of the step after the last rank's own time.
+    own = float(on_path(table.durations - table["evaluation"] - waits).sum())
+    wait = max(table.step_seconds - own, 0.0) if waits.any() else 0.0
+    network = min(wait, evidence.transfer_seconds)
+    loose = 0.0 if untimed else 1 - on_storage
+    presumed = on_path(idle_inside) * loose * ~_may_wait_for_unseen_input(evidence)
+    return Path(
+        computing=on_path(table["compute"] + table["optimizer"] + table["other"] - idle),
+        presumed=presumed,
+        data=on_path(table["data"]),
+        untimed_storage=on_path(idle) * on_storage,
+        checkpoint=on_path(table["checkpoint"]),
+        network=network,
+        unexplained_wait=wait - network,
+        unexplained_idle=max(float((on_path(idle) * loose - presumed).sum()), 0.0),
+        waits=waits,
+    )
+
+
+def _idle(evidence: Evidence) -> tuple[Floats, Floats]:
+    """Time with no witness of work: inside forward, backward and update, and between steps."""
+    table = evidence.table
+    inside = table["compute"] + table["optimizer"]
+    idle_inside = np.maximum(inside - table["compute_cpu"], 0.0)
+    idle_between = np.maximum(table["other"] - table["other_cpu"], 0.0)
+    for column, rank in enumerate(table.ranks):
+        node = evidence.nodes[rank.node]
+        if evidence.uses_gpu(rank):
+            # A host thread spins while it waits for a GPU, so its CPU time proves nothing.
+            utilization = node.gpu_mean(metrics.GPU_UTILIZATION)
+            working = 1.0 if utilization is None else utilization
+            if evidence.has_untimed_traffic:
+                working = min(working, node.gpu_working_share or 0.0)
+            seconds = working * node.span.seconds + table["starved"][:, column].sum()
+            if rank.device is None:  # Marked by hand, so any of the step may be the GPU's.
+                total = inside[:, column].sum() + table["other"][:, column].sum()
+                idle_between[:, column] = table["other"][:, column] * _lack(seconds, total)
+            else:
+                total = inside[:, column].sum()
+            idle_inside[:, column] = inside[:, column] * _lack(seconds, total)
+        else:
+            # Ready to run but kept off the CPU: that is a want of compute too.
+            queued = (node.task(rank.rank, "trainer", "queued") or 0.0) * table.step_count
+            lack = _lack(queued, idle_inside[:, column].sum() + idle_between[:, column].sum())
+            idle_inside[:, column] *= lack
+            idle_between[:, column] *= lack
+    return idle_inside, idle_between
+
+
+def _lack(witnessed: float, total: float) -> float:
+    return max(1 - witnessed / total, 0.0) if total else 0.0
+
+
+def _share_on_storage(evidence: Evidence, idle: Floats) -> Floats:
+    """How much of each rank's idle time went on reads and writes that the probe did not time."""
+    table, shares = evidence.table, np.zeros(len(idle))
+    data, checkpoint = table.per_step("data"), table.per_step("checkpoint")
+    in_process = table["workers"].max(axis=0) == 0
+    timed = checkpoint + in_process * (data - table.per_step("data_cpu"))
+    for column, rank in enumerate(table.ranks):
+        node = evidence.nodes[rank.node]
+        seconds = (node.task(rank.rank, "trainer", "blocked") or 0.0) - timed[column]
+        if not data[column] and node.is_material(node.inbound_bytes):
+            for link in node.links:
+                if link.receive.moved_bytes > 2 * link.transmit.moved_bytes:
+                    seconds = max(seconds, link.receive.wire_seconds or 0.0)
+        share = max(seconds, 0.0) / idle[column] if idle[column] else 0.0
+        shares[column] = 1.0 if share >= thresholds.EXPLAINS else share
+    return shares
+
+
+def _may_wait_for_unseen_input(evidence: Evidence) -> np.typing.NDArray[np.bool_]:
+    """True for a rank with no timed loader, while something else is reading or working for it."""
+    table, found = evidence.table, []
+    own_cpu = table.per_step("compute_cpu") + table.per_step("other_cpu")
+    for rank, data, cpu in zip(table.ranks, table.per_step("data"), own_cpu, strict=True):
+        node = evidence.nodes[rank.node]
+        trainer = node.task(rank.rank, "trainer", "running") or 0.0
+        helpers = trainer - cpu * (rank.threads or 1)
+        helpers += node.task(rank.rank, "loader", "running", "blocked") or 0.0
+        reads = node.is_material(max(node.disk_bytes("read"), node.inbound_bytes))
+        found.append(not data and (reads or helpers > thresholds.SOME_CPU * table.step_seconds))
+    return np.array(found)

@@ -1,0 +1,112 @@
+"""Lines the ranks up step by step, and sets start-up and warm-up aside."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from collectors.probe.records import PHASES
+from telemetry.analysis import thresholds
+from telemetry.counters import Floats, Span
+from telemetry.diagnosis import StepSeconds
+from telemetry.run import Rank, Run
+
+
+@dataclass(frozen=True)
+class StepTable:
+    """For each column of `Run.windows`, an array with a row per window and a column per rank.
+
+    Ranks are joined by step and never by clock. Only windows that every rank has are kept.
+    """
+
+    ranks: tuple[Rank, ...]
+    columns: dict[str, Floats]
+
+    @classmethod
+    def of(cls, run: Run) -> "StepTable":
+        counts = run.windows["rank"].value_counts()
+        kept = set(counts.index[counts >= thresholds.RANK_COVERAGE * counts.max()])
+        windows = run.windows[run.windows["rank"].isin(kept)]
+        complete = windows.groupby("step")["rank"].transform("size") == len(kept)
+        windows = windows[complete].sort_values(["step", "rank"])
+        shape = (-1, max(len(kept), 1))
+        return cls(
+            tuple(sorted((r for r in run.ranks if r.rank in kept), key=lambda rank: rank.rank)),
+            {name: windows[name].to_numpy(float).reshape(shape) for name in windows.columns},
+        )
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.columns[name]
+
+    def __len__(self) -> int:
+        return len(self["steps"])
+
+    def rows(self, rows: slice) -> "StepTable":
+        return StepTable(self.ranks, {name: array[rows] for name, array in self.columns.items()})
+
+    @cached_property
+    def steps(self) -> Floats:
+        """In each window."""
+        return np.asarray(self["steps"].max(axis=1))
+
+    @cached_property
+    def step_count(self) -> int:
+        return int(self.steps.sum())
+
+    @cached_property
+    def durations(self) -> Floats:
+        return np.asarray(sum(self[phase] for phase in PHASES))
+
+    @cached_property
+    def seconds(self) -> Floats:
+        """Of each window. When one rank evaluates, the others wait as long, so all lose it."""
+        seconds = self.durations.mean(axis=1) - self["evaluation"].max(axis=1)
+        return np.asarray(np.maximum(seconds, 0.0))
+
+    @cached_property
+    def step_seconds(self) -> float:
+        return float(self.seconds.sum()) / self.step_count
+
+    def statistics(self) -> StepSeconds:
+        each = self.seconds / self.steps
+        order = np.argsort(each)
+        ranked = np.cumsum(self.steps[order])
+        median, p95 = each[order][np.searchsorted(ranked, np.array([0.5, 0.95]) * ranked[-1])]
+        return StepSeconds(self.step_seconds, float(median), float(p95))
+
+    def per_step(self, name: str) -> Floats:
+        """Each rank's mean."""
+        return np.asarray(self[name].sum(axis=0) / self.step_count)
+
+    @cached_property
+    def columns_on(self) -> dict[str, list[int]]:
+        """By node, the columns of its ranks."""
+        columns: dict[str, list[int]] = {}
+        for column, rank in enumerate(self.ranks):
+            columns.setdefault(rank.node, []).append(column)
+        return columns
+
+    def edges(self, node: str) -> Floats:
+        """When the windows began and ended, by that node's clock."""
+        column = self.columns_on[node][0]
+        ends = self["end"][:, column]
+        return np.concatenate([ends[:1] - self.durations[0, column], ends])
+
+    def span(self, node: str) -> Span:
+        edges = self.edges(node)
+        return Span(float(edges[0]), float(edges[-1]))
+
+
+def first_steady_row(table: StepTable) -> int:
+    """The first step is start-up. Warm-up lasts to the last early step that is unusually slow."""
+    start = int(len(table) > 0 and table["step"][0, 0] == table.steps[0])
+    if len(table) <= start:
+        return start
+    # Waits are left out, because a rare checkpoint or a slow batch is no warm-up.
+    work = (table["compute"] + table["optimizer"]).max(axis=1) / table.steps
+    early = int(np.sum(table["step"][: len(table) // 3, 0] <= thresholds.WARM_UP_STEPS))
+    later = pd.Series(work[max(early, start) :])
+    usual = max(thresholds.WARM_UP_SLOWDOWN * later.median(), 1.25 * later.quantile(0.99))
+    slow = np.flatnonzero(work[:early] > usual)
+    return max(start, int(slow[-1]) + 1 if slow.size else 0)

@@ -1,0 +1,161 @@
+"""Why the ranks wait for data or for checkpoints."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from telemetry.analysis import thresholds
+from telemetry.analysis.evidence import Evidence, Finding
+from telemetry.analysis.nodes import NodeView
+from telemetry.analysis.path import Path
+from telemetry.diagnosis import Cause, Confidence
+from telemetry.units import bit_rate, counted, duration, size
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Whatever feeds the rank that waits most. Shares are of the loader's own time."""
+
+    node: NodeView
+    wait: str
+    workers: int
+    on_cpu: float | None
+    blocked: float | None
+
+    @property
+    def name(self) -> str:
+        return f"its {counted(self.workers, 'loader worker')}" if self.workers else "loading"
+
+
+def explain_io(evidence: Evidence, path: Path) -> Finding:
+    if path.checkpoint.sum() > thresholds.EXPLAINS * path.io:
+        return _checkpoints_are_slow(evidence, path)
+    loader = _loader(evidence, path)
+    for rule in (_preprocessing_is_slow, _disk_is_slow, _store_is_slow, _no_storage_in_sight):
+        if finding := rule(loader):
+            return finding
+    return Finding(
+        None,
+        [f"{loader.wait}."],
+        ["Add loader workers (`num_workers`), and keep them with `persistent_workers=True`."],
+        [
+            "What the loader waits for: it shows little CPU, disk or network use. "
+            "`py-spy dump` on a loader process will say."
+        ],
+    )
+
+
+def _loader(evidence: Evidence, path: Path) -> Loader:
+    table = evidence.table
+    column = int((path.data + path.untimed_storage).argmax())
+    rank = table.ranks[column]
+    node = evidence.nodes[rank.node]
+    workers = int(np.median(table["workers"][:, column]))
+    seconds = float(path.data.sum() + path.untimed_storage.sum())
+    timed, cpu = table.per_step("data")[column], table.per_step("data_cpu")[column]
+    waited = max(timed, seconds)
+    helpers = node.task(rank.rank, "loader", "running", "queued")
+    on_cpu: float | None = cpu / waited
+    blocked = node.task(rank.rank, "trainer", "blocked")
+    blocked = blocked and max(blocked - table.per_step("checkpoint")[column], 0.0) / waited
+    if workers or (helpers or 0.0) > cpu:
+        worker_seconds = max(workers, 1) * node.seconds_per_step
+        on_cpu = None if helpers is None else max(cpu / waited, helpers / worker_seconds)
+        blocked = node.task(rank.rank, "loader", "blocked")
+        blocked = blocked and blocked / worker_seconds
+    elif queued := node.task(rank.rank, "trainer", "queued"):
+        running = node.task(rank.rank, "trainer", "running")
+        on_cpu = cpu / waited * (1 + queued / running if running else 1)
+    wait = f"Each step waits {duration(seconds)} for data, most of all on rank {rank.rank}"
+    return Loader(node, f"{wait} ({node.name})", workers, on_cpu, blocked)
+
+
+def _preprocessing_is_slow(loader: Loader, least: float = thresholds.EXPLAINS) -> Finding | None:
+    if loader.on_cpu is None or loader.on_cpu < least:
+        return None
+    more = (
+        f"Raise `num_workers` above {loader.workers} if cores are free, or ask for more cores."
+        if loader.workers
+        else "Load in the background: set `num_workers` on the DataLoader."
+    )
+    return Finding(
+        Cause.PREPROCESSING,
+        [
+            f"{loader.wait}, where {min(loader.on_cpu, 1):.0%} of the time of {loader.name} goes "
+            "on CPU work and not on storage."
+        ],
+        [more, "Decode and transform once and store the result. Faster storage would not help."],
+    )
+
+
+def _no_storage_in_sight(loader: Loader) -> Finding | None:
+    return _preprocessing_is_slow(loader, thresholds.SOME_CPU)
+
+
+def _disk_is_slow(loader: Loader) -> Finding | None:
+    node = loader.node
+    moved = {"reads": node.disk_bytes("read"), "writes": node.disk_bytes("write")}
+    verb = max(moved, key=moved.__getitem__)
+    if loader.blocked is None or loader.blocked < thresholds.SOME_CPU or not moved[verb]:
+        return None
+    if node.nfs_bytes > moved[verb] or not node.is_material(moved[verb]):
+        return None
+    advice = [
+        "Put the data on a faster disk or in memory, or raise the volume's throughput limit.",
+        "Read fewer bytes, and in order: compressed shards beat many small files.",
+    ]
+    if verb == "writes":
+        advice = ["Write less in each step, or write in the background or to a faster disk."]
+    return Finding(
+        Cause.DISK,
+        [
+            f"{loader.wait}, where {min(loader.blocked, 1):.0%} of the time of {loader.name} is "
+            f"spent blocked on the disk. The job {verb} {size(moved[verb])} a step there, "
+            f"{size(moved[verb] / node.seconds_per_step)}/s."
+        ],
+        advice,
+    )
+
+
+def _store_is_slow(loader: Loader) -> Finding | None:
+    node = loader.node
+    if not node.is_material(node.inbound_bytes):
+        return None
+    link = max(node.links, key=lambda link: link.receive.moved_bytes, default=None)
+    source = "from NFS" if node.nfs_bytes >= node.inbound_bytes / 2 else "over the network"
+    sentence = f"{loader.wait}, where {size(node.inbound_bytes)} a step comes in {source}"
+    if link and link.receive.sustained_rate:
+        sentence += f", at {bit_rate(link.receive.sustained_rate)} on {link.name}"
+    return Finding(
+        Cause.REMOTE_STORAGE,
+        [f"{sentence}. That traffic is data and not gradients."],
+        [
+            "Copy the data to a local disk before the run, or cache it there in the first epoch.",
+            "Fetch fewer bytes, or fetch more in parallel if the link has room.",
+        ],
+        confidence=Confidence.MEDIUM if loader.on_cpu is None else Confidence.HIGH,
+    )
+
+
+def _checkpoints_are_slow(evidence: Evidence, path: Path) -> Finding:
+    table = evidence.table
+    rank = table.ranks[int(path.checkpoint.argmax())]
+    node = evidence.nodes[rank.node]
+    sentence = (
+        f"Saving checkpoints holds up every rank for {duration(float(path.checkpoint.sum()))} of "
+        "the average step"
+    )
+    if table.steps.max() == 1:
+        saves = table["checkpoint"].max(axis=1)
+        count = int(np.count_nonzero(saves))
+        sentence += f": {counted(count, 'save')} of {duration(saves.sum() / count)} each"
+    if node.is_material(written := node.disk_bytes("write")):
+        sentence += f". {node.name} wrote {size(written * table.step_count)} in all"
+    return Finding(
+        Cause.CHECKPOINT,
+        [sentence + "."],
+        [
+            "Save less often, or in the background (`torch.distributed.checkpoint.async_save`).",
+            "Write to a fast local disk and copy from there afterwards.",
+        ],
+    )

@@ -1,0 +1,58 @@
+"""Ranks that keep the others waiting."""
+
+import numpy as np
+
+from telemetry.analysis import thresholds
+from telemetry.analysis.evidence import Evidence, Finding
+from telemetry.analysis.path import Path
+from telemetry.counters import Floats
+from telemetry.diagnosis import Straggler
+from telemetry.units import duration, listed
+
+WHERE = {"data": "waiting for data", "compute": "compute", "other": "time between steps"}
+
+
+def _lag(seconds: Floats) -> Floats:
+    """Behind the typical rank. Of two ranks, that is the quicker."""
+    return np.asarray(seconds - np.quantile(seconds, 0.5, axis=1, method="lower", keepdims=True))
+
+
+def find_stragglers(evidence: Evidence, path: Path) -> tuple[tuple[Straggler, ...], Finding]:
+    table = evidence.table
+    # One rank often saves and evaluates for all, which is no fault of its own.
+    own = table.durations - path.waits - table["checkpoint"] - table["evaluation"]
+    lag, least = _lag(own), thresholds.STRAGGLER_LAG * table.step_seconds
+    mean_lag = lag.sum(axis=0) / table.step_count
+    late = (lag / table.steps[:, None] > least / 3).T @ table.steps / table.step_count
+    columns = np.flatnonzero((mean_lag >= least) & (late >= thresholds.STRAGGLER_CONSTANCY))
+    columns = columns[np.argsort(-mean_lag[columns])]
+    stragglers = tuple(
+        Straggler(table.ranks[c].rank, table.ranks[c].node, float(mean_lag[c])) for c in columns
+    )
+    if stragglers:
+        worst = stragglers[0]
+        phase = max(WHERE, key=lambda name: _lag(table[name])[:, columns[0]].sum())
+        others = listed([f"rank {other.rank}" for other in stragglers[1:]])
+        return stragglers, Finding(
+            None,
+            [
+                f"Rank {worst.rank} on {worst.node} is {duration(worst.seconds_per_step)} a step "
+                f"slower than the rest, mostly in {WHERE[phase]}, and they wait for it."
+                + (f" Also slow: {others}." if others else "")
+            ],
+            [
+                f"Look at rank {worst.rank} on {worst.node} first: its share of the data, its "
+                "clocks, and what else runs there. If it stays slow, swap the node."
+            ],
+        )
+    turns = float(lag.max(axis=1).sum()) / table.step_count
+    if turns < 1.5 * least or not path.waits.any():
+        return (), Finding(None, [], [])
+    return (), Finding(
+        None,
+        [
+            f"Ranks take turns to be slow: the slowest of each step costs the rest "
+            f"{duration(turns)}. No one rank is to blame, and that wait is not the network's."
+        ],
+        ["Even out the work in each step: batch by length or size, and align pauses such as GC."],
+    )

@@ -1,0 +1,45 @@
+"""Every number that a verdict turns on, each with its reason."""
+
+# Steps
+
+FEWEST_STEPS = 3  # Fewer cannot show what is typical.
+STEPS_FOR_MEDIUM = 5  # Below this, one odd step decides the shares.
+STEPS_FOR_HIGH = 10
+WARM_UP_STEPS = 10  # Compilers and autotuners are done by then.
+WARM_UP_SLOWDOWN = 2.0  # Steady steps vary by far less than this.
+RANK_COVERAGE = 0.5  # A rank with under this share of the steps would cost the others theirs.
+
+# Shares
+
+CLEAR_LEAD = 0.2  # The same work varies by about this much from run to run.
+CLOSE_CALL = 0.08
+WORTH_FIXING = 0.15  # A second resource with this share is reported beside the first.
+EXPLAINS = 0.5  # A witness explains a wait when it accounts for at least half of it.
+PROTOCOL_OVERHEAD = 1.25  # A transfer outlasts its wire time: it also copies, sums and ramps up.
+
+# Ranks
+
+STRAGGLER_LAG = 0.15  # Of the step. Equal ranks on equal hosts differ by less.
+STRAGGLER_CONSTANCY = 0.8  # Of the steps. Ranks that take turns reach a half at most.
+
+# Links
+
+RESOLVED_BYTES = 0.4  # A sustained rate stands for a link if it carried this share of the bytes.
+NEAR_RATED_SPEED = 0.7  # Headers and collectives' pauses take the rest.
+SOME_BYTES_PER_STEP = 4096  # Less is heartbeats and logs.
+SOME_BYTES_PER_SECOND = 50_000
+UNTIMED_TRAFFIC = 2.5  # An all-reduce sends at most twice its payload, and headers add a little.
+LOSSY = 0.005  # Of segments. Healthy data-centre links resend far fewer.
+SLOWEST_GPU_BUS_BYTES_PER_SECOND = 1e9  # PCIe 3.0 x4, through host memory, does better.
+VARIES = 0.1  # Below this relative spread, a regression would fit noise.
+FEWEST_POINTS = 5  # For a correlation.
+
+# Devices
+
+BUSY_POWER = 0.6  # Of the limit. Spinning in NCCL draws a third or less.
+IDLE_POWER = 0.3
+BUSY_SMS = 0.6  # NCCL occupies a few SMs; real kernels occupy most of them.
+IDLE_SMS = 0.15
+THROTTLED_TIME = 0.25  # Brief throttling is routine.
+THROTTLED_CLOCK = 0.85  # Of the highest clock. Healthy cards at full load stay near it.
+SOME_CPU = 0.25  # A loader this busy, with no storage in sight, is held up by its own work.

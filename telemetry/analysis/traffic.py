@@ -1,0 +1,86 @@
+"""How step time relates to network I/O. It is shown for every run, and decides nothing."""
+
+import numpy as np
+
+from collectors import metrics
+from collectors.metrics import RECEIVE, TRANSMIT
+from telemetry.analysis import thresholds
+from telemetry.analysis.evidence import Evidence
+from telemetry.analysis.nodes import LinkUse
+from telemetry.analysis.path import Path
+from telemetry.counters import Floats
+from telemetry.diagnosis import Network
+from telemetry.units import duration, size
+
+SHORTEST_POINT_SECONDS = 1.0  # Counters cannot tell apart steps that are closer than this.
+
+
+def relate_to_traffic(evidence: Evidence) -> Network:
+    link = evidence.link
+    if link is None:
+        return Network(gradient_bytes=evidence.gradient_bytes)
+    correlation, slope = _fit(evidence, link)
+    return Network(
+        node=link.node.name,
+        link=link.name,
+        gradient_bytes=evidence.gradient_bytes,
+        transmit_bytes_per_step=link.transmit.moved_bytes,
+        receive_bytes_per_step=link.receive.moved_bytes,
+        sustained_bytes_per_second=link.busier.sustained_rate,
+        wire_seconds_per_step=link.busier.wire_seconds,
+        throughput_correlation=correlation,
+        wire_time_slope=slope,
+    )
+
+
+def _fit(evidence: Evidence, link: LinkUse) -> tuple[float | None, float | None]:
+    """Step time against throughput, and its slope on time on the wire."""
+    edges = evidence.table.edges(link.node.name)
+    _, rows = np.unique((edges - edges[0]) // SHORTEST_POINT_SECONDS, return_index=True)
+    edges = edges[rows]
+    steps = np.diff(np.concatenate([[0], np.cumsum(evidence.table.steps)])[rows])
+    counters, seconds = link.node.counters, np.diff(edges)
+    direction = TRANSMIT if link.busier is link.transmit else RECEIVE
+    moved = counters.increases(metrics.LINK_BYTES, edges, link=link.name, direction=direction)
+    wire = counters.increases(
+        metrics.LINK_ACTIVE_SECONDS, edges, link=link.name, direction=direction
+    )
+    correlation = slope = None
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if moved is not None and (pair := _pair(moved / seconds, seconds / steps, 1e-6)):
+            correlation = float(np.corrcoef(*pair)[0, 1])
+        if wire is not None and (pair := _pair(wire / steps, seconds / steps, thresholds.VARIES)):
+            slope = float(np.polyfit(*pair, 1)[0]) if link.busier.sustained_rate else None
+    return correlation, slope
+
+
+def _pair(x: Floats, y: Floats, least_spread: float) -> tuple[Floats, Floats] | None:
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known], y[known]
+    if len(x) < thresholds.FEWEST_POINTS:
+        return None
+    return (x, y) if all(v.std() > least_spread * abs(v.mean()) for v in (x, y)) else None
+
+
+def describe_traffic(network: Network, path: Path) -> list[str]:
+    sent, received = network.transmit_bytes_per_step, network.receive_bytes_per_step
+    if sent is None or received is None:
+        return []
+    sentence = f"Each step sends {size(sent)} and receives {size(received)} on {network.link}"
+    if network.gradient_bytes:
+        sentence += f" (the gradients are {size(network.gradient_bytes)})"
+    if (wire := network.wire_seconds_per_step) is None:
+        sentence += ", in bursts too short to time."
+    elif path.network < thresholds.EXPLAINS * wire:
+        sentence += f": {duration(wire)} on the wire, of which ranks wait {duration(path.network)}."
+    else:
+        sentence += f": {duration(wire)} on the wire."
+    if network.wire_time_slope is not None:
+        sentence += f" A second more on the wire goes with {network.wire_time_slope:+.1f} s a step."
+    if network.throughput_correlation is None:
+        return [sentence]
+    return [
+        sentence,
+        f"Step time against throughput: r = {network.throughput_correlation:+.2f}. This decides "
+        "nothing: bytes per step are fixed, so a slow step has low throughput whatever slowed it.",
+    ]

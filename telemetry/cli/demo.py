@@ -1,0 +1,31 @@
+"""`telemetry demo`."""
+
+import argparse
+import subprocess
+
+from collectors.recording import default_home
+from collectors.wrapper import start_python
+from telemetry import demo, report
+from telemetry.analysis import diagnose
+from telemetry.cli.diagnose import text_width
+from telemetry.errors import TelemetryError
+from telemetry.stores.recordings import Recordings
+
+
+def main(_: argparse.Namespace) -> int:
+    print(demo.INTRODUCTION, flush=True)
+    results = []
+    for number, example in enumerate(demo.EXAMPLES, 1):
+        print(f"\n[{number}/{len(demo.EXAMPLES)}] {example.story}\n", flush=True)
+        with demo.staged(example) as command:
+            run = ("run", "--run-id", example.run_id, "--", *command)
+            wrapper = start_python("telemetry", *run, stderr=subprocess.PIPE)
+            said = wrapper.communicate()[1].decode(errors="replace")
+        if wrapper.returncode or "telemetry: " in said:
+            raise TelemetryError(f"the job {example.run_id} was not recorded:\n{said}")
+        diagnosis = diagnose(Recordings(default_home()).load(example.run_id))
+        print(report.render(diagnosis, text_width()), flush=True)
+        results.append((f"  {example.run_id}", report.headline(diagnosis)))
+    print(f"\nRecorded in {default_home()}:\n{report.table(results)}")
+    print("See one again with `telemetry diagnose RUN_ID`, or all with `telemetry runs`.")
+    return 0

@@ -1,0 +1,85 @@
+"""A node's counters over time, whichever store they came from."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from collectors.metrics import Metric, Series
+
+Floats = NDArray[np.float64]
+
+
+class Span(NamedTuple):
+    """Unix times on one node's own clock."""
+
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+class Trace(NamedTuple):
+    """One series, in time order, with no NaN."""
+
+    times: Floats
+    values: Floats
+
+    def cumulative(self) -> Floats:
+        """Counts from zero. A fall is a reset, after which the counter started from nothing."""
+        changes = np.diff(self.values, prepend=self.values[:1])
+        return np.cumsum(np.where(changes < 0, self.values, changes))
+
+    def overlap(self, span: Span) -> Span:
+        return Span(max(span.start, self.times[0]), min(span.end, self.times[-1]))
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Every answer is None where nothing was measured. Labels narrow the series that are used."""
+
+    traces: Mapping[Series, Trace]
+
+    def labels(self, metric: Metric, label: str, **labels: str) -> list[str]:
+        """The values that one label takes."""
+        found = (dict(series.labels).get(label) for series, _ in self._matching(metric, labels))
+        return sorted({value for value in found if value is not None})
+
+    def rate(self, metric: Metric, span: Span, **labels: str) -> float | None:
+        """Increase per second, summed over series, each over the part of the span that it has."""
+        rates = [
+            float(np.diff(np.interp(part, trace.times, trace.cumulative()))[0]) / part.seconds
+            for _, trace in self._matching(metric, labels)
+            if (part := trace.overlap(span)).seconds > 0
+        ]
+        return sum(rates) if rates else None
+
+    def increases(self, metric: Metric, edges: Floats, **labels: str) -> Floats | None:
+        """Increase between neighbouring times, summed over series. NaN outside the samples."""
+        totals = [
+            np.interp(edges, trace.times, trace.cumulative(), left=np.nan, right=np.nan)
+            for _, trace in self._matching(metric, labels)
+        ]
+        return np.diff(np.sum(totals, axis=0)) if totals else None
+
+    def mean(self, metric: Metric, span: Span, **labels: str) -> float | None:
+        """A gauge's mean over time, averaged over series."""
+        means = [
+            float(inside.mean())
+            for _, trace in self._matching(metric, labels)
+            if (
+                inside := trace.values[(trace.times >= span.start) & (trace.times <= span.end)]
+            ).size
+        ]
+        return sum(means) / len(means) if means else None
+
+    def _matching(
+        self, metric: Metric, labels: Mapping[str, str]
+    ) -> Iterator[tuple[Series, Trace]]:
+        for series, trace in self.traces.items():
+            if series.name == metric.name and labels.items() <= set(series.labels):
+                yield series, trace

@@ -1,0 +1,105 @@
+"""A diagnosis as text: one screen, with the answer first."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from telemetry.diagnosis import Diagnosis, Verdict
+from telemetry.units import counted, duration
+
+BAR_CELLS = 20
+EIGHTHS = " ▏▎▍▌▋▊▉"
+TITLES = {
+    Verdict.COMPUTE: "COMPUTE-BOUND",
+    Verdict.NETWORK: "NETWORK-BOUND",
+    Verdict.IO: "I/O-BOUND",
+    Verdict.INCONCLUSIVE: "INCONCLUSIVE",
+}
+
+
+def printable(text: str) -> str:
+    """Names come from files that others wrote, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(map(printable, lines))
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    if diagnosis.verdict is Verdict.INCONCLUSIVE:
+        return TITLES[diagnosis.verdict]
+    cause = f" ({diagnosis.cause})" if diagnosis.cause else ""
+    return f"{TITLES[diagnosis.verdict]}{cause}, {diagnosis.confidence} confidence"
+
+
+def render(diagnosis: Diagnosis, width: int = 100) -> str:
+    blocks = (
+        [_title(diagnosis)],
+        _answer(diagnosis),
+        _wrapped(diagnosis.evidence, width),
+        _section("What to do", diagnosis.advice, width),
+        _section("Missing", diagnosis.missing, width),
+        _wrapped(_footnotes(diagnosis), width),
+    )
+    return "\n\n".join(filter(None, ("\n".join(map(printable, block)) for block in blocks)))
+
+
+def _title(diagnosis: Diagnosis) -> str:
+    gpus = sum(node.gpus or 0 for node in diagnosis.nodes)
+    workers = counted(gpus, "GPU") if gpus else counted(diagnosis.ranks, "rank")
+    return (
+        f"{diagnosis.run_id}   {counted(len(diagnosis.nodes), 'node')}, {workers}, "
+        f"{counted(diagnosis.steps.count, 'step')} in {duration(diagnosis.seconds)}"
+    )
+
+
+def _answer(diagnosis: Diagnosis) -> Iterator[str]:
+    step, shares = diagnosis.step_seconds.mean, diagnosis.shares
+    yield f"{headline(diagnosis):<48}  step {duration(step)}" if step else headline(diagnosis)
+    if not step or shares.unexplained == 1:
+        return
+    rows = {"compute": shares.compute, "network": shares.network, "I/O": shares.io}
+    if shares.unexplained >= 0.005:
+        rows["unexplained"] = shares.unexplained
+    for name, share in sorted(rows.items(), key=lambda row: -row[1]):
+        cells, eighths = divmod(round(share * BAR_CELLS * 8), 8)
+        bar = ("█" * cells + EIGHTHS[eighths]).ljust(BAR_CELLS + 1)
+        seconds = f"  {duration(share * step)}" if share >= 0.005 else ""
+        yield f"  {name:<{max(map(len, rows))}}  {bar}{share:>4.0%}{seconds}"
+
+
+def _footnotes(diagnosis: Diagnosis) -> Iterator[str]:
+    outside = diagnosis.outside_steps
+    parts = [
+        f"{what} {duration(seconds)}"
+        for what, seconds in (
+            ("start-up", outside.startup_seconds),
+            ("warm-up", outside.warmup_seconds),
+            ("evaluation", outside.evaluation_seconds),
+        )
+        if seconds
+    ]
+    if parts:
+        yield f"Not in the step time: {', '.join(parts)}."
+    if diagnosis.attempts > 1:
+        yield f"This is attempt {diagnosis.attempt} of {diagnosis.attempts}; see others with --attempt N."
+
+
+def _section(title: str, items: Sequence[str], width: int) -> Iterator[str]:
+    if items:
+        yield title
+        yield from _wrapped(items, width, "  - ")
+
+
+def _wrapped(sentences: Iterable[str], width: int, bullet: str = "") -> Iterator[str]:
+    for sentence in sentences:
+        yield from textwrap.wrap(
+            sentence,
+            width,
+            initial_indent=bullet,
+            subsequent_indent=" " * len(bullet),
+            break_on_hyphens=False,
+            break_long_words=False,
+        )

@@ -1,0 +1,1 @@
+"""Where runs are kept. Every store gives the same `Run`."""
