@@ -15,11 +15,12 @@ from pathlib import Path
 import psutil
 
 from collectors.probe.faults import warn
-from collectors.recording import STEP_FILES, CounterWriter
-from collectors.sampler import Sampler, samples_and_health
+from collectors.probe.records import FORMAT
+from collectors.recording import STEP_FILES, CounterWriter, json_line
+from collectors.sampler import Reading, Sampler, samples_and_health
 from collectors.sources import job_sources, node_sources
 from collectors.sources.tree import JobTree
-from collectors.spool import RunSpool, open_plain_file, read_header
+from collectors.spool import JOB_COUNTERS_FILE, RunSpool, open_plain_file, read_header
 
 INTERVAL_SECONDS = 1.0
 EARLY_INTERVAL_SECONDS = 0.25  # A short run needs more than a handful of samples.
@@ -42,7 +43,8 @@ class Recorder:
         self._folder = spool.recording_folder(home)
         self._counters = CounterWriter(self._folder)
         self._tree = JobTree()
-        self._sampler = Sampler(node_sources() | job_sources(self._tree))
+        self._job_sources = job_sources(self._tree)
+        self._sampler = Sampler(node_sources() | self._job_sources)
         self._ranks: dict[int, int] = {}
         self._headers_read: set[Path] = set()
 
@@ -51,11 +53,14 @@ class Recorder:
         while True:
             jobs = [job for job in self._spool.jobs() if "ended" not in job]
             roots = [job["pid"] for job in jobs if "pid" in job and _is_running(job["pid"])]
+            # A live wrapper has yet to note its job's start, or its exit status.
+            over = not roots and not any(_is_running(job["wrapper"]) for job in jobs)
             self._find_ranks()
             self._tree.refresh(roots, self._ranks)
-            saved = self._save()
-            # A live wrapper has yet to note its job's start, or its exit status.
-            if not roots and not any(_is_running(job["wrapper"]) for job in jobs):
+            now, readings = time.time(), self._sampler.read()
+            self._publish(now, readings, self._end_state() if over else "running")
+            saved = self._save(now, readings)
+            if over:
                 break
             early = time.monotonic() - started < EARLY_SECONDS
             interval = EARLY_INTERVAL_SECONDS if early else INTERVAL_SECONDS
@@ -71,12 +76,21 @@ class Recorder:
                 self._ranks[int(header["pid"])] = int(header["rank"])
                 self._headers_read.add(path)
 
-    def _save(self) -> bool:
-        now = time.time()
-        samples = list(samples_and_health(self._sampler.read()))
+    def _end_state(self) -> str:
+        """A job whose wrapper was killed has no known status, and counts as failed."""
+        return "finished" if all(job.get("status") == 0 for job in self._spool.jobs()) else "failed"
+
+    def _publish(self, now: float, readings: dict[str, Reading], state: str) -> None:
+        own = samples_and_health({name: readings[name] for name in self._job_sources})
+        samples = [[series.name, dict(series.labels), value] for series, value in own]
+        facts = {"format": FORMAT, "time": now, "samples": samples, "state": state}
+        with suppress(OSError):  # The recording does not depend on it.
+            self._spool.publish(JOB_COUNTERS_FILE, json_line(facts))
+
+    def _save(self, now: float, readings: dict[str, Reading]) -> bool:
         try:
             self._spool.copy_to(self._folder)
-            self._counters.write(now, samples)
+            self._counters.write(now, samples_and_health(readings))
         except OSError as error:
             warn(
                 f"cannot write to {self._folder}: {error.strerror}. The job goes on, and its steps "

@@ -24,6 +24,7 @@ from collectors.recording import (
 )
 
 USER_FOLDERS = "telemetry-spool-*"
+JOB_COUNTERS_FILE = "job-counters.json"  # The job's newest sample, for the node's collector.
 KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
 LONGEST_HEADER = 1 << 16
 

@@ -1,4 +1,4 @@
-"""Reads the files of a recording. Any prefix of a file opens, as its writer may have been killed."""
+"""Reads the files of a recording. Any prefix of a file opens, as a writer may be killed."""
 
 import json
 from collections import defaultdict
