@@ -44,91 +44,91 @@ class Metric:
 METRICS: dict[str, Metric] = {}
 
 
-def _declare(name: str, labels: str, text: str) -> Metric:
+def declare(name: str, labels: str, text: str) -> Metric:
     metric = Metric(f"telemetry_{name}", text, tuple(labels.split()))
     METRICS[metric.name] = metric
     return metric
 
 
-GPU_UP = _declare("gpu_up", "index", "1 while the GPU answers, 0 when it is lost or hangs.")
-GPU_INFO = _declare("gpu_info", "gpu index model", "Always 1. The label `gpu` is the UUID.")
-GPU_UTILIZATION = _declare(
+GPU_UP = declare("gpu_up", "index", "1 while the GPU answers, 0 when it is lost or hangs.")
+GPU_INFO = declare("gpu_info", "gpu index model", "Always 1. The label `gpu` is the UUID.")
+GPU_UTILIZATION = declare(
     "gpu_utilization_ratio", "gpu", "Share of time that any kernel ran, waiting in NCCL included."
 )
-GPU_SM_ACTIVITY = _declare("gpu_sm_activity_ratio", "gpu", "Share of SMs that were busy.")
-GPU_TENSOR_ACTIVITY = _declare(
+GPU_SM_ACTIVITY = declare("gpu_sm_activity_ratio", "gpu", "Share of SMs that were busy.")
+GPU_TENSOR_ACTIVITY = declare(
     "gpu_tensor_activity_ratio", "gpu", "Share of time that the tensor cores worked."
 )
-GPU_MEMORY_USED = _declare("gpu_memory_used_bytes", "gpu", "GPU memory allocated.")
-GPU_MEMORY_SIZE = _declare("gpu_memory_size_bytes", "gpu", "GPU memory installed.")
-GPU_POWER = _declare("gpu_power_watts", "gpu", "Power drawn.")
-GPU_POWER_LIMIT = _declare("gpu_power_limit_watts", "gpu", "Power limit in force.")
-GPU_CLOCK = _declare("gpu_clock_hertz", "gpu clock", "SM or memory clock.")
-GPU_CLOCK_LIMIT = _declare("gpu_clock_limit_hertz", "gpu clock", "Highest SM or memory clock.")
-GPU_TEMPERATURE = _declare("gpu_temperature_celsius", "gpu", "Temperature of the die.")
-GPU_THROTTLED = _declare("gpu_throttled", "gpu reason", "1 while the reason holds clocks down.")
-GPU_BUS_BYTES = _declare("gpu_bus_bytes_total", "gpu bus direction", "PCIe or NVLink traffic.")
+GPU_MEMORY_USED = declare("gpu_memory_used_bytes", "gpu", "GPU memory allocated.")
+GPU_MEMORY_SIZE = declare("gpu_memory_size_bytes", "gpu", "GPU memory installed.")
+GPU_POWER = declare("gpu_power_watts", "gpu", "Power drawn.")
+GPU_POWER_LIMIT = declare("gpu_power_limit_watts", "gpu", "Power limit in force.")
+GPU_CLOCK = declare("gpu_clock_hertz", "gpu clock", "SM or memory clock.")
+GPU_CLOCK_LIMIT = declare("gpu_clock_limit_hertz", "gpu clock", "Highest SM or memory clock.")
+GPU_TEMPERATURE = declare("gpu_temperature_celsius", "gpu", "Temperature of the die.")
+GPU_THROTTLED = declare("gpu_throttled", "gpu reason", "1 while the reason holds clocks down.")
+GPU_BUS_BYTES = declare("gpu_bus_bytes_total", "gpu bus direction", "PCIe or NVLink traffic.")
 
-LINK_BYTES = _declare("link_bytes_total", "link direction", "Traffic on an interface or RDMA port.")
-LINK_DROPS = _declare("link_dropped_packets_total", "link direction", "Packets dropped.")
-LINK_SPEED = _declare(
+LINK_BYTES = declare("link_bytes_total", "link direction", "Traffic on an interface or RDMA port.")
+LINK_DROPS = declare("link_dropped_packets_total", "link direction", "Packets dropped.")
+LINK_SPEED = declare(
     "link_speed_bytes_per_second", "link", "Rated speed. A capped link may give far less."
 )
-LINK_TRANSMIT_WAIT = _declare(
+LINK_TRANSMIT_WAIT = declare(
     "link_transmit_wait_ticks_total", "link", "Ticks in which an RDMA port could not send its data."
 )
-LINK_ACTIVE_SECONDS = _declare(
+LINK_ACTIVE_SECONDS = declare(
     "link_active_seconds_total", "link direction", "Time in bursts: at least the time on the wire."
 )
-LINK_SUSTAINED_SECONDS = _declare(
+LINK_SUSTAINED_SECONDS = declare(
     "link_sustained_seconds_total", "link direction", "Time in bursts, less their ragged ends."
 )
-LINK_SUSTAINED_BYTES = _declare(
+LINK_SUSTAINED_BYTES = declare(
     "link_sustained_bytes_total", "link direction", "Traffic in bursts, less their ragged ends."
 )
 
-CPU_SECONDS = _declare("cpu_seconds_total", "mode", "Time of all CPUs: busy, idle, iowait, steal.")
-MEMORY_SIZE = _declare("memory_size_bytes", "", "Memory installed.")
-MEMORY_AVAILABLE = _declare("memory_available_bytes", "", "Memory that new work could use.")
-DISK_BYTES = _declare("disk_bytes_total", "disk operation", "Reads or writes on a physical disk.")
-DISK_BUSY_SECONDS = _declare(
+CPU_SECONDS = declare("cpu_seconds_total", "mode", "Time of all CPUs: busy, idle, iowait, steal.")
+MEMORY_SIZE = declare("memory_size_bytes", "", "Memory installed.")
+MEMORY_AVAILABLE = declare("memory_available_bytes", "", "Memory that new work could use.")
+DISK_BYTES = declare("disk_bytes_total", "disk operation", "Reads or writes on a physical disk.")
+DISK_BUSY_SECONDS = declare(
     "disk_busy_seconds_total", "disk", "Time with I/O in flight, which is not saturation."
 )
-PRESSURE_SECONDS = _declare(
+PRESSURE_SECONDS = declare(
     "pressure_seconds_total", "resource", "Time in which some task waited for cpu, io or memory."
 )
-NFS_BYTES = _declare("nfs_bytes_total", "operation", "Reads or writes that reached NFS servers.")
+NFS_BYTES = declare("nfs_bytes_total", "operation", "Reads or writes that reached NFS servers.")
 
-JOB_CPU_SECONDS = _declare("job_cpu_seconds_total", "", "CPU time of the job's process tree.")
-JOB_MEMORY = _declare(
+JOB_CPU_SECONDS = declare("job_cpu_seconds_total", "", "CPU time of the job's process tree.")
+JOB_MEMORY = declare(
     "job_memory_bytes", "", "Resident memory of the tree. Shared pages count in each process."
 )
-JOB_DISK_BYTES = _declare(
+JOB_DISK_BYTES = declare(
     "job_disk_bytes_total", "operation", "The tree's reads or writes that reached storage."
 )
-JOB_CPU_LIMIT = _declare("job_cpu_limit_cores", "", "Cores allowed by CPU affinity and quota.")
-JOB_MEMORY_LIMIT = _declare("job_memory_limit_bytes", "", "The job's cgroup memory limit.")
-JOB_THROTTLED_SECONDS = _declare(
+JOB_CPU_LIMIT = declare("job_cpu_limit_cores", "", "Cores allowed by CPU affinity and quota.")
+JOB_MEMORY_LIMIT = declare("job_memory_limit_bytes", "", "The job's cgroup memory limit.")
+JOB_THROTTLED_SECONDS = declare(
     "job_throttled_seconds_total", "", "Time in periods when the job's CPU quota ran out."
 )
-JOB_TASK_SECONDS = _declare(
+JOB_TASK_SECONDS = declare(
     "job_task_seconds_total",
     "rank role state",
     "Time of a rank's `trainer` or `loader` processes: running, queued for a CPU, blocked on I/O.",
 )
-TCP_BYTES = _declare("job_tcp_bytes_total", "path direction", "Traffic on the job's sockets.")
-TCP_BUSY_SECONDS = _declare(
+TCP_BYTES = declare("job_tcp_bytes_total", "path direction", "Traffic on the job's sockets.")
+TCP_BUSY_SECONDS = declare(
     "job_tcp_busy_seconds_total",
     "path",
     "Time that the job's busiest socket spent sending, less time limited by the receiver.",
 )
-TCP_ROUND_TRIP = _declare(
+TCP_ROUND_TRIP = declare(
     "job_tcp_round_trip_seconds", "path", "Unloaded round trip of the job's busiest socket."
 )
-TCP_SEGMENTS = _declare("job_tcp_segments_total", "path", "Data segments sent.")
-TCP_RETRANSMITS = _declare("job_tcp_retransmits_total", "path", "Segments sent again.")
+TCP_SEGMENTS = declare("job_tcp_segments_total", "path", "Data segments sent.")
+TCP_RETRANSMITS = declare("job_tcp_retransmits_total", "path", "Segments sent again.")
 
-SOURCE_UP = _declare(
+SOURCE_UP = declare(
     "source_up", "source", "1 if the source was read, 0 if it failed or hung. None if it is absent."
 )
-SOURCE_DURATION = _declare("source_duration_seconds", "source", "How long the last read took.")
+SOURCE_DURATION = declare("source_duration_seconds", "source", "How long the last read took.")

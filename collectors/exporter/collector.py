@@ -1,0 +1,62 @@
+"""Reads in the background, so that a scrape only formats what is there already."""
+
+import platform
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NoReturn
+
+import psutil
+from prometheus_client.core import Metric as Family
+from prometheus_client.registry import Collector
+
+from collectors import VERSION, run_metrics
+from collectors.metrics import METRICS, Metric, Sample, Series
+from collectors.run_metrics import NODE, STEP_DURATION
+from collectors.sampler import Sampler, Source, samples_and_health
+
+INTERVAL_SECONDS = 1.0
+STALE_SECONDS = 30.0
+
+
+class NodeCollector(Collector):
+    def __init__(self, node: str, sources: Mapping[str, Source]) -> None:
+        self._node = node
+        self._sampler = Sampler(sources)
+        self._process = psutil.Process()
+        self.refresh()
+
+    def refresh(self) -> None:
+        now = time.time()
+        samples = dict(samples_and_health(self._sampler.read()))
+        self._samples = samples | dict(self._own_samples(now))
+        self._refreshed_at = time.monotonic()
+
+    def refresh_forever(self) -> NoReturn:
+        while True:
+            time.sleep(INTERVAL_SECONDS)
+            self.refresh()
+
+    def is_healthy(self) -> bool:
+        """A failed source is no reason to restart the collector: `source_up` reports that."""
+        return time.monotonic() - self._refreshed_at < STALE_SECONDS
+
+    def collect(self) -> Iterator[Family]:
+        grouped: defaultdict[Metric, list[tuple[Series, float]]] = defaultdict(list)
+        for series, value in self._samples.items():
+            # Only the histogram's parts go by names that are not declared.
+            grouped[METRICS.get(series.name, STEP_DURATION)].append((series, value))
+        for metric, samples in grouped.items():
+            kind = "histogram" if metric is STEP_DURATION else "gauge"
+            name = metric.name.removesuffix("_total")
+            family = Family(name, metric.help, "counter" if metric.is_counter else kind)
+            for series, value in samples:
+                labels = {NODE: self._node} | {key: text for key, text in series.labels if text}
+                family.add_sample(series.name, labels, value)
+            yield family
+
+    def _own_samples(self, now: float) -> Iterator[Sample]:
+        yield run_metrics.BUILD_INFO.sample(1, version=VERSION, python=platform.python_version())
+        yield run_metrics.SAMPLE_TIME.sample(now)
+        yield run_metrics.COLLECTOR_CPU.sample(time.process_time())
+        yield run_metrics.COLLECTOR_MEMORY.sample(self._process.memory_info().rss)

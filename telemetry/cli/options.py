@@ -1,0 +1,130 @@
+"""Every command's flags. A flag whose `dest` has a dot in it is also a setting."""
+
+import argparse
+from collections.abc import Callable
+from typing import TypeVar
+
+from collectors.recording import LONGEST_RUN_ID, is_run_id
+from telemetry import parsing
+from telemetry.cli.fleet_options import add_fleet_options
+
+T = TypeVar("T")
+
+
+def _checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    def check(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return check
+
+
+def _run_id(text: str) -> str:
+    if not is_run_id(text):
+        raise argparse.ArgumentTypeError(f"a run id is 1 to {LONGEST_RUN_ID} printable characters")
+    return text
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="telemetry",
+        description="Says whether a training run is compute-, network- or I/O-bound, and why.",
+        epilog="Recordings are kept in $TELEMETRY_HOME (default: ~/.local/share/telemetry), and "
+        "settings are read from $TELEMETRY_CONFIG (default: ~/.config/telemetry/config.toml).",
+    )
+    commands = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
+
+    def command(name: str, text: str, usage: str | None = None) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=text, description=text, usage=usage, allow_abbrev=False
+        )
+        added.set_defaults(usage_error=added.error)
+        return added
+
+    run = command(
+        "run",
+        "run a job unchanged, record it, and print the verdict on stderr",
+        "telemetry run [--run-id ID] -- COMMAND ...",
+    )
+    run.add_argument(
+        "--run-id", type=_run_id, metavar="ID", help="the same on every node (default: the time)"
+    )
+    run.add_argument("command", nargs=argparse.REMAINDER, help="the job, as you would type it")
+
+    diagnose = command("diagnose", "say what bounds a run, and what to do about it")
+    diagnose.add_argument("--json", action="store_true", help="print JSON instead of text")
+    _add_choice_of_run(diagnose)
+    _add_prometheus(diagnose)
+
+    _add_prometheus(command("runs", "list the runs, newest first"))
+
+    archive = command("archive", "save a run from Prometheus as a recording")
+    _add_choice_of_run(archive)
+    _add_prometheus(archive)
+
+    _add_collect(command("collect", "serve this node's counters and runs to Prometheus"))
+    add_fleet_options(command("fleet", "manage the nodes' collectors over SSH"))
+    command("doctor", "say what this node can and cannot measure, and how to mend it")
+    command("demo", "record and diagnose three small jobs, one bound by each resource")
+    return parser
+
+
+def _add_choice_of_run(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run_id", nargs="?", type=_run_id, metavar="RUN_ID", help="a run's id, or `latest`")
+    add("--attempt", type=int, metavar="N", help="default: the newest")
+    add("--owner", metavar="USER", help="whose run, where users of one Prometheus share an id")
+    add = parser.add_argument_group("a job that was never wrapped").add_argument
+    add("--nodes", metavar="A,B", help="its nodes, as a list or a range such as gpu[01-04]")
+    add("--end", type=_checked(parsing.moment), metavar="TIME", help="default: now")
+    add(
+        "--link-rate",
+        type=_checked(parsing.byte_rate),
+        metavar="RATE",
+        help="what a node's link really gives, such as 10Gbit/s",
+    )
+
+
+def _add_prometheus(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("Prometheus, or a store like it")
+
+    def add(flag: str, metavar: str, text: str) -> None:
+        key = flag.removeprefix("--").replace("-", "_").replace("prometheus", "url")
+        group.add_argument(flag, dest=f"prometheus.{key}", metavar=metavar, help=text)
+
+    add("--prometheus", "URL", "its address, with any path prefix")
+    group.add_argument(
+        "--start",
+        type=_checked(parsing.moment),
+        metavar="TIME",
+        help="how far back to look: -2h, 2026-03-01T14:30 or Unix seconds (default: -30d)",
+    )
+    add("--user", "NAME", "for basic authentication")
+    add("--password-file", "FILE", "holds that user's password")
+    add("--token-file", "FILE", "holds a bearer token")
+    add("--ca-file", "FILE", "the certificate authority to trust")
+    add("--tenant", "ID", "sent as X-Scope-OrgID")
+    add("--timeout", "TIME", "for each query (default: 30s)")
+
+
+def _add_collect(parser: argparse.ArgumentParser) -> None:
+    def add(flag: str, metavar: str, text: str) -> None:
+        key = flag.removeprefix("--").replace("-", "_")
+        parser.add_argument(flag, dest=f"collect.{key}", metavar=metavar, help=text)
+
+    add("--listen", "HOST:PORT", "default: 127.0.0.1:10950")
+    add("--node", "NAME", "this node's name in the metrics (default: its host name)")
+    parser.add_argument(
+        "--containers",
+        dest="collect.containers",
+        action="store_const",
+        const=True,
+        help="also serve runs that were wrapped under another host name, as in a pod",
+    )
+    add("--tls-cert", "FILE", "serve HTTPS with this certificate")
+    add("--tls-key", "FILE", "its private key, unless the certificate's file holds it")
+    add("--user", "NAME", "require basic authentication as this user (default: telemetry)")
+    add("--password-file", "FILE", "holds that user's password")
+    add("--token-file", "FILE", "require the bearer token that this file holds")

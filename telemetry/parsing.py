@@ -1,0 +1,77 @@
+"""Times, lengths of time and rates, as people type them. Each raises ValueError with the fix."""
+
+import re
+import time
+from datetime import datetime
+
+NUMBER = r"\d+(?:\.\d*)?|\.\d+"
+SECONDS_IN = {
+    name: seconds
+    for names, seconds in {
+        "ms": 1e-3,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86_400,
+        "w week weeks": 604_800,
+    }.items()
+    for name in names.split()
+}
+EARLIEST, LATEST = 1e9, 1e10  # Unix seconds, from 2001 to 2286.
+
+
+def seconds(text: str) -> float:
+    """`90`, `90s`, `1h30m`, `2 hours`."""
+    plain = text.strip().lower()
+    if re.fullmatch(NUMBER, plain):
+        return float(plain)
+    part = rf"({NUMBER})\s*([a-z]+)\s*"
+    parts = re.findall(part, plain)
+    if not parts or re.sub(part, "", plain) or any(unit not in SECONDS_IN for _, unit in parts):
+        raise ValueError(f"{text!r} is not a length of time, such as 90s, 15m or 1h30m")
+    return sum(float(number) * SECONDS_IN[unit] for number, unit in parts)
+
+
+def moment(text: str, now: float | None = None) -> float:
+    """Unix seconds. A date with no zone is local, and a time with no date is the latest such."""
+    now = time.time() if now is None else now
+    try:
+        found = _moment(text.strip().lower(), now)
+    except (ValueError, OverflowError):
+        found = 0.0
+    if not EARLIEST <= found < LATEST:
+        raise ValueError(
+            f"{text!r} is not a time. Write -2h, now, 14:30, 2026-03-01T14:30 (year first; "
+            "add Z or +01:00 unless it is local) or Unix seconds"
+        )
+    return found
+
+
+def _moment(text: str, now: float) -> float:
+    if text == "now":
+        return now
+    if re.fullmatch(r"\d{10}(\.\d*)?|\d{13}", text):
+        return float(text) / (1000 if float(text) > LATEST else 1)  # Grafana's URLs hold ms.
+    if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
+        clock = dict(
+            zip(("hour", "minute", "second"), map(int, f"{text}:0".split(":")), strict=False)
+        )
+        today = datetime.fromtimestamp(now).replace(microsecond=0, tzinfo=None, **clock).timestamp()
+        return today if today <= now else today - SECONDS_IN["day"]
+    if ago := re.fullmatch(r"(?:(?:now\s*)?-\s*)?([\d.]+\s*[a-z][^-:]*?)(?:\s+ago)?", text):
+        if not re.match(r"\d{8}t", text):
+            return now - seconds(ago[1])
+    iso = re.sub(r"\s*(utc|gmt)$", "z", text).replace("/", "-")
+    return datetime.fromisoformat(re.sub(r"\s+(?=[z+-])", "", iso).upper()).timestamp()
+
+
+def byte_rate(text: str) -> float:
+    """Bytes a second, from `10Gbit/s`, `100 Mbps`, `25G` or `1.2 GB/s`. Only `B` means bytes."""
+    found = re.fullmatch(
+        rf"({NUMBER})\s*([kmgt]?)(i?)(b|bits?|bytes?|be)?(?:ps|/s|/sec)?", text.strip(), re.I
+    )
+    if not found or not float(found[1]) or not (found[2] or found[4]):
+        raise ValueError(f"{text!r} is not a rate, such as 10Gbit/s or 1.2GB/s")
+    number, prefix, binary, unit = found.groups("")
+    value = float(number) * float(1024 if binary else 1000) ** " kmgt".index(prefix.lower() or " ")
+    return float(value if unit == "B" or unit.lower().startswith("byte") else value / 8)
