@@ -44,19 +44,30 @@ class _Reader:
         self._answered.set()
         self._asked_at = 0.0
         self._reading = Reading(State.HUNG, 0.0)
+        self._overdue = False
+        self._late: Reading | None = None
         threading.Thread(target=self._serve, daemon=True).start()
 
     def ask(self) -> None:
         if self._answered.is_set():
+            self._late = self._reading if self._overdue else None
             self._answered.clear()
             self._asked_at = time.monotonic()
             self._asked.set()
 
     def answer(self, patience_seconds: float) -> Reading:
-        """Patience counts from the question, so a source that is still stuck costs no new wait."""
-        if self._answered.wait(max(0.0, self._asked_at + patience_seconds - time.monotonic())):
+        """Patience counts from the question, so a source that is still stuck costs no new wait.
+
+        An answer that came too late is given at the next read, once, if that one is late too.
+        Otherwise a source that is merely slow would never be heard.
+        """
+        left_seconds = self._asked_at + patience_seconds - time.monotonic()
+        self._overdue = not self._answered.wait(max(0.0, left_seconds))
+        if not self._overdue:
             return self._reading
-        return Reading(State.HUNG, time.monotonic() - self._asked_at, reason="it does not answer")
+        late, self._late = self._late, None
+        waited_seconds = time.monotonic() - self._asked_at
+        return late or Reading(State.HUNG, waited_seconds, reason="it does not answer")
 
     def _serve(self) -> None:
         while self._asked.wait():
