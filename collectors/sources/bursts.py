@@ -24,11 +24,35 @@ CPU_BUDGET = 0.02  # Of one core. Links that are costly to read are read less of
 CHATTER_BYTES_PER_SECOND = 60_000  # Logs and heartbeats stay below this.
 BACKGROUND = 1 / 8  # Below this share of the usual rate, or of the other direction, is no burst.
 MEMORY_SECONDS = 5.0  # How quickly the usual rate forgets.
+REFRESH_SECONDS = (0.5, 2.0)  # The range in which slow drivers refresh their counters.
 
 
 class Links(Protocol):
     def byte_counts(self) -> dict[str, tuple[int, int]]:
         """Bytes received and transmitted so far, by link."""
+
+
+class _Refresh:
+    """Some drivers refresh counters once a second, so a link that is always busy seems to send in
+    one interval out of fifty. A link is under that suspicion until it changes twice in short order.
+    """
+
+    def __init__(self) -> None:
+        self._unchanged_seconds = math.inf
+        self._shortest_seconds = math.inf
+
+    def hidden_seconds(self, seconds: float, changed: bool) -> float:
+        """For how long before this interval its bytes may have been under way."""
+        self._unchanged_seconds += seconds
+        if not changed:
+            return 0.0
+        self._shortest_seconds = min(self._shortest_seconds, self._unchanged_seconds)
+        gap_seconds, self._unchanged_seconds = self._unchanged_seconds, 0.0
+        quickest, slowest = REFRESH_SECONDS
+        if not quickest <= self._shortest_seconds <= slowest + seconds:
+            return 0.0
+        # The period is known only to within an interval at each end.
+        return max(0.0, min(gap_seconds - seconds, self._shortest_seconds + seconds))
 
 
 class BurstMeter:
@@ -43,6 +67,7 @@ class BurstMeter:
         self.active_seconds = 0.0
         self.sustained_seconds = 0.0
         self.sustained_bytes = 0
+        self._refresh = _Refresh()
         self._length = 0
         self._newest = (0.0, 0)
         self._pause = (0.0, 0)
@@ -50,7 +75,9 @@ class BurstMeter:
         self._weighted_log_rate = 0.0
 
     def add(self, seconds: float, moved: int, opposite: int) -> None:
+        hidden_seconds = self._refresh.hidden_seconds(seconds, changed=bool(moved or opposite))
         if self._is_sending(seconds, moved, opposite):
+            self.active_seconds += hidden_seconds
             if self._length >= 2:
                 self.sustained_seconds += self._newest[0]
                 self.sustained_bytes += self._newest[1]
@@ -91,6 +118,9 @@ class Bursts:
             self._thread.start()
         if not self._thread.is_alive():
             raise RuntimeError("fast sampling has stopped")
+        return self.samples()
+
+    def samples(self) -> Iterator[Sample]:
         for (link, direction), meter in self._meters.items():
             labels = {"link": link, "direction": direction}
             yield LINK_ACTIVE_SECONDS.sample(meter.active_seconds, **labels)
@@ -105,7 +135,7 @@ class Bursts:
             self._meters = {key: self._meters.get(key) or BurstMeter() for key in keys}
         for link in counts.keys() & self._counts.keys():
             moved = [new - old for new, old in zip(counts[link], self._counts[link], strict=True)]
-            if min(moved) >= 0:  # Otherwise the counters were reset.
+            if min(moved) >= 0 and now > self._counted_at:  # A fall is a reset.
                 for direction, own, opposite in zip(DIRECTIONS, moved, moved[::-1], strict=True):
                     self._meters[link, direction].add(now - self._counted_at, own, opposite)
         self._counts, self._counted_at = counts, now

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectors.metrics import LINK_BYTES, LINK_DROPS, LINK_SPEED, RECEIVE, TRANSMIT, Sample
+from collectors.sampler import AbsentError
 from collectors.sources.kernel import attribute, count
+from collectors.sources.rdma import RdmaPorts
 
 LOOPBACK = "lo"
 IP_OVER_INFINIBAND = "32"  # ARPHRD_INFINIBAND. Its bytes are counted on the RDMA port.
-UNKNOWN_SPEEDS = (None, 0, 0xFFFF, 0xFFFFFFFF)
+TUNNEL = "65534"  # ARPHRD_NONE: tun and WireGuard, whose bytes go on over another interface.
+UNKNOWN_SPEEDS = (0xFFFF, 0xFFFFFFFF)
 BYTES_PER_MEGABIT = 125_000
 # Columns of /proc/net/dev, after the name.
 _RECEIVE_BYTES, _RECEIVE_DROPS, _TRANSMIT_BYTES, _TRANSMIT_DROPS = 0, 3, 8, 11
@@ -23,6 +26,7 @@ class Interfaces:
     def __init__(self, procfs: Path = Path("/proc"), sysfs: Path = Path("/sys")) -> None:
         self._net = procfs / "net"
         self._classes = sysfs / "class/net"
+        self._rdma = RdmaPorts(sysfs)
         self._counted: list[str] | None = None
 
     def read(self) -> Iterator[Sample]:
@@ -50,15 +54,20 @@ class Interfaces:
         }
 
     def _table(self) -> dict[str, list[str]]:
-        rows = (line.rpartition(":") for line in (self._net / "dev").read_text().splitlines()[2:])
+        lines = (self._net / "dev").read_text(errors="replace").splitlines()[2:]
+        rows = (line.rpartition(":") for line in lines)
         return {name.strip(): figures.split() for name, _, figures in rows}
 
     def _choose(self, links: list[str]) -> list[str]:
         lowest = [link for link in links if self._is_lowest(link)]
-        if not any(map(self._is_hardware, lowest)):
+        over_rdma = {link for link in lowest if self._type(link) == IP_OVER_INFINIBAND}
+        if over_rdma and self._rdma_is_counted():
+            lowest = [link for link in lowest if link not in over_rdma]
+        if not any(map(self._is_hardware, [*lowest, *over_rdma])):
             return lowest  # A container: its virtual interfaces are all that it has.
         routes = (line.split() for line in attribute(self._net / "route").splitlines()[1:])
         default = {route[0] for route in routes if route[1] == "00000000"}
+        default = {link for link in default if self._type(link) != TUNNEL}
         return [
             link
             for link in lowest
@@ -67,11 +76,17 @@ class Interfaces:
 
     def _is_lowest(self, link: str) -> bool:
         folder = self._classes / link
-        return (
-            attribute(folder / "operstate") != "down"
-            and attribute(folder / "type") != IP_OVER_INFINIBAND
-            and not any(folder.glob("lower_*"))
-        )
+        return attribute(folder / "operstate") != "down" and not any(folder.glob("lower_*"))
+
+    def _type(self, link: str) -> str:
+        return attribute(self._classes / link / "type")
+
+    def _rdma_is_counted(self) -> bool:
+        """A container may not see the ports, and a virtual function may have no counters."""
+        try:
+            return bool(self._rdma.byte_counts())
+        except AbsentError:
+            return False
 
     def _is_hardware(self, link: str) -> bool:
         return (self._classes / link / "device").exists()

@@ -6,7 +6,7 @@ from pathlib import Path
 def attribute(path: Path) -> str:
     """The file's text, or nothing: drivers refuse a read when they have no value to give."""
     try:
-        return path.read_text().strip()
+        return path.read_text(errors="replace").strip()
     except OSError:
         return ""
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from collectors.metrics import (
@@ -20,6 +19,8 @@ from collectors.sources.kernel import attribute, count
 BYTES_PER_WORD = 4  # At any link width.
 BYTES_PER_GIGABIT = 125_000_000
 SATURATED = (2**32 - 1, 2**64 - 1)  # These counters stick at all ones instead of wrapping.
+SATURATED_DISCARDS = 2**16 - 1
+EFA_FALLBACK_GIGABITS = 100  # What the driver claims when the card does not tell.
 
 
 def _counter(port: Path, name: str) -> int | None:
@@ -39,37 +40,48 @@ def _bytes(port: Path, direction: str) -> int | None:
     return None
 
 
-@dataclass(frozen=True)
+def _speed(port: Path) -> float | None:
+    rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", attribute(port / "rate"))
+    gigabits = float(rate[1]) if rate else 0.0
+    is_efa = (port.parents[1] / "device/driver").resolve().name == "efa"
+    if not gigabits or (is_efa and gigabits == EFA_FALLBACK_GIGABITS):
+        return None
+    return gigabits * BYTES_PER_GIGABIT
+
+
 class RdmaPorts:
     """A port is named `device/number`, which no network interface can be."""
 
-    sysfs: Path = Path("/sys")
+    def __init__(self, sysfs: Path = Path("/sys")) -> None:
+        self._sysfs = sysfs
+        self._found: dict[str, Path] = {}
 
     def read(self) -> Iterator[Sample]:
         for link, port in self._ports().items():
             for direction, drops in ((RECEIVE, "rcv"), (TRANSMIT, "xmit")):
                 if (moved := _bytes(port, direction)) is not None:
                     yield LINK_BYTES.sample(moved, link=link, direction=direction)
-                if (dropped := _counter(port, f"counters/port_{drops}_discards")) is not None:
+                dropped = _counter(port, f"counters/port_{drops}_discards")
+                if dropped is not None and dropped != SATURATED_DISCARDS:
                     yield LINK_DROPS.sample(dropped, link=link, direction=direction)
             if (ticks := _counter(port, "counters/port_xmit_wait")) is not None:
                 yield LINK_TRANSMIT_WAIT.sample(ticks, link=link)
-            rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", attribute(port / "rate"))
-            if rate and float(rate[1]):
-                yield LINK_SPEED.sample(float(rate[1]) * BYTES_PER_GIGABIT, link=link)
+            if (speed := _speed(port)) is not None:
+                yield LINK_SPEED.sample(speed, link=link)
 
     def byte_counts(self) -> dict[str, tuple[int, int]]:
+        """Of the ports that the last read found: looking for them costs more than counting."""
         return {
             link: (received, sent)
-            for link, port in self._ports().items()
+            for link, port in (self._found or self._ports()).items()
             if (received := _bytes(port, RECEIVE)) is not None
             and (sent := _bytes(port, TRANSMIT)) is not None
         }
 
     def _ports(self) -> dict[str, Path]:
-        ports = {
+        ports = self._found = {
             f"{port.parents[1].name}/{port.name}": port
-            for port in sorted(self.sysfs.glob("class/infiniband/*/ports/*"))
+            for port in sorted(self._sysfs.glob("class/infiniband/*/ports/*"))
             if not attribute(port / "state").endswith("DOWN")
         }
         if not ports:

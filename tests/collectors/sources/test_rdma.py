@@ -1,0 +1,103 @@
+import pytest
+
+from collectors.metrics import LINK_BYTES, LINK_DROPS, LINK_SPEED, LINK_TRANSMIT_WAIT
+from collectors.sampler import AbsentError
+from collectors.sources.rdma import RdmaPorts
+from tests.collectors.sources.readings import read, write
+
+WORDS = {"counters/port_rcv_data": 100, "counters/port_xmit_data": 200}
+
+
+def port(root, files, device="mlx5_0", number=1):
+    folder = root / f"class/infiniband/{device}/ports/{number}"
+    write(folder, {"state": "4: ACTIVE", **files})
+    return RdmaPorts(root)
+
+
+def moved(source):
+    return read(source).by(LINK_BYTES, "direction")
+
+
+@pytest.mark.parametrize("layer", ["InfiniBand", "Ethernet"])
+@pytest.mark.parametrize(
+    ("rate", "speed"), [("400 Gb/sec (4X NDR)", 50e9), ("2.5 Gb/sec (1X SDR)", 312.5e6)]
+)
+def test_words_are_four_bytes_at_any_width_on_infiniband_and_roce(tmp_path, layer, rate, speed):
+    source = port(tmp_path, {**WORDS, "link_layer": layer, "rate": rate})
+    assert moved(source) == {"receive": 400, "transmit": 800}
+    assert source.byte_counts() == {"mlx5_0/1": (400, 800)}
+    assert read(source).by(LINK_SPEED, "link") == {"mlx5_0/1": speed}
+
+
+def test_port_gives_its_discards_and_its_wait(tmp_path):
+    files = {"counters/port_xmit_discards": 5, "counters/port_xmit_wait": 77}
+    values = read(port(tmp_path, files))
+    assert values.by(LINK_DROPS, "direction") == {"transmit": 5}
+    assert values.one(LINK_TRANSMIT_WAIT) == 77
+
+
+def test_port_without_counters_does_not_wipe_out_the_others(tmp_path):
+    port(tmp_path, dict.fromkeys(WORDS, "N/A (no PMA)"), device="i40iw0")
+    port(tmp_path, {}, device="irdma0")
+    (tmp_path / "class/infiniband/bare0").mkdir()
+    port(tmp_path, WORDS)
+    source = port(tmp_path, WORDS, number=2)
+    assert read(source).by(LINK_BYTES, "link", direction="receive") == {
+        "mlx5_0/1": 400,
+        "mlx5_0/2": 400,
+    }
+    assert set(source.byte_counts()) == {"mlx5_0/1", "mlx5_0/2"}
+
+
+def test_saturated_counters_are_unknown_and_not_idle(tmp_path):
+    stuck = {
+        "counters/port_rcv_data": 2**32 - 1,
+        "counters/port_xmit_data": 2**64 - 1,
+        "counters/port_xmit_wait": 2**32 - 1,
+        "counters/port_xmit_discards": 2**16 - 1,
+    }
+    source = port(tmp_path, stuck)
+    assert (read(source).samples, source.byte_counts()) == ([], {})
+
+
+def test_old_stack_is_read_from_its_64_bit_counters(tmp_path):
+    wide = {"counters_ext/port_rcv_data_64": 2**40, "counters_ext/port_xmit_data_64": 2**41}
+    assert moved(port(tmp_path, WORDS | wide)) == {"receive": 2**42, "transmit": 2**43}
+
+
+def test_efa_counts_plain_bytes(tmp_path):
+    source = port(tmp_path, {"hw_counters/rx_bytes": 100, "hw_counters/tx_bytes": 200}, "rdmap16s0")
+    assert moved(source) == {"receive": 100, "transmit": 200}
+
+
+@pytest.mark.parametrize(
+    ("driver", "gigabits", "speed"),
+    [("efa", 100, None), ("efa", 400, 50e9), ("mlx5_core", 100, 12.5e9), ("mlx5_core", 0, None)],
+)
+def test_rate_that_may_be_a_fallback_is_unknown(tmp_path, driver, gigabits, speed):
+    source = port(tmp_path, {"rate": f"{gigabits} Gb/sec (4X EDR)"}, "card0")
+    device = tmp_path / "class/infiniband/card0/device"
+    device.mkdir()
+    (device / "driver").symlink_to(tmp_path / "bus/pci/drivers" / driver)
+    assert read(source).one(LINK_SPEED) == speed
+
+
+def test_ionic_adds_unicast_and_multicast_bytes(tmp_path):
+    counts = {"rx_rdma_ucast": 100, "rx_rdma_mcast": 5, "tx_rdma_ucast": 200}
+    files = {f"hw_counters/{name}_bytes": count for name, count in counts.items()}
+    assert moved(port(tmp_path, files, "ionic_0")) == {"receive": 105, "transmit": 200}
+
+
+def test_node_without_a_live_port_is_an_absence(tmp_path):
+    with pytest.raises(AbsentError):
+        read(RdmaPorts(tmp_path))
+    with pytest.raises(AbsentError):
+        port(tmp_path, {**WORDS, "state": "1: DOWN"}).byte_counts()
+
+
+def test_port_that_comes_up_joins_fast_sampling_at_the_next_read(tmp_path):
+    source = port(tmp_path, WORDS)
+    assert set(source.byte_counts()) == {"mlx5_0/1"}
+    port(tmp_path, WORDS, number=2)
+    read(source)
+    assert set(source.byte_counts()) == {"mlx5_0/1", "mlx5_0/2"}
