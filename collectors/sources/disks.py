@@ -1,5 +1,6 @@
 """Traffic on the node's disks."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,9 +22,11 @@ class Disks:
         disks = sorted(device.parent for device in self.sysfs.glob("block/*/device"))
         if not disks:
             raise AbsentError("no local disk")
+        # Multipath NVMe: nvme0n1 repeats its paths, such as nvme0c1n1, or on older kernels stays 0.
+        paths = (re.fullmatch(r"(nvme\d+)c\d+(n\d+)", disk.name) for disk in disks)
+        namespaces = {path[1] + path[2] for path in paths if path}
         for disk in disks:
-            # A multipath NVMe namespace stands for its hidden paths.
-            if attribute(disk / "hidden") == "1" or not (stat := attribute(disk / "stat").split()):
+            if disk.name in namespaces or not (stat := attribute(disk / "stat").split()):
                 continue
             read, written = int(stat[2]), int(stat[6])
             yield DISK_BYTES.sample(read * BYTES_PER_SECTOR, disk=disk.name, operation="read")
