@@ -13,7 +13,7 @@ from collectors.sources.tree import TRAINER, JobTree
 NO_MEMORY_LIMIT = 2**60  # cgroup v1 spells "none" as a huge number.
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class _Quota:
     cores: float
     throttled_seconds: float
@@ -24,7 +24,7 @@ def _quota(group: Path) -> _Quota | None:
         attribute(group / "cpu.cfs_quota_us"),
         attribute(group / "cpu.cfs_period_us"),
     )
-    if not allowed.isdecimal():
+    if not (allowed.isdecimal() and period.isdecimal()):
         return None
     stat = dict(line.split() for line in attribute(group / "cpu.stat").splitlines())
     # Periods, as the kernel's throttled time is a sum over CPUs and can exceed the time passed.
@@ -40,19 +40,21 @@ class Limits:
     def read(self) -> Iterator[Sample]:
         members = self.tree.members
         pids = [m.pid for m in members if m.role == TRAINER] or [m.pid for m in members]
-        cpus: set[int] = set()
+        affinities: dict[int, set[int]] = {}
         for pid in pids:
-            with suppress(OSError):
-                cpus |= os.sched_getaffinity(pid)
-        if not cpus:
+            with suppress(OSError):  # It has exited.
+                affinities[pid] = os.sched_getaffinity(pid)
+        if not affinities:
             return
-        quota = min(filter(None, map(_quota, self._groups(pids[0], "cpu"))), default=None)
-        yield JOB_CPU_LIMIT.sample(min(len(cpus), quota.cores) if quota else len(cpus))
-        if quota:
-            yield JOB_THROTTLED_SECONDS.sample(quota.throttled_seconds)
+        living, cpus = min(affinities), set.union(*affinities.values())
+        quotas = list(filter(None, map(_quota, self._groups(living, "cpu"))))
+        yield JOB_CPU_LIMIT.sample(min([len(cpus), *(quota.cores for quota in quotas)]))
+        if quotas:
+            # Not just the smallest quota: a larger one above it is shared, and may run out first.
+            yield JOB_THROTTLED_SECONDS.sample(max(quota.throttled_seconds for quota in quotas))
         sizes = [
             size
-            for group in self._groups(pids[0], "memory")
+            for group in self._groups(living, "memory")
             for name in ("memory.max", "memory.limit_in_bytes")
             if (size := count(group / name)) and size < NO_MEMORY_LIMIT
         ]
@@ -65,4 +67,7 @@ class Limits:
             _, controllers, name = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
                 path = PurePosixPath(name.lstrip("/"))
-                yield from (self.cgroupfs / controllers / up for up in (path, *path.parents))
+                mount = self.cgroupfs / controllers
+                if not mount.exists():  # `cpuacct,cpu` may be mounted as `cpu,cpuacct`.
+                    mount = self.cgroupfs / controller
+                yield from (mount / up for up in (path, *path.parents))

@@ -33,7 +33,9 @@ class Processes:
         self._tree = tree
         self._totals: defaultdict[Series, float] = defaultdict(float)
         self._sums: dict[Series, float] = {}
+        self._older_sums: dict[Series, float] = {}
         self._queued_seconds: dict[int, float] = {}
+        self._disk_bytes: dict[int, dict[str, int]] = {}
         self._read_at: float | None = None
 
     def read(self) -> Iterator[Sample]:
@@ -41,6 +43,7 @@ class Processes:
         elapsed, self._read_at = now - (self._read_at or now), now
         sums: defaultdict[Series, float] = defaultdict(float)
         queued: dict[int, float] = {}
+        disk_bytes: dict[int, dict[str, int]] = {}
         memory = 0
         for member in self._tree.members:
             with suppress(psutil.Error):  # It has exited, or runs as another user.
@@ -49,15 +52,26 @@ class Processes:
                     memory += process.memory_info().rss
                     self._add_cpu(member, process, sums)
                     self._add_waits(member, process, elapsed, queued)
-                    io = process.io_counters()
-                sums[JOB_DISK_BYTES.series(operation="read")] += io.read_bytes
-                sums[JOB_DISK_BYTES.series(operation="write")] += io.write_bytes
+                    disk_bytes[member.pid] = self._disk_bytes_of(process)
+                for operation, moved in disk_bytes[member.pid].items():
+                    sums[JOB_DISK_BYTES.series(operation=operation)] += moved
         for series, value in sums.items():
-            self._totals[series] += max(0.0, value - self._sums.get(series, value))
-        self._sums, self._queued_seconds = sums, queued
+            # A child that is reaped during a read is missing from it, and back in the next one.
+            before = max(self._sums.get(series, value), self._older_sums.get(series, 0.0))
+            self._totals[series] += max(0.0, value - before)
+        self._older_sums, self._sums = self._sums, sums
+        self._queued_seconds, self._disk_bytes = queued, disk_bytes
         if memory:
             yield JOB_MEMORY.sample(memory)
         yield from (Sample(series, value) for series, value in self._totals.items())
+
+    def _disk_bytes_of(self, process: psutil.Process) -> dict[str, int]:
+        try:
+            io = process.io_counters()
+        except (psutil.AccessDenied, psutil.ZombieProcess):
+            # Only root may read a zombie's. Left out, it would count again once it is reaped.
+            return self._disk_bytes.get(process.pid, {})
+        return {"read": io.read_bytes, "write": io.write_bytes}
 
     def _add_cpu(self, member: Member, process: psutil.Process, sums: dict[Series, float]) -> None:
         times = process.cpu_times()

@@ -4,7 +4,7 @@ import ipaddress
 import os
 import socket
 import struct
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -24,10 +24,12 @@ from collectors.sources.tree import JobTree
 
 LOCAL = "local"
 REMOTE = "remote"
+REMEMBERED_READS = 5  # A listing is not atomic. A socket that one misses must not count anew.
 
 # From linux/netlink.h, linux/inet_diag.h and linux/tcp.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
-_ERROR, _DONE, _INET_DIAG_INFO, _ESTABLISHED = 2, 3, 2, 1 << 1
+_ERROR, _DONE, _INET_DIAG_INFO = 2, 3, 2
+_OPEN = 1 << 1 | 1 << 4 | 1 << 5 | 1 << 8  # Established, or closed in one direction only.
 _HEADER = struct.Struct("=IHHII")
 _REQUEST = struct.Struct("=BBBxI48x")
 _SOCKET = struct.Struct("=8x16s16s28xI")  # Source, destination, inode.
@@ -44,9 +46,16 @@ class Connection(NamedTuple):
     busy_microseconds: int = 0
     receiver_limited_microseconds: int = 0
 
+    def since(self, before: "Connection") -> "Connection":
+        change = Connection(*map(int.__sub__, self, before))
+        # These two have 32 bits, which last a fast link some minutes.
+        return change._replace(
+            segments=change.segments % 2**32, retransmits=change.retransmits % 2**32
+        )
+
 
 def _messages(family: int) -> Iterator[bytes]:
-    request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), _ESTABLISHED)
+    request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), _OPEN)
     header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, 0, 0)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
         kernel.send(header + request)
@@ -87,14 +96,14 @@ class TcpSockets:
 
     def __init__(self, tree: JobTree) -> None:
         self._tree = tree
-        self._previous: dict[int, Connection] = {}
+        self._previous: ChainMap[int, Connection] = ChainMap()
         self._totals: defaultdict[Series, float] = defaultdict(float)
 
     def read(self) -> Iterator[Sample]:
         connections = list(_connections(self._inodes()))
         for path in (LOCAL, REMOTE):
             pairs = [
-                (now, Connection(*map(int.__sub__, now, self._previous.get(inode, Connection()))))
+                (now, now.since(self._previous.get(inode, Connection())))
                 for inode, its_path, now in connections
                 if its_path == path
             ]
@@ -103,7 +112,8 @@ class TcpSockets:
                 busiest, _ = max(sending, key=lambda pair: pair[1].sent_bytes)
                 if busiest.sent_bytes > 1:  # Until data is acknowledged there is no measurement.
                     yield TCP_ROUND_TRIP.sample(busiest.round_trip_microseconds / 1e6, path=path)
-        self._previous = {inode: now for inode, _, now in connections}
+        newest = {inode: now for inode, _, now in connections}
+        self._previous = ChainMap(newest, *self._previous.maps[: REMEMBERED_READS - 1])
         yield from (Sample(series, value) for series, value in self._totals.items())
 
     def _count(self, path: str, changes: list[Connection]) -> None:

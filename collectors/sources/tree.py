@@ -22,7 +22,7 @@ class Member:
 class JobTree:
     """Asks only new processes for their parents, so a crowded node costs little.
 
-    A process stays a member when its parent exits.
+    A process stays a member, and keeps its part, when its parent exits.
     """
 
     def __init__(self) -> None:
@@ -41,8 +41,9 @@ class JobTree:
             children.setdefault(parent, []).append(pid)
 
         found: dict[int, Member] = {}
-        known = {*roots, *(member.pid for member in self.members)} & self._parents.keys()
-        waiting = [Member(pid) for pid in known if self._parents[pid] not in known]
+        before = {pid: Member(pid) for pid in roots} | {m.pid: m for m in self.members}
+        known = before.keys() & self._parents.keys()
+        waiting = [before[pid] for pid in known if self._parents[pid] not in known]
         while waiting:
             member = waiting.pop()
             if member.pid in ranks:
