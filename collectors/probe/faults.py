@@ -8,7 +8,7 @@ _said: set[str] = set()
 
 
 def warn(message: str) -> None:
-    """Straight to the descriptor, as the job may have replaced sys.stderr or made warnings fatal."""
+    """Straight to the descriptor, as the job may replace sys.stderr or make warnings fatal."""
     if message not in _said:
         _said.add(message)
         try:

@@ -26,7 +26,7 @@ class Ledger:
         self._ambient = OTHER  # The phase while none is entered.
         self._after_backward = COMPUTE
         self._optimizer_seconds_before = 0.0
-        self._has_batch = False
+        self._has_batch = self._in_backward = False
         self._workers = 0
         self._evaluated = False
         self._open_books()
@@ -105,10 +105,10 @@ class Ledger:
             self._cpu[COMPUTE] += self._cpu[OTHER]
             self._cpu[OTHER] = 0.0
         self._after_backward = OPTIMIZER if self._ambient == OPTIMIZER else COMPUTE
-        self._ambient = COMPUTE
+        self._ambient, self._in_backward = COMPUTE, True
 
     def ended_backward(self) -> None:
-        self._ambient = self._after_backward
+        self._ambient, self._in_backward = self._after_backward, False
 
     def saw_device(self, idle: bool) -> None:
         """A step is starved if the GPU had caught up with the host at every look."""
@@ -118,7 +118,8 @@ class Ledger:
         self._ambient, self._optimizer_seconds_before = OPTIMIZER, self._seconds[OPTIMIZER]
 
     def ended_optimizer(self) -> None:
-        self._ambient, self._has_batch = OTHER, False
+        """Some jobs update each parameter during the backward pass, which then goes on."""
+        self._ambient, self._has_batch = COMPUTE if self._in_backward else OTHER, False
 
     def end_step(self, steps: int, unix_time: float) -> None:
         self._step += steps

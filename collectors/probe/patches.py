@@ -27,13 +27,25 @@ class _NativeMethod:
         return method.__get__(instance, kind)
 
 
+class Trail:
+    """Where compiled code leaves word that it has passed a hook.
+
+    A call from compiled code would break its graph. An assignment is replayed after the graph.
+    """
+
+    def __init__(self) -> None:
+        self.subject: Any = None
+
+
 class Patcher:
     def __init__(self, torch: Any, timeline: Timeline) -> None:
         self._timeline = timeline
         self._frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
         compiler = getattr(torch, "compiler", None)
         self._is_compiling = getattr(compiler, "is_compiling", None) or torch._utils.is_compiling
-        self._keep_eager(Patcher._resume, callees_too=True)
+        timeline.is_compiling = self._is_compiling
+        for entry in (Patcher._resume, Timeline.step, Timeline.enter_phase, Timeline.leave_phase):
+            self._keep_eager(entry, callees_too=True)
         self._keep_eager(_NativeMethod.__get__)
 
     def wrap(self, owner: Any, name: str, around: Around) -> None:
@@ -43,12 +55,16 @@ class Patcher:
         wrapper = self._wrapped(getattr(owner, name), around)
         setattr(owner, name, _NativeMethod(owner, vars(owner)[name], wrapper))
 
-    def hook(self, action: Callable[[Any], None]) -> Callable[..., None]:
+    def hook(
+        self, action: Callable[[Any], None], trail: Trail | None = None
+    ) -> Callable[..., None]:
         """A callback for the framework to call. `action` gets the first argument."""
         is_compiling, timeline = self._is_compiling, self._timeline
 
         def callback(subject: Any = None, *_: Any) -> None:
             if is_compiling():
+                if trail is not None:
+                    trail.subject = subject
                 return
             try:
                 if not timeline.stopped:

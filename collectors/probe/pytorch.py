@@ -14,7 +14,7 @@ from .device import DeviceClock
 from .faults import warn
 from .imports import after_import
 from .ledger import Ledger
-from .patches import Patcher
+from .patches import Patcher, Trail
 from .records import CHECKPOINT, COMMUNICATION, DATA
 from .steps import StepCounter
 from .timeline import Timeline
@@ -48,24 +48,35 @@ def _bytes_in(tensors: Any) -> int:
     return int(tensors.numel() * tensors.element_size()) if hasattr(tensors, "numel") else 0
 
 
+def _reduces_natively(ddp: Any) -> bool:
+    """What a comm hook sends, often fewer bytes, is counted in the collectives that it calls."""
+    return bool(ddp.require_backward_grad_sync) and not getattr(ddp, "_comm_hooks", None)
+
+
 class PyTorchHooks:
     def __init__(self, torch: Any, timeline: Timeline) -> None:
         self._torch = torch
         self._timeline = timeline
         self._mark = timeline.mark
         self._patcher = Patcher(torch, timeline)
-        self._steps = StepCounter()
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._replicas: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._sized = False
-        self._in_backward = self._in_final_wait = self._in_eval_mode = False
+        self._compiled_update = Trail()
         self._on_cpu = False
         self._queue_final_wait = self._patcher.hook(self._queue_callback)
         self._final_wait = self._patcher.hook(self._began_final_wait)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._steps = StepCounter()
+        self._compiled_update.subject = None
+        self._sized = False
+        self._in_backward = self._in_final_wait = self._in_eval_mode = False
 
     def install(self) -> None:
         """Each part stands alone, so a version that lacks one name loses only that phase."""
         self._timeline.describe = self._describe
+        os.register_at_fork(after_in_child=self._start_afresh)
         for what, part in (
             ("steps", self._hook_optimizers),
             ("backward passes", self._hook_backward),
@@ -81,14 +92,18 @@ class PyTorchHooks:
     def _hook_optimizers(self) -> None:
         wrap, optimizers = self._patcher.wrap, sys.modules["torch.optim.optimizer"]
         optimizers.register_optimizer_step_pre_hook(self._patcher.hook(self._began_optimizer))
-        optimizers.register_optimizer_step_post_hook(self._patcher.hook(self._ended_optimizer))
-        wrap(optimizers.Optimizer, "add_param_group", self._around_new_parameters)
+        ended = self._patcher.hook(self._ended_optimizer, self._compiled_update)
+        optimizers.register_optimizer_step_post_hook(ended)
+        for name in ("add_param_group", "__setstate__"):
+            wrap(optimizers.Optimizer, name, self._around_new_parameters)
         amp = self._torch.amp if hasattr(self._torch.amp, "GradScaler") else self._torch.cuda.amp
         wrap(amp.GradScaler, "step", self._around_scaled_step)
 
     def _hook_backward(self) -> None:
         self._patcher.wrap(self._torch.autograd, "backward", self._around_backward)
         self._patcher.wrap(self._torch.nn.Module, "train", self._around_mode)
+        # TorchScript knows the function by its identity, and cannot compile it from source.
+        self._torch.jit._builtins._register_builtin(self._torch.autograd.backward, "aten::backward")
 
     def _hook_loaders(self) -> None:
         loaders = self._torch.utils.data.dataloader
@@ -101,6 +116,7 @@ class PyTorchHooks:
             ddp = self._torch.nn.parallel.DistributedDataParallel
             self._patcher.wrap(ddp, "__init__", self._around_new_replica)
             self._patcher.wrap_native(distributed.Work, "wait", self._around_wait)
+            self._patcher.wrap_native(self._torch._C.Future, "wait", self._around_future)
             for name in vars(distributed.ProcessGroup).keys() & COLLECTIVES:
                 self._patcher.wrap_native(distributed.ProcessGroup, name, self._around_collective)
 
@@ -163,6 +179,12 @@ class PyTorchHooks:
             self._mark(Ledger.ended_optimizer)
             self._end_steps(self._steps.steps_ended(optimizer))
 
+    def _notice_compiled_update(self) -> None:
+        """A compiled optimizer calls no hook, so its step ends at the next thing that we time."""
+        optimizer, self._compiled_update.subject = self._compiled_update.subject, None
+        if optimizer is not None:
+            self._ended_optimizer(optimizer)
+
     def _end_steps(self, steps: int) -> None:
         if not self._sized:
             self._sized = True
@@ -185,6 +207,8 @@ class PyTorchHooks:
         loss = arguments[0] if arguments else keywords.get("tensors")
         loss = loss[0] if isinstance(loss, (list, tuple)) and loss else loss
         self._timeline.thread = get_ident()
+        self._notice_compiled_update()
+        self._in_eval_mode = False  # A frozen layer's `eval()` must not hide the model's.
         self._choose_clock(loss)
         self._look_at_device()
         self._mark(Ledger.began_backward)
@@ -229,8 +253,7 @@ class PyTorchHooks:
     def _began_final_wait(self, _: Any) -> None:
         self._look_at_device()
         self._in_final_wait = True
-        replicas = self._replicas.items()
-        if reduced := sum(size for ddp, size in replicas if ddp.require_backward_grad_sync):
+        if reduced := sum(size for ddp, size in self._replicas.items() if _reduces_natively(ddp)):
             self._mark(Ledger.enter_collective, COMMUNICATION, reduced)
         else:
             self._mark(Ledger.enter, COMMUNICATION)
@@ -250,8 +273,13 @@ class PyTorchHooks:
         if self._holds_up_compute():
             yield from self._inside(Ledger.enter, COMMUNICATION)
 
+    def _around_future(self, *_: Any) -> Timing:
+        if self._is_distributed():
+            yield from self._around_wait()
+
     def _around_save(self, *_: Any) -> Timing:
         if self._is_training_thread():
+            self._notice_compiled_update()
             yield from self._inside(Ledger.enter, CHECKPOINT)
 
     def _around_flush(self, *_: Any) -> Timing:
@@ -265,12 +293,14 @@ class PyTorchHooks:
 
     def _around_epoch_start(self, arguments: Arguments, _: Keywords) -> Timing:
         if self._is_training_thread():
+            self._notice_compiled_update()
             self._mark(Ledger.open_pass, id(arguments[0].dataset))
             yield from self._inside(Ledger.enter, DATA)
 
     def _around_fetch(self, arguments: Arguments, _: Keywords) -> Timing:
         if not self._is_training_thread():
             return
+        self._notice_compiled_update()
         key = id(getattr(arguments[0], "_dataset", None))
         if not self._torch.is_grad_enabled():  # An evaluation, even if it breaks off early.
             self._mark(Ledger.close_pass, key)
@@ -286,6 +316,7 @@ class PyTorchHooks:
     def _around_mode(self, arguments: Arguments, keywords: Keywords) -> Timing:
         evaluating = not (arguments[1] if len(arguments) > 1 else keywords.get("mode", True))
         if evaluating != self._in_eval_mode and self._is_training_thread():
+            self._notice_compiled_update()
             self._in_eval_mode = evaluating
             self._mark(Ledger.open_pass if evaluating else Ledger.close_pass, EVAL_MODE)
         yield from ()

@@ -19,12 +19,17 @@ class Timeline:
     def __init__(self, spool: str) -> None:
         self._spool = spool
         self.describe: Callable[[], dict[str, Any]] = dict  # A framework's facts about this rank.
+        self.is_compiling: Callable[[], bool] = bool  # True while a compiler traces the caller.
+        self.device: DeviceClock | None = None
+        self._inherited: list[DeviceClock] = []
         self.reset()
 
     def reset(self) -> None:
         """A forked child starts afresh. It writes nothing unless it takes steps of its own."""
+        if self.device is not None:
+            self._inherited.append(self.device)  # Freeing its events would call CUDA after a fork.
+        self.device = None
         self.ledger = Ledger(self._write)
-        self.device: DeviceClock | None = None
         self.thread = get_ident()
         self.stopped = False
         self._marked_by_hand = False
@@ -54,18 +59,20 @@ class Timeline:
         """A framework's hooks saw a step end. Marks made by hand overrule them."""
         if not self._marked_by_hand:
             self._steps_found += steps
-            self.mark(Ledger.end_step, steps, time())
+            self._end_step(steps)
 
     def step(self) -> None:
+        if self.is_compiling():
+            return
         self.thread = get_ident()
         counted_already = self._steps_found and not self._marked_by_hand
         self._marked_by_hand = True
         if not counted_already:
-            self.mark(Ledger.end_step, 1, time())
+            self._end_step(1)
 
     def enter_phase(self, name: str) -> bool:
         """False in a background thread: what it waits for costs the step nothing."""
-        if get_ident() != self.thread:
+        if self.is_compiling() or get_ident() != self.thread:
             return False
         if name not in PHASES:
             warn(f"phase {name!r} is booked as other. The phases are {', '.join(PHASES[:-1])}.")
@@ -84,18 +91,27 @@ class Timeline:
             self.ledger.advance(now, cpu)
             entry(self.ledger, *arguments)
 
-    def _write(self, record: tuple[float, ...]) -> None:
-        if self._writer is None:
-            from .identity import identify
-            from .spool import SpoolWriter, at_exit
+    def _end_step(self, steps: int) -> None:
+        """Opens the file now: by the time a GPU gets here, the job may be on its way out."""
+        try:
+            if self._writer is None and not self.stopped:
+                from .identity import identify
+                from .spool import SpoolWriter, at_exit
 
-            self._writer = SpoolWriter(self._spool, {**identify(), **self.describe()})
-            at_exit(self._finish)
-        self._writer.add(record)
+                self._writer = SpoolWriter(self._spool, {**identify(), **self.describe()})
+                at_exit(self._finish)
+        except Exception as error:
+            self.stop(error)
+        self.mark(Ledger.end_step, steps, time())
+
+    def _write(self, record: tuple[float, ...]) -> None:
+        if self._writer is not None:
+            self._writer.add(record)
 
     def _finish(self) -> None:
         try:
-            self._settle()
+            if not self.stopped:
+                self._settle()
         except Exception as error:
             self.stop(error)
         if self._writer is not None:

@@ -11,23 +11,27 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
 def _load_probe():
+    # type: () -> None
     import importlib.util
 
     package = os.path.join(os.path.dirname(_FOLDER), "__init__.py")
     spec = importlib.util.spec_from_file_location(_PRIVATE_NAME, package)
+    if spec is None or spec.loader is None:
+        raise ImportError(package)
     sys.modules[_PRIVATE_NAME] = probe = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(probe)
     probe.install(os.environ["TELEMETRY_RUN_SPOOL"])
 
 
 def _hand_over():
+    # type: () -> None
     """Python runs only the first sitecustomize that it finds, so import the next by hand."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
     ours = sys.modules.pop("sitecustomize")
     try:
-        import sitecustomize  # noqa: F401
+        __import__("sitecustomize")
     except ImportError as error:
-        if "sitecustomize" not in str(error):
+        if str(error).replace("'", "") != "No module named sitecustomize":
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
