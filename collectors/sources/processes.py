@@ -69,7 +69,7 @@ class Processes:
         try:
             io = process.io_counters()
         except (psutil.AccessDenied, psutil.ZombieProcess):
-            # Only root may read a zombie's. Left out, it would count again once it is reaped.
+            # A zombie's may be for root only. Left out, they would count again once it is reaped.
             return self._disk_bytes.get(process.pid, {})
         return {"read": io.read_bytes, "write": io.write_bytes}
 

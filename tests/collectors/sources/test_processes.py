@@ -228,9 +228,11 @@ written()
 if not (worker := os.fork()):
     os.write({file_on_disk.fileno()}, bytes(4_000_000))
     os.kill(os.getpid(), signal.SIGSTOP)
+    ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # Not dumpable: unreadable on any kernel.
+    os._exit(0)
 os.waitpid(worker, os.WUNTRACED)
 written()
-os.kill(worker, signal.SIGKILL)
+os.kill(worker, signal.SIGCONT)
 os.waitid(os.P_PID, worker, os.WEXITED | os.WNOWAIT)
 written(), written(), written()
 os.wait()
