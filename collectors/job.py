@@ -17,7 +17,27 @@ FORWARDED = {
 } | {signal.SIGXCPU, signal.SIGURG}
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 GROUP_SECONDS = 0.05  # A scheduler signals a job's processes one after another.
-TICK_SECONDS = 0.5
+TICK_SECONDS = 0.1
+
+
+def is_running(pid: int) -> bool:
+    """False for a zombie, which a container with no init keeps for ever."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+    except OSError:
+        return False
+
+
+def own_environment() -> dict[str, str]:
+    """As it was given to us: in the C locale, Python sets LC_CTYPE as it starts."""
+    environment = dict(os.environ)
+    with suppress(OSError):
+        given = Path("/proc/self/environ").read_bytes().split(b"\0")
+        environment.pop("LC_CTYPE", None)
+        for name, _, value in (os.fsdecode(entry).partition("=") for entry in given):
+            if name == "LC_CTYPE":
+                environment[name] = value
+    return environment
 
 
 class _Bystander:
@@ -91,8 +111,9 @@ class Job:
                 bystander.close()
                 return os.waitstatus_to_exitcode(status)
             tick()
-            received = signal.sigtimedwait(FORWARDED | {signal.SIGCHLD}, TICK_SECONDS)
-            if received and received.si_signo in FORWARDED:
+            # Two calls, as a wait that Ctrl-Z holds past its timeout returns a made-up signal.
+            signal.sigtimedwait({signal.SIGCHLD}, TICK_SECONDS)
+            if received := signal.sigtimedwait(FORWARDED, 0):
                 with suppress(OSError):
                     shared = bystander.also_got(received.si_signo)
                     if not shared or os.getpgid(self.pid) != os.getpgrp():

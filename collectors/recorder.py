@@ -12,15 +12,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
+from collectors.job import is_running
 from collectors.probe.faults import warn
 from collectors.probe.records import FORMAT
 from collectors.recording import STEP_FILES, CounterWriter, json_line
 from collectors.sampler import Reading, Sampler, samples_and_health
 from collectors.sources import job_sources, node_sources
 from collectors.sources.tree import JobTree
-from collectors.spool import JOB_COUNTERS_FILE, RunSpool, open_plain_file, read_header
+from collectors.spool import JOB_COUNTERS_FILE, RunSpool, has_process, open_plain_file, read_header
 
 INTERVAL_SECONDS = 1.0
 EARLY_INTERVAL_SECONDS = 0.25  # A short run needs more than a handful of samples.
@@ -28,13 +27,6 @@ EARLY_SECONDS = 30.0
 # Blocked since the wrapper started this process. A scheduler signals every process of a job, and
 # the job's last seconds are worth recording, so these only prompt a look at whether it has ended.
 WAKE_SIGNALS = {signal.SIGUSR1, signal.SIGTERM}
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
 
 
 class Recorder:
@@ -51,10 +43,11 @@ class Recorder:
     def run(self) -> None:
         started = time.monotonic()
         while True:
-            jobs = [job for job in self._spool.jobs() if "ended" not in job]
-            roots = [job["pid"] for job in jobs if "pid" in job and _is_running(job["pid"])]
+            jobs = self._spool.jobs()
+            unended = [job for job in jobs if "ended" not in job]
+            roots = [job["pid"] for job in unended if "pid" in job and is_running(job["pid"])]
             # A live wrapper has yet to note its job's start, or its exit status.
-            over = not roots and not any(_is_running(job["wrapper"]) for job in jobs)
+            over = not any(map(has_process, unended))
             self._find_ranks()
             self._tree.refresh(roots, self._ranks)
             now, readings = time.time(), self._sampler.read()
@@ -67,7 +60,7 @@ class Recorder:
             # Uneven, or the samples could fall on the same phase of every step.
             signal.sigtimedwait(WAKE_SIGNALS, interval * random.uniform(0.8, 1.2))
         if saved:
-            self._spool.mark_copied()
+            self._spool.mark_copied(jobs)
 
     def _find_ranks(self) -> None:
         for path in set(self._spool.folder.glob(STEP_FILES)) - self._headers_read:

@@ -20,7 +20,7 @@ LONGEST_RUN_ID = 200
 
 def default_home() -> Path:
     if home := os.environ.get("TELEMETRY_HOME"):
-        return Path(home).expanduser().absolute()
+        return Path(os.path.expanduser(home)).absolute()
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     return Path(os.path.expanduser(data), "telemetry").absolute()
 

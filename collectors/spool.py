@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from collectors.job import is_running
 from collectors.probe.records import FORMAT
 from collectors.recording import (
     JOB_FILES,
@@ -27,6 +28,7 @@ USER_FOLDERS = "telemetry-spool-*"
 JOB_COUNTERS_FILE = "job-counters.json"  # The job's newest sample, for the node's collector.
 KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
 LONGEST_HEADER = 1 << 16
+LAST_SAMPLE_SECONDS = 3.0  # Enough for a recorder to see that its job is gone, and to end.
 
 
 def spool_root() -> Path:
@@ -63,7 +65,9 @@ def open_plain_file(path: Path) -> BinaryIO:
 
 def _lock(path: Path, mode: int) -> int | None:
     """The descriptor that holds the lock, which ends with the last process that has it open."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
+        # Never 0, 1 or 2, which are free if the job was started with one of them closed.
+        descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
     try:
         fcntl.flock(descriptor, mode)
     except BlockingIOError:
@@ -95,7 +99,7 @@ class RunSpool:
         prefix = f"{file_name(run_id)}@{file_name(node)}@"
         with _locked(user / "lock"):
             spools = (cls(folder) for folder in user.glob(f"{prefix}*"))
-            spool = next((spool for spool in spools if spool.is_live()), None)
+            spool = next((spool for spool in spools if spool._stays_live()), None)
             if spool is None:
                 spool = cls(user / f"{prefix}{time.time_ns()}")
                 _make_readable_folder(spool.folder)
@@ -108,6 +112,16 @@ class RunSpool:
     def is_live(self) -> bool:
         with _locked(self.folder / "live.lock", fcntl.LOCK_EX | fcntl.LOCK_NB) as free:
             return not free
+
+    def _stays_live(self) -> bool:
+        """A recorder outlives a killed job by a moment. A rerun must not join what it is ending."""
+        deadline = time.monotonic() + LAST_SAMPLE_SECONDS
+        while self.is_live():
+            jobs = self.jobs()
+            if not jobs or any(map(has_process, jobs)) or time.monotonic() > deadline:
+                return True
+            time.sleep(0.02)
+        return False
 
     def elect_recorder(self) -> int | None:
         """A descriptor that makes its holder the recorder, or None if there is one already."""
@@ -125,6 +139,15 @@ class RunSpool:
         descriptor = os.open(self._own_job_file(), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         with open(descriptor, "ab") as file:
             file.write(json_line({"format": FORMAT, **facts}))
+
+    def note_end(self, status: int) -> bool:
+        """True for the last of the node's wrappers to end, even if several end at once."""
+        with _locked(self.folder / "end.lock"):
+            self.note_job(ended=time.time(), status=status)
+            return not self.has_work()
+
+    def has_work(self) -> bool:
+        return any(has_process(job) for job in self.jobs() if "ended" not in job)
 
     def withdraw_job(self) -> None:
         self._own_job_file().unlink()
@@ -152,25 +175,33 @@ class RunSpool:
                         source.seek(target.tell())
                         shutil.copyfileobj(source, target)
 
-    def mark_copied(self) -> None:
-        (self.folder / "copied").touch()
+    def mark_copied(self, jobs: list[dict[str, Any]] | None = None) -> None:
+        """`jobs` were over before the last copy began. One that joins later voids the mark."""
+        self.publish("copied", json_line({"jobs": len(self.jobs() if jobs is None else jobs)}))
 
     def is_copied(self) -> bool:
-        return (self.folder / "copied").exists()
+        return read_facts(self.folder / "copied").get("jobs") == len(self.jobs())
 
     def sweep_neighbours(self) -> None:
         """Removes this user's old spools, first saving what a killed recorder left in them."""
         for folder in self.folder.parent.glob("*@*@*"):
             spool = RunSpool(folder)
             with suppress(OSError, KeyError, ValueError):
-                newest = max(path.lstat().st_mtime for path in folder.iterdir())
+                newest = max(path.lstat().st_mtime for path in [folder, *folder.iterdir()])
                 if time.time() - newest < KEEP_SECONDS or spool.is_live():
                     continue
                 with _locked(folder / "recorder.lock"):
                     if not spool.is_copied():
                         for job in spool.jobs()[:1]:
                             spool.copy_to(spool.recording_folder(Path(job["home"])))
+                    for path in folder.glob(JOB_FILES):
+                        path.unlink()  # First, so that a sweep cut short is not copied again.
                     shutil.rmtree(folder)
+
+
+def has_process(job: dict[str, Any]) -> bool:
+    """Whether the wrapper or its command still runs."""
+    return any(is_running(job[key]) for key in ("wrapper", "pid") if key in job)
 
 
 def read_facts(path: Path) -> dict[str, Any]:

@@ -8,16 +8,18 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from collectors import probe
-from collectors.job import Job
+from collectors.job import Job, own_environment
 from collectors.probe.faults import warn
 from collectors.spool import RunSpool, spool_root
 
 FINISH_SECONDS = 5.0  # The longest that a hung disk may delay our exit.
 MOST_RESTARTS_A_MINUTE = 60
+LONGEST_COMMAND = 1 << 15  # In characters. A shell pattern can expand to megabytes.
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Pop
 def probed_environment(spool: Path) -> dict[str, str]:
     paths = [str(Path(probe.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
     return {
-        **os.environ,
+        **own_environment(),
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         probe.SPOOL_VARIABLE: str(spool),
     }
@@ -47,14 +49,16 @@ class _Recording:
 
     def __init__(self, run_id: str, command: Sequence[str], home: Path) -> None:
         self.spool, self._presence = RunSpool.join(spool_root(), run_id)
-        self.spool.note_job(wrapper=os.getpid(), command=command, home=str(home))
+        lengths = accumulate(len(word) + 1 for word in command)
+        words = command[: sum(length <= LONGEST_COMMAND for length in lengths)]
+        self.spool.note_job(wrapper=os.getpid(), command=words, home=str(home))
         self._home = home
         self._recorder: subprocess.Popen[bytes] | None = None
         self._starts: list[float] = []
 
     def keep_recorder(self) -> None:
-        if self._recorder and (self._recorder.poll() is None or self._recorder.returncode > 0):
-            return  # It is at work, or it has said why it cannot be.
+        if self._recorder and (self._recorder.poll() is None or self._recorder.returncode >= 0):
+            return  # It is at work, or done, or it has said why it cannot be.
         self._starts = [start for start in self._starts if time.monotonic() - start < 60]
         try:
             if len(self._starts) < MOST_RESTARTS_A_MINUTE:
@@ -79,24 +83,34 @@ class _Recording:
             os.close(office)
 
     def finish(self, status: int) -> bool:
-        self.spool.note_job(ended=time.time(), status=status)
-        ends = {job["wrapper"]: job.get("ended") for job in self.spool.jobs()}
-        if None in ends.values():
+        if not self.spool.note_end(status):
             return False  # Other wrappers are still at work here.
-        self.keep_recorder()
-        if self._recorder:
-            self._recorder.send_signal(signal.SIGUSR1)
         deadline = time.monotonic() + FINISH_SECONDS
-        while (office := self.spool.elect_recorder()) is None:
-            if time.monotonic() > deadline:
+        # Twice, as the first recorder may be killed with the job, or have been ending as we joined.
+        for _ in range(2):
+            self.keep_recorder()
+            if not self._recorder_ends_by(deadline):
                 warn(f"{self._home} does not answer, so the recording may lack its end.")
                 if self._recorder:
                     self._recorder.kill()
                 return False
-            time.sleep(0.01)
-        os.close(office)
+            if self.spool.is_copied():
+                break
         os.close(self._presence)
-        return self.spool.is_copied() and ends[os.getpid()] == max(filter(None, ends.values()))
+        return self.spool.is_copied()
+
+    def _recorder_ends_by(self, deadline: float) -> bool:
+        if self._recorder:
+            self._recorder.send_signal(signal.SIGUSR1)
+        while time.monotonic() < deadline:
+            ours_ended = self._recorder is None or self._recorder.poll() is not None
+            if ours_ended and (office := self.spool.elect_recorder()) is not None:
+                os.close(office)
+                return True
+            if self.spool.has_work():
+                return True  # A late wrapper has joined, and will see the recording to its end.
+            time.sleep(0.01)
+        return False
 
 
 def record(run_id: str, command: Sequence[str], home: Path) -> Outcome:
@@ -105,7 +119,7 @@ def record(run_id: str, command: Sequence[str], home: Path) -> Outcome:
         recording = _Recording(run_id, command, home)
     except OSError as error:
         warn(f"the job runs unrecorded: {error}. Set TELEMETRY_SPOOL to a local folder.")
-        return Outcome(Job(command, os.environ).wait(lambda: None), recorded=False)
+        return Outcome(Job(command, own_environment()).wait(lambda: None), recorded=False)
     try:
         job = Job(command, probed_environment(recording.spool.folder))
     except OSError:

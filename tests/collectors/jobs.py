@@ -1,0 +1,97 @@
+"""Small jobs under the real `telemetry run`, and ways to watch and end their processes."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from collectors.job import is_running
+from collectors.recording import default_home
+from collectors.spool import RunSpool, spool_root
+from telemetry.errors import TelemetryError
+from telemetry.stores.recordings import Recordings
+from tests.commands import TELEMETRY, eventually
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def stepping(steps):
+    return python(f"import telemetry\nfor _ in range({steps}): telemetry.step()")
+
+
+def stepping_until(stop, log=os.devnull):
+    """Steps until the file `stop` exists, and logs the time at which each step ends."""
+    return python(f"""
+import os, time, telemetry
+with open({str(log)!r}, "w", buffering=1) as log:
+    while not os.path.exists({str(stop)!r}):
+        with telemetry.phase("compute"):
+            time.sleep(0.02)
+        telemetry.step()
+        print(time.time(), file=log)
+""")
+
+
+@contextmanager
+def wrapped(command, run_id="job", before=(), **options):
+    """A wrapper in a session of its own. Nothing that it started outlives the block."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    words = [*before, TELEMETRY, "run", "--run-id", run_id, "--", *command]
+    with subprocess.Popen(words, text=True, start_new_session=True, **pipes | options) as wrapper:
+        try:
+            yield wrapper
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(wrapper.pid, 9)
+    eventually(lambda: not any(map(_is_abandoned, spools())))
+
+
+def _is_abandoned(spool):
+    return spool.is_live() and not any(is_running(job["wrapper"]) for job in spool.jobs())
+
+
+def spools():
+    return [RunSpool(folder) for folder in sorted(spool_root().glob("*/*@*@*"))]
+
+
+def recorders(*wrappers):
+    found = []
+    for wrapper in wrappers:
+        for child in psutil.Process(wrapper.pid).children():
+            with suppress(psutil.Error):
+                if "collectors.recorder" in child.cmdline():
+                    found.append(child)
+    return found
+
+
+def job_pid(wrapper):
+    def noted():
+        jobs = (job for spool in spools() for job in spool.jobs())
+        return next((job.get("pid") for job in jobs if job["wrapper"] == wrapper.pid), None)
+
+    return eventually(noted)
+
+
+def load(run_id="job", attempt=None):
+    return Recordings(default_home()).load(run_id, attempt)
+
+
+def recorded_ranks(run_id="job"):
+    """The ranks whose steps have reached the recording so far."""
+    try:
+        return set(load(run_id).windows["rank"])
+    except TelemetryError:
+        return set()
+
+
+def summaries():
+    return Recordings(default_home()).summaries([])
+
+
+def logged_times(log):
+    return [float(line) for line in Path(log).read_text().split("\n")[:-1]]
