@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,19 @@ from telemetry.counters import Counters, Floats, Trace
 from telemetry.errors import TelemetryError
 
 RECORD = np.dtype([(name, "<" + code) for name, code in FIELDS])
+OPTIONAL_FACTS: dict[str, type] = {"device": str, "gpu": str, "threads": int}
+LATEST_TIME = 1e10
+MOST_RANKS = 1 << 24
+TAIL_BYTES = 1 << 18
+TAIL_WINDOWS = 1024  # More than the blocks that a crash leaves unwritten.
 
 
 class DamagedFileError(Exception):
     """One file cannot be read. The rest of its recording may be sound."""
+
+
+def is_time(value: Any) -> bool:
+    return isinstance(value, int | float) and 1 <= value <= LATEST_TIME
 
 
 def check_format(header: dict[str, Any], path: Path) -> None:
@@ -49,10 +59,15 @@ class StepFile:
         with open_plain_file(path) as file:
             header, offset = read_header(file), file.tell()
         check_format(header, path)
-        numbers = (header.get(key) for key in ("rank", "world_size", "restart", "started"))
-        if not all(isinstance(number, int | float) and number >= 0 for number in numbers):
-            raise DamagedFileError(path)
-        if header.get("fields") != json.loads(json.dumps(FIELDS)):
+        counts = (header.get(key) for key in ("rank", "world_size", "restart"))
+        if not (
+            all(isinstance(count, int) and 0 <= count <= MOST_RANKS for count in counts)
+            and all(
+                isinstance(header.get(key), kind | None) for key, kind in OPTIONAL_FACTS.items()
+            )
+            and is_time(header.get("started"))
+            and header.get("fields") == json.loads(json.dumps(FIELDS))
+        ):
             raise DamagedFileError(path)
         return cls(path, header, offset)
 
@@ -60,8 +75,8 @@ class StepFile:
     def rank(self) -> int:
         return int(self.header["rank"])
 
-    def windows(self, last: int | None = None) -> pd.DataFrame:
-        """All of its windows, or only the last few."""
+    def windows(self, last: int | None = None, damaged: list[Path] | None = None) -> pd.DataFrame:
+        """All of its sound windows, or those among the last few."""
         whole = (self.path.stat().st_size - self.offset) // RECORD.itemsize
         count = min(last or whole, whole)
         offset = self.offset + (whole - count) * RECORD.itemsize
@@ -71,29 +86,58 @@ class StepFile:
         # After a crash, a file system may leave zeros or stale bytes where the data was to go.
         seconds = frame[[*PHASES, "data_cpu", "compute_cpu", "other_cpu", "starved"]]
         sound = seconds.ge(-1e-6).all(axis=1) & seconds.lt(1e8).all(axis=1)
-        sound &= (frame["steps"] > 0) & frame["end"].between(1, 1e10)
+        sound &= (frame["steps"] > 0) & frame["end"].between(1, LATEST_TIME)
+        if damaged is not None and not sound.all():
+            damaged.append(self.path)
         return frame[sound].drop_duplicates("step").assign(rank=self.rank)
 
 
-def _read_counter_file(path: Path) -> dict[Series, tuple[Floats, Floats]]:
+def _is_row(line: Any) -> bool:
+    return isinstance(line, list) and bool(line) and is_time(line[0])
+
+
+def last_sample_time(path: Path) -> float:
+    """0 if the end of this counters file holds no sample."""
+    with suppress(OSError), open_plain_file(path) as file:
+        file.seek(max(0, path.stat().st_size - TAIL_BYTES))
+        lines = json_lines(b"\n".join(file.read().split(b"\n")[-4:]))
+        return max((float(line[0]) for line in lines if _is_row(line)), default=0.0)
+    return 0.0
+
+
+def _declared(line: Any) -> dict[int, Series]:
+    """The columns that a line adds. Empty if it is no sound declaration."""
+    with suppress(TypeError, KeyError, ValueError, AttributeError):
+        columns = {
+            column: Series(name, tuple(sorted(labels.items())))
+            for column, (name, labels) in enumerate(line["series"], line["column"])
+        }
+        words = (word for name, labels in columns.values() for word in chain([name], *labels))
+        if all(isinstance(word, str) for word in words):
+            return columns
+    return {}
+
+
+def _read_counter_file(path: Path, damaged: list[Path]) -> dict[Series, tuple[Floats, Floats]]:
     with open_plain_file(path) as file:
-        lines = json_lines(file.read())
-    if not lines:
+        data = file.read()
+    if b"\n" not in data:
         return {}
-    check_format(lines[0] if isinstance(lines[0], dict) else {}, path)
-    columns: dict[int, Series] = {}
-    for line in lines:
-        with suppress(TypeError, KeyError, ValueError, AttributeError):
-            for column, (name, labels) in enumerate(line["series"], line["column"]):
-                columns[column] = Series(name, tuple(sorted(labels.items())))
+    lines = json_lines(data)
+    check_format(lines[0] if lines and isinstance(lines[0], dict) else {}, path)
+    rows = [line for line in lines if _is_row(line)]
+    declarations = [each for line in lines if isinstance(line, dict) and (each := _declared(line))]
+    if 1 + len(declarations) + len(rows) < data.count(b"\n"):
+        damaged.append(path)
     try:
-        table = pd.DataFrame([line for line in lines if isinstance(line, list)], dtype=float)
-    except (TypeError, ValueError) as error:
+        table = np.array(list(zip_longest(*rows)), dtype=float)  # Early rows have fewer columns.
+    except (TypeError, ValueError, OverflowError) as error:
         raise DamagedFileError(path) from error
     return {
-        series: (table[0].to_numpy(), table[column].to_numpy())
+        series: (table[0], table[column])
+        for columns in declarations
         for column, series in columns.items()
-        if column in table
+        if 0 < column < len(table)
     }
 
 
@@ -102,7 +146,7 @@ def read_counters(paths: Iterable[Path], damaged: list[Path]) -> Counters:
     parts = defaultdict(list)
     for path in paths:
         try:
-            for series, part in _read_counter_file(path).items():
+            for series, part in _read_counter_file(path, damaged).items():
                 parts[series].append(part)
         except (OSError, DamagedFileError):
             damaged.append(path)

@@ -12,8 +12,8 @@ from collectors.spool import read_facts
 from telemetry.counters import Span
 from telemetry.errors import TelemetryError
 from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, RunSummary
-from telemetry.stores.attempts import Attempt, NodeFolder, attempts
-from telemetry.stores.files import DamagedFileError, read_counters
+from telemetry.stores.attempts import Attempt, NodeFolder, attempts, run_facts
+from telemetry.stores.files import TAIL_WINDOWS, DamagedFileError, read_counters
 from telemetry.units import listed
 
 LATEST = "latest"
@@ -44,7 +44,7 @@ class Recordings:
         summaries = []
         for run_id in self.run_ids():
             try:
-                summaries.append(_summary(self._attempts(run_id, [])))
+                summaries.append(_summary(run_id, self._attempts(run_id, [])))
             except TelemetryError as error:
                 problems.append(str(error))
         return summaries
@@ -52,15 +52,21 @@ class Recordings:
     def run_ids(self) -> list[str]:
         """Newest first."""
         starts = []
-        for path in self.home.glob(f"runs/*/*/{RUN_FILE}"):
-            facts = read_facts(path)
-            with suppress(KeyError, TypeError, ValueError):
-                starts.append((float(facts["started"]), str(facts["run_id"])))
+        for folder in self.home.glob("runs/*/*/"):
+            with suppress(OSError, DamagedFileError, KeyError, TypeError, ValueError):
+                try:
+                    facts = run_facts(folder, [])
+                except TelemetryError:  # A newer format is listed, and refused when it is opened.
+                    facts = read_facts(folder / RUN_FILE)
+                run_id = str(facts["run_id"])
+                if run_folder(self.home, run_id) != folder.parent:  # Someone renamed it.
+                    run_id = folder.parent.name
+                starts.append((float(facts["started"]), run_id))
         return list(dict.fromkeys(run_id for _, run_id in sorted(starts, reverse=True)))
 
     def load(self, run_id: str, attempt: int | None = None) -> Run:
         """The newest attempt, unless another is asked for."""
-        if not run_folder(self.home, run_id).exists():
+        if not self._folder(run_id).exists():
             known = self.run_ids()
             if run_id != LATEST or not known:
                 raise unknown_run(run_id, known, str(self.home))
@@ -71,7 +77,7 @@ class Recordings:
         if not 1 <= number <= len(found):
             raise TelemetryError(f"{run_id} has no attempt {number}: it has 1 to {len(found)}.")
         chosen = found[number - 1]
-        frames = [file.windows() for _, file in chosen.step_files]
+        frames = [file.windows(damaged=damaged) for _, file in chosen.step_files]
         windows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
         windows = windows.reindex(columns=list(WINDOW_COLUMNS))
         nodes = _nodes(chosen, windows, damaged)
@@ -83,19 +89,29 @@ class Recordings:
             windows=windows,
             attempt=number,
             attempts=len(found),
-            warnings=tuple(f"{path} is damaged and was left out." for path in damaged),
+            warnings=tuple(
+                f"{path} is damaged, and what could not be read was left out."
+                for path in dict.fromkeys(damaged)
+            ),
         )
+
+    def _folder(self, run_id: str) -> Path:
+        """A run whose own files do not give its id goes by its folder's name."""
+        usual = run_folder(self.home, run_id)
+        if usual.exists():
+            return usual
+        return next((path for path in self.home.glob("runs/*/") if path.name == run_id), usual)
 
     def _attempts(self, run_id: str, damaged: list[Path]) -> list[Attempt]:
         folders = []
-        for path in sorted(run_folder(self.home, run_id).glob("*/")):
+        for path in sorted(self._folder(run_id).glob("*/")):
             try:
                 folders.append(NodeFolder.open(path, damaged))
             except (OSError, DamagedFileError):
                 damaged.append(path)
         if not folders:
             raise TelemetryError(
-                f"nothing in {run_folder(self.home, run_id)} can be read. Check its permissions, "
+                f"nothing in {self._folder(run_id)} can be read. Check its permissions, "
                 "or copy it from the nodes again."
             )
         return attempts(folders)
@@ -114,18 +130,24 @@ def _nodes(attempt: Attempt, windows: pd.DataFrame, damaged: list[Path]) -> tupl
     for name in sorted({folder.node for folder in attempt.folders}):
         folders = [folder for folder in attempt.folders if folder.node == name]
         span = Span(min(f.span.start for f in folders), max(f.span.end for f in folders))
-        if attempt.is_restart and not windows.empty:
-            span = Span(windows["end"].min(), windows["end"].max())
+        ranks = [file.rank for folder, file in attempt.step_files if folder.node == name]
+        ends = windows["end"][windows["rank"].isin(ranks)] if ranks else windows["end"]
+        if not ends.empty:
+            span = Span(
+                ends.min() if attempt.is_restart else span.start,
+                ends.max() if attempt.was_restarted else span.end,
+            )
         paths = [path for folder in folders for path in folder.path.glob(COUNTER_FILES)]
         nodes.append(Node(name, span, read_counters(paths, damaged)))
     return tuple(nodes)
 
 
-def _summary(found: list[Attempt]) -> RunSummary:
+def _summary(run_id: str, found: list[Attempt]) -> RunSummary:
     folders = found[-1].folders
-    steps = [step for _, file in found[-1].step_files for step in file.windows(last=1)["step"]]
+    tails = (file.windows(last=TAIL_WINDOWS) for _, file in found[-1].step_files)
+    steps = [step for tail in tails for step in tail["step"][-1:]]
     return RunSummary(
-        run_id=folders[0].run_id,
+        run_id=run_id,
         started=min(folder.span.start for folder in folders),
         seconds=max(folder.span.seconds for folder in folders),
         nodes=len({folder.node for folder in folders}),
