@@ -4,15 +4,20 @@ import argparse
 import subprocess
 
 from collectors.recording import default_home
+from collectors.sampler import State
 from collectors.wrapper import start_python
 from telemetry import demo, report
 from telemetry.analysis import diagnose
+from telemetry.cli import doctor
 from telemetry.cli.diagnose import text_width
 from telemetry.errors import TelemetryError
 from telemetry.stores.recordings import Recordings
 
 
 def main(_: argparse.Namespace) -> int:
+    for state, subject, detail in doctor.folders():
+        if state == State.FAILED:
+            raise TelemetryError(f"cannot write the {subject}: {detail}")
     print(demo.INTRODUCTION, flush=True)
     results = []
     for number, example in enumerate(demo.EXAMPLES, 1):

@@ -49,11 +49,15 @@ PROBE_TRIAL = "import sys; sys.modules['_cluster_telemetry_probe'].timeline.step
 
 
 def main(_: argparse.Namespace) -> int:
-    essentials = [_folder("recordings", "TELEMETRY_HOME"), _folder("spool", "TELEMETRY_SPOOL")]
-    essentials.append(_probe())
+    essentials = [*folders(), _probe()]
     print(f"What can be measured on {socket.gethostname()}\n")
     print(report.table([*essentials, *_sources()]))
     return int(any(state == State.FAILED for state, _, _ in essentials))
+
+
+def folders() -> list[Row]:
+    """Whether the two folders that a recording needs can be written."""
+    return [_folder("recordings", "TELEMETRY_HOME"), _folder("spool", "TELEMETRY_SPOOL")]
 
 
 def _folder(subject: str, variable: str) -> Row:

@@ -30,7 +30,8 @@ def main(options: argparse.Namespace) -> int:
         warn(f"cannot run {command[0]!r}: {error.strerror}.{hint}")
         return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_EXECUTE
     if outcome.recorded and not _print_verdict(run_id, outcome.status):
-        warn(f"for the verdict, run: telemetry diagnose {shlex.quote(run_id)}")
+        words = ["--", run_id] if run_id.startswith("-") else [run_id]
+        warn(f"for the verdict, run: telemetry diagnose {shlex.join(words)}")
     return end_like(outcome.status)
 
 

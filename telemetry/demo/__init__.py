@@ -30,7 +30,7 @@ EXAMPLES = (
         512,
         12.5e6,
     ),
-    Example("demo-io", "Batches come from a store held to 16 Mbit/s.", 1024, None, 2e6),
+    Example("demo-io", "Batches come from a store held to 8 Mbit/s.", 512, None, 1e6),
 )
 
 

@@ -38,7 +38,9 @@ def train(port: int, rows: int) -> None:
                 store.sendall((rows * FEATURES).to_bytes(4))
                 pixels = np.frombuffer(store.recv(rows * FEATURES, socket.MSG_WAITALL), np.uint8)
             with telemetry.phase("compute"):
-                own = _gradients(weights, pixels.reshape(rows, -1).astype(np.float32) / 255 - 0.5)
+                batch = np.divide(pixels.reshape(rows, -1), 255, dtype=np.float32)
+                batch -= 0.5
+                own = _gradients(weights, batch)
             with telemetry.phase("communication"):
                 sending = pool.submit(peer.sendall, own.tobytes())
                 theirs = np.frombuffer(peer.recv(own.nbytes, socket.MSG_WAITALL), np.float32)
