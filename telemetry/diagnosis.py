@@ -37,7 +37,7 @@ class Confidence(StrEnum):
 
 @dataclass(frozen=True)
 class Steps:
-    count: int = 0
+    count: int | None = 0
     first: int | None = None
     last: int | None = None
 
@@ -113,6 +113,7 @@ class Diagnosis:
     attempts: int
     ranks: int
     seconds: float
+    coverage: float | None  # Of the run's time, by scrapes. None for a recording.
     steps: Steps
     step_seconds: StepSeconds
     outside_steps: OutsideSteps

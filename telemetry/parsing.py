@@ -58,9 +58,8 @@ def _moment(text: str, now: float) -> float:
         )
         today = datetime.fromtimestamp(now).replace(microsecond=0, tzinfo=None, **clock).timestamp()
         return today if today <= now else today - SECONDS_IN["day"]
-    if ago := re.fullmatch(r"(?:(?:now\s*)?-\s*)?([\d.]+\s*[a-z][^-:]*?)(?:\s+ago)?", text):
-        if not re.match(r"\d{8}t", text):
-            return now - seconds(ago[1])
+    if ago := re.fullmatch(r"(?:(?:now\s*)?-\s*)?([\d.]+\s*[a-su-z][^-:]*?)(?:\s+ago)?", text):
+        return now - seconds(ago[1])
     iso = re.sub(r"\s*(utc|gmt)$", "z", text).replace("/", "-")
     return datetime.fromisoformat(re.sub(r"\s+(?=[z+-])", "", iso).upper()).timestamp()
 

@@ -48,11 +48,12 @@ def render(diagnosis: Diagnosis, width: int = 100) -> str:
 
 def _title(diagnosis: Diagnosis) -> str:
     gpus = sum(node.gpus or 0 for node in diagnosis.nodes)
-    workers = counted(gpus, "GPU") if gpus else counted(diagnosis.ranks, "rank")
-    return (
-        f"{diagnosis.run_id}   {counted(len(diagnosis.nodes), 'node')}, {workers}, "
-        f"{counted(diagnosis.steps.count, 'step')} in {duration(diagnosis.seconds)}"
+    counts = ((len(diagnosis.nodes), "node"), (gpus, "GPU") if gpus else (diagnosis.ranks, "rank"))
+    parts = ", ".join(
+        counted(*pair) for pair in (*counts, (diagnosis.steps.count or 0, "step")) if pair[0]
     )
+    joint = " in" if diagnosis.steps.count else ","
+    return f"{diagnosis.run_id}   {parts}{joint} {duration(diagnosis.seconds)}"
 
 
 def _answer(diagnosis: Diagnosis) -> Iterator[str]:
@@ -84,7 +85,8 @@ def _footnotes(diagnosis: Diagnosis) -> Iterator[str]:
     if parts:
         yield f"Not in the step time: {', '.join(parts)}."
     if diagnosis.attempts > 1:
-        yield f"This is attempt {diagnosis.attempt} of {diagnosis.attempts}; see others with --attempt N."
+        which = f"attempt {diagnosis.attempt} of {diagnosis.attempts}"
+        yield f"This is {which}; see others with --attempt N."
 
 
 def _section(title: str, items: Sequence[str], width: int) -> Iterator[str]:

@@ -1,13 +1,16 @@
 """A run: all the evidence about one attempt of one job. Stores make it, and analysis reads it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
+from collectors.metrics import LINK_BYTES, LINK_SPEED
 from collectors.probe.records import FIELDS
-from telemetry.counters import Counters, Span
+from collectors.run_metrics import FLOORS
+from telemetry.counters import Counters, Span, Trace
 
-WINDOW_COLUMNS = ("rank", *(name for name, _ in FIELDS))
+WINDOW_COLUMNS = ("rank", *(name for name, _ in FIELDS), *FLOORS)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class Run:
     - the training thread's CPU seconds: `data_cpu`, `compute_cpu` (optimizer too), `other_cpu`;
     - `starved`, compute seconds in steps where the GPU was waiting for the host;
     - `collectives` that were timed, and their `payload_bytes` (NaN if unknown);
-    - `gradient_bytes` (0 if unknown), `batches` fetched, and the loader's `workers`.
+    - `gradient_bytes` (0 if unknown), `batches` fetched, and the loader's `workers`;
+    - where a window sums many steps, `communication_floor`, `data_floor` and `compute_floor`: the
+      phase's seconds with each step counted at the least of the last few. NaN for single steps.
     """
 
     run_id: str
@@ -47,6 +52,20 @@ class Run:
     attempt: int = 1
     attempts: int = 1
     warnings: tuple[str, ...] = ()  # What the store could not read.
+    step_percentiles: tuple[float, float] | None = None  # 50th and 95th, if windows hide them.
+    coverage: float | None = None  # The share of its time that scrapes cover.
+    is_wrapped: bool = True  # False for a stretch of time on some nodes.
+
+    def with_link_rate(self, bytes_per_second: float) -> "Run":
+        """The user's word for what each link gives, in place of the speed that it reports."""
+
+        def rated(node: Node) -> Node:
+            speed = Trace(np.linspace(*node.span, 1000), np.full(1000, bytes_per_second))
+            links = node.counters.labels(LINK_BYTES, "link")
+            speeds = {LINK_SPEED.series(link=link): speed for link in links if link != "lo"}
+            return replace(node, counters=Counters({**node.counters.traces, **speeds}))
+
+        return replace(self, nodes=tuple(map(rated, self.nodes)))
 
 
 @dataclass(frozen=True)
@@ -59,4 +78,5 @@ class RunSummary:
     nodes: int
     steps: int
     attempts: int
-    state: str  # "running", "finished", "failed" or "killed".
+    state: str  # "running", "finished", "failed", "killed", or "lost" from sight while it ran.
+    owner: str | None = None

@@ -14,11 +14,30 @@ KEYS = (
     "spool",
     *(
         f"prometheus.{key}"
-        for key in "url user password password_file token token_file ca_file tenant timeout".split()
+        for key in [
+            "url",
+            "user",
+            "password",
+            "password_file",
+            "token",
+            "token_file",
+            "ca_file",
+            "tenant",
+            "timeout",
+        ]
     ),
     *(
         f"collect.{key}"
-        for key in "listen node containers tls_cert tls_key user password_file token_file".split()
+        for key in [
+            "listen",
+            "node",
+            "containers",
+            "tls_cert",
+            "tls_key",
+            "user",
+            "password_file",
+            "token_file",
+        ]
     ),
 )
 TABLES = ("prometheus.headers", "prometheus.names")  # Their keys are the user's own.

@@ -55,13 +55,12 @@ def _cpu_works(node: NodeView, path: Path) -> Finding:
     sentence = f"Each step computes for {duration(path.compute)} on the CPU"
     used, cores = node.rate(metrics.JOB_CPU_SECONDS), node.mean(metrics.JOB_CPU_LIMIT)
     if used is not None and cores:
-        sentence += f"; on {node.name} the job uses {used:.1f} of the {cores:.3g} cores it may"
+        allowed = f"{cores:.3g} core{'s' * (cores != 1)}"
+        sentence += f"; on {node.name} the job uses {used:.1f} of its {allowed}"
     return Finding(
         Cause.CPU,
         [sentence + "."],
-        [
-            "Use a GPU or more cores, or do less arithmetic: bfloat16, torch.compile, a smaller model."
-        ],
+        ["Use a GPU or more cores, or do less arithmetic: bfloat16, torch.compile, fewer layers."],
     )
 
 

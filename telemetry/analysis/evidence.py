@@ -119,6 +119,17 @@ class Evidence:
         return thresholds.PROTOCOL_OVERHEAD * longest
 
     @cached_property
+    def data_on_link(self) -> tuple[float, float]:
+        """Wire seconds on the busiest link: of data from outside the job, and of all the rest."""
+        link = self.link
+        if link is None or link.name == LOOPBACK or not (rate := link.receive.sustained_rate):
+            return 0.0, 0.0
+        # What one rank sends to another is no data, and cancels out in the sum.
+        from_outside = sum(node.own_inbound_bytes for node in self.nodes.values())
+        data = max(min(link.node.own_inbound_bytes, from_outside, link.receive.moved_bytes), 0.0)
+        return data / rate, (link.receive.moved_bytes - data) / rate
+
+    @cached_property
     def has_untimed_traffic(self) -> bool:
         """Whether the ranks sent more than the collectives that the probe timed can explain."""
         if self.run.world_size == 1 and self.table.ranks[0].device is not None:

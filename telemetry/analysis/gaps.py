@@ -18,6 +18,36 @@ NO_STEPS = (
 )
 
 
+NOT_WRAPPED = (
+    "Steps, which would settle it: put `telemetry run --` in front of the job, with "
+    "`telemetry collect` on its nodes."
+)
+
+
+def without_steps(run: Run) -> Iterator[str]:
+    """What would sharpen a verdict from counters alone."""
+    yield NO_STEPS if run.is_wrapped else NOT_WRAPPED
+    if run.is_wrapped:
+        return
+    names = {series.name for node in run.nodes for series in node.counters.traces}
+    if min(node.span.seconds for node in run.nodes) < thresholds.FEWEST_SECONDS:
+        yield f"More time: give {thresholds.FEWEST_SECONDS} s or more, with several scrapes."
+    if metrics.LINK_BYTES.name not in names:
+        yield "Links, CPUs and disks: scrape node_exporter or `telemetry collect` on the nodes."
+    elif metrics.LINK_SUSTAINED_BYTES.name not in names:
+        yield (
+            "Each link's real limit, as a capped one reports its full speed. `telemetry collect` "
+            "measures it; or run iperf3 and give --link-rate."
+        )
+    if metrics.GPU_INFO.name not in names:
+        yield "GPUs, if there are any: scrape dcgm-exporter or `telemetry collect`."
+    elif names.isdisjoint({metrics.GPU_SM_ACTIVITY.name, metrics.GPU_POWER_LIMIT.name}):
+        yield (
+            "Whether busy GPUs work or wait: add DCGM_FI_PROF_SM_ACTIVE or "
+            "DCGM_FI_DEV_ENFORCED_POWER_LIMIT to dcgm-exporter's counters."
+        )
+
+
 def too_few_steps(steps: int) -> str:
     return (
         f"More steps: {counted(steps, 'steady step')} cannot show what is typical. "

@@ -23,9 +23,7 @@ def explain_network(evidence: Evidence, path: Path) -> Finding:
             None,
             [f"{_wait(path)} No link shows a ceiling, loss or a long round trip."],
             [SEND_LESS],
-            [
-                "What limits the transfer: test the path between two nodes with iperf3 or nccl-tests."
-            ],
+            ["What limits the transfer: test it between two nodes with iperf3 or nccl-tests."],
             Confidence.MEDIUM,
         )
     return Finding(

@@ -61,7 +61,7 @@ class NodeView:
     name: str
     counters: Counters
     span: Span
-    steps: int
+    steps: float
     gpus: tuple[str, ...] = ()  # Those that the job's ranks named. Without any, all count.
 
     @property
@@ -123,9 +123,14 @@ class NodeView:
     @cached_property
     def inbound_bytes(self) -> float:
         """Each step's bytes that came in and were not answered in kind, as collectives are."""
-        own = self._excess(metrics.TCP_BYTES, path="remote"), self._excess(metrics.TCP_BYTES)
+        own = self.own_inbound_bytes, self._excess(metrics.TCP_BYTES)
         links = (link.receive.moved_bytes - link.transmit.moved_bytes for link in self.links)
         return max(0.0, *own, sum(links), self.nfs_bytes)
+
+    @cached_property
+    def own_inbound_bytes(self) -> float:
+        """What the job took in from other nodes, less what it sent them."""
+        return self._excess(metrics.TCP_BYTES, path="remote") + self.nfs_bytes
 
     @cached_property
     def nfs_bytes(self) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from collectors import metrics
 from telemetry.analysis import thresholds
@@ -19,10 +20,13 @@ class Path:
     presumed: Floats  # In forward or backward, not seen to work, and with nothing else to blame.
     data: Floats
     untimed_storage: Floats
+    crowded_out: Floats  # Off the CPU, while the rank's own loader workers had it.
+    behind_data: float  # The exchange queues on a link that incoming data fills.
     checkpoint: Floats
     network: float
     unexplained_wait: float
     unexplained_idle: float
+    turns: float  # Already in the parts above: slow steps that the sums of a window had hidden.
     waits: Floats  # By window and rank: time spent on peers and on the network.
 
     @property
@@ -30,8 +34,12 @@ class Path:
         return float(self.computing.sum() + self.presumed.sum())
 
     @property
+    def loading(self) -> Floats:
+        return self.data + self.untimed_storage + self.crowded_out
+
+    @property
     def io(self) -> float:
-        return float(self.data.sum() + self.untimed_storage.sum() + self.checkpoint.sum())
+        return float(self.loading.sum() + self.checkpoint.sum()) + self.behind_data
 
     def shares(self) -> Shares:
         parts = (self.compute, self.network, self.io, self.unexplained_wait + self.unexplained_idle)
@@ -50,29 +58,86 @@ def critical_path(evidence: Evidence) -> Path:
     waits = table["communication"] + untimed * idle * (1 - on_storage)
     # Where no rank waits, the slowest counts.
     last = np.argmin(waits - 1e-9 * table.durations, axis=1)
-    is_last = last[:, None] == np.arange(len(table.ranks))
+    is_last = (last[:, None] == np.arange(len(table.ranks))).astype(float)
 
-    def on_path(seconds: Floats) -> Floats:
-        return np.asarray((seconds * is_last).sum(axis=0) / table.step_count)
+    def on_path(seconds: Floats, weights: Floats = is_last) -> Floats:
+        return np.asarray((seconds * weights).sum(axis=0) / table.step_count)
 
     # Ranks leave an exchange at different times, and the last to leave starts its next step late.
     # So the wait is what remains of the step after the last rank's own time.
     own = float(on_path(table.durations - table["evaluation"] - waits).sum())
     wait = max(table.step_seconds - own, 0.0) if waits.any() else 0.0
+    turns, of_data, of_work, of_saves = _turns_inside_windows(evidence, waits, is_last, wait)
+    wait -= turns
     network = min(wait, evidence.transfer_seconds)
+    # A loader that fills the link makes the exchange queue behind its data.
+    data_wire, exchange_wire = evidence.data_on_link
+    behind_data = min(max(network - exchange_wire, 0.0), data_wire)
     loose = 0.0 if untimed else 1 - on_storage
-    presumed = on_path(idle_inside) * loose * ~_may_wait_for_unseen_input(evidence)
+    presumed = on_path(idle_inside, of_work) * loose * ~_may_wait_for_unseen_input(evidence)
+    working = on_path(table["compute"] + table["optimizer"] + table["other"] - idle, of_work)
+    crowded = working * _share_lost_to_loaders(evidence)
     return Path(
-        computing=on_path(table["compute"] + table["optimizer"] + table["other"] - idle),
+        computing=working - crowded,
         presumed=presumed,
-        data=on_path(table["data"]),
-        untimed_storage=on_path(idle) * on_storage,
-        checkpoint=on_path(table["checkpoint"]),
-        network=network,
+        data=on_path(table["data"], of_data),
+        untimed_storage=on_path(idle, of_work) * on_storage,
+        crowded_out=crowded,
+        behind_data=behind_data,
+        checkpoint=on_path(table["checkpoint"], of_saves),
+        network=network - behind_data,
         unexplained_wait=wait - network,
-        unexplained_idle=max(float((on_path(idle) * loose - presumed).sum()), 0.0),
+        unexplained_idle=max(float((on_path(idle, of_work) * loose - presumed).sum()), 0.0),
+        turns=turns,
         waits=waits,
     )
+
+
+def _turns_inside_windows(
+    evidence: Evidence, waits: Floats, is_last: Floats, wait: float
+) -> tuple[float, Floats, Floats, Floats]:
+    """In a window of many steps, even the rank that waited least waited in some of them.
+
+    Its wait above its floor goes to the other ranks' slow steps, as far as they had any. Returns
+    those seconds, and the weights on the path of each rank's data wait, work and checkpoints.
+    """
+    table = evidence.table
+    totals = (
+        table["data"],
+        table["compute"] + table["optimizer"] + table["other"],
+        table["checkpoint"],
+    )
+    floors = (table["data_floor"], table["compute_floor"], np.zeros_like(waits))
+    above = [np.maximum(t - f, 0.0) * (1 - is_last) for t, f in zip(totals, floors, strict=True)]
+    spare = float(np.sum(above)) / table.step_count
+    if not spare > 0:  # Or NaN, as single steps have no floors.
+        return 0.0, is_last, is_last, is_last
+    at_floor = waits - table["communication"] + table["communication_floor"]
+    floor = float((at_floor * is_last).sum()) / table.step_count
+    if evidence.link:  # Among many ranks, one is seldom the slowest and seldom sees its true floor.
+        floor = min(floor, evidence.transfer_seconds)
+    turns = min(max(wait - floor, 0.0), spare)
+    data, work, saves = (
+        is_last + turns / spare * part / np.maximum(total, 1e-12)
+        for part, total in zip(above, totals, strict=True)
+    )
+    return turns, data, work, saves
+
+
+def _share_lost_to_loaders(evidence: Evidence) -> Floats:
+    """Of each rank's working time: kept off a CPU that the job's own loader workers were using."""
+    table, shares = evidence.table, []
+    busy = table.per_step("compute") + table.per_step("optimizer") + table.per_step("other")
+    off_cpu = busy - table.per_step("compute_cpu") - table.per_step("other_cpu")
+    for column, rank in enumerate(table.ranks):
+        node = evidence.nodes[rank.node]
+        queued = node.task(rank.rank, "trainer", "queued") or 0.0
+        loading = node.task(rank.rank, "loader", "running") or 0.0
+        lost = max(min(queued, loading, off_cpu[column]), 0.0)
+        is_full = (node.summary().cpu_busy or 0.0) >= thresholds.NEARLY_ALWAYS
+        counts = is_full and table["workers"][:, column].any() and not evidence.uses_gpu(rank)
+        shares.append(lost / busy[column] if lost and counts else 0.0)
+    return np.array(shares)
 
 
 def _idle(evidence: Evidence) -> tuple[Floats, Floats]:
@@ -127,7 +192,7 @@ def _share_on_storage(evidence: Evidence, idle: Floats) -> Floats:
     return shares
 
 
-def _may_wait_for_unseen_input(evidence: Evidence) -> np.typing.NDArray[np.bool_]:
+def _may_wait_for_unseen_input(evidence: Evidence) -> NDArray[np.bool_]:
     """True for a rank with no timed loader, while something else is reading or working for it."""
     table, found = evidence.table, []
     own_cpu = table.per_step("compute_cpu") + table.per_step("other_cpu")

@@ -68,7 +68,9 @@ class StepTable:
     def step_seconds(self) -> float:
         return float(self.seconds.sum()) / self.step_count
 
-    def statistics(self) -> StepSeconds:
+    def statistics(self, percentiles: tuple[float, float] | None = None) -> StepSeconds:
+        if percentiles:
+            return StepSeconds(self.step_seconds, *percentiles)
         each = self.seconds / self.steps
         order = np.argsort(each)
         ranked = np.cumsum(self.steps[order])
@@ -105,7 +107,8 @@ def first_steady_row(table: StepTable) -> int:
         return start
     # Waits are left out, because a rare checkpoint or a slow batch is no warm-up.
     work = (table["compute"] + table["optimizer"]).max(axis=1) / table.steps
-    early = int(np.sum(table["step"][: len(table) // 3, 0] <= thresholds.WARM_UP_STEPS))
+    last_early = min(thresholds.WARM_UP_STEPS, table["step"][-1, 0] // 3)
+    early = int(np.sum(table["step"][:-1, 0] <= last_early))
     later = pd.Series(work[max(early, start) :])
     usual = max(thresholds.WARM_UP_SLOWDOWN * later.median(), 1.25 * later.quantile(0.99))
     slow = np.flatnonzero(work[:early] > usual)

@@ -6,10 +6,15 @@ import numpy as np
 
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
-from telemetry.analysis.nodes import NodeView
+from telemetry.analysis.nodes import LinkUse, NodeView
 from telemetry.analysis.path import Path
 from telemetry.diagnosis import Cause, Confidence
 from telemetry.units import bit_rate, counted, duration, size
+
+FASTER_DISK = "Put the data on a faster disk or in memory, or raise the volume's throughput limit."
+CACHE_LOCALLY = (
+    "Copy the data to a local disk before the run, or cache it there in the first epoch."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Loader:
 def explain_io(evidence: Evidence, path: Path) -> Finding:
     if path.checkpoint.sum() > thresholds.EXPLAINS * path.io:
         return _checkpoints_are_slow(evidence, path)
+    if evidence.link and path.behind_data > path.loading.sum():
+        return _data_fills_the_link(evidence.link, path)
     loader = _loader(evidence, path)
     for rule in (_preprocessing_is_slow, _disk_is_slow, _store_is_slow, _no_storage_in_sight):
         if finding := rule(loader):
@@ -37,7 +44,7 @@ def explain_io(evidence: Evidence, path: Path) -> Finding:
     return Finding(
         None,
         [f"{loader.wait}."],
-        ["Add loader workers (`num_workers`), and keep them with `persistent_workers=True`."],
+        ["Load more batches at once, in the background: in PyTorch, raise `num_workers`."],
         [
             "What the loader waits for: it shows little CPU, disk or network use. "
             "`py-spy dump` on a loader process will say."
@@ -47,11 +54,11 @@ def explain_io(evidence: Evidence, path: Path) -> Finding:
 
 def _loader(evidence: Evidence, path: Path) -> Loader:
     table = evidence.table
-    column = int((path.data + path.untimed_storage).argmax())
+    column = int(path.loading.argmax())
     rank = table.ranks[column]
     node = evidence.nodes[rank.node]
     workers = int(np.median(table["workers"][:, column]))
-    seconds = float(path.data.sum() + path.untimed_storage.sum())
+    seconds = float(path.loading.sum())
     timed, cpu = table.per_step("data")[column], table.per_step("data_cpu")[column]
     waited = max(timed, seconds)
     helpers = node.task(rank.rank, "loader", "running", "queued")
@@ -67,6 +74,11 @@ def _loader(evidence: Evidence, path: Path) -> Loader:
         running = node.task(rank.rank, "trainer", "running")
         on_cpu = cpu / waited * (1 + queued / running if running else 1)
     wait = f"Each step waits {duration(seconds)} for data, most of all on rank {rank.rank}"
+    if path.crowded_out.sum() > thresholds.EXPLAINS * seconds:
+        wait = (
+            f"Each step loses {duration(seconds)} to loading, on cores that rank {rank.rank} needs"
+        )
+        on_cpu = max(on_cpu or 0.0, thresholds.EXPLAINS)
     return Loader(node, f"{wait} ({node.name})", workers, on_cpu, blocked)
 
 
@@ -101,7 +113,7 @@ def _disk_is_slow(loader: Loader) -> Finding | None:
     if node.nfs_bytes > moved[verb] or not node.is_material(moved[verb]):
         return None
     advice = [
-        "Put the data on a faster disk or in memory, or raise the volume's throughput limit.",
+        FASTER_DISK,
         "Read fewer bytes, and in order: compressed shards beat many small files.",
     ]
     if verb == "writes":
@@ -130,10 +142,23 @@ def _store_is_slow(loader: Loader) -> Finding | None:
         Cause.REMOTE_STORAGE,
         [f"{sentence}. That traffic is data and not gradients."],
         [
-            "Copy the data to a local disk before the run, or cache it there in the first epoch.",
+            CACHE_LOCALLY,
             "Fetch fewer bytes, or fetch more in parallel if the link has room.",
         ],
         confidence=Confidence.MEDIUM if loader.on_cpu is None else Confidence.HIGH,
+    )
+
+
+def _data_fills_the_link(link: LinkUse, path: Path) -> Finding:
+    rate = bit_rate(link.receive.sustained_rate or 0.0)
+    return Finding(
+        Cause.REMOTE_STORAGE,
+        [
+            f"Data fills {link.name} on {link.node.name}: {size(link.node.own_inbound_bytes)} a "
+            f"step comes in at {rate}, and the gradients queue behind it for "
+            f"{duration(path.behind_data)}."
+        ],
+        [CACHE_LOCALLY, "Or read it over another link than the one that the gradients use."],
     )
 
 

@@ -45,7 +45,7 @@ def find_stragglers(evidence: Evidence, path: Path) -> tuple[tuple[Straggler, ..
                 "clocks, and what else runs there. If it stays slow, swap the node."
             ],
         )
-    turns = float(lag.max(axis=1).sum()) / table.step_count
+    turns = float(lag.max(axis=1).sum()) / table.step_count + 2 * path.turns
     if turns < 1.5 * least or not path.waits.any():
         return (), Finding(None, [], [])
     return (), Finding(

@@ -43,3 +43,10 @@ IDLE_SMS = 0.15
 THROTTLED_TIME = 0.25  # Brief throttling is routine.
 THROTTLED_CLOCK = 0.85  # Of the highest clock. Healthy cards at full load stay near it.
 SOME_CPU = 0.25  # A loader this busy, with no storage in sight, is held up by its own work.
+
+# Counters alone
+
+FEWEST_SECONDS = 10  # Less is start-up, or too few samples.
+GPU_IN_USE = 0.03  # Monitoring alone leaves utilization at 0.
+NEARLY_ALWAYS = 0.8  # What is left is too little for anything else to be the largest share.
+SELDOM = 0.25

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 
 from telemetry.analysis import gaps, thresholds
 from telemetry.analysis.compute import explain_compute
+from telemetry.analysis.counters_only import judge_counters
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.network import explain_network
 from telemetry.analysis.nodes import NodeView
@@ -32,12 +33,12 @@ def diagnose(run: Run) -> Diagnosis:
     diagnosis = _without_verdict(run)
     table = StepTable.of(run)
     if not len(table):
-        return replace(diagnosis, missing=(gaps.NO_STEPS, *diagnosis.missing))
+        return _from_counters(diagnosis, run)
     start = first_steady_row(table)
     steady = table.rows(slice(start, None))
     diagnosis = replace(diagnosis, outside_steps=_outside_steps(run, table, start))
     if len(steady):
-        diagnosis = replace(diagnosis, step_seconds=steady.statistics())
+        diagnosis = replace(diagnosis, step_seconds=steady.statistics(run.step_percentiles))
     if steady.step_count < thresholds.FEWEST_STEPS or not steady.step_seconds:
         too_few = gaps.too_few_steps(steady.step_count)
         return replace(diagnosis, missing=(too_few, *diagnosis.missing))
@@ -45,7 +46,7 @@ def diagnose(run: Run) -> Diagnosis:
 
 
 def _without_verdict(run: Run) -> Diagnosis:
-    steps = Steps()
+    steps = Steps(0 if run.is_wrapped else None)
     if not run.windows.empty:
         first = int((run.windows["step"] - run.windows["steps"]).min()) + 1
         last = int(run.windows["step"].max())
@@ -59,6 +60,7 @@ def _without_verdict(run: Run) -> Diagnosis:
         attempts=run.attempts,
         ranks=len(run.ranks),
         seconds=max((node.span.seconds for node in run.nodes), default=0.0),
+        coverage=run.coverage,
         steps=steps,
         step_seconds=StepSeconds(),
         outside_steps=OutsideSteps(),
@@ -69,6 +71,20 @@ def _without_verdict(run: Run) -> Diagnosis:
         evidence=(),
         advice=(),
         missing=tuple(text for _, text in gaps.store_gaps(run)),
+    )
+
+
+def _from_counters(diagnosis: Diagnosis, run: Run) -> Diagnosis:
+    verdict, shares, finding = judge_counters(run)
+    return replace(
+        diagnosis,
+        verdict=verdict,
+        cause=finding.cause,
+        confidence=Confidence.LOW if run.warnings else finding.confidence,
+        shares=shares,
+        evidence=tuple(finding.evidence),
+        advice=tuple(finding.advice),
+        missing=(*gaps.without_steps(run), *diagnosis.missing),
     )
 
 

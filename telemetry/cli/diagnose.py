@@ -4,10 +4,9 @@ import argparse
 import json
 import shutil
 
-from collectors.recording import default_home
 from telemetry import report
 from telemetry.analysis import diagnose
-from telemetry.stores.recordings import Recordings
+from telemetry.cli.selection import chosen_run, stores
 
 
 def text_width() -> int:
@@ -15,7 +14,8 @@ def text_width() -> int:
 
 
 def main(options: argparse.Namespace) -> int:
-    diagnosis = diagnose(Recordings(default_home()).load(options.run_id, options.attempt))
+    run, _ = chosen_run(options, stores(options))
+    diagnosis = diagnose(run)
     if options.json:
         print(json.dumps(diagnosis.to_json(), indent=2, allow_nan=False))
     else:

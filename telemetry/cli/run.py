@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 
 from collectors.job import end_like
 from collectors.probe.faults import warn
@@ -38,9 +39,11 @@ def main(options: argparse.Namespace) -> int:
 def _print_verdict(run_id: str, status: int) -> bool:
     if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
         return False  # Preempted: whoever sent that wants the node back now.
+    if find_spec("pandas") is None:
+        return False  # `fleet deploy` puts only the node's side here.
     with suppress(OSError):
         os.write(STDERR, b"\n")
-        child = start_python("telemetry", "diagnose", "--", run_id, stdout=STDERR)
+        child = start_python("telemetry", "diagnose", "--prometheus=", "--", run_id, stdout=STDERR)
         deadline = time.monotonic() + VERDICT_SECONDS
         while time.monotonic() < deadline and not signal.sigpending() & {
             signal.SIGINT,

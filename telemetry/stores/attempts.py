@@ -1,94 +1,103 @@
-"""Sorts what the nodes recorded under one run id into attempts."""
+"""Sorts what the nodes recorded under one run id into attempts, whichever store holds it."""
 
-import re
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
-from collectors.recording import COUNTER_FILES, JOB_FILES, RUN_FILE, STEP_FILES
-from collectors.spool import read_facts
+import pandas as pd
+
+from collectors.run_metrics import RUN_STATES
 from telemetry.counters import Span
-from telemetry.stores.files import (
-    TAIL_WINDOWS,
-    DamagedFileError,
-    StepFile,
-    check_format,
-    is_time,
-    last_sample_time,
-)
+from telemetry.errors import TelemetryError
+from telemetry.run import Rank, RunSummary
 
-SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone.
 CLOCK_SKEW_SECONDS = 900
+LOST = "lost"  # Its collector fell silent while it ran.
 
 
-def run_facts(folder: Path, damaged: list[Path]) -> dict[str, Any]:
-    """What a node's run file says. If that is damaged, the folder's path says much the same."""
-    facts = read_facts(folder / RUN_FILE)
-    with suppress(DamagedFileError):
-        check_format(facts, folder / RUN_FILE)
-        names = (facts.get("run_id"), facts.get("node"))
-        if all(isinstance(name, str) for name in names) and is_time(facts.get("started")):
-            return facts
-    node, _, nanoseconds = folder.name.partition("@")
-    if not re.fullmatch(r"[1-9][0-9]{18}", nanoseconds) or not any(folder.iterdir()):
-        raise DamagedFileError(folder)
-    damaged.append(folder / RUN_FILE)
-    return {"run_id": folder.parent.name, "node": node, "started": int(nanoseconds) / 1e9}
-
-
-@dataclass(frozen=True)
-class NodeFolder:
-    """What one node recorded, from its first wrapper's start to its last one's end."""
-
-    path: Path
-    run_id: str
-    node: str
-    span: Span
-    jobs: list[dict[str, Any]]
-    step_files: list[StepFile]
-
-    @classmethod
-    def open(cls, path: Path, damaged: list[Path]) -> "NodeFolder":
-        facts = run_facts(path, damaged)
-        step_files, ends = [], [facts["started"]]
-        for step_path in sorted(path.glob(STEP_FILES)):
-            try:
-                step_files.append(StepFile.open(step_path))
-                ends += list(step_files[-1].windows(last=TAIL_WINDOWS)["end"][-1:])
-            except (OSError, DamagedFileError):
-                damaged.append(step_path)
-        jobs = [read_facts(job) for job in sorted(path.glob(JOB_FILES))]
-        ends += [job["ended"] for job in jobs if is_time(job.get("ended"))]
-        ends += map(last_sample_time, path.glob(COUNTER_FILES))
-        span = Span(float(facts["started"]), float(max(ends)))
-        return cls(path, facts["run_id"], facts["node"], span, jobs, step_files)
+class Process(Protocol):
+    """One process of one rank. The header is that of a steps file."""
 
     @property
-    def state(self) -> str:
-        statuses = [job.get("status") for job in self.jobs]
-        if None in statuses or not statuses:
-            return "running" if time.time() - self.span.end < SILENT_SECONDS else "killed"
-        return "failed" if any(statuses) else "finished"
+    def header(self) -> dict[str, Any]: ...
+    @property
+    def rank(self) -> int: ...
 
 
-Processes = list[tuple[NodeFolder, StepFile]]
+class NodePart(Protocol):
+    """One node's part in one start of a run."""
+
+    @property
+    def node(self) -> str: ...
+    @property
+    def span(self) -> Span: ...
+    @property
+    def state(self) -> str: ...
+    @property
+    def step_files(self) -> Sequence[Any]: ...
+
+
+F = TypeVar("F", bound=NodePart)
+Processes = list[tuple[F, Any]]
 
 
 @dataclass
-class Attempt:
-    folders: list[NodeFolder]
-    step_files: Processes = field(default_factory=list)
+class Attempt(Generic[F]):
+    folders: list[F]
+    step_files: Processes[F] = field(default_factory=list)
     is_restart: bool = False  # Its wrappers had run an earlier attempt.
     was_restarted: bool = False  # Its wrappers went on to a later one.
 
+    @property
+    def node_names(self) -> list[str]:
+        return sorted({folder.node for folder in self.folders})
 
-def attempts(folders: Iterable[NodeFolder]) -> list[Attempt]:
+    @property
+    def world_size(self) -> int:
+        return max((int(file.header["world_size"]) for _, file in self.step_files), default=0)
+
+    def ranks(self) -> tuple[Rank, ...]:
+        ranks = (
+            Rank(file.rank, folder.node, *map(file.header.get, ("device", "gpu", "threads")))
+            for folder, file in self.step_files
+        )
+        return tuple(sorted(ranks, key=lambda rank: rank.rank))
+
+    def step_ends(self, node: str, windows: pd.DataFrame) -> "pd.Series[float]":
+        ranks = [file.rank for folder, file in self.step_files if folder.node == node]
+        return windows["end"][windows["rank"].isin(ranks)] if ranks else windows["end"]
+
+    def span_on(self, node: str, windows: pd.DataFrame) -> Span:
+        spans = [folder.span for folder in self.folders if folder.node == node]
+        ends = self.step_ends(node, windows)
+        return Span(
+            ends.min() if self.is_restart and len(ends) else min(span.start for span in spans),
+            ends.max() if self.was_restarted and len(ends) else max(span.end for span in spans),
+        )
+
+    def summary(self, run_id: str, steps: int, attempts: int) -> RunSummary:
+        return RunSummary(
+            run_id=run_id,
+            started=min(folder.span.start for folder in self.folders),
+            seconds=max(folder.span.seconds for folder in self.folders),
+            nodes=len(self.node_names),
+            steps=steps,
+            attempts=attempts,
+            state=min((folder.state for folder in self.folders), key=(*RUN_STATES, LOST).index),
+        )
+
+
+def attempt_number(run_id: str, asked: int | None, count: int) -> int:
+    number = count if asked is None else asked
+    if not 1 <= number <= count:
+        raise TelemetryError(f"{run_id} has no attempt {number}: it has 1 to {count}.")
+    return number
+
+
+def attempts(folders: Iterable[F]) -> list[Attempt[F]]:
     """Oldest first."""
-    launches: list[list[NodeFolder]] = []
+    launches: list[list[F]] = []
     for folder in sorted(folders, key=lambda folder: folder.span):
         launch = next((each for each in reversed(launches) if _belongs(folder, each)), None)
         if launch is None:
@@ -98,7 +107,7 @@ def attempts(folders: Iterable[NodeFolder]) -> list[Attempt]:
     return [attempt for launch in launches for attempt in _restarts(launch)]
 
 
-def _belongs(folder: NodeFolder, launch: list[NodeFolder]) -> bool:
+def _belongs(folder: F, launch: list[F]) -> bool:
     same_node = [other for other in launch if other.node == folder.node]
     if same_node:
         return any(folder.span.start < other.span.end for other in same_node)
@@ -106,28 +115,28 @@ def _belongs(folder: NodeFolder, launch: list[NodeFolder]) -> bool:
     return gap < 0 or (gap < CLOCK_SKEW_SECONDS and _completes(folder, launch))
 
 
-def _completes(folder: NodeFolder, launch: list[NodeFolder]) -> bool:
+def _completes(folder: F, launch: list[F]) -> bool:
     """A node whose clock is off still holds just the ranks that the others lack."""
     return _fit(folder.step_files, [file for other in launch for file in other.step_files])
 
 
-def _fit(own: list[StepFile], theirs: list[StepFile]) -> bool:
+def _fit(own: Sequence[Process], theirs: Sequence[Process]) -> bool:
     return (
         bool(own and theirs)
-        and len({file.header["world_size"] for file in own + theirs}) == 1
+        and len({file.header["world_size"] for file in (*own, *theirs)}) == 1
         and {file.rank for file in own}.isdisjoint(file.rank for file in theirs)
     )
 
 
-def _started(processes: Processes) -> float:
+def _started(processes: Processes[F]) -> float:
     return float(processes[0][1].header["started"])
 
 
-def _rounds(launch: list[NodeFolder]) -> list[list[Processes]]:
+def _rounds(launch: list[F]) -> list[list[Processes[F]]]:
     """For each node, the sets of processes that ran together there, oldest first."""
     files = [(folder, file) for folder in launch for file in folder.step_files]
     seen: Counter[tuple[int, int, int]] = Counter()
-    nodes: dict[str, dict[object, Processes]] = defaultdict(dict)
+    nodes: dict[str, dict[object, Processes[F]]] = defaultdict(dict)
     for folder, file in sorted(files, key=lambda pair: pair[1].header["started"]):
         job = (file.header["restart"], file.header["world_size"])
         nodes[folder.node].setdefault((job, seen[*job, file.rank]), []).append((folder, file))
@@ -135,13 +144,13 @@ def _rounds(launch: list[NodeFolder]) -> list[list[Processes]]:
     return [list(rounds.values()) for rounds in nodes.values()]
 
 
-def _restarts(launch: list[NodeFolder]) -> list[Attempt]:
+def _restarts(launch: list[F]) -> list[Attempt[F]]:
     """Under one wrapper, a rank's second process belongs to a second attempt.
 
     Each node's torchrun counts only the failures that it saw itself, so nodes are matched by the
     order of their rounds, or by the clock if one missed a round.
     """
-    groups: list[Processes] = []
+    groups: list[Processes[F]] = []
     for rounds in sorted(_rounds(launch), key=len, reverse=True):
         known = groups[:]
         for number, processes in enumerate(rounds):

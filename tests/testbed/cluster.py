@@ -31,7 +31,9 @@ def disk_of(path):
     """`major:minor` of the whole disk that holds a path."""
     device = os.stat(path).st_dev
     folder = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve()
-    return ((folder.parent if (folder / "partition").exists() else folder) / "dev").read_text().strip()
+    return (
+        ((folder.parent if (folder / "partition").exists() else folder) / "dev").read_text().strip()
+    )
 
 
 class Cluster:
@@ -67,7 +69,9 @@ class Cluster:
         etc.mkdir(parents=True)
         names = "".join(f"{address} {name}\n" for name, address in self.addresses.items())
         (etc / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
-        (etc / "nsswitch.conf").write_text("passwd: files\ngroup: files\nshadow: files\nhosts: files\n")
+        (etc / "nsswitch.conf").write_text(
+            "passwd: files\ngroup: files\nshadow: files\nhosts: files\n"
+        )
         self._cgroup(host).mkdir()
 
     def __exit__(self, *_):
@@ -96,7 +100,11 @@ class Cluster:
     def cap_link(self, host, megabits):
         """Caps what the host receives. None lifts the cap."""
         qdisc = f"tc -n {self._switch} qdisc replace dev {host} root"
-        sh(f"{qdisc} tbf rate {megabits}mbit burst 96kb latency 30ms" if megabits else f"{qdisc} pfifo")
+        sh(
+            f"{qdisc} tbf rate {megabits}mbit burst 96kb latency 30ms"
+            if megabits
+            else f"{qdisc} pfifo"
+        )
 
     def cap_disk(self, host, folder, bytes_per_second):
         group, disk = self._cgroup(host), disk_of(folder)

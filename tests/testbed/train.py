@@ -103,7 +103,9 @@ def train(job, steps, model, optimizer):
         slow = rank == (step % size if job.slow_rank == "rotating" else job.slow_rank)
         for number, batch in enumerate(itertools.islice(batches, job.accumulate), 1):
             with contextlib.nullcontext() if number == job.accumulate else model.no_sync():
-                loss = (model(batch, job.stem_passes + slow * job.slow_passes) - batch).square().mean()
+                loss = (
+                    (model(batch, job.stem_passes + slow * job.slow_passes) - batch).square().mean()
+                )
                 loss.backward()
         if job.sync == "by-hand":
             for parameter in model.parameters():

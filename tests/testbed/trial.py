@@ -85,7 +85,7 @@ def finished(processes, folder):
 
 
 def run(cluster, scenario, folder, wrapped=True, relieve=False):
-    """With `relieve`, the job goes on with its bottleneck lifted, which is cut from the recording."""
+    """With `relieve`, it goes on with its bottleneck lifted. Those steps are cut afterwards."""
     changes = {"relieved_steps": 8, "relief": scenario.relief} if relieve else {}
     with launched(cluster, scenario, folder, wrapped, **changes) as processes:
         if relieve:

@@ -5,6 +5,7 @@ import struct
 from collectors.metrics import CPU_SECONDS, LINK_BYTES
 from collectors.probe.records import FIELDS, FORMAT, LAYOUT
 from collectors.recording import RUN_FILE, CounterWriter, default_home, json_line, run_folder
+from telemetry.stores.choice import find
 from telemetry.stores.recordings import Recordings
 
 EPOCH = 1_700_000_000  # Times below are seconds after it. Each step takes one second.
@@ -48,7 +49,8 @@ def write_run(run_id="job", node="a", start=0, rank=0, world_size=1, steps=10, *
 
 
 def load(run_id="job", attempt=None):
-    return Recordings(default_home()).load(run_id, attempt)
+    store, summary = find([Recordings(default_home())], run_id)
+    return store.load(summary.run_id, attempt)
 
 
 def summaries(problems=None):

@@ -1,0 +1,236 @@
+"""The verdict for a run with no steps, from its nodes' counters alone.
+
+A busy resource may be hidden behind compute, so each rule needs the compute to be idle as well.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from collectors import metrics
+from telemetry.analysis import thresholds
+from telemetry.analysis.evidence import Finding
+from telemetry.analysis.network import SEND_LESS
+from telemetry.analysis.nodes import LOOPBACK, LinkUse, NodeView, ratio
+from telemetry.analysis.storage import CACHE_LOCALLY, FASTER_DISK
+from telemetry.diagnosis import Cause, Confidence, Shares, Verdict
+from telemetry.run import Node, Run
+from telemetry.units import bit_rate, listed, size
+
+
+@dataclass(frozen=True)
+class Guess:
+    verdict: Verdict
+    share: float  # Of the time, as far as the witness goes.
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Load:
+    """One node. Its view counts each second as a step, so seconds a step are shares of the time."""
+
+    view: NodeView
+
+    @classmethod
+    def of(cls, node: Node) -> "Load":
+        everything = NodeView(node.name, node.counters, node.span, node.span.seconds)
+        in_use = tuple(
+            gpu
+            for gpu in node.counters.labels(metrics.GPU_UTILIZATION, "gpu")
+            if (everything.mean(metrics.GPU_UTILIZATION, gpu=gpu) or 0) > thresholds.GPU_IN_USE
+        )
+        return cls(NodeView(node.name, node.counters, node.span, node.span.seconds, in_use))
+
+    @cached_property
+    def gpu_busy(self) -> float | None:
+        return self.view.gpu_mean(metrics.GPU_UTILIZATION) if self.view.gpus else None
+
+    @cached_property
+    def working(self) -> float | None:
+        """The share of the time in compute, at most. None where the counters cannot say."""
+        if self.gpu_busy is not None:
+            real = self.view.gpu_working_share
+            return self.gpu_busy if real is None else min(self.gpu_busy, real)
+        return self.view.summary().cpu_busy
+
+    @property
+    def is_idle(self) -> bool:
+        return self.working is not None and self.working < thresholds.EXPLAINS
+
+    @property
+    def is_sure(self) -> bool:
+        """A node's CPUs say little: few threads may be busy, or a GPU that nothing measures."""
+        return bool(self.view.gpus) or self.view.rate(metrics.JOB_CPU_SECONDS) is not None
+
+    @cached_property
+    def links(self) -> list[LinkUse]:
+        links = (link for link in self.view.links if link.name != LOOPBACK)
+        return [link for link in links if self.view.is_material(link.busier.moved_bytes)]
+
+    @cached_property
+    def disk_wait(self) -> float:
+        waits = (
+            self.view.rate(metrics.PRESSURE_SECONDS, resource="io"),
+            self.view.rate(metrics.CPU_SECONDS, mode="iowait"),
+        )
+        return min(max(wait or 0.0 for wait in waits), 1.0)
+
+
+def _time_at_ceiling(link: LinkUse) -> float:
+    flow = link.busier
+    return min(flow.wire_seconds or ratio(flow.moved_bytes, flow.rated_speed) or 0.0, 1.0)
+
+
+def _is_exchange(link: LinkUse) -> bool:
+    """Collectives send about as much as they receive. Reading data does not."""
+    fewer, more = sorted((link.transmit.moved_bytes, link.receive.moved_bytes))
+    return fewer >= thresholds.EXPLAINS * more
+
+
+def _idle(load: Load) -> str:
+    if load.gpu_busy is None:
+        return f"its CPUs are busy for only {load.working:.0%} of the time"
+    return f"its GPUs do real work for at most {load.working:.0%} of the time"
+
+
+def _confidence(load: Load) -> Confidence:
+    return Confidence.MEDIUM if load.is_sure else Confidence.LOW
+
+
+def _link_is_full(load: Load) -> Guess | None:
+    link = max(load.links, key=_time_at_ceiling, default=None)
+    if link is None or (share := _time_at_ceiling(link)) < thresholds.EXPLAINS:
+        return None
+    # A GPU that spins in a collective reads as busy, so utilization alone speaks for neither side.
+    unwitnessed = load.gpu_busy is not None and load.view.gpu_working_share is None
+    if not load.is_idle and not (unwitnessed and share >= thresholds.NEAR_RATED_SPEED):
+        return None
+    rate = link.busier.sustained_rate or link.busier.rated_speed or 0.0
+    sentence = (
+        f"{link.name} on {load.view.name} runs at its limit of {bit_rate(rate)} for {share:.0%} "
+        f"of the time{f', while {_idle(load)}' if load.is_idle else ''}."
+    )
+    confidence = _confidence(load) if load.is_idle else Confidence.LOW
+    if _is_exchange(link):
+        advice = [SEND_LESS, f"Use a faster link than {link.name}, or fewer nodes."]
+        evidence = [f"{sentence} It sends as much as it receives, as gradients do."]
+        return Guess(
+            Verdict.NETWORK, share, Finding(Cause.BANDWIDTH, evidence, advice, [], confidence)
+        )
+    if link.busier is link.receive:
+        evidence = [f"{sentence} Nearly all of it comes in, as data does."]
+        finding = Finding(Cause.REMOTE_STORAGE, evidence, [CACHE_LOCALLY], [], confidence)
+        return Guess(Verdict.IO, share, finding)
+    return None
+
+
+def _disk_is_awaited(load: Load) -> Guess | None:
+    view = load.view
+    read, written = view.disk_bytes("read"), view.disk_bytes("write")
+    if not load.is_idle or load.disk_wait < thresholds.EXPLAINS:
+        return None
+    if not view.is_material(max(read, written)):
+        return None
+    # With more threads at work than waiting, the disk may be a prefetcher's, and hidden.
+    busy, waiting = (view.rate(metrics.CPU_SECONDS, mode=mode) or 0 for mode in ("busy", "iowait"))
+    if not load.is_sure and busy > max(waiting, 1.0):
+        return None
+    sentence = (
+        f"Tasks on {view.name} wait for a disk for {load.disk_wait:.0%} of the time, reading "
+        f"{size(read)}/s and writing {size(written)}/s, while {_idle(load)}."
+    )
+    if read >= written:
+        finding = Finding(Cause.DISK, [sentence], [FASTER_DISK], [], _confidence(load))
+    else:
+        advice = "Write less or in the background: look at checkpoints and logs first."
+        finding = Finding(None, [sentence], [advice], [], _confidence(load))
+    return Guess(Verdict.IO, load.disk_wait, finding)
+
+
+def _gpus_spin(loads: list[Load]) -> Guess | None:
+    """On every node, so that none is a slow peer that the rest wait for."""
+    if len(loads) < 2 or not all(
+        (load.gpu_busy or 0) >= thresholds.NEARLY_ALWAYS
+        and (load.working or 0) <= thresholds.SELDOM
+        and any(map(_is_exchange, load.links))
+        for load in loads
+    ):
+        return None
+    busy, working = loads[0].gpu_busy or 0.0, loads[0].working or 0.0
+    sentence = (
+        f"GPUs on every node read about {busy:.0%} busy but do real work for at most "
+        f"{working:.0%} of the time, as in a collective, and the nodes trade traffic."
+    )
+    finding = Finding(None, [sentence], [SEND_LESS], confidence=Confidence.LOW)
+    return Guess(Verdict.NETWORK, busy - working, finding)
+
+
+def _all_compute(loads: list[Load]) -> Guess | None:
+    share = min(load.working or 0.0 for load in loads)
+    wire = max((_time_at_ceiling(link) for load in loads for link in load.links), default=0.0)
+    if share < thresholds.NEARLY_ALWAYS or wire >= thresholds.NEAR_RATED_SPEED:
+        return None
+    if all(load.view.gpus and load.view.gpu_working_share is not None for load in loads):
+        measured = all(load.view.gpu_mean(metrics.GPU_SM_ACTIVITY) for load in loads)
+        witness = "SM activity" if measured else "power"
+        finding = Finding(
+            Cause.GPU,
+            [f"By their {witness}, GPUs do real work for {share:.0%} of the time or more."],
+            ["Try bfloat16, torch.compile and fused kernels; after those, faster or more GPUs."],
+            confidence=Confidence.MEDIUM if measured else Confidence.LOW,
+        )
+    elif all(load.is_sure and not load.view.gpus for load in loads):
+        finding = Finding(
+            Cause.CPU,
+            [f"The job keeps {share:.0%} of its cores busy. Some of that may be preprocessing."],
+            ["Use a GPU or more cores, or do less arithmetic."],
+            confidence=Confidence.LOW,
+        )
+    else:
+        return None
+    return Guess(Verdict.COMPUTE, share, finding)
+
+
+def _observations(loads: list[Load]) -> list[str]:
+    """For the first node, and no verdict: what was seen, and why it does not decide."""
+    load = max(loads, key=lambda each: each.working or 0.0)
+    view, seen = load.view, []
+    if load.gpu_busy is not None:
+        seen.append(f"GPUs read {load.gpu_busy:.0%} busy, which includes waiting in a collective")
+    if (cpu := view.summary().cpu_busy) is not None:
+        seen.append(f"CPUs are {cpu:.0%} busy")
+        seen.append(f"tasks wait for a disk for {load.disk_wait:.0%} of the time")
+    if link := max(load.links, key=lambda link: link.busier.moved_bytes, default=None):
+        sent, received = bit_rate(link.transmit.moved_bytes), bit_rate(link.receive.moved_bytes)
+        seen.append(f"{link.name} sends {sent} and receives {received} on average")
+    sentences = [f"On {view.name}, {listed(seen)}."] if seen else []
+    if load.gpu_busy is None and (cpu or 0.0) >= thresholds.NEARLY_ALWAYS:
+        sentences.append(
+            "The CPUs are the limit, but a node's counters cannot tell the model's arithmetic "
+            "from preprocessing or from other jobs."
+        )
+    elif link and load.is_idle and load.disk_wait < thresholds.SELDOM:
+        suspect = "the network or a slow peer" if _is_exchange(link) else "remote storage"
+        sentences.append(
+            f"That would fit a wait for {suspect}, but a mean rate cannot show whether "
+            f"{link.name} is at its limit."
+        )
+    return sentences
+
+
+def judge_counters(run: Run) -> tuple[Verdict, Shares, Finding]:
+    nodes = [node for node in run.nodes if node.counters.traces]
+    if not nodes or min(node.span.seconds for node in nodes) < thresholds.FEWEST_SECONDS:
+        return Verdict.INCONCLUSIVE, Shares(), Finding(None, [], [], confidence=Confidence.LOW)
+    loads = [Load.of(node) for node in nodes]
+    waits = [g for load in loads for rule in (_link_is_full, _disk_is_awaited) if (g := rule(load))]
+    best = max(waits, key=lambda guess: guess.share, default=None)
+    best = best or _gpus_spin(loads) or _all_compute(loads)
+    if best is None or any(
+        other.verdict != best.verdict and best.share - other.share < thresholds.CLEAR_LEAD
+        for other in waits
+    ):
+        evidence = [guess.finding.evidence[0] for guess in waits[:4]] or _observations(loads)
+        return Verdict.INCONCLUSIVE, Shares(), Finding(None, evidence, [], [], Confidence.LOW)
+    working = min(max(load.working or 0.0 for load in loads), 1 - best.share)
+    parts = {Verdict.COMPUTE.value: working, best.verdict.value: best.share}
+    return best.verdict, Shares(**parts, unexplained=max(1 - sum(parts.values()), 0)), best.finding

@@ -1,0 +1,86 @@
+"""Turns the flags that choose a run into that run."""
+
+import argparse
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from collectors.probe.faults import warn
+from collectors.recording import default_home
+from telemetry.errors import TelemetryError
+from telemetry.hosts import expand_hosts
+from telemetry.run import Run, RunSummary
+from telemetry.stores.archives import Archives
+from telemetry.stores.choice import Store, find
+from telemetry.stores.recordings import Recordings
+
+if TYPE_CHECKING:
+    from telemetry.stores.prometheus import Prometheus
+
+MOST_NODES = 4096
+
+
+def local_stores() -> list[Store]:
+    return [Recordings(default_home()), Archives(default_home())]
+
+
+def prometheus(options: argparse.Namespace) -> "Prometheus":
+    if not options.settings.text("prometheus.url"):
+        options.usage_error("give --prometheus URL, or set it once in the settings file")
+    from telemetry.stores.prometheus import Prometheus
+
+    return Prometheus(options.settings, options.start, vars(options).get("owner"))
+
+
+def stores(options: argparse.Namespace) -> list[Store]:
+    """A URL on the command line is the only place to look. One in the settings is one more."""
+    if options.settings.flags.get("prometheus.url") or vars(options).get("owner"):
+        return [prometheus(options)]
+    configured = options.settings.text("prometheus.url")
+    return [*local_stores(), *([prometheus(options)] if configured else [])]
+
+
+def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, RunSummary]:
+    if options.nodes is not None:
+        run = _unwrapped_run(options)
+        span = run.nodes[0].span
+        summary = RunSummary(run.run_id, span.start, span.seconds, len(run.nodes), 0, 1, "finished")
+    else:
+        if options.run_id is None:
+            options.usage_error("give a RUN_ID or `latest`, or --nodes with --start")
+        if options.end:
+            options.usage_error("--end goes with --nodes and --start")
+        store, summary = _found(among, options.run_id)
+        run = store.load(summary.run_id, options.attempt)
+    return (run.with_link_rate(options.link_rate) if options.link_rate else run), summary
+
+
+def _found(among: list[Store], run_id: str) -> tuple[Store, RunSummary]:
+    """A server that is down does not keep anyone from their own recordings."""
+    local = [store for store in among if store.kind != "prometheus"]
+    try:
+        return find(among, run_id)
+    except TelemetryError as error:
+        if len(local) in (0, len(among)):
+            raise
+        try:
+            found = find(local, run_id)
+        except TelemetryError:
+            raise error from None
+        warn(f"{error} This is the copy in {found[0].place}.")
+        return found
+
+
+def _unwrapped_run(options: argparse.Namespace) -> Run:
+    try:
+        nodes = expand_hosts(options.nodes)
+    except TelemetryError as error:
+        options.usage_error(str(error))
+    if not 0 < len(nodes) <= MOST_NODES:
+        options.usage_error(f"--nodes takes 1 to {MOST_NODES:,} names")
+    if options.start is None:
+        options.usage_error("--nodes needs --start, such as --start -2h")
+    if options.start >= (options.end or time.time()):
+        options.usage_error("--start must be before --end, and in the past")
+    run = prometheus(options).load_nodes(nodes, options.end)
+    return replace(run, run_id=options.run_id or run.run_id)

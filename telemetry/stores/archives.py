@@ -1,0 +1,140 @@
+"""Runs that were saved from Prometheus, each attempt in one file beside any recording of it."""
+
+import gzip
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from collectors.metrics import Series
+from collectors.probe.records import FORMAT
+from collectors.recording import json_line, run_folder
+from telemetry.counters import Counters, Span, Trace
+from telemetry.errors import TelemetryError
+from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, RunSummary
+from telemetry.stores.attempts import attempt_number
+from telemetry.stores.files import DamagedFileError, check_format
+
+ARCHIVE_FILES = "archive-*.jsonl.gz"
+FACTS = ("run_id", "world_size", "coverage", "is_wrapped")
+DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, DamagedFileError)
+BAD_CONTENT = (KeyError, TypeError, ValueError, AttributeError)
+
+
+@dataclass(frozen=True)
+class Archives:
+    home: Path
+    kind = "archive"
+
+    @property
+    def place(self) -> str:
+        return str(self.home)
+
+    def save(self, run: Run, summary: RunSummary) -> tuple[Path, bool]:
+        """The file, and whether it was written. Retention may have left less than it holds."""
+        folder = run_folder(self.home, run.run_id)
+        path = folder / ARCHIVE_FILES.replace("*", f"{summary.started:.0f}-{run.attempt:04}")
+        seconds = run.coverage * summary.seconds if run.coverage else 0.0
+        if path.exists():
+            with _opened(path) as (header, _):
+                if header["summary"]["steps"] >= summary.steps and header["covered"] >= seconds:
+                    return path, False
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f".{os.urandom(4).hex()}.draft"
+        try:
+            with gzip.open(draft, "wb") as file:
+                header = {"format": FORMAT, "summary": asdict(summary), "covered": seconds}
+                file.write(json_line(header) + json_line(_encoded(run)))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return path, True
+
+    def summaries(self, problems: list[str]) -> list[RunSummary]:
+        """Newest first."""
+        found = []
+        for folder in {path.parent for path in self.home.glob(f"runs/*/{ARCHIVE_FILES}")}:
+            try:
+                found.append(_summary(sorted(folder.glob(ARCHIVE_FILES))))
+            except TelemetryError as error:
+                problems.append(str(error))
+        return sorted(found, key=lambda each: each.started, reverse=True)
+
+    def run_ids(self) -> list[str]:
+        return [each.run_id for each in self.summaries([])]
+
+    def summary(self, run_id: str) -> RunSummary | None:
+        return _summary(paths) if (paths := self._paths(run_id)) else None
+
+    def load(self, run_id: str, attempt: int | None = None) -> Run:
+        paths = self._paths(run_id)
+        number = attempt_number(run_id, attempt, len(paths))
+        with _opened(paths[number - 1]) as (_, file):
+            return replace(_decoded(json.loads(file.read())), attempt=number, attempts=len(paths))
+
+    def _paths(self, run_id: str) -> list[Path]:
+        return sorted(run_folder(self.home, run_id).glob(ARCHIVE_FILES))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, IO[bytes] | gzip.GzipFile]]:
+    try:
+        with gzip.open(path) as file:
+            header = json.loads(file.readline())
+            check_format(header, path)
+            yield header, file
+    except (*DAMAGE, *BAD_CONTENT):
+        raise TelemetryError(f"{path} is damaged. Remove it, and archive the run again.") from None
+
+
+def _summary(paths: list[Path]) -> RunSummary:
+    with _opened(paths[-1]) as (header, _):
+        return replace(RunSummary(**header["summary"]), attempts=len(paths))
+
+
+def _encoded(run: Run) -> dict[str, Any]:
+    windows = run.windows.astype(object).where(run.windows.notna(), None)
+    return {
+        **{name: getattr(run, name) for name in (*FACTS, "warnings", "step_percentiles")},
+        "ranks": [asdict(rank) for rank in run.ranks],
+        "windows": windows.to_dict("list"),
+        "nodes": [
+            {
+                "name": node.name,
+                "span": node.span,
+                "series": [
+                    [series.name, dict(series.labels), trace.times.tolist(), trace.values.tolist()]
+                    for series, trace in node.counters.traces.items()
+                ],
+            }
+            for node in run.nodes
+        ],
+    }
+
+
+def _decoded(saved: dict[str, Any]) -> Run:
+    def counters(rows: list[Any]) -> Counters:
+        return Counters(
+            {
+                Series(name, tuple(sorted(labels.items()))): Trace(*np.array(samples, dtype=float))
+                for name, labels, *samples in rows
+            }
+        )
+
+    return Run(
+        nodes=tuple(
+            Node(n["name"], Span(*n["span"]), counters(n["series"])) for n in saved["nodes"]
+        ),
+        ranks=tuple(Rank(**rank) for rank in saved["ranks"]),
+        windows=pd.DataFrame(saved["windows"], dtype=float).reindex(columns=list(WINDOW_COLUMNS)),
+        warnings=tuple(saved["warnings"]),
+        step_percentiles=saved["step_percentiles"] and tuple(saved["step_percentiles"]),
+        **{name: saved[name] for name in FACTS},
+    )

@@ -1,0 +1,84 @@
+"""Runs that Prometheus, or a store like it, has scraped from the nodes."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from telemetry.counters import Span
+from telemetry.errors import TelemetryError
+from telemetry.run import Run, RunSummary
+from telemetry.settings import Settings
+from telemetry.stores.attempts import attempt_number
+from telemetry.stores.choice import own_name
+from telemetry.stores.prometheus.access import connect
+from telemetry.stores.prometheus.catalog import Found, find_runs, summarize
+from telemetry.stores.prometheus.unwrapped import read_nodes
+from telemetry.stores.prometheus.wrapped import read_run
+from telemetry.units import duration, listed
+
+LOOK_BACK_SECONDS = 30 * 86_400  # Twice Prometheus's default retention.
+SETTLING_SECONDS = 1  # A scrape is stored a moment after the time that it is stamped with.
+
+
+class Prometheus:
+    kind = "prometheus"
+
+    def __init__(self, settings: Settings, start: float | None, owner: str | None = None) -> None:
+        self._client = connect(settings)
+        self._names = settings.table("prometheus.names")
+        self._start, self._owner = start, owner
+        self._found: dict[str, list[Found]] = {}
+        for name in self._names.values():
+            if not re.fullmatch(r"[a-zA-Z_:][a-zA-Z0-9_:]*", name):
+                raise TelemetryError(f"{name!r} in [prometheus.names] is not a metric's name.")
+
+    @property
+    def place(self) -> str:
+        days = self._span.seconds / 86_400
+        length = f"{days:.0f} days" if days >= 2 else duration(self._span.seconds)
+        return f"the last {length} of {self._client.url}"
+
+    @cached_property
+    def _span(self) -> Span:
+        now = self._client.now() - SETTLING_SECONDS
+        if self._start and self._start >= now:
+            raise TelemetryError(f"--start is in the future for {self._client.url}.")
+        return Span(self._start or now - LOOK_BACK_SECONDS, now)
+
+    def summaries(self, problems: list[str]) -> list[RunSummary]:
+        """Newest first."""
+        found = map(summarize, find_runs(self._client, self._span).values())
+        wanted = [each for each in found if self._owner in (None, each.owner)]
+        problems += [f"the list may be partial: {each}" for each in sorted(self._client.warnings)]
+        return sorted(wanted, key=lambda each: each.started, reverse=True)
+
+    def run_ids(self) -> list[str]:
+        """The user's own first, and among those the newest."""
+        runs = sorted(self.summaries([]), key=lambda each: each.owner != own_name())
+        return list(dict.fromkeys(each.run_id for each in runs))
+
+    def summary(self, run_id: str) -> RunSummary | None:
+        found = self._attempts(run_id)
+        return summarize(found) if found else None
+
+    def load(self, run_id: str, attempt: int | None = None) -> Run:
+        found = self._attempts(run_id)
+        number = attempt_number(run_id, attempt, len(found))
+        return read_run(self._client, found, number, self._span.end)
+
+    def load_nodes(self, nodes: Sequence[str], end: float | None) -> Run:
+        span = Span(self._span.start, min(end or self._span.end, self._span.end))
+        return read_nodes(self._client, nodes, span, self._names)
+
+    def _attempts(self, run_id: str) -> list[Found]:
+        """Runs of different owners never mix, so that none can tamper with another's."""
+        if run_id not in self._found:
+            runs = find_runs(self._client, self._span, run_id)
+            owners = sorted(owner for _, owner in runs)
+            owner = self._owner or (owners[0] if len(owners) == 1 else own_name())
+            if owners and owner not in owners:
+                raise TelemetryError(
+                    f"there are runs named {run_id!r} by {listed(owners)}. Choose with --owner."
+                )
+            self._found[run_id] = runs.get((run_id, owner), [])
+        return self._found[run_id]

@@ -1,0 +1,114 @@
+"""Which runs the server holds: each node's part in them, and their ranks' processes."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from collectors import run_metrics
+from collectors.run_metrics import NODE, RANK_LABELS, RUN_LABELS, RUN_STATES
+from telemetry.counters import Span
+from telemetry.run import RunSummary
+from telemetry.stores.attempts import LOST, Attempt, attempts
+from telemetry.stores.prometheus.client import Answer, Client
+from telemetry.stores.prometheus.promql import over_time, quoted
+
+LAUNCH_KEY = (NODE, *RUN_LABELS)
+PROCESS_KEY = (NODE, *RANK_LABELS)
+LOST_SECONDS = 300  # Prometheus's own idea of a series that has gone stale.
+
+Key = tuple[str, ...]
+
+
+def key_of(answer: Answer, labels: Iterable[str]) -> Key:
+    return tuple(answer.labels.get(label, "") for label in labels)
+
+
+@dataclass
+class Process:
+    key: Key
+    header: dict[str, Any]
+    steps: int = 0  # Known only for a node's lowest rank.
+
+    @property
+    def rank(self) -> int:
+        return int(self.header["rank"])
+
+
+@dataclass
+class Launch:
+    """What a node's collector said of one start of a run. Times are by that node's clock."""
+
+    key: Key
+    node: str
+    owner: str
+    run_id: str
+    span: Span
+    state: str = "running"
+    step_files: list[Process] = field(default_factory=list)
+
+
+Found = Attempt[Launch]
+
+
+def find_runs(
+    client: Client, span: Span, run_id: str | None = None
+) -> dict[tuple[str, str], list[Found]]:
+    """Attempts by run id and owner. Without an id, only each node's lowest rank is looked up."""
+    matchers = [f"run_id={quoted(run_id)}"] if run_id else []
+
+    def query(function: str, name: str, labels: Iterable[str]) -> str:
+        return over_time(function, name, span.seconds, labels, *matchers)
+
+    queries = {
+        "alive": query("max", run_metrics.RUN_SAMPLE_TIME.name, LAUNCH_KEY),
+        "states": query("last", run_metrics.RUN_STATE.name, (*LAUNCH_KEY, "state")) + " == 1",
+        "steps": query("max", f"{run_metrics.STEP_DURATION.name}_count", PROCESS_KEY),
+    }
+    if run_id:
+        info = run_metrics.RANK_INFO
+        queries["ranks"] = query("max", info.name, (NODE, *info.labels))
+    answers = client.at(queries, span.end)
+
+    launches = {}
+    for answer in answers["alive"]:
+        node, owner, its_id, started = key = key_of(answer, LAUNCH_KEY)
+        with suppress(ValueError):
+            lived = Span(float(started), max(float(started), answer.values[0]))
+            launches[key] = Launch(key, node, owner, its_id, lived)
+    for answer in answers["states"]:
+        # One of two scrapers may have stopped early, and still says `running`.
+        launch, state = launches.get(key_of(answer, LAUNCH_KEY)), answer.labels.get("state", "")
+        if launch and state in RUN_STATES[1:]:
+            launch.state = state
+    for launch in launches.values():
+        if launch.state == "running" and span.end - launch.span.end > LOST_SECONDS:
+            launch.state = LOST
+    steps = {key_of(answer, PROCESS_KEY): int(answer.values[0]) for answer in answers["steps"]}
+    for answer in answers.get("ranks", answers["steps"]):
+        with suppress(KeyError, ValueError):
+            key = key_of(answer, PROCESS_KEY)
+            process = Process(key, _header(answer.labels), steps.get(key, 0))
+            launches[key_of(answer, LAUNCH_KEY)].step_files.append(process)
+
+    runs = defaultdict(list)
+    for launch in launches.values():
+        runs[launch.run_id, launch.owner].append(launch)
+    return {name: attempts(own) for name, own in runs.items()}
+
+
+def _header(labels: dict[str, str]) -> dict[str, Any]:
+    threads = labels.get("threads", "")
+    return {
+        **{name: int(labels.get(name, 0)) for name in ("rank", "world_size", "restart")},
+        **{name: labels.get(name) for name in ("device", "gpu")},
+        "threads": int(threads) if threads.isdecimal() else None,
+        "started": float(labels["first_step"]),
+    }
+
+
+def summarize(found: list[Found]) -> RunSummary:
+    newest, first = found[-1], found[-1].folders[0]
+    steps = max((process.steps for _, process in newest.step_files), default=0)
+    return replace(newest.summary(first.run_id, steps, len(found)), owner=first.owner)

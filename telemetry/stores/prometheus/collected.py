@@ -1,0 +1,73 @@
+"""Reads the counters that our own collectors served."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from collectors import metrics, run_metrics
+from collectors.metrics import Metric, Series
+from collectors.run_metrics import NODE
+from telemetry.counters import Floats, Trace
+from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Launch, key_of
+from telemetry.stores.prometheus.client import Answer, Client, Grid
+from telemetry.stores.prometheus.promql import one_of, over_time
+from telemetry.stores.prometheus.traces import trace_of
+
+Traces = dict[Series, Trace]
+
+_OF_SOURCES = [m for m in vars(metrics).values() if isinstance(m, Metric)]
+JOB_METRICS = [m for m in _OF_SOURCES if m.name.startswith("telemetry_job_")]
+NODE_METRICS = [m for m in _OF_SOURCES if m not in (*JOB_METRICS, metrics.SOURCE_DURATION)]
+
+
+def node_traces(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, Traces]:
+    """By node, and by its own clock. SAMPLE_TIME's trace has the server's times instead."""
+    clock, matchers = run_metrics.SAMPLE_TIME, (one_of(NODE, nodes), 'started=""')
+    answers = _ask(client, [clock, *NODE_METRICS], (NODE,), grid, *matchers)
+    clocks = {answer.labels.get(NODE, ""): answer.values for answer in answers.pop(clock)}
+    found: dict[str, Traces] = defaultdict(dict)
+    for node, times in clocks.items():
+        known = np.isfinite(times)
+        found[node][clock.series()] = Trace(grid.times[known], times[known])
+    for metric, own in answers.items():
+        for answer in own:
+            if (node := answer.labels.get(NODE, "")) in clocks:
+                _add(found[node], metric, answer, clocks[node], answer.values)
+    return found
+
+
+def job_traces(
+    client: Client, matcher: str, launches: Sequence[Launch], grid: Grid
+) -> dict[str, Traces]:
+    clock, ours = run_metrics.RUN_SAMPLE_TIME, {launch.key: launch for launch in launches}
+    answers = _ask(client, [clock, *JOB_METRICS, metrics.SOURCE_UP], LAUNCH_KEY, grid, matcher)
+    clocks = {key_of(answer, LAUNCH_KEY): answer.values for answer in answers.pop(clock)}
+    found: dict[str, Traces] = defaultdict(dict)
+    for metric, own in answers.items():
+        for answer in own:
+            if (key := key_of(answer, LAUNCH_KEY)) in ours and key in clocks:
+                # A job's counters start from nothing, whenever they were first scraped.
+                times = np.append(ours[key].span.start, clocks[key])
+                values = np.append(0.0 if metric.is_counter else np.nan, answer.values)
+                _add(found[ours[key].node], metric, answer, times, values)
+    return found
+
+
+def _ask(
+    client: Client, wanted: Sequence[Metric], key: Sequence[str], grid: Grid, *matchers: str
+) -> dict[Metric, list[Answer]]:
+    """The server reduces each step of the grid to a counter's last value, or a gauge's mean."""
+    queries = {}
+    for metric in wanted:
+        is_last = metric.is_counter or metric.name.endswith("timestamp_seconds")
+        labels = dict.fromkeys((*key, *metric.labels))
+        function = "last" if is_last else "avg"
+        queries[metric] = over_time(function, metric.name, grid.step, labels, *matchers)
+    return client.over(queries, grid)
+
+
+def _add(traces: Traces, metric: Metric, answer: Answer, times: Floats, values: Floats) -> None:
+    series = metric.series(**{label: answer.labels.get(label, "") for label in metric.labels})
+    if trace := trace_of(series, times, values):
+        traces[series] = trace

@@ -1,0 +1,202 @@
+"""Reads node_exporter and dcgm-exporter, and gives what they have under our own metrics' names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from collectors import metrics
+from collectors.metrics import RECEIVE, TRANSMIT, Metric, Series
+from telemetry.counters import Floats, Trace
+from telemetry.stores.prometheus.client import Answer, Client, Grid
+from telemetry.stores.prometheus.collected import Traces
+from telemetry.stores.prometheus.promql import literal, one_of, over_time, quoted
+from telemetry.stores.prometheus.traces import trace_of
+
+# These repeat the bytes of the devices beneath them. node_exporter cannot say which those are.
+UPPER_LINKS = (
+    r"(bond|br|cali|cilium|cni|docker|flannel|ib|lxc|ovs|tap|team|tun|veth|virbr|vlan|vxlan).*"
+    r"|.*\.\d+"
+)
+UPPER_DISKS = r"(dm-|md|loop|z?ram|sr).*|(nvme|mmcblk).*p\d+|(sd|vd|xvd)[a-z]+\d+"
+NODE_NAMES = ("nodename", "node", "kubernetes_node", "instance")  # Labels, the best first.
+GPU_NODE_NAMES = ("hostname", "Hostname", "node", "kubernetes_node", "instance")
+MEBIBYTE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Translation:
+    theirs: str
+    ours: Metric
+    device_label: str | None = None  # Ours, for what they call a device.
+    labels: Mapping[str, str] = field(default_factory=dict)
+    scale: float = 1.0
+
+
+NODE_EXPORTER = (
+    *(
+        Translation(f"node_{name}_total", metrics.LINK_BYTES, "link", {"direction": direction})
+        for name, direction in (
+            ("network_receive_bytes", RECEIVE),
+            ("network_transmit_bytes", TRANSMIT),
+            ("infiniband_port_data_received_bytes", RECEIVE),  # It has multiplied by 4 already.
+            ("infiniband_port_data_transmitted_bytes", TRANSMIT),
+        )
+    ),
+    Translation("node_network_speed_bytes", metrics.LINK_SPEED, "link"),
+    Translation("node_infiniband_rate_bytes_per_second", metrics.LINK_SPEED, "link"),
+    Translation("node_disk_read_bytes_total", metrics.DISK_BYTES, "disk", {"operation": "read"}),
+    Translation(
+        "node_disk_written_bytes_total", metrics.DISK_BYTES, "disk", {"operation": "write"}
+    ),
+    *(
+        Translation(
+            f"node_pressure_{r}_waiting_seconds_total",
+            metrics.PRESSURE_SECONDS,
+            None,
+            {"resource": r},
+        )
+        for r in ("cpu", "io", "memory")
+    ),
+)
+# Where two give the same metric, the first that a GPU has is used. Under MIG there is no GPU_UTIL.
+DCGM_EXPORTER = (
+    Translation("DCGM_FI_PROF_GR_ENGINE_ACTIVE", metrics.GPU_UTILIZATION),
+    Translation("DCGM_FI_DEV_GPU_UTIL", metrics.GPU_UTILIZATION, scale=0.01),
+    Translation("DCGM_FI_DEV_GPU_UTIL_RATIO", metrics.GPU_UTILIZATION),
+    Translation("DCGM_FI_PROF_SM_ACTIVE", metrics.GPU_SM_ACTIVITY),
+    Translation("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", metrics.GPU_TENSOR_ACTIVITY),
+    Translation("DCGM_FI_DEV_POWER_USAGE", metrics.GPU_POWER),
+    Translation("DCGM_FI_DEV_ENFORCED_POWER_LIMIT", metrics.GPU_POWER_LIMIT),
+    Translation("DCGM_FI_DEV_POWER_MGMT_LIMIT", metrics.GPU_POWER_LIMIT),
+    Translation("DCGM_FI_DEV_FB_USED", metrics.GPU_MEMORY_USED, scale=MEBIBYTE),
+    Translation("DCGM_FI_DEV_GPU_TEMP", metrics.GPU_TEMPERATURE),
+)
+
+
+def host_pattern(nodes: Sequence[str]) -> str:
+    """Matches each name with or without a domain and a port."""
+    names = "|".join(map(literal, nodes))
+    return rf"(?i)({names})(\.[a-zA-Z][^:]*)?(:[0-9]+)?"
+
+
+def node_named(answer: Answer, labels: Sequence[str], nodes: Mapping[str, str]) -> str | None:
+    """`nodes` has the user's spellings by their lower case."""
+    for label in labels:
+        name = answer.labels.get(label, "").lower()
+        host = re.sub(r":\d+$", "", name)
+        for spelling in (name, host, re.sub(r"\.[a-z].*", "", host)):
+            if spelling in nodes:
+                return nodes[spelling]
+    return None
+
+
+@dataclass(frozen=True)
+class Exporters:
+    """Traces are by node, and by the server's clock."""
+
+    client: Client
+    nodes: Sequence[str]
+    grid: Grid
+    names: Mapping[str, str]  # The site's own name for a metric, by its usual one.
+
+    def node_exporter(self) -> dict[str, Traces]:
+        instances = self._instances()
+        if not instances:
+            return {}
+        matcher, labels = one_of("instance", instances), ("instance", "device", "port")
+        upper = {"link": UPPER_LINKS, "disk": UPPER_DISKS}
+        queries = {}
+        for each in NODE_EXPORTER:
+            is_rdma = "infiniband" in each.theirs
+            left_out = [] if is_rdma else [upper[each.device_label]] if each.device_label else []
+            matchers = [matcher, *(f"device!~{quoted(pattern)}" for pattern in left_out)]
+            function = "last" if each.ours.is_counter else "avg"
+            queries[each.theirs] = self._query(function, each.theirs, labels, *matchers)
+        cpus = self._query("last", "node_cpu_seconds_total", ("instance", "cpu", "mode"), matcher)
+        queries["cpu"] = f"sum by (instance,exported_instance,mode) ({cpus})"
+        queries["clock"] = self._query("last", "node_time_seconds", ("instance",), matcher)
+        answers = self.client.over(queries, self.grid)
+
+        # A point holds a scrape from some time before it, and the node's clock says from when.
+        clocks = {
+            answer.labels["instance"]: answer.values + np.nanmin(self.grid.times - answer.values)
+            for answer in answers["clock"]
+        }
+        values: dict[tuple[str, Series], Floats] = {}
+        for each in NODE_EXPORTER:
+            for answer in answers[each.theirs]:
+                device = "/".join(filter(None, map(answer.labels.get, ("device", "port"))))
+                own = {each.device_label: device} if each.device_label else {}
+                # An unknown speed is negative.
+                known = np.where(
+                    answer.values >= (each.ours is metrics.LINK_SPEED), answer.values, np.nan
+                )
+                values[answer.labels["instance"], each.ours.series(**each.labels, **own)] = known
+        for answer in answers["cpu"]:
+            mode = answer.labels.get("mode", "")
+            series = metrics.CPU_SECONDS.series(
+                mode=mode if mode in ("idle", "iowait", "steal") else "busy"
+            )
+            key = (answer.labels["instance"], series)
+            values[key] = answer.values + values.get(key, 0.0)
+        found: dict[str, Traces] = defaultdict(dict)
+        for (instance, series), own_values in values.items():
+            trace = trace_of(series, clocks.get(instance, self.grid.times), own_values)
+            if trace and instance in instances:
+                found[instances[instance]][series] = trace
+        return found
+
+    def dcgm_exporter(self) -> dict[str, Traces]:
+        labels = (*GPU_NODE_NAMES, "UUID", "gpu", "GPU_I_ID")
+        queries = {
+            each.theirs: self._on_nodes("avg", each.theirs, labels, GPU_NODE_NAMES)
+            for each in DCGM_EXPORTER
+        }
+        answers = self.client.over(queries, self.grid)
+        found: dict[str, Traces] = defaultdict(dict)
+        for each in DCGM_EXPORTER:
+            for node, answer in self._by_node(answers[each.theirs], GPU_NODE_NAMES):
+                card = answer.labels.get("UUID") or answer.labels.get("gpu", "")
+                gpu = "/".join(filter(None, (card, answer.labels.get("GPU_I_ID"))))
+                series = each.ours.series(gpu=gpu)
+                trace = trace_of(series, self.grid.times, answer.values * each.scale)
+                known = found[node].get(series)
+                # After some faults the profiling figures read 0 on a GPU that works.
+                if trace and (known is None or not known.values.any()):
+                    found[node][series] = trace
+                    info = metrics.GPU_INFO.series(gpu=gpu, index=answer.labels.get("gpu", ""))
+                    found[node][info] = Trace(trace.times, np.ones(len(trace.times)))
+        return found
+
+    def _instances(self) -> dict[str, str]:
+        """One node_exporter for each node, though it may be scraped under two addresses."""
+        seconds = self.grid.step * self.grid.points
+        queries = {
+            name: self._on_nodes("count", name, NODE_NAMES, NODE_NAMES, seconds)
+            for name in ("node_uname_info", "node_network_receive_bytes_total")
+        }
+        answers = [a for own in self.client.at(queries, self.grid.times[-1]).values() for a in own]
+        answers.sort(key=lambda answer: answer.values[0])  # The one with the most scrapes wins.
+        best = {n: a.labels.get("instance", "") for n, a in self._by_node(answers, NODE_NAMES)}
+        return {instance: node for node, instance in best.items() if instance}
+
+    def _by_node(
+        self, answers: list[Answer], labels: Sequence[str]
+    ) -> Iterator[tuple[str, Answer]]:
+        spellings = {node.lower(): node for node in self.nodes}
+        return ((node, a) for a in answers if (node := node_named(a, labels, spellings)))
+
+    def _on_nodes(
+        self, function: str, name: str, labels: Sequence[str], by: Sequence[str], seconds: float = 0
+    ) -> str:
+        pattern, name = quoted(host_pattern(self.nodes)), self.names.get(name, name)
+        return " or ".join(
+            over_time(function, name, seconds or self.grid.step, labels, f"{label}=~{pattern}")
+            for label in by
+        )
+
+    def _query(self, function: str, name: str, labels: Sequence[str], *matchers: str) -> str:
+        return over_time(function, self.names.get(name, name), self.grid.step, labels, *matchers)

@@ -1,0 +1,74 @@
+"""Builds a `Run` for a job that was never wrapped, from whatever watched its nodes."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from collectors import metrics
+from collectors.run_metrics import NODE
+from telemetry.counters import Counters, Span, Trace
+from telemetry.errors import TelemetryError
+from telemetry.run import WINDOW_COLUMNS, Node, Run
+from telemetry.stores.prometheus import traces
+from telemetry.stores.prometheus.client import Client, Grid
+from telemetry.stores.prometheus.collected import Traces, node_traces
+from telemetry.stores.prometheus.exporters import Exporters, host_pattern, node_named
+from telemetry.stores.prometheus.promql import over_time, quoted
+from telemetry.stores.prometheus.wrapped import CLOCK, coverage_warnings, points_for
+from telemetry.units import listed
+
+GPUS_A_NODE = 8
+
+
+def read_nodes(client: Client, nodes: Sequence[str], span: Span, names: Mapping[str, str]) -> Run:
+    grid = Grid.over(*span, points_for(GPUS_A_NODE * len(nodes), len(nodes)))
+    exporters = Exporters(client, nodes, grid, names)
+    ours, theirs = _from_our_collectors(client, nodes, grid), exporters.node_exporter()
+    gpus = exporters.dcgm_exporter()
+    found, coverages = [], {}
+    for node in nodes:
+        own = ours.get(node) or theirs.get(node, {})
+        if not any(series.name == metrics.GPU_INFO.name for series in own):
+            own = own | gpus.get(node, {})
+        longest = max((trace.times for trace in own.values()), key=len, default=np.zeros(0))
+        coverages[node] = traces.coverage(longest, span)
+        found.append(Node(node, span, Counters(own)))
+    if not any(node.counters.traces for node in found):
+        raise TelemetryError(
+            f"{client.url} has nothing from node_exporter, dcgm-exporter or telemetry on "
+            f"{listed(list(nodes))} at that time. {_known_nodes(client, span)}"
+        )
+    return Run(
+        run_id=listed(list(nodes), 3),
+        nodes=tuple(found),
+        ranks=(),
+        world_size=0,
+        windows=pd.DataFrame(columns=list(WINDOW_COLUMNS), dtype=float),
+        warnings=tuple(coverage_warnings(coverages, client)),
+        coverage=sum(coverages.values()) / len(coverages),
+        is_wrapped=False,
+    )
+
+
+def _from_our_collectors(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, Traces]:
+    matcher, spellings = f"{NODE}=~{quoted(host_pattern(nodes))}", {n.lower(): n for n in nodes}
+    query = over_time("count", CLOCK.name, grid.step * grid.points, (NODE,), matcher)
+    typed_as = {
+        answer.labels[NODE]: typed
+        for answer in client.at({"nodes": query}, grid.times[-1])["nodes"]
+        if (typed := node_named(answer, (NODE,), spellings))
+    }
+    found = {}
+    for node, own in node_traces(client, list(typed_as), grid).items() if typed_as else ():
+        clock = own.pop(CLOCK)
+        ahead = (clock.times - clock.values).min()
+        found[typed_as[node]] = {s: Trace(t.times + ahead, t.values) for s, t in own.items()}
+    return found
+
+
+def _known_nodes(client: Client, span: Span) -> str:
+    query = f"count by (instance) (count_over_time(up[{round(span.seconds) + 1}s]))"
+    answers = client.at({"up": query}, span.end)["up"]
+    known = sorted(answer.labels.get("instance", "") for answer in answers)
+    return f"It was scraping {listed(known)}." if known else "Check --start and --end."

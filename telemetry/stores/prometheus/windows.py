@@ -1,0 +1,126 @@
+"""Turns the ranks' counters into windows that begin and end at the same steps on every rank."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from collectors import run_metrics
+from collectors.metrics import Metric
+from collectors.probe.records import PHASES
+from collectors.run_metrics import EARLY_STEPS, NODE, STEP_SUMS
+from telemetry.counters import Floats
+from telemetry.run import WINDOW_COLUMNS
+from telemetry.stores.prometheus.catalog import PROCESS_KEY, Key, Process, key_of
+from telemetry.stores.prometheus.client import Client, Grid
+from telemetry.stores.prometheus.promql import over_time
+
+SUMS = [column for each in STEP_SUMS for column in each.columns.values()]
+CONSTANTS = {"gradient_bytes": run_metrics.GRADIENT_SIZE, "workers": run_metrics.LOADER_WORKERS}
+# Nodes are scraped at different steps, so a window's ends are estimates. They matter less if it
+# spans a few scrapes.
+SCRAPES_A_WINDOW = 3
+
+Columns = dict[str, Floats]
+
+
+def read_windows(
+    client: Client, matcher: str, processes: Sequence[Process], grid: Grid
+) -> tuple[pd.DataFrame, tuple[float, float] | None]:
+    """The windows, and the median and 95th percentile of the single steps."""
+
+    def queries(metrics: Sequence[Metric], function: str, seconds: float) -> dict[Metric, str]:
+        return {
+            m: over_time(function, m.name, seconds, (NODE, *m.labels), matcher) for m in metrics
+        }
+
+    # These never reset, as a restarted collector sums the spool anew. So the most is the newest.
+    timed = [*(each.total for each in STEP_SUMS), run_metrics.LAST_STEP_TIME]
+    once = [*(each.early for each in STEP_SUMS), *CONSTANTS.values(), run_metrics.STEP_PERCENTILE]
+    answers = client.over(queries(timed, "max", grid.step), grid)
+    answers |= client.at(queries(once, "last", grid.step * grid.points), grid.times[-1])
+
+    scraped: defaultdict[Key, Columns] = defaultdict(dict)
+    early: defaultdict[tuple[Key, str], Columns] = defaultdict(dict)
+    for each in STEP_SUMS:
+        for answer in answers[each.total] + answers[each.early]:
+            key, after = key_of(answer, PROCESS_KEY), answer.labels.get("after")
+            if column := each.columns.get(answer.labels.get(each.label or "", "")):
+                (early[key, after] if after else scraped[key])[column] = answer.values
+    for column, metric in (CONSTANTS | {"end": run_metrics.LAST_STEP_TIME}).items():
+        for answer in answers[metric]:
+            scraped[key_of(answer, PROCESS_KEY)][column] = answer.values
+
+    sightings = {
+        process.key: seen
+        for process in processes
+        if (
+            seen := _sightings(
+                process, scraped[process.key], [early[process.key, n] for n in EARLY_STEPS]
+            )
+        )
+    }
+    edges = _edges([seen["step"] for seen in sightings.values()])
+    frames = [
+        _between(edges, sightings[process.key], scraped[process.key], process.rank)
+        for process in processes
+        if process.key in sightings
+    ]
+    windows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    percentiles = {
+        (key_of(answer, PROCESS_KEY), answer.labels.get("percentile")): float(answer.values[0])
+        for answer in answers[run_metrics.STEP_PERCENTILE]
+    }
+    furthest = max(processes, key=lambda process: process.steps).key
+    median, p95 = (percentiles.get((furthest, percentile)) for percentile in ("50", "95"))
+    return windows.reindex(columns=list(WINDOW_COLUMNS)), (median, p95) if median and p95 else None
+
+
+def _sightings(process: Process, scraped: Columns, early: Sequence[Columns]) -> Columns:
+    """One rank's sums at each step at which they are known, from step 0 on. Empty if at none."""
+    if "step" not in scraped:
+        return {}
+    parts = [dict.fromkeys(SUMS, np.zeros(1)), scraped]
+    parts += [part for part in early if "step" in part]
+    sums = {
+        column: np.concatenate([part.get(column, part["step"] * np.nan) for part in parts])
+        for column in (*SUMS, "end")
+    }
+    whole = np.isfinite(sum(sums[column] for column in SUMS if column != "payload_bytes"))
+    _, first = np.unique(sums["step"][whole], return_index=True)
+    sums = {column: values[whole][first] for column, values in sums.items()}
+    if len(sums["step"]) < 2:
+        return {}
+    # Phases fill the time, so they date the steps that no scrape dated.
+    elapsed = np.sum([sums[phase] for phase in PHASES], axis=0)
+    dated = np.flatnonzero(np.isfinite(sums["end"]))
+    origin = sums["end"][dated[0]] - elapsed[dated[0]] if dated.size else process.header["started"]
+    sums["end"] = np.where(np.isfinite(sums["end"]), sums["end"], origin + elapsed)
+    return sums
+
+
+def _edges(steps_seen: Sequence[Floats]) -> Floats:
+    if not steps_seen:
+        return np.zeros(1)
+    longest = max(steps_seen, key=lambda steps: (steps[-1], len(steps)))
+    ends = np.array([steps[-1] for steps in steps_seen])
+    # A node that fell silent ends the windows that all ranks have, so its last step is an edge.
+    exact = [*EARLY_STEPS.values(), ends.min(), np.quantile(ends, 0.5, method="lower"), ends.max()]
+    # Up to a rank's first sighting its start-up cannot be told from its steps: one window holds it.
+    first = max(steps[1] for steps in steps_seen)
+    first = first if first <= ends.max() / 2 else longest[1]
+    edges = np.unique([first, *exact, *longest[::SCRAPES_A_WINDOW]])
+    return np.concatenate([[0.0], edges[(edges >= first) & (edges <= ends.max())]])
+
+
+def _between(
+    edges: Floats, sums: Columns, scraped: Mapping[str, Floats], rank: int
+) -> pd.DataFrame:
+    edges = edges[edges <= sums["step"][-1]]
+    at_edges = {column: np.interp(edges, sums["step"], values) for column, values in sums.items()}
+    return pd.DataFrame(
+        {column: np.maximum(np.diff(at_edges[column]), 0.0) for column in SUMS}
+        | {name: scraped.get(name, np.zeros(1))[0] for name in CONSTANTS}
+        | {"rank": rank, "step": edges[1:], "steps": np.diff(edges), "end": at_edges["end"][1:]}
+    )
