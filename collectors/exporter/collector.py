@@ -12,8 +12,9 @@ from prometheus_client.registry import Collector
 
 from collectors import VERSION, run_metrics
 from collectors.metrics import METRICS, Metric, Sample, Series
+from collectors.probe.faults import warn
 from collectors.run_metrics import NODE, STEP_DURATION
-from collectors.sampler import Sampler, Source, samples_and_health
+from collectors.sampler import Reading, Sampler, Source, State, samples_and_health
 
 INTERVAL_SECONDS = 1.0
 STALE_SECONDS = 30.0
@@ -24,12 +25,15 @@ class NodeCollector(Collector):
         self._node = node
         self._sampler = Sampler(sources)
         self._process = psutil.Process()
+        self._answers: dict[str, tuple[float, Reading]] = {}
+        self._failing: set[str] = set()
         self.refresh()
 
     def refresh(self) -> None:
-        now = time.time()
-        samples = dict(samples_and_health(self._sampler.read()))
+        now, readings = time.time(), self._sampler.read()
+        samples = dict(self._overdue_runs(readings)) | dict(samples_and_health(readings))
         self._samples = samples | dict(self._own_samples(now))
+        self._report_failures(readings)
         self._refreshed_at = time.monotonic()
 
     def refresh_forever(self) -> NoReturn:
@@ -54,6 +58,26 @@ class NodeCollector(Collector):
                 labels = {NODE: self._node} | {key: text for key, text in series.labels if text}
                 family.add_sample(series.name, labels, value)
             yield family
+
+    def _overdue_runs(self, readings: Mapping[str, Reading]) -> Iterator[Sample]:
+        """Runs stay on show while the spool is slow to read, as they carry their own timestamps.
+
+        A node's counters do not: an old value would pass for an idle link.
+        """
+        for name, reading in readings.items():
+            if reading.state is not State.HUNG:
+                self._answers[name] = (time.monotonic(), reading)
+            elif name in self._answers:
+                answered_at, last = self._answers[name]
+                if time.monotonic() - answered_at < STALE_SECONDS:
+                    yield from (s for s in last.samples if "run_id" in dict(s.series.labels))
+
+    def _report_failures(self, readings: Mapping[str, Reading]) -> None:
+        """Once for each source, as its reasons may differ without end."""
+        for name, reading in readings.items():
+            if reading.state is State.FAILED and name not in self._failing:
+                self._failing.add(name)
+                warn(f"cannot read {name}: {reading.reason}. The other sources are served.")
 
     def _own_samples(self, now: float) -> Iterator[Sample]:
         yield run_metrics.BUILD_INFO.sample(1, version=VERSION, python=platform.python_version())

@@ -1,86 +1,158 @@
 """The collector's routes, with TLS and authentication."""
 
+import gzip
 import hmac
 import socket
 import ssl
+import sys
 import threading
-from collections.abc import Collection, Iterable
-from socketserver import ThreadingMixIn
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, make_wsgi_app
+from prometheus_client.exposition import choose_encoder, gzip_accepted
 
+from collectors import VERSION
 from collectors.exporter.collector import NodeCollector
+from collectors.probe.faults import warn
 
-CLIENT_SECONDS = 10  # For each read or write, after which a silent client is dropped.
+CLIENT_SECONDS = 10  # To send a whole request, and again to take the answer.
 MOST_CLIENTS = 128
 INDEX = "The telemetry collector. Metrics are at /metrics, and its health at /healthz."
 
 
-def routes(collector: NodeCollector, accepted: Collection[str]) -> WSGIApplication:
-    """`accepted` holds the Authorization headers that may scrape. If it is empty, anyone may."""
-    registry = CollectorRegistry(auto_describe=False)
-    registry.register(collector)
-    metrics = make_wsgi_app(registry)
+class _Clients:
+    """When all places are taken a newcomer gets one, or idle connections would lock scrapes out."""
 
-    def application(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-        def plain(status: str, text: str, *headers: tuple[str, str]) -> list[bytes]:
-            respond(status, [("Content-Type", "text/plain; charset=utf-8"), *headers])
-            return [f"{text}\n".encode()]
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._lock = threading.Lock()
+        self._places: dict[socket.socket, tuple[bool, float]] = {}  # Has it asked, and since when?
 
-        path, offered = request["PATH_INFO"], request.get("HTTP_AUTHORIZATION", "").encode()
-        if path == "/healthz":
-            if collector.is_healthy():
-                return plain("200 OK", "ok")
-            return plain("503 Service Unavailable", "the sources are no longer being read")
-        if path != "/metrics":
-            return plain("200 OK" if path == "/" else "404 Not Found", INDEX)
-        if accepted and not any(hmac.compare_digest(offered, each.encode()) for each in accepted):
-            challenge = ("WWW-Authenticate", 'Basic realm="telemetry"')
-            return plain("401 Unauthorized", "a password or token is needed", challenge)
-        body: Iterable[bytes] = metrics(request, respond)
-        return body
+    def admit(self, client: socket.socket) -> None:
+        with self._lock:
+            if len(self._places) >= MOST_CLIENTS:
+                self._cut(min(self._places, key=self._places.__getitem__))
+            self._places[client] = (False, time.monotonic())
 
-    return application
+    def heard(self, client: socket.socket) -> None:
+        with self._lock:
+            if client in self._places:
+                self._places[client] = (True, time.monotonic())
+
+    def forget(self, client: socket.socket) -> None:
+        with self._lock:
+            self._places.pop(client, None)
+
+    def cut_overdue(self) -> None:
+        """A socket's own timeout would not do: a client could send a byte now and then."""
+        with self._lock:
+            for client, (_, since) in list(self._places.items()):
+                if time.monotonic() - since > self._seconds:
+                    self._cut(client)
+
+    def _cut(self, client: socket.socket) -> None:
+        del self._places[client]
+        with suppress(OSError):  # Beneath TLS, whose state belongs to the client's thread.
+            socket.socket.shutdown(client, socket.SHUT_RDWR)
 
 
-class _Handler(WSGIRequestHandler):
-    timeout = CLIENT_SECONDS
+class _Handler(BaseHTTPRequestHandler):
+    server: "Server"
+    server_version, sys_version = f"telemetry/{VERSION}", ""
+
+    def do_GET(self) -> None:
+        path, collector = self.path.partition("?")[0], self.server.collector
+        if path == "/healthz" and collector.is_healthy():
+            self._say(HTTPStatus.OK, "ok")
+        elif path == "/healthz":
+            self._say(HTTPStatus.SERVICE_UNAVAILABLE, "the sources are no longer being read")
+        elif path != "/metrics":
+            self._say(HTTPStatus.OK if path == "/" else HTTPStatus.NOT_FOUND, INDEX)
+        elif not self._may_scrape():
+            challenge = {"WWW-Authenticate": 'Basic realm="telemetry"'}
+            self._say(HTTPStatus.UNAUTHORIZED, "a password or token is needed", challenge)
+        else:
+            self._scrape()
+
+    do_HEAD = do_GET
 
     def log_message(self, *_: Any) -> None:
         """A line for every scrape would fill the journal."""
 
+    def _may_scrape(self) -> bool:
+        scheme, _, secret = self.headers.get("Authorization", "").partition(" ")
+        offered = f"{scheme.capitalize()} {secret.strip()}".encode("latin-1", "replace")
+        accepted = self.server.accepted
+        return not accepted or any(hmac.compare_digest(offered, each.encode()) for each in accepted)
 
-class Server(ThreadingMixIn, WSGIServer):
-    """prometheus-client's own server has no authentication, and one silent client stalls its TLS."""
+    def _scrape(self) -> None:
+        self.server.clients.heard(self.request)
+        try:
+            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
+        except (ValueError, TypeError):  # It asks for a version that is not one.
+            encode, content_type = choose_encoder("")
+        body, headers = encode(self.server.collector), {"Content-Type": content_type}
+        if gzip_accepted(self.headers.get("Accept-Encoding", "")):
+            body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1), "gzip"
+        self._answer(HTTPStatus.OK, body, headers)
 
-    daemon_threads = True
+    def _say(self, status: HTTPStatus, text: str, headers: dict[str, str] | None = None) -> None:
+        plain = {"Content-Type": "text/plain; charset=utf-8"}
+        self._answer(status, f"{text}\n".encode(), plain | (headers or {}))
+
+    def _answer(self, status: HTTPStatus, body: bytes, headers: dict[str, str]) -> None:
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": str(len(body))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+
+class Server(ThreadingTCPServer):
+    """prometheus-client's own server has no authentication, and a silent client stalls its TLS.
+
+    `accepted` holds the Authorization headers that may scrape. If it is empty, anyone may.
+    """
+
+    allow_reuse_address = daemon_threads = True
     request_queue_size = MOST_CLIENTS
 
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None) -> None:
-        self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
-        self._tls = tls
-        self._places = threading.Semaphore(MOST_CLIENTS)
-        super().__init__((str(address[0]), port), _Handler)
+    def __init__(
+        self,
+        address: tuple[str, int],
+        collector: NodeCollector,
+        tls: ssl.SSLContext | None = None,
+        accepted: Collection[str] = (),
+        client_seconds: float = CLIENT_SECONDS,
+    ) -> None:
+        self.collector, self.accepted, self._tls = collector, accepted, tls
+        self.clients = _Clients(client_seconds)
+        choices = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+        # Where a name has both, IPv4: ::1 is often listed for localhost and yet switched off.
+        self.address_family, *_, resolved = min(choices, key=lambda c: c[0] != socket.AF_INET)
+        super().__init__(resolved, _Handler)  # type: ignore[arg-type]
 
-    def server_bind(self) -> None:
-        """Without the inherited reverse lookup, which hangs where DNS does."""
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.socket.bind(self.server_address)
-        self.server_name, self.server_port = self.socket.getsockname()[:2]
-        self.setup_environ()
+    def get_request(self) -> tuple[socket.socket, Any]:
+        client, address = self.socket.accept()
+        if self._tls:  # The handshake comes with the first read, on the client's own thread.
+            client = self._tls.wrap_socket(client, server_side=True, do_handshake_on_connect=False)
+        self.clients.admit(client)
+        return client, address
 
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._places.acquire(blocking=False)
+    def service_actions(self) -> None:
+        self.clients.cut_overdue()
 
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        try:
-            request.settimeout(CLIENT_SECONDS)
-            with self._tls.wrap_socket(request, server_side=True) if self._tls else request as peer:
-                super().finish_request(peer, client_address)
-        except OSError:
-            return  # The client left, fell silent, or does not speak TLS.
-        finally:
-            self._places.release()
+    def shutdown_request(self, request: Any) -> None:
+        self.clients.forget(request)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """An OSError means that the client left, was cut off, or does not speak TLS."""
+        if not isinstance(error := sys.exception(), OSError):
+            warn(f"a request failed with {type(error).__name__}. The collector goes on.")

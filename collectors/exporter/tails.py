@@ -4,25 +4,25 @@ import json
 import math
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, BinaryIO
 
+from collectors.exporter.folders import Allowance, Folder
 from collectors.exporter.totals import StepTotals
 from collectors.metrics import METRICS, SOURCE_DURATION, SOURCE_UP, Sample
 from collectors.probe.records import FIELDS, FORMAT, LAYOUT
 from collectors.recording import RUN_FILE, is_run_id
 from collectors.run_metrics import RANK_INFO, RUN_SAMPLE_TIME, RUN_STATE, RUN_STATES
-from collectors.spool import JOB_COUNTERS_FILE, open_plain_file, read_header
+from collectors.spool import JOB_COUNTERS_FILE
 
 RECORD = struct.Struct(LAYOUT)
 NAMES = tuple(name for name, _ in FIELDS)
 EARLY_SECONDS = 600  # Ten scrapes at Prometheus's default interval.
-SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone.
-LONGEST_FILE = 1 << 18
+SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone or stuck.
+LONGEST_HEADER = 1 << 12
+LONGEST_JOB_COUNTERS = 1 << 18
 LONGEST_LABEL = 64
-MOST_JOB_SAMPLES = 512
 JOB_METRICS = {
     name: metric
     for name, metric in METRICS.items()
@@ -31,28 +31,16 @@ JOB_METRICS = {
 BAD_CONTENT = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
-@contextmanager
-def _opened(path: Path, uid: int) -> Iterator[BinaryIO]:
-    """Root's files count too: a job in a container writes as root into its starter's spool."""
-    with open_plain_file(path) as file:
-        if os.fstat(file.fileno()).st_uid not in (uid, 0):
-            raise ValueError(f"{path} is another user's")
-        yield file
-
-
-def _facts(path: Path, uid: int) -> Any:
-    with _opened(path, uid) as file:
-        facts = json.loads(file.read(LONGEST_FILE))
+def _facts(data: bytes) -> Any:
+    facts = json.loads(data)
     if facts["format"] != FORMAT:
-        raise ValueError(f"{path} is in another format")
+        raise ValueError("another format")
     return facts
 
 
 def _label(value: object) -> str:
-    text = "" if value is None else str(value)
-    if len(text) > LONGEST_LABEL or not text.isprintable():
-        raise ValueError("not a label")
-    return text
+    text = "" if value is None else str(value)[:LONGEST_LABEL]
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
 def _time(value: Any) -> float:
@@ -61,49 +49,75 @@ def _time(value: Any) -> float:
     return float(value)
 
 
+def _count(value: Any) -> str:
+    if not 0 <= int(value) < 2**32:
+        raise ValueError("not a count")
+    return str(int(value))
+
+
 class RankTail:
-    def __init__(self, path: Path, uid: int) -> None:
+    """Sums a steps file from its start, so a restarted collector needs no state of its own."""
+
+    def __init__(self, name: str, size: int) -> None:
         self.totals = StepTotals()
         self.labels: dict[str, str] = {}
         self.facts: dict[str, str] = {}
+        self.size = size
         self.is_damaged = False
-        self.is_ready = False  # Not before it has caught up, or its counters would seem to fall.
-        self._path, self._uid = path, uid
+        self._name, self._first_size = name, size
         self._offset = 0
+        self._is_garbage = False
 
-    def advance(self, most_records: int) -> int:
+    @property
+    def unread_records(self) -> int:
+        return 0 if self._is_garbage else max(self.size - self._offset, 0) // RECORD.size
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._offset and self.unread_records) and not self.is_damaged
+
+    @property
+    def is_ready(self) -> bool:
+        """Not before it has read all that an earlier collector may have served."""
+        caught_up = self._is_garbage or self._offset + RECORD.size > self._first_size
+        return caught_up and bool(self.totals.newest)
+
+    def advance(self, folder: Folder, most_records: int) -> int:
         """Reads what is new, and says how many records that was."""
+        if not self.unread_records:
+            return 0
+        count = 0
         try:
-            if self.is_damaged or self._path.lstat().st_size < self._offset + RECORD.size:
-                self.is_ready = bool(self.totals.newest)
-                return 0
-            with _opened(self._path, self._uid) as file:
+            with folder.file(self._name) as file:
                 self._offset = self._offset or self._read_header(file)
                 file.seek(self._offset)
-                data = file.read(most_records * RECORD.size) if self._offset else b""
-            count = len(data) // RECORD.size
-            for values in RECORD.iter_unpack(data[: count * RECORD.size]):
+                wanted = min(most_records, self.unread_records) if self._offset else 0
+                data = file.read(wanted * RECORD.size)
+            for values in RECORD.iter_unpack(data[: len(data) - len(data) % RECORD.size]):
                 self._add(dict(zip(NAMES, values, strict=True)))
-            self._offset += count * RECORD.size
-        except (OSError, *BAD_CONTENT) as error:
-            self.is_damaged = not isinstance(error, OSError) or not self._offset
-            count = 0
-        self.is_ready |= bool(self.totals.newest) and count < most_records
+                self._offset += RECORD.size
+                count += 1
+            self.is_damaged = False
+        except OSError:  # It may pass, so the file is tried again.
+            self.is_damaged = True
+        except BAD_CONTENT:
+            self.is_damaged = self._is_garbage = True
         return count
 
     def _read_header(self, file: BinaryIO) -> int:
-        header = read_header(file)
-        if not header and file.tell() < len(json.dumps(FIELDS)):
+        line = file.readline(LONGEST_HEADER)
+        if not line.endswith(b"\n") and len(line) < LONGEST_HEADER:
             return 0  # It is being written.
-        if header["format"] != FORMAT or header["fields"] != [list(field) for field in FIELDS]:
-            raise ValueError("another format")
+        header = _facts(line)
+        if header["fields"] != [list(field) for field in FIELDS]:
+            raise ValueError("other fields")
+        self.facts = {key: _count(header[key]) for key in ("world_size", "restart")}
+        self.facts |= {key: _label(header.get(key)) for key in ("device", "gpu", "threads")}
         self.labels = {
-            "rank": _label(int(header["rank"])),
+            "rank": _count(header["rank"]),
             "first_step": f"{_time(header['started']):.3f}",
         }
-        self.facts = {key: _label(int(header[key])) for key in ("world_size", "restart")}
-        self.facts |= {key: _label(header.get(key)) for key in ("device", "gpu", "threads")}
-        return file.tell()
+        return len(line)
 
     def _add(self, record: dict[str, float]) -> None:
         known = sum(value for name, value in record.items() if name != "payload_bytes")
@@ -116,52 +130,81 @@ class RankTail:
 class RunTail:
     """Raises OSError or one of BAD_CONTENT if the folder holds no run."""
 
-    def __init__(self, folder: Path, uid: int, owner: str) -> None:
-        facts = _facts(folder / RUN_FILE, uid)
+    def __init__(self, folder: Folder, owner: str) -> None:
+        with folder.file(RUN_FILE) as file:
+            facts = _facts(file.read(LONGEST_HEADER))
         if not is_run_id(facts["run_id"]):
             raise ValueError("not a run id")
         self.ranks: dict[str, RankTail] = {}
-        self._folder, self._uid = folder, uid
         self._seen_at = _time(facts["started"])
-        self._labels = {
-            "owner": owner,
-            "run_id": facts["run_id"],
-            "started": f"{self._seen_at:.3f}",
-        }
+        self.labels = {"owner": owner, "run_id": facts["run_id"], "started": f"{self._seen_at:.3f}"}
+        self.needed_at = 0.0  # When it last had more to tell than its files' times suggest.
         self._state = "running"
+        self._is_held = False
         self._job_samples: list[Sample] = []
 
-    def follow(self, names: list[str]) -> None:
-        self.ranks = {n: self.ranks.get(n) or RankTail(self._folder / n, self._uid) for n in names}
-
-    def read_job_counters(self) -> None:
+    def read_job_counters(self, folder: Folder, size: Allowance, series: Allowance) -> None:
         with suppress(OSError, *BAD_CONTENT):  # What was read before still stands.
-            facts = _facts(self._folder / JOB_COUNTERS_FILE, self._uid)
-            samples = [
-                metric.sample(
-                    float(value), **{key: _label(own[key]) for key in metric.labels}, **self._labels
-                )
-                for name, own, value in facts["samples"][:MOST_JOB_SAMPLES]
-                if (metric := JOB_METRICS.get(name))
-            ]
+            with folder.file(JOB_COUNTERS_FILE) as file:
+                length = min(os.fstat(file.fileno()).st_size, LONGEST_JOB_COUNTERS)
+                facts = _facts(file.read(size.take(length)))
             state = RUN_STATES[RUN_STATES.index(facts["state"])]
-            self._seen_at, self._state, self._job_samples = _time(facts["time"]), state, samples
+            self._seen_at, self._state = _time(facts["time"]), state
+            self._job_samples = [
+                metric.sample(
+                    float(value), **{key: _label(own[key]) for key in metric.labels}, **self.labels
+                )
+                for name, own, value in facts["samples"][: series.left]
+                if (metric := JOB_METRICS.get(name)) and 0 <= float(value) < math.inf
+            ]
+        del self._job_samples[series.take(len(self._job_samples)) :]
+
+    def follow(self, files: Mapping[str, os.stat_result], ranks: Allowance, now: float) -> None:
+        """Where there are too many, a rank at work keeps its place, and the oldest lose theirs."""
+
+        def claim(name: str) -> tuple[bool, float]:
+            written_at = files[name].st_mtime
+            return name in self.ranks and now - written_at < SILENT_SECONDS, written_at
+
+        names = sorted(files, key=claim, reverse=True)[: ranks.take(len(files))]
+        self.ranks = {
+            name: self.ranks.get(name) or RankTail(name, files[name].st_size)
+            for name in sorted(names)
+        }
+        for name, rank in self.ranks.items():
+            rank.size = files[name].st_size
+
+    def is_silent(self, now: float) -> bool:
+        return self._state == "running" and now - self._alive_at() > SILENT_SECONDS
+
+    def look_for_life(self, folder: Folder, locked: Container[tuple[int, int]], now: float) -> None:
+        """A hung file server stops the job and its recorder alike. That is a stall, not an end."""
+        lock = folder.status("live.lock") if self.is_silent(now) else None
+        self._is_held = lock is not None and (lock.st_dev, lock.st_ino) in locked
+        if self._is_held or self._is_behind():
+            self.needed_at = now
 
     def samples(self, now: float) -> Iterator[Sample]:
-        ranks = [rank for rank in self.ranks.values() if rank.is_ready]
-        alive_at = max([self._seen_at, *(rank.totals.newest["end"] for rank in ranks)])
-        silent = self._state == "running" and now - alive_at > SILENT_SECONDS
-        # An end is announced only with the last steps, so that no reader takes it too early.
-        behind = any(not rank.is_ready and rank.totals.newest for rank in self.ranks.values())
-        state = "running" if behind else "killed" if silent else self._state
+        state = "killed" if self.is_silent(now) and not self._is_held else self._state
+        if self._is_behind():
+            state = "running"  # An end comes with the last steps, so no reader takes it too early.
         for each in RUN_STATES:
-            yield RUN_STATE.sample(int(each == state), state=each, **self._labels)
-        yield RUN_SAMPLE_TIME.sample(alive_at, **self._labels)
+            yield RUN_STATE.sample(int(each == state), state=each, **self.labels)
+        yield RUN_SAMPLE_TIME.sample(self._alive_at(), **self.labels)
         yield from self._job_samples
-        lowest = min((int(rank.labels["rank"]) for rank in ranks), default=0)
-        for rank in ranks:
-            labels = self._labels | rank.labels
+        # Two processes may claim one rank in one millisecond. The same one always wins.
+        ranks = {tuple(r.labels.values()): r for r in self.ranks.values() if r.totals.newest}
+        lowest = min((int(rank.labels["rank"]) for rank in ranks.values()), default=0)
+        for rank in (rank for rank in ranks.values() if rank.is_ready):
+            labels = self.labels | rank.labels
             yield RANK_INFO.sample(1, **labels, **rank.facts)
             yield from rank.totals.samples(labels, now - rank.totals.early_until < EARLY_SECONDS)
             if int(rank.labels["rank"]) == lowest:
                 yield from rank.totals.distribution(labels)
+
+    def _is_behind(self) -> bool:
+        return any(rank.is_behind for rank in self.ranks.values())
+
+    def _alive_at(self) -> float:
+        ends = (rank.totals.newest["end"] for rank in self.ranks.values() if rank.is_ready)
+        return max([self._seen_at, *ends])

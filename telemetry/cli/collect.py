@@ -13,7 +13,7 @@ import threading
 from collectors.exporter import DEFAULT_PORT
 from collectors.exporter.collector import NodeCollector
 from collectors.exporter.runs import SpooledRuns
-from collectors.exporter.server import Server, routes
+from collectors.exporter.server import Server
 from collectors.probe.faults import warn
 from collectors.sources import node_sources
 from collectors.spool import spool_root
@@ -22,34 +22,55 @@ from telemetry.settings import Settings
 
 
 def main(options: argparse.Namespace) -> int:
-    settings: Settings = options.settings
-    listen = settings.text("collect.listen") or "127.0.0.1"
-    found = re.fullmatch(r"(?:\[(.+)\]|([^:]*?))(?:(?::|^)(\d+))?", listen)
-    if not found or int(found[3] or 0) > 0xFFFF:
-        options.usage_error(f"{listen!r} is not HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}")
-    assert found
-    # As with other exporters, `:PORT` is every address. A bare port stays on loopback.
-    host = found[1] or found[2] or ("0.0.0.0" if listen.startswith(":") else "127.0.0.1")
-    tls, accepted = _tls(settings), _accepted_headers(settings)
-    try:
-        server = Server(host, int(found[3] or DEFAULT_PORT), tls)
-    except (OSError, UnicodeError) as error:
-        raise TelemetryError(f"cannot listen on {listen}: {error}. Choose with --listen.") from None
-
-    own_name = socket.gethostname()
-    runs = SpooledRuns(spool_root(), None if settings.is_on("collect.containers") else own_name)
-    node = settings.text("collect.node") or own_name
-    collector = NodeCollector(node, {**node_sources(), "runs": runs})
-    server.set_app(routes(collector, accepted))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    settings: Settings = options.settings
+    listen, own_name = settings.text("collect.listen"), socket.gethostname()
+    node = settings.text("collect.node") or own_name
+    try:
+        host, port = listen_address(listen)
+    except ValueError as error:
+        options.usage_error(str(error))
+    if not node.isprintable():
+        options.usage_error(f"{node!r} cannot be a node's name. Choose one with --node.")
+    tls, accepted = _tls(settings), _accepted_headers(settings)
+
+    runs = SpooledRuns(spool_root(), None if settings.is_on("collect.containers") else own_name)
+    collector = NodeCollector(node, {**node_sources(), "runs": runs})
+    shown = f"[{host}]" if ":" in host else host
+    try:
+        server = Server((host, port), collector, tls, accepted)
+    except (OSError, UnicodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "that is no host name"
+        raise TelemetryError(
+            f"cannot listen on {shown}:{port}: {reason}. Choose another address with --listen."
+        ) from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
-    address = f"[{host}]" if ":" in host else host
-    url = f"http{'s' if tls else ''}://{address}:{server.server_port}/metrics"
+    bound, port = server.socket.getsockname()[:2]
+    url = f"http{'s' if tls else ''}://{shown}:{port}/metrics"
     print(f"Serving {node} and the runs in {runs.root} at {url}", file=sys.stderr, flush=True)
-    if not accepted and not ipaddress.ip_address(server.server_name).is_loopback:
-        warn("anyone who can reach it can read run ids and user names. See --token-file.")
+    if warning := exposure(bound, bool(tls), bool(accepted)):
+        warn(warning)
     collector.refresh_forever()
+
+
+def listen_address(text: str) -> tuple[str, int]:
+    """As with other exporters, `:PORT` is every address. A bare port stays on loopback."""
+    found = re.fullmatch(r"(?:\[(.+)\]|([\w.-]*?))(?:(?::|^)(\d{1,5}))?", text, re.ASCII)
+    if not found or int(found[3] or 0) > 0xFFFF or (found[2] or "").isdecimal():
+        raise ValueError(
+            f"{text!r} is not HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT} or [::1]:{DEFAULT_PORT}"
+        )
+    host = found[1] or found[2] or ("0.0.0.0" if text.startswith(":") else "127.0.0.1")
+    return host, int(found[3] or DEFAULT_PORT)
+
+
+def exposure(address: str, has_tls: bool, has_secret: bool) -> str | None:
+    if ipaddress.ip_address(address).is_loopback or (has_tls and has_secret):
+        return None
+    if has_secret:
+        return "the password or token crosses the network in the clear. See --tls-cert."
+    return "anyone who can reach it can read run ids and user names. See --token-file."
 
 
 def _tls(settings: Settings) -> ssl.SSLContext | None:
@@ -62,9 +83,11 @@ def _tls(settings: Settings) -> ssl.SSLContext | None:
     try:
         context.load_cert_chain(certificate, key, password="")
     except OSError as error:
+        reason = error.strerror
+        if isinstance(error, ssl.SSLError):
+            reason = "they must be a matching pair in PEM, with no passphrase"
         raise TelemetryError(
-            f"cannot load {certificate} with the key in {key or 'it'}: {error.strerror}. "
-            "They must be a matching pair in PEM, with no passphrase."
+            f"cannot load {certificate} with the key in {key or 'it'}: {reason}."
         ) from None
     return context
 
@@ -73,6 +96,12 @@ def _accepted_headers(settings: Settings) -> list[str]:
     user, password = settings.text("collect.user"), settings.secret("collect.password")
     if user and not password:
         raise TelemetryError("--user needs --password-file.")
+    if ":" in user or not user.isprintable():
+        raise TelemetryError(f"basic authentication cannot carry the user name {user!r}.")
     pair = base64.b64encode(f"{user or 'telemetry'}:{password}".encode()).decode()
     token = settings.secret("collect.token")
+    if not token.isprintable():
+        raise TelemetryError(
+            f"{settings.path('collect.token_file')} must hold one line: the token."
+        )
     return [f"Basic {pair}"] * bool(password) + [f"Bearer {token}"] * bool(token)

@@ -1,0 +1,90 @@
+"""The one way into a user's spool. It follows no link, and opens nothing of another user's."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import BinaryIO
+
+ROOT = 0
+FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+
+@dataclass
+class Allowance:
+    """How much more of something one user may cost the collector."""
+
+    left: int
+    refused: int = 0
+
+    def take(self, wanted: int) -> int:
+        given = min(wanted, self.left)
+        self.left -= given
+        self.refused += wanted - given
+        return given
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Held by its descriptor, so that it cannot be swapped for a link once it has been checked."""
+
+    _descriptor: int
+    _uid: int
+
+    def entries(self, pattern: str, allowance: Allowance) -> dict[str, os.stat_result]:
+        found = {}
+        with os.scandir(self._descriptor) as entries:
+            for entry in entries:
+                if not allowance.take(1):
+                    break
+                if fnmatchcase(entry.name, pattern):
+                    with suppress(OSError):
+                        found[entry.name] = entry.stat(follow_symlinks=False)
+        return found
+
+    def status(self, name: str) -> os.stat_result | None:
+        try:
+            return os.lstat(name, dir_fd=self._descriptor)
+        except OSError:
+            return None
+
+    @contextmanager
+    def folder(self, name: str) -> Iterator["Folder"]:
+        with owned_folder(name, self._uid, self._descriptor) as folder:
+            yield folder
+
+    def file(self, name: str) -> BinaryIO:
+        """Root's files count too: a job in a container writes as root into its starter's spool."""
+        descriptor = os.open(name, FLAGS, dir_fd=self._descriptor)
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_uid not in (self._uid, ROOT):
+            os.close(descriptor)
+            raise PermissionError(f"{name} is not a plain file of its folder's owner")
+        return os.fdopen(descriptor, "rb")
+
+
+@contextmanager
+def owned_folder(path: Path | str, uid: int, parent: int | None = None) -> Iterator[Folder]:
+    descriptor = os.open(path, FLAGS | os.O_DIRECTORY, dir_fd=parent)
+    try:
+        if os.fstat(descriptor).st_uid != uid:
+            raise PermissionError(f"{path} is another user's")
+        yield Folder(descriptor, uid)
+    finally:
+        os.close(descriptor)
+
+
+def locked_files() -> set[tuple[int, int]]:
+    """Devices and inodes, from the kernel's table: a lock file itself is private to its owner."""
+    try:
+        table = Path("/proc/locks").read_text()
+    except OSError:
+        return set()
+    return {
+        (os.makedev(int(major, 16), int(minor, 16)), int(inode))
+        for major, minor, inode in re.findall(r" ([0-9a-f]+):([0-9a-f]+):(\d+) ", table)
+    }
