@@ -1,0 +1,86 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: telemetry
+  labels:
+    # The other levels forbid the host's namespaces and folders.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: telemetry-collector
+  namespace: telemetry
+  labels:
+    app.kubernetes.io/name: telemetry-collector
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: telemetry-collector
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: telemetry-collector
+    spec:
+      hostNetwork: true # The node's links.
+      hostPID: true # The node's file locks, which tell a stalled run from a killed one.
+      # runtimeClassName: nvidia # For the GPUs, unless it is the default. Request none of them.
+      automountServiceAccountToken: false
+      tolerations:
+        - operator: Exists
+          effect: NoSchedule # GPU nodes are usually tainted.
+      containers:
+        - name: collector
+          # No registry has this image. Build deploy/Dockerfile, and push it to your own.
+          image: registry.example.com/cluster-telemetry:0.1.0
+          args: [collect, --containers, "--node=$(NODE_NAME)", "--listen=[$(NODE_IP)]:10950"]
+          env:
+            - name: TELEMETRY_SPOOL
+              value: /host/tmp
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+          ports:
+            - name: metrics
+              containerPort: 10950
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 30
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 64Mi
+            limits: # None on CPU: a throttled sampler would blur the links' bursts.
+              memory: 1Gi
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - name: spool
+              mountPath: /host/tmp
+              readOnly: true
+            - name: sys
+              mountPath: /sys
+              readOnly: true
+      volumes:
+        - name: spool
+          hostPath:
+            path: /tmp
+            type: Directory
+        - name: sys
+          hostPath:
+            path: /sys
+            type: Directory
