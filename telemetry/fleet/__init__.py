@@ -1,0 +1,1 @@
+"""Collectors on other hosts, over SSH. `node` runs there, and the rest on the user's machine."""

@@ -1,0 +1,1 @@
+"""What `telemetry fleet` runs on a node. It is sent with each command, and needs no package."""

@@ -1,0 +1,99 @@
+"""Lists this node's recordings, and reads the parts that the operator lacks."""
+
+import base64
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from collectors.recording import default_home
+from telemetry.errors import TelemetryError
+from telemetry.settings import Settings
+
+CHUNK_BYTES = 1 << 19
+NAMES_A_LINE = 1000
+Chunk = tuple[str, int, str | None]  # Name, offset and base64. None if it cannot be continued.
+
+
+def is_recording_file(name: str) -> bool:
+    """RUN/NODE/FILE, with no part that is hidden or leads elsewhere."""
+    parts = name.split("/")
+    return len(parts) == 3 and name.isprintable() and all(p and p[0] != "." for p in parts)
+
+
+def open_unlinked(runs: Path, name: str, flags: int) -> BinaryIO:
+    """Opens a plain file that is reached through no link."""
+    path = runs / name
+    if path.parent.is_symlink() or path.parent.parent.is_symlink():
+        raise OSError(f"{path} lies behind a link")
+    if flags & os.O_CREAT:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(f"{path} is not a plain file")
+    return open(descriptor, "r+b" if flags & os.O_RDWR else "rb")
+
+
+def prefix_digest(file: BinaryIO, size: int) -> str:
+    digest = hashlib.sha256()
+    while size > 0 and (data := file.read(min(size, CHUNK_BYTES))):
+        digest.update(data)
+        size -= len(data)
+    return digest.hexdigest()
+
+
+def find_home(folder: str | None) -> str:
+    if folder is None:
+        Settings.load({}).export_folders()
+        return str(default_home())
+    if not os.path.isdir(home := os.path.abspath(os.path.expanduser(folder))):
+        raise TelemetryError(f"it has no folder {home}. Check --from.")
+    return home
+
+
+def list_files(home: str) -> Iterator[list[tuple[str, int]]]:
+    runs, sizes = Path(home, "runs"), []
+    with suppress(FileNotFoundError):
+        os.listdir(runs)  # `glob` would take a forbidden folder for an empty one.
+    for path in runs.glob("*/*/*"):
+        name = path.relative_to(runs).as_posix()
+        with suppress(FileNotFoundError):
+            status = path.lstat()
+            linked = path.parent.is_symlink() or path.parent.parent.is_symlink()
+            if stat.S_ISREG(status.st_mode) and is_recording_file(name) and not linked:
+                sizes.append((name, status.st_size))
+        if len(sizes) == NAMES_A_LINE:
+            yield sizes
+            sizes = []
+    yield sizes
+
+
+def read_files(home: str, have: dict[str, tuple[int, str]]) -> Iterator[Chunk]:
+    """`have` gives the size and digest of each of the operator's copies."""
+    for name, (size, digest) in have.items():
+        try:
+            with open_unlinked(Path(home, "runs"), name, os.O_RDONLY) as file:
+                if size and prefix_digest(file, size) != digest:
+                    yield name, size, None
+                else:
+                    yield from _chunks(name, file)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            yield name, size, None
+
+
+def _chunks(name: str, file: BinaryIO) -> Iterator[Chunk]:
+    end = os.fstat(file.fileno()).st_size
+    while True:
+        offset, data = file.tell(), file.read(CHUNK_BYTES)
+        last = len(data) < CHUNK_BYTES or file.tell() >= end
+        if last and name.endswith(".jsonl"):  # Its writer takes back a line that a full disk tore.
+            data = data[: data.rfind(b"\n") + 1]
+        yield name, offset, base64.b64encode(data).decode()
+        if last:
+            return

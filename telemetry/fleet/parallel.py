@@ -1,0 +1,47 @@
+"""Does one job on many hosts at once. Whatever befalls one host is that host's result."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from telemetry.errors import TelemetryError
+from telemetry.fleet.connection import connect
+from telemetry.fleet.remote import Remote
+from telemetry.fleet.routes import find_route
+
+HOSTS_AT_ONCE = 48  # Each holds up to four descriptors, and macOS allows 256.
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    host: str
+    value: T | None = None
+    failure: str = ""
+
+
+def on_each(
+    hosts: Sequence[str],
+    job: Callable[[Remote], T],
+    ssh_config: Path | None = None,
+    python: str | None = None,
+) -> Iterator[Outcome[T]]:
+    """In the order that they finish."""
+
+    def attempt(host: str) -> Outcome[T]:
+        try:
+            with connect(find_route(host, ssh_config)) as connection:
+                return Outcome(host, job(Remote(connection, python)))
+        except TelemetryError as error:
+            return Outcome(host, failure=str(error))
+        except (ConnectionError, TimeoutError) as error:
+            return Outcome(host, failure=f"the session ended early: {error}")
+        except Exception as error:
+            return Outcome(host, failure=f"{type(error).__name__}: {error}")
+
+    # Unlike an executor's, this pool's threads do not hold up the exit after Ctrl-C.
+    with ThreadPool(min(HOSTS_AT_ONCE, len(hosts))) as pool:
+        yield from pool.imap_unordered(attempt, hosts)

@@ -1,0 +1,90 @@
+"""Runs `telemetry.fleet.node` on a host, with the host's own Python, and calls its functions."""
+
+import base64
+import json
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from telemetry.errors import TelemetryError
+from telemetry.fleet.bundle import Psutil, bundle_for, node_program
+from telemetry.fleet.connection import Connection
+from telemetry.fleet.node.layout import PYTHON_FILE, ROOT
+from telemetry.fleet.node.records import MARK, Platform
+
+OLDEST_PYTHON = (3, 11)
+PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(16, 10, -1)), "python")
+
+# Any Python can run the test in it. The one of the last deploy is tried first.
+FIND_PYTHON = f"""
+[ "$(uname -s)" = Linux ] || {{ echo "{MARK}system $(uname -s)"; exit; }}
+[ $# -gt 0 ] || set -- "$(cat "$HOME/{ROOT}/nodes/$(uname -n)/{PYTHON_FILE}" 2>/dev/null)" \
+    {" ".join(PYTHONS)}
+seen=
+for python do
+    case $python in "~/"*) python=$HOME/${{python#??}} ;; esac
+    found=$("$python" -E -c 'import sys
+fits = sys.version_info >= {OLDEST_PYTHON}
+print(sys.executable if fits else sys.version.split()[0])
+sys.exit(not fits)' 2>/dev/null </dev/null) && {{ printf '%s\\n' "{MARK}python $found"; exit; }}
+    seen=${{seen:-$found}}
+done
+echo "{MARK}old $seen"
+exit
+"""
+# One line with no `!` or `\\`, which every login shell passes on. The zip's file has no name, so
+# nothing stays behind.
+LOAD = (
+    "import sys,tempfile;i=sys.stdin.buffer;f=tempfile.TemporaryFile();"
+    'f.write(i.read(int(i.readline())));f.flush();sys.path.insert(0,"/proc/self/fd/%d"%f.fileno());'
+    "from telemetry.fleet.node.calls import serve;serve()"
+)
+
+
+class Remote:
+    """Arguments travel as JSON on standard input, so no shell or process list sees them."""
+
+    def __init__(self, connection: Connection, python: str | None = None) -> None:
+        self.route = connection.route
+        self._command = connection.start(
+            shlex.join([_find_python(connection, python), "-E", "-P", "-c", LOAD])
+        )
+        self._command.send(b"%d\n%b" % (len(node_program()), node_program()))
+
+    def stream(self, function: str, **arguments: Any) -> Iterator[Any]:
+        """What a generator yields there. It must be read to its end."""
+        self._command.send(json.dumps([function, arguments]).encode() + b"\n")
+        while True:
+            kind, value = json.loads(self._command.read(MARK.encode()))
+            if kind == "error":
+                raise TelemetryError(value)
+            if kind == "end":
+                return
+            yield value
+
+    def call(self, function: str, **arguments: Any) -> Any:
+        (value,) = self.stream(function, **arguments)
+        return value
+
+    def install(self, builds: Sequence[Psutil]) -> str:
+        """Copies the bundle that fits the node unless it is there already, and gives its name."""
+        bundle = bundle_for(Platform(**self.call("platform")), builds)
+        if not self.call("claim_release", name=bundle.name):
+            self.call("unpack", name=bundle.name, data=base64.b64encode(bundle.data).decode())
+        return bundle.name
+
+
+def _find_python(connection: Connection, chosen: str | None) -> str:
+    command = connection.start("sh -s")
+    command.send(os.fsencode(f"set -- {shlex.quote(chosen) if chosen else ''}{FIND_PYTHON}"))
+    kind, _, value = os.fsdecode(command.read(MARK.encode())).partition(" ")
+    if kind == "python":
+        return value
+    if kind == "system":
+        raise TelemetryError(f"it runs {value}, and a node must run Linux.")
+    found = f"its Python is {value}" if value else f"it has no {chosen or 'python3'} that runs"
+    raise TelemetryError(
+        f"{found}, and telemetry needs {'.'.join(map(str, OLDEST_PYTHON))} or newer. Nothing was "
+        "copied. Name another with --python PATH; a conda or module one will do."
+    )
