@@ -1,0 +1,30 @@
+import pytest
+
+from tests.commands import telemetry
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "complaint"),
+    [
+        ("status", 2, "name the hosts"),
+        ("status --hosts=-v", 2, "'-v' is not a host name"),
+        ("status gpu[2-1]", 2, "rising range"),
+        ("deploy a --port 70000", 2, "not a port"),
+        ("status --hostfile missing", 1, "cannot read the hostfile missing"),
+        ("status --hostfile comment", 1, "comment names no host"),
+        ("status a --ssh-config missing", 1, "there is no missing"),
+        ("deploy a --targets missing/targets.json", 1, "its folder is missing"),
+        ("deploy a --tls-cert missing", 1, "cannot read missing"),
+        ("deploy a --psutil-wheel comment", 1, "it is not a wheel"),
+    ],
+)
+def test_bad_input_stops_the_command_before_any_host_is_tried(
+    tmp_path, monkeypatch, words, status, complaint
+):
+    (tmp_path / "comment").write_text("# none yet\n")
+    monkeypatch.setenv("PATH", str(tmp_path))  # With no ssh, no slip can reach a host.
+
+    answer = telemetry("fleet", *words.split(), cwd=tmp_path)
+
+    assert (answer.returncode, answer.stdout) == (status, "")
+    assert complaint in answer.stderr
