@@ -16,6 +16,7 @@ BUCKET_SECONDS = (
     *(round(base * 10**power, 4) for power in range(-3, 3) for base in (1, 2.5, 5)),
     math.inf,
 )
+JITTER = 1.15  # A step this near the least is no slow step, and counts in full.
 FINE_BIN = 1.01
 SUMMED = tuple(
     column
@@ -61,8 +62,10 @@ class StepTotals:
             self.early_until = min(self.early_until, record["end"])
 
     def _add_floor(self, floor: str, seconds: float, weight: float) -> None:
-        self._recent[floor].append(max(seconds, 0.0) / weight)
-        self._sums[floor] += min(self._recent[floor]) * weight
+        recent = self._recent[floor]
+        recent.append(max(seconds, 0.0) / weight)
+        least = min(recent)
+        self._sums[floor] += (recent[-1] if recent[-1] <= JITTER * least else least) * weight
 
     def samples(self, labels: Mapping[str, str], early: bool) -> Iterator[Sample]:
         for each in STEP_SUMS:
