@@ -1,0 +1,39 @@
+# Every target sets up what it needs in .venv. ARGS is passed on, as in `make test ARGS=-x`.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: demo test lint testbed testbed-prometheus accuracy
+
+demo: .venv/with-product
+	$(BIN)/telemetry demo
+
+test: .venv/with-test
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/with-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# These three need root and an otherwise idle machine.
+testbed: .venv/with-test
+	$(BIN)/python -m tests.testbed $(ARGS)
+
+testbed-prometheus: .venv/with-test
+	$(BIN)/python -m tests.testbed.parity $(ARGS)
+
+accuracy: .venv/with-test
+	$(BIN)/python -m tests.accuracy $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-product: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
