@@ -116,6 +116,17 @@ JOB_TASK_SECONDS = declare(
     "rank role state",
     "Time of a rank's `trainer` or `loader` processes: running, queued for a CPU, blocked on I/O.",
 )
+JOB_PAUSED_SINCE = declare(
+    "job_pause_timestamp_seconds",
+    "rank phase",
+    "Since when a rank has done nothing that is timed. Absent while it makes progress.",
+)
+TCP_PACING_LIMIT = declare(
+    "job_tcp_pacing_limit_bytes_per_second", "path", "A rate limit set on the job's busiest socket."
+)
+TCP_PEER = declare(
+    "job_tcp_peer_info", "address peer", "Always 1. The ends of the job's busiest remote socket."
+)
 TCP_BYTES = declare("job_tcp_bytes_total", "path direction", "Traffic on the job's sockets.")
 TCP_BUSY_SECONDS = declare(
     "job_tcp_busy_seconds_total",

@@ -18,6 +18,7 @@ from collectors.probe.records import FORMAT
 from collectors.recording import STEP_FILES, CounterWriter, json_line
 from collectors.sampler import Reading, Sampler, samples_and_health
 from collectors.sources import job_sources, node_sources
+from collectors.sources.pauses import Pauses
 from collectors.sources.tree import JobTree
 from collectors.spool import JOB_COUNTERS_FILE, RunSpool, has_process, open_plain_file, read_header
 
@@ -35,7 +36,7 @@ class Recorder:
         self._folder = spool.recording_folder(home)
         self._counters = CounterWriter(self._folder)
         self._tree = JobTree()
-        self._job_sources = job_sources(self._tree)
+        self._job_sources = job_sources(self._tree) | {"pauses": Pauses(spool.folder)}
         self._sampler = Sampler(node_sources() | self._job_sources)
         self._ranks: dict[int, int] = {}
         self._headers_read: set[Path] = set()

@@ -44,6 +44,13 @@ class DeviceClock:
         event.record(self._stream)
         self._pending.append((event, note))
 
+    def last_note(self) -> Any:
+        """The newest that the stream has not been seen to pass, or None."""
+        try:
+            return self._pending[-1][1]
+        except IndexError:
+            return None
+
     def reached(self) -> Iterator[tuple[float, Any]]:
         """The notes that the stream has passed, in order, each with its time. Never waits."""
         while self._pending and self._pending[0][0].query():

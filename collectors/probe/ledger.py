@@ -40,6 +40,10 @@ class Ledger:
         self._starved: bool | None = None
         self._evaluated_last_step, self._evaluated = self._evaluated, False
 
+    @property
+    def phase(self) -> int:
+        return (self._entered[-1:] or [self._ambient])[0]
+
     def advance(self, now: float, cpu: float | None) -> None:
         """`cpu` is the training thread's CPU time, or None when another thread reports."""
         phase = self._entered[-1] if self._entered else self._ambient
@@ -68,8 +72,7 @@ class Ledger:
 
     def enter_flush(self) -> None:
         """An fsync belongs to a checkpoint if this step has saved one."""
-        current = self._entered[-1] if self._entered else self._ambient
-        self.enter(CHECKPOINT if self._seconds[CHECKPOINT] else current)
+        self.enter(CHECKPOINT if self._seconds[CHECKPOINT] else self.phase)
 
     def got_batch(self, workers: int) -> None:
         self.leave()

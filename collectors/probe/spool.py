@@ -13,6 +13,7 @@ from collections import deque
 from typing import Any, Callable
 
 from .faults import warn
+from .pauses import PauseReporter
 from .records import FIELDS, FORMAT, LAYOUT
 
 FLUSH_SECONDS = 0.25
@@ -29,9 +30,12 @@ def at_exit(action: Callable[[], None]) -> None:
 class SpoolWriter:
     """The training thread only appends to a bounded queue, and never waits for the disk."""
 
-    def __init__(self, folder: str, facts: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: str, facts: dict[str, Any], progress: Callable[[], tuple[int, str]]
+    ) -> None:
         self._header = {"format": FORMAT, "started": time.time(), **facts, "fields": FIELDS}
         self._path = os.path.join(folder, f"rank{facts['rank']}-{os.urandom(6).hex()}.steps")
+        self._pauses = PauseReporter(f"{self._path}.pause", facts["rank"], progress)
         self._queue: deque[tuple[float, ...]] = deque()
         self._dropped = 0
         self._closing = threading.Event()
@@ -65,7 +69,8 @@ class SpoolWriter:
                     while data:
                         data = data[file.write(data) :]
                     if last:
-                        return
+                        return self._pauses.withdraw()
+                    self._pauses.look()
                     self._closing.wait(FLUSH_SECONDS)
         except Exception as error:
             warn(f"steps are no longer recorded: {error}. The job goes on.")

@@ -32,6 +32,7 @@ class Timeline:
         self.ledger = Ledger(self._write)
         self.thread = get_ident()
         self.stopped = False
+        self._marks = 0
         self._marked_by_hand = False
         self._steps_found = 0
         self._writer: SpoolWriter | None = None
@@ -44,6 +45,7 @@ class Timeline:
         """Calls a method of the ledger, once the time of this moment is known."""
         if self.stopped:
             return
+        self._marks += 1
         try:
             cpu = thread_time() if get_ident() == self.thread else None
             if self.device is None:
@@ -86,6 +88,15 @@ class Timeline:
     def leave_phase(self) -> None:
         self.mark(Ledger.leave)
 
+    def _progress(self) -> tuple[int, str]:
+        """For another thread, which may not ask the GPU how far it has come."""
+        note = self.device.last_note() if self.device else None
+        if note is None:
+            return self._marks, PHASES[self.ledger.phase]
+        _, entry, arguments = note
+        entered = entry in (Ledger.enter, Ledger.enter_collective)
+        return self._marks, PHASES[arguments[0]] if entered else "gpu"
+
     def _settle(self) -> None:
         for now, (cpu, entry, arguments) in self.device.reached() if self.device else ():
             self.ledger.advance(now, cpu)
@@ -98,7 +109,8 @@ class Timeline:
                 from .identity import identify
                 from .spool import SpoolWriter, at_exit
 
-                self._writer = SpoolWriter(self._spool, {**identify(), **self.describe()})
+                facts = {**identify(), **self.describe()}
+                self._writer = SpoolWriter(self._spool, facts, self._progress)
                 at_exit(self._finish)
         except Exception as error:
             self.stop(error)

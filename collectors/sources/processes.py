@@ -21,7 +21,8 @@ from collectors.sources.tree import LOADER, TRAINER, JobTree, Member
 
 
 def _task(member: Member, role: str, state: str) -> Series:
-    return JOB_TASK_SECONDS.series(rank=str(member.rank), role=role, state=state)
+    rank = "" if member.rank is None else str(member.rank)
+    return JOB_TASK_SECONDS.series(rank=rank, role=role, state=state)
 
 
 class Processes:

@@ -13,6 +13,8 @@ from collectors.metrics import (
     RECEIVE,
     TCP_BUSY_SECONDS,
     TCP_BYTES,
+    TCP_PACING_LIMIT,
+    TCP_PEER,
     TCP_RETRANSMITS,
     TCP_ROUND_TRIP,
     TCP_SEGMENTS,
@@ -30,15 +32,17 @@ REMEMBERED_READS = 5  # A listing is not atomic. A socket that one misses must n
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _ERROR, _DONE, _INET_DIAG_INFO = 2, 3, 2
 _OPEN = 1 << 1 | 1 << 4 | 1 << 5 | 1 << 8  # Established, or closed in one direction only.
+NO_PACING_LIMIT = (0, 2**32 - 1, 2**64 - 1)
 _HEADER = struct.Struct("=IHHII")
 _REQUEST = struct.Struct("=BBBxI48x")
 _SOCKET = struct.Struct("=8x16s16s28xI")  # Source, destination, inode.
 _ATTRIBUTE = struct.Struct("=HH")
-_TCP_INFO = struct.Struct("=100xI16xQQ12xI4xI8xQQ")  # Linux 4.10 and later.
+_TCP_INFO = struct.Struct("=100xI8xQQQ12xI4xI8xQQ")  # Linux 4.10 and later.
 
 
 class Connection(NamedTuple):
     retransmits: int = 0
+    pacing_limit: int = 0  # In bytes a second.
     sent_bytes: int = 0
     received_bytes: int = 0
     round_trip_microseconds: int = 0
@@ -73,21 +77,25 @@ def _messages(family: int) -> Iterator[bytes]:
                 offset += (length + 3) & ~3
 
 
-def _connections(inodes: set[int]) -> Iterator[tuple[int, str, Connection]]:
+def _address(packed: bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    address = ipaddress.ip_address(packed)
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def _connections(inodes: set[int]) -> Iterator[tuple[int, str, Connection, tuple[bytes, bytes]]]:
     for family, width in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
         for message in _messages(family):
             source, destination, inode = _SOCKET.unpack_from(message)
             if inode not in inodes:
                 continue
-            peer = ipaddress.ip_address(destination[:width])
-            peer = getattr(peer, "ipv4_mapped", None) or peer
+            peer = _address(destination[:width])
             path = LOCAL if source == destination or peer.is_loopback else REMOTE
             offset = _SOCKET.size
             while offset < len(message):
                 length, kind = _ATTRIBUTE.unpack_from(message, offset)
                 if kind == _INET_DIAG_INFO and length - _ATTRIBUTE.size >= _TCP_INFO.size:
                     fields = _TCP_INFO.unpack_from(message, offset + _ATTRIBUTE.size)
-                    yield inode, path, Connection(*fields)
+                    yield inode, path, Connection(*fields), (source[:width], destination[:width])
                 offset += (length + 3) & ~3
 
 
@@ -104,7 +112,7 @@ class TcpSockets:
         for path in (LOCAL, REMOTE):
             pairs = [
                 (now, now.since(self._previous.get(inode, Connection())))
-                for inode, its_path, now in connections
+                for inode, its_path, now, _ in connections
                 if its_path == path
             ]
             self._count(path, [change for _, change in pairs])
@@ -112,7 +120,14 @@ class TcpSockets:
                 busiest, _ = max(sending, key=lambda pair: pair[1].sent_bytes)
                 if busiest.sent_bytes > 1:  # Until data is acknowledged there is no measurement.
                     yield TCP_ROUND_TRIP.sample(busiest.round_trip_microseconds / 1e6, path=path)
-        newest = {inode: now for inode, _, now in connections}
+                if busiest.pacing_limit not in NO_PACING_LIMIT:
+                    yield TCP_PACING_LIMIT.sample(busiest.pacing_limit, path=path)
+        # By its whole life's busy time, so that the labels seldom change.
+        remote = [(now.busy_microseconds, ends) for _, p, now, ends in connections if p == REMOTE]
+        if remote:
+            address, peer = (str(_address(end)) for end in max(remote)[1])
+            yield TCP_PEER.sample(1, address=address, peer=peer)
+        newest = {inode: now for inode, _, now, _ in connections}
         self._previous = ChainMap(newest, *self._previous.maps[: REMEMBERED_READS - 1])
         yield from (Sample(series, value) for series, value in self._totals.items())
 

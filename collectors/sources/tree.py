@@ -3,11 +3,15 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
+from collectors.sources.kernel import attribute
+
 TRAINER = "trainer"
 LOADER = "loader"
+WORKER_NAME = "pt_data_worker"  # What PyTorch calls a loader worker, which shows with no probe.
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class JobTree:
             member = waiting.pop()
             if member.pid in ranks:
                 member = Member(member.pid, ranks[member.pid], TRAINER)
+            elif member.role is None and attribute(Path(f"/proc/{member.pid}/comm")) == WORKER_NAME:
+                member = Member(member.pid, None, LOADER)
             if member.pid not in found:
                 found[member.pid] = member
                 role = member.role and LOADER

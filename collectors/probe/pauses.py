@@ -1,0 +1,36 @@
+"""Tells where the training thread has stopped, for as long as it does nothing that is timed."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from contextlib import suppress
+from typing import Callable
+
+PAUSE_SECONDS = 2.0
+
+
+class PauseReporter:
+    """Runs on the probe's background thread. `progress` gives a count of marks, and a phase."""
+
+    def __init__(self, path: str, rank: int, progress: Callable[[], tuple[int, str]]) -> None:
+        self._path, self._rank, self._progress = path, rank, progress
+        self._marks, self._since, self._is_reported = -1, 0.0, False
+
+    def look(self) -> None:
+        marks, phase = self._progress()
+        if marks != self._marks:
+            self._marks, self._since = marks, time.time()
+            self.withdraw()
+        elif not self._is_reported and time.time() - self._since >= PAUSE_SECONDS:
+            self._is_reported = True
+            facts = {"rank": self._rank, "pid": os.getpid(), "phase": phase, "since": self._since}
+            with suppress(OSError), open(self._path, "w") as file:
+                file.write(json.dumps(facts) + "\n")
+
+    def withdraw(self) -> None:
+        if self._is_reported:
+            self._is_reported = False
+            with suppress(OSError):
+                os.unlink(self._path)
