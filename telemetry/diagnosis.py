@@ -35,6 +35,10 @@ class Confidence(StrEnum):
     HIGH = "high"
 
 
+def least_sure(*confidences: Confidence) -> Confidence:
+    return min(confidences, key=list(Confidence).index)
+
+
 @dataclass(frozen=True)
 class Steps:
     count: int | None = 0
@@ -49,6 +53,7 @@ class StepSeconds:
     mean: float | None = None
     median: float | None = None
     p95: float | None = None
+    noise: float | None = None  # By how much the mean of an identical run may differ.
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,40 @@ class NodeSummary:
 
 
 @dataclass(frozen=True)
+class Prediction:
+    """Without the evidence for one, only `change` and `note` are given."""
+
+    change: str
+    step_seconds: float | None = None
+    low: float | None = None
+    high: float | None = None
+    speedup: float | None = None  # In samples a second, as a changed step may hold more of them.
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Segment:
+    first_step: int
+    last_step: int
+    verdict: Verdict
+    cause: Cause | None
+    confidence: Confidence
+    step_seconds: float
+    shares: Shares
+
+
+@dataclass(frozen=True)
+class Stall:
+    """`rank` is None if all are waiting, and `phase` if the rank is too stuck to say."""
+
+    seconds: float
+    step: int  # The last that ended.
+    rank: int | None
+    node: str | None
+    phase: str | None
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     run_id: str
     verdict: Verdict
@@ -124,8 +163,9 @@ class Diagnosis:
     evidence: tuple[str, ...]
     advice: tuple[str, ...]
     missing: tuple[str, ...]
-    what_if: tuple[()] = ()
-    segments: tuple[()] = ()
+    what_if: tuple[Prediction, ...] = ()
+    segments: tuple[Segment, ...] = ()
+    stall: Stall | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **asdict(self)}

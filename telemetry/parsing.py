@@ -1,4 +1,4 @@
-"""Times, lengths of time and rates, as people type them. Each raises ValueError with the fix."""
+"""Times, counts and rates, as people type them. Each raises ValueError with the fix."""
 
 import re
 import time
@@ -30,6 +30,23 @@ def seconds(text: str) -> float:
     if not parts or re.sub(part, "", plain) or any(unit not in SECONDS_IN for _, unit in parts):
         raise ValueError(f"{text!r} is not a length of time, such as 90s, 15m or 1h30m")
     return sum(float(number) * SECONDS_IN[unit] for number, unit in parts)
+
+
+def positive_seconds(text: str) -> float:
+    if not 0 < (value := seconds(text)) < LATEST:
+        raise ValueError(f"{text!r} should be a time above zero, such as 0.35s or 350ms")
+    return value
+
+
+def count(text: str) -> int:
+    """`60880896`, `60,880,896`, `61M`, `7B` or `6.1e7`."""
+    plain = re.sub(r"(?<=\d)[,_](?=\d{3}(?![\dkmbgt]))", "", text.strip().lower())
+    found = re.fullmatch(rf"((?:{NUMBER})(?:e\+?\d\d?)?)\s*([kmbgt]?)", plain)
+    powers = {"": 0, "k": 1, "m": 2, "b": 3, "g": 3, "t": 4}
+    value = round(float(found[1]) * 1000 ** powers[found[2]], 3) if found else 0.0
+    if not 1 <= value <= 1e15 or not value.is_integer():
+        raise ValueError(f"{text!r} is not a whole number above zero, such as 8, 61M or 7B")
+    return int(value)
 
 
 def moment(text: str, now: float | None = None) -> float:

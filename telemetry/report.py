@@ -2,12 +2,18 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from telemetry.diagnosis import Diagnosis, Verdict
+from telemetry.diagnosis import Diagnosis, Prediction, Verdict
 from telemetry.units import counted, duration
 
 BAR_CELLS = 20
 EIGHTHS = " ▏▎▍▌▋▊▉"
+GLOSSES = {
+    "gradients=0.5x": "(16-bit)",
+    "accumulate=4": "(batches a step)",
+    "compute=2x": "(faster hardware)",
+}
 TITLES = {
     Verdict.COMPUTE: "COMPUTE-BOUND",
     Verdict.NETWORK: "NETWORK-BOUND",
@@ -28,6 +34,10 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def headline(diagnosis: Diagnosis) -> str:
+    if diagnosis.stall:
+        is_judged = diagnosis.verdict is not Verdict.INCONCLUSIVE
+        before = f"; before that {headline(replace(diagnosis, stall=None))}" * is_judged
+        return f"STALLED for {duration(diagnosis.stall.seconds)}{before}"
     if diagnosis.verdict is Verdict.INCONCLUSIVE:
         return TITLES[diagnosis.verdict]
     cause = f" ({diagnosis.cause})" if diagnosis.cause else ""
@@ -39,6 +49,7 @@ def render(diagnosis: Diagnosis, width: int = 100) -> str:
         [_title(diagnosis)],
         _answer(diagnosis),
         _wrapped(diagnosis.evidence, width),
+        _what_if(diagnosis.what_if),
         _section("What to do", diagnosis.advice, width),
         _section("Missing", diagnosis.missing, width),
         _wrapped(_footnotes(diagnosis), width),
@@ -69,6 +80,29 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
         bar = ("█" * cells + EIGHTHS[eighths]).ljust(BAR_CELLS + 1)
         seconds = f"  {duration(share * step)}" if share >= 0.005 else ""
         yield f"  {name:<{max(map(len, rows))}}  {bar}{share:>4.0%}{seconds}"
+
+
+def _what_if(predictions: Sequence[Prediction]) -> Iterator[str]:
+    if predictions:
+        yield "What if"
+        names = [
+            f"  {each.change}  {GLOSSES.get(each.change, '')}".rstrip() for each in predictions
+        ]
+        for name, each in zip(names, predictions, strict=True):
+            yield f"{name:<{max(map(len, names))}}   {outcome(each)}"
+
+
+def outcome(prediction: Prediction) -> str:
+    if not (prediction.step_seconds and prediction.low and prediction.high and prediction.speedup):
+        return prediction.note or ""
+    low, high = duration(prediction.low), duration(prediction.high)
+    seconds = f"{duration(prediction.step_seconds)} ({low} to {high})"
+    speedup = prediction.speedup
+    if "accumulate=" in prediction.change or "nodes=" in prediction.change:
+        return f"{seconds}, {speedup:,.1f}× the samples a second"
+    if abs(speedup - 1) < 0.05:
+        return f"{seconds}, almost no {'gain' if speedup > 0.999 else 'loss'}"
+    return f"{seconds}, {max(speedup, 1 / speedup):,.1f}× {'faster' if speedup > 1 else 'slower'}"
 
 
 def _footnotes(diagnosis: Diagnosis) -> Iterator[str]:

@@ -55,6 +55,9 @@ class Run:
     step_percentiles: tuple[float, float] | None = None  # 50th and 95th, if windows hide them.
     coverage: float | None = None  # The share of its time that scrapes cover.
     is_wrapped: bool = True  # False for a stretch of time on some nodes.
+    is_finished: bool = True  # False while it runs, and if it failed or was killed.
+    # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
+    has_phases: bool = True
 
     def with_link_rate(self, bytes_per_second: float) -> "Run":
         """The user's word for what each link gives, in place of the speed that it reports."""

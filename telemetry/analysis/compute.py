@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from collectors import metrics
 from telemetry.analysis import thresholds
+from telemetry.analysis.cpu import explain_cpu
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import NodeView, ratio
 from telemetry.analysis.path import Path
@@ -21,7 +22,7 @@ def explain_compute(evidence: Evidence, path: Path) -> Finding:
     if evidence.uses_gpu(rank):
         finding = _gpu_is_throttled(node) or _gpu_waits(evidence, column) or _gpu_works(node, path)
     else:
-        finding = _quota_runs_out(node) or _cpu_works(node, path)
+        finding = explain_cpu(evidence, path, column)
     if path.presumed.sum() > thresholds.EXPLAINS * path.compute and finding.cause != Cause.HOST:
         timed_input = table.per_step("data")[column] > 0
         note = (
@@ -34,34 +35,6 @@ def explain_compute(evidence: Evidence, path: Path) -> Finding:
     if evidence.has_untimed_traffic and evidence.uses_gpu(rank):
         return replace(finding, confidence=Confidence.MEDIUM)
     return finding
-
-
-def _quota_runs_out(node: NodeView) -> Finding | None:
-    throttled = node.rate(metrics.JOB_THROTTLED_SECONDS) or 0.0
-    if throttled < thresholds.THROTTLED_TIME:
-        return None
-    cores = node.mean(metrics.JOB_CPU_LIMIT) or 0.0
-    return Finding(
-        Cause.THROTTLED,
-        [
-            f"The job's CPU quota on {node.name}, {cores:.2g} cores, ran out in "
-            f"{min(throttled, 1):.0%} of its periods."
-        ],
-        ["Raise the CPU limit of the container or job, or run no more threads than it allows."],
-    )
-
-
-def _cpu_works(node: NodeView, path: Path) -> Finding:
-    sentence = f"Each step computes for {duration(path.compute)} on the CPU"
-    used, cores = node.rate(metrics.JOB_CPU_SECONDS), node.mean(metrics.JOB_CPU_LIMIT)
-    if used is not None and cores:
-        allowed = f"{cores:.3g} core{'s' * (cores != 1)}"
-        sentence += f"; on {node.name} the job uses {used:.1f} of its {allowed}"
-    return Finding(
-        Cause.CPU,
-        [sentence + "."],
-        ["Use a GPU or more cores, or do less arithmetic: bfloat16, torch.compile, fewer layers."],
-    )
 
 
 def _gpu_is_throttled(node: NodeView) -> Finding | None:

@@ -3,7 +3,8 @@
 A busy resource may be hidden behind compute, so each rule needs the compute to be idle as well.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from collectors import metrics
@@ -13,7 +14,7 @@ from telemetry.analysis.network import SEND_LESS
 from telemetry.analysis.nodes import LOOPBACK, LinkUse, NodeView, ratio
 from telemetry.analysis.storage import CACHE_LOCALLY, FASTER_DISK
 from telemetry.diagnosis import Cause, Confidence, Shares, Verdict
-from telemetry.run import Node, Run
+from telemetry.run import Node
 from telemetry.units import bit_rate, listed, size
 
 
@@ -50,7 +51,17 @@ class Load:
         if self.gpu_busy is not None:
             real = self.view.gpu_working_share
             return self.gpu_busy if real is None else min(self.gpu_busy, real)
-        return self.view.summary().cpu_busy
+        busy = self.view.summary().cpu_busy
+        return None if busy is None else max(busy - self.loading, 0.0)
+
+    @cached_property
+    def loader_cores(self) -> float:
+        return self.view.rate(metrics.JOB_TASK_SECONDS, role="loader", state="running") or 0.0
+
+    @property
+    def loading(self) -> float:
+        """The share of the job's cores that its loader workers use."""
+        return ratio(self.loader_cores, self.view.mean(metrics.JOB_CPU_LIMIT)) or 0.0
 
     @property
     def is_idle(self) -> bool:
@@ -60,6 +71,11 @@ class Load:
     def is_sure(self) -> bool:
         """A node's CPUs say little: few threads may be busy, or a GPU that nothing measures."""
         return bool(self.view.gpus) or self.view.rate(metrics.JOB_CPU_SECONDS) is not None
+
+    @property
+    def least_share(self) -> float:
+        """Where the compute is in doubt, a wait must take most of the time to count at all."""
+        return thresholds.NOTICEABLE if self.is_sure else thresholds.EXPLAINS
 
     @cached_property
     def links(self) -> list[LinkUse]:
@@ -77,7 +93,12 @@ class Load:
 
 def _time_at_ceiling(link: LinkUse) -> float:
     flow = link.busier
-    return min(flow.wire_seconds or ratio(flow.moved_bytes, flow.rated_speed) or 0.0, 1.0)
+    wire, node = flow.wire_seconds or 0.0, link.node
+    own = node.rate(metrics.TCP_BYTES, path="remote", direction=metrics.TRANSMIT) or 0.0
+    if not link.is_rdma and own >= thresholds.EXPLAINS * flow.moved_bytes:
+        # Short bursts that follow each other closely average into a false plateau.
+        wire = min(wire, node.rate(metrics.TCP_BUSY_SECONDS, path="remote") or 0.0)
+    return min(max(wire, ratio(flow.moved_bytes, flow.rated_speed) or 0.0), 1.0)
 
 
 def _is_exchange(link: LinkUse) -> bool:
@@ -98,12 +119,14 @@ def _confidence(load: Load) -> Confidence:
 
 def _link_is_full(load: Load) -> Guess | None:
     link = max(load.links, key=_time_at_ceiling, default=None)
-    if link is None or (share := _time_at_ceiling(link)) < thresholds.EXPLAINS:
+    if link is None or (share := _time_at_ceiling(link)) < load.least_share:
         return None
     # A GPU that spins in a collective reads as busy, so utilization alone speaks for neither side.
     unwitnessed = load.gpu_busy is not None and load.view.gpu_working_share is None
-    if not load.is_idle and not (unwitnessed and share >= thresholds.NEAR_RATED_SPEED):
-        return None
+    if not (unwitnessed and share >= thresholds.NEAR_RATED_SPEED):
+        if not load.is_idle and not load.is_sure:
+            return None
+        share = min(share, 1 - (load.working or 0.0))
     rate = link.busier.sustained_rate or link.busier.rated_speed or 0.0
     sentence = (
         f"{link.name} on {load.view.name} runs at its limit of {bit_rate(rate)} for {share:.0%} "
@@ -126,7 +149,7 @@ def _link_is_full(load: Load) -> Guess | None:
 def _disk_is_awaited(load: Load) -> Guess | None:
     view = load.view
     read, written = view.disk_bytes("read"), view.disk_bytes("write")
-    if not load.is_idle or load.disk_wait < thresholds.EXPLAINS:
+    if not (load.is_idle or load.is_sure) or load.disk_wait < load.least_share:
         return None
     if not view.is_material(max(read, written)):
         return None
@@ -143,7 +166,25 @@ def _disk_is_awaited(load: Load) -> Guess | None:
     else:
         advice = "Write less or in the background: look at checkpoints and logs first."
         finding = Finding(None, [sentence], [advice], [], _confidence(load))
-    return Guess(Verdict.IO, load.disk_wait, finding)
+    return Guess(Verdict.IO, min(load.disk_wait, 1 - (load.working or 0.0)), finding)
+
+
+def _loaders_are_busy(load: Load) -> Guess | None:
+    share = load.loading
+    if load.gpu_busy is not None and load.loader_cores >= thresholds.NEARLY_ALWAYS:
+        share = 1 - load.gpu_busy
+    if share < thresholds.NOTICEABLE:
+        return None
+    finding = Finding(
+        Cause.PREPROCESSING,
+        [
+            f"Loader workers on {load.view.name} keep {load.loader_cores:.1f} cores busy, "
+            f"while {_idle(load)}."
+        ],
+        ["Add loader workers and cores for them, or preprocess once and store the result."],
+        confidence=Confidence.LOW,
+    )
+    return Guess(Verdict.IO, share, finding)
 
 
 def _gpus_spin(loads: list[Load]) -> Guess | None:
@@ -165,16 +206,16 @@ def _gpus_spin(loads: list[Load]) -> Guess | None:
 
 
 def _all_compute(loads: list[Load]) -> Guess | None:
-    share = min(load.working or 0.0 for load in loads)
+    share = max(load.working or 0.0 for load in loads)  # The others may be waiting for that node.
     wire = max((_time_at_ceiling(link) for load in loads for link in load.links), default=0.0)
-    if share < thresholds.NEARLY_ALWAYS or wire >= thresholds.NEAR_RATED_SPEED:
-        return None
+    if share >= thresholds.NEARLY_ALWAYS and wire >= thresholds.NEARLY_ALWAYS:
+        return None  # Either may be the limit, and some libraries spin while they wait.
     if all(load.view.gpus and load.view.gpu_working_share is not None for load in loads):
         measured = all(load.view.gpu_mean(metrics.GPU_SM_ACTIVITY) for load in loads)
         witness = "SM activity" if measured else "power"
         finding = Finding(
             Cause.GPU,
-            [f"By their {witness}, GPUs do real work for {share:.0%} of the time or more."],
+            [f"By their {witness}, GPUs do real work for {share:.0%} of the time."],
             ["Try bfloat16, torch.compile and fused kernels; after those, faster or more GPUs."],
             confidence=Confidence.MEDIUM if measured else Confidence.LOW,
         )
@@ -191,7 +232,7 @@ def _all_compute(loads: list[Load]) -> Guess | None:
 
 
 def _observations(loads: list[Load]) -> list[str]:
-    """For the first node, and no verdict: what was seen, and why it does not decide."""
+    """For the busiest node, and no verdict: what was seen, and why it does not decide."""
     load = max(loads, key=lambda each: each.working or 0.0)
     view, seen = load.view, []
     if load.gpu_busy is not None:
@@ -217,20 +258,37 @@ def _observations(loads: list[Load]) -> list[str]:
     return sentences
 
 
-def judge_counters(run: Run) -> tuple[Verdict, Shares, Finding]:
-    nodes = [node for node in run.nodes if node.counters.traces]
+def judge_counters(every_node: Sequence[Node]) -> tuple[Verdict, Shares, Finding]:
+    nodes = [node for node in every_node if node.counters.traces]
     if not nodes or min(node.span.seconds for node in nodes) < thresholds.FEWEST_SECONDS:
         return Verdict.INCONCLUSIVE, Shares(), Finding(None, [], [], confidence=Confidence.LOW)
     loads = [Load.of(node) for node in nodes]
-    waits = [g for load in loads for rule in (_link_is_full, _disk_is_awaited) if (g := rule(load))]
-    best = max(waits, key=lambda guess: guess.share, default=None)
-    best = best or _gpus_spin(loads) or _all_compute(loads)
-    if best is None or any(
-        other.verdict != best.verdict and best.share - other.share < thresholds.CLEAR_LEAD
-        for other in waits
-    ):
-        evidence = [guess.finding.evidence[0] for guess in waits[:4]] or _observations(loads)
-        return Verdict.INCONCLUSIVE, Shares(), Finding(None, evidence, [], [], Confidence.LOW)
-    working = min(max(load.working or 0.0 for load in loads), 1 - best.share)
-    parts = {Verdict.COMPUTE.value: working, best.verdict.value: best.share}
-    return best.verdict, Shares(**parts, unexplained=max(1 - sum(parts.values()), 0)), best.finding
+    rules = (_link_is_full, _disk_is_awaited, _loaders_are_busy)
+    found = [*(rule(load) for load in loads for rule in rules), _all_compute(loads)]
+    guesses = sorted(filter(None, [*found, _gpus_spin(loads)]), key=lambda guess: guess.share)
+    # A guess with a cause outranks one without, and otherwise the larger share does.
+    best_of = {g.verdict: g for g in sorted(guesses, key=lambda g: g.finding.cause is not None)}
+    parts = {verdict.value: guess.share for verdict, guess in best_of.items()}
+    best = max(best_of.values(), key=lambda guess: guess.share, default=None)
+    parts.setdefault(
+        "compute",
+        min(max(load.working or 0.0 for load in loads), 1 - (best.share if best else 0.0)),
+    )
+    parts["unexplained"] = max(1 - sum(parts.values()), 0.0)
+    if best is None or best.share < max(parts.values()):
+        return (
+            Verdict.INCONCLUSIVE,
+            Shares(),
+            Finding(None, _observations(loads), [], [], Confidence.LOW),
+        )
+    rivals = [
+        g
+        for g in best_of.values()
+        if g is not best and best.share - g.share < thresholds.CLEAR_LEAD
+    ]
+    finding = best.finding
+    if rivals:
+        close = [f"It is a close call. {rival.finding.evidence[0]}" for rival in rivals]
+        finding = replace(finding, evidence=[*finding.evidence, *close], confidence=Confidence.LOW)
+    total = sum(parts.values())
+    return best.verdict, Shares(**{name: part / total for name, part in parts.items()}), finding

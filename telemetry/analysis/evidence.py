@@ -6,7 +6,7 @@ from functools import cached_property
 
 from collectors import metrics
 from telemetry.analysis import thresholds
-from telemetry.analysis.nodes import LOOPBACK, LinkUse, NodeView
+from telemetry.analysis.nodes import LOOPBACK, LinkUse, NodeView, ratio
 from telemetry.analysis.steps import StepTable
 from telemetry.diagnosis import Cause, Confidence
 from telemetry.run import Rank, Run
@@ -32,7 +32,7 @@ class Evidence:
 
     @cached_property
     def nodes(self) -> dict[str, NodeView]:
-        """Those that have ranks."""
+        """Those that have ranks. A log speaks for every node."""
         table = self.table
         return {
             node.name: NodeView(
@@ -40,10 +40,16 @@ class Evidence:
                 node.counters,
                 table.span(node.name),
                 table.step_count,
-                tuple({gpu for c in table.columns_on[node.name] if (gpu := table.ranks[c].gpu)}),
+                tuple(
+                    {
+                        gpu
+                        for c in table.columns_on.get(node.name, ())
+                        if (gpu := table.ranks[c].gpu)
+                    }
+                ),
             )
             for node in self.run.nodes
-            if node.name in table.columns_on
+            if node.name in table.columns_on or not self.run.has_phases
         }
 
     @property
@@ -74,7 +80,7 @@ class Evidence:
         links = [link for node in self.nodes.values() for link in node.links]
         if self.is_one_node:
             return [link for link in links if link.name == LOOPBACK]
-        if self.run.world_size > 1:
+        if self.run.world_size > 1 or len(self.nodes) > 1:
             return [link for link in links if link.name != LOOPBACK]
         return links
 
@@ -82,7 +88,88 @@ class Evidence:
     def link(self) -> LinkUse | None:
         """The one that is busy for longest."""
         used = [link for link in self.links if link.node.is_material(link.busier.moved_bytes)]
+        used = [link for link in used if link.node.name in self.slow_ends[:1]] or used
         return max(used, key=lambda link: link.busier.longest_seconds, default=None)
+
+    @cached_property
+    def slow_ends(self) -> list[str]:
+        """The node that all slow connections share, or both ends if there is only one such.
+
+        In a ring every link moves at the slowest one's pace, but only there does data queue.
+        """
+        busy = {
+            name: node.per_step(metrics.TCP_BUSY_SECONDS, path="remote") or 0.0
+            for name, node in self.nodes.items()
+        }
+        slow = [name for name in busy if busy[name] > thresholds.EXPLAINS * max(busy.values())]
+        if len(busy) < 3 or not 0 < len(slow) < len(busy):
+            return []
+        owners = {
+            address: name
+            for name, node in self.nodes.items()
+            for address in node.counters.labels(metrics.TCP_PEER, "address")
+        }
+        paths = [
+            {name, owners.get(self.nodes[name].newest_label(metrics.TCP_PEER, "peer"))}
+            for name in slow
+        ]
+        shared = set.intersection(*paths)
+        return sorted((name for name in shared if name), key=lambda name: name in slow)
+
+    @property
+    def link_rate(self) -> float | None:
+        if self.link is None or self.link.name == LOOPBACK:
+            return None
+        flow = self.link.busier
+        return flow.sustained_rate if self.has_plateau else flow.rated_speed
+
+    @cached_property
+    def own_bytes(self) -> float | None:
+        """The job's own part of that link's busier direction, where its sockets can tell."""
+        if (link := self.link) is None or link.is_rdma:
+            return None
+        way = metrics.TRANSMIT if link.busier is link.transmit else metrics.RECEIVE
+        own = link.node.per_step(metrics.TCP_BYTES, path=link.tcp_path, direction=way)
+        return own if link.node.is_material(own) else None
+
+    @property
+    def foreign_bytes(self) -> float:
+        """What others move on that link in a step, if it is more than headers and chatter."""
+        if self.link is None or self.own_bytes is None or self.link.name == LOOPBACK:
+            return 0.0
+        moved = self.link.busier.moved_bytes
+        foreign = moved - self.own_bytes - self.link.node.nfs_bytes
+        return foreign if foreign > thresholds.SELDOM * moved else 0.0
+
+    @property
+    def has_plateau(self) -> bool:
+        """Short bursts that follow each other closely average into a false one, but TCP knows."""
+        if self.link is None or (wire := self.link.busier.wire_seconds) is None:
+            return False
+        if self.latency_seconds >= thresholds.EXPLAINS * wire:
+            return False  # So does a stream of small messages, each waiting for the last.
+        is_own = self.own_bytes and not self.foreign_bytes and self.data_on_link[0] < wire / 2
+        return not is_own or self.tcp_busy_seconds >= thresholds.EXPLAINS * wire
+
+    @cached_property
+    def own_wire_seconds(self) -> float | None:
+        """How long the exchange is on the wire. None where its bursts are too short to time."""
+        if self.link is None or not self.has_plateau or not (wire := self.link.busier.wire_seconds):
+            flow = self.link.busier if self.link else None
+            at_speed = flow.moved_bytes / flow.rated_speed if flow and flow.rated_speed else 0.0
+            return at_speed if at_speed > thresholds.SELDOM * self.table.step_seconds else None
+        data, exchange = self.data_on_link
+        if data > thresholds.SELDOM * wire:
+            return exchange
+        return min(wire, self.tcp_busy_seconds or wire) if self.foreign_bytes else wire
+
+    @cached_property
+    def is_exchange_seen(self) -> bool:
+        """Whether links that are measured carried what the timed collectives had to move."""
+        payload = float(self.table.per_step("payload_bytes").max())
+        moved = self.link.busier.moved_bytes if self.link else 0.0
+        is_slight = bool(self.links) and not self.links[0].node.is_material(payload)
+        return payload > 0 and (is_slight or moved >= thresholds.SELDOM * payload)
 
     @property
     def tcp_path(self) -> str:
@@ -94,14 +181,25 @@ class Evidence:
         return max(n.per_step(metrics.TCP_BUSY_SECONDS, path=self.tcp_path) or 0.0 for n in nodes)
 
     @cached_property
+    def most_resent(self) -> tuple[float, str]:
+        """The largest share of its TCP segments that a node sent again, and that node."""
+
+        def resent(node: NodeView) -> float:
+            again = node.rate(metrics.TCP_RETRANSMITS, path=self.tcp_path)
+            return ratio(again, node.rate(metrics.TCP_SEGMENTS, path=self.tcp_path)) or 0.0
+
+        return max((resent(node), name) for name, node in self.nodes.items())
+
+    @cached_property
     def round_trip_seconds(self) -> float:
         nodes = self.nodes.values()
         return max(node.mean(metrics.TCP_ROUND_TRIP, path=self.tcp_path) or 0.0 for node in nodes)
 
     @property
     def latency_seconds(self) -> float:
-        """A ring takes 2(n - 1) hops for each collective, and a hop is half a round trip."""
-        return self.collectives * max(self.run.world_size - 1, 1) * self.round_trip_seconds
+        """A ring takes 2(n - 1) hops for each collective, and a hop takes up to a round trip."""
+        hop = self.round_trip_seconds + thresholds.HOP_SECONDS
+        return self.collectives * 2 * max(self.run.world_size - 1, 1) * hop
 
     @cached_property
     def gpu_bus_seconds(self) -> float:
@@ -114,8 +212,13 @@ class Evidence:
     @cached_property
     def transfer_seconds(self) -> float:
         """The most waiting that the network can answer for."""
-        wire = self.link.busier.longest_seconds if self.link else 0.0
-        longest = max(wire, self.tcp_busy_seconds, self.gpu_bus_seconds) + self.latency_seconds
+        link = self.link  # Its two directions may take turns, as with a parameter server.
+        wire = link.transmit.longest_seconds + link.receive.longest_seconds if link else 0.0
+        if link and not self.has_plateau:
+            wire = link.busier.longest_seconds
+        # After a loss, each side in turn waits out the other's timeouts.
+        busy = self.tcp_busy_seconds * (2 if self.most_resent[0] >= thresholds.LOSSY else 1)
+        longest = max(wire, busy, self.gpu_bus_seconds) + self.latency_seconds
         return thresholds.PROTOCOL_OVERHEAD * longest
 
     @cached_property

@@ -18,6 +18,10 @@ NO_STEPS = (
 )
 
 
+NO_PHASES = (
+    "Where each step's time goes, which would settle it: run PyTorch under `telemetry run`, or "
+    "mark the loop with `telemetry.phase`."
+)
 NOT_WRAPPED = (
     "Steps, which would settle it: put `telemetry run --` in front of the job, with "
     "`telemetry collect` on its nodes."
@@ -27,6 +31,10 @@ NOT_WRAPPED = (
 def without_steps(run: Run) -> Iterator[str]:
     """What would sharpen a verdict from counters alone."""
     yield NO_STEPS if run.is_wrapped else NOT_WRAPPED
+    yield from counters_lacking(run)
+
+
+def counters_lacking(run: Run) -> Iterator[str]:
     if run.is_wrapped:
         return
     names = {series.name for node in run.nodes for series in node.counters.traces}
@@ -55,6 +63,12 @@ def too_few_steps(steps: int) -> str:
     )
 
 
+def few_steps(steps: int) -> Iterator[Gap]:
+    if steps < thresholds.STEPS_FOR_HIGH:
+        few = steps < thresholds.STEPS_FOR_MEDIUM
+        yield Confidence.LOW if few else Confidence.MEDIUM, too_few_steps(steps)
+
+
 def store_gaps(run: Run) -> Iterator[Gap]:
     for warning in run.warnings:
         yield Confidence.MEDIUM, warning
@@ -62,10 +76,7 @@ def store_gaps(run: Run) -> Iterator[Gap]:
 
 def gaps(evidence: Evidence, path: Path) -> Iterator[Gap]:
     yield from store_gaps(evidence.run)
-    steps = evidence.table.step_count
-    if steps < thresholds.STEPS_FOR_HIGH:
-        few = steps < thresholds.STEPS_FOR_MEDIUM
-        yield Confidence.LOW if few else Confidence.MEDIUM, too_few_steps(steps)
+    yield from few_steps(evidence.table.step_count)
     yield from _absent_ranks(evidence)
     yield from _absent_counters(evidence)
     yield from _unexplained(evidence, path)
@@ -109,6 +120,12 @@ def _absent_counters(evidence: Evidence) -> Iterator[Gap]:
 
 def _unexplained(evidence: Evidence, path: Path) -> Iterator[Gap]:
     least = thresholds.WORTH_FIXING * evidence.table.step_seconds
+    if path.other_stages >= least:
+        yield (
+            Confidence.MEDIUM,
+            "Which rank each wait was for. That they wait for each other's work is inferred from "
+            "the idle link.",
+        )
     if path.unexplained_wait >= least:
         yield (
             Confidence.MEDIUM,

@@ -1,5 +1,8 @@
 """Why the ranks wait for the network."""
 
+import math
+from collections import Counter
+
 from collectors import metrics
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
@@ -60,7 +63,9 @@ def _gpu_bus_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
 
 
 def _round_trips_add_up(evidence: Evidence, path: Path) -> Finding | None:
-    if evidence.latency_seconds < thresholds.EXPLAINS * path.network:
+    flow = evidence.link and evidence.link.busier
+    at_rated_speed = (flow and ratio(flow.moved_bytes, flow.rated_speed)) or 0.0
+    if evidence.latency_seconds < max(thresholds.EXPLAINS * path.network, at_rated_speed):
         return None
     return Finding(
         Cause.LATENCY,
@@ -83,6 +88,16 @@ def _link_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
     rate = flow.sustained_rate or flow.rated_speed
     if not rate or flow.moved_bytes / rate < thresholds.EXPLAINS * path.network:
         return None
+    if pacing := _sender_paces_itself(evidence, link, rate):
+        return Finding(
+            None,
+            [f"{_wait(path)} It goes at {bit_rate(rate)} on {link.name}, {pacing}."],
+            [
+                "Find what paces the sender: a rate limit, sleeps, or small blocking sends.",
+                SEND_LESS,
+            ],
+            confidence=Confidence.MEDIUM,
+        )
     witness = _ceiling_witness(evidence, link, rate)
     ceiling = f"{link.name} on {link.node.name} tops out at {bit_rate(rate)} ({size(rate)}/s)"
     if flow.rated_speed and rate < thresholds.NEAR_RATED_SPEED * flow.rated_speed:
@@ -90,11 +105,87 @@ def _link_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
         fix = f"Find what caps {link.name}: an instance limit, a shaper, a switch or a single flow."
     else:
         fix = f"Use a faster link than {link.name}, or fewer nodes."
+    notes = [
+        found
+        for rule in (_one_link_is_slow, _others_use_it, _another_idles)
+        if (found := rule(evidence, link))
+    ]
     return Finding(
         Cause.BANDWIDTH,
-        [f"{_wait(path)} {ceiling}{witness and ', and '}{witness}."],
-        [SEND_LESS, fix],
+        [f"{_wait(path)} {ceiling}{witness and ', and '}{witness}.", *(seen for seen, _ in notes)],
+        [*(advice for _, advice in notes), _send_less(evidence), *[fix] * (not notes)],
         confidence=Confidence.HIGH if witness else Confidence.MEDIUM,
+    )
+
+
+def _send_less(evidence: Evidence) -> str:
+    payload = float(evidence.table.per_step("payload_bytes").max())
+    if evidence.gradient_bytes and payload > 2 * evidence.gradient_bytes:
+        return (
+            "Most of the traffic is parameters or activations, and not gradients: send those in "
+            "16 bits, or shard within a node and replicate across nodes."
+        )
+    return SEND_LESS
+
+
+def _sender_paces_itself(evidence: Evidence, link: LinkUse, rate: float) -> str:
+    """A plateau that the link did not impose."""
+    for node in evidence.nodes.values():
+        limit = node.mean(metrics.TCP_PACING_LIMIT, path=link.tcp_path)
+        if limit and thresholds.NEAR_RATED_SPEED < rate / limit < thresholds.PROTOCOL_OVERHEAD:
+            return f"because the job's socket on {node.name} is held to {bit_rate(limit)}"
+    flow = link.busier
+    is_full = flow.rated_speed and rate >= thresholds.NEAR_RATED_SPEED * flow.rated_speed
+    if evidence.own_bytes is None or is_full or evidence.foreign_bytes:
+        return ""
+    if evidence.tcp_busy_seconds < thresholds.SELDOM * flow.moved_bytes / rate:
+        return "but TCP is mostly idle meanwhile, so the sender and not the link sets that pace"
+    return ""
+
+
+def _one_link_is_slow(evidence: Evidence, link: LinkUse) -> tuple[str, str] | None:
+    if not evidence.slow_ends:
+        return None
+    names = " or ".join(evidence.slow_ends)
+    return (
+        f"Only on the link of {names} does data queue. The other nodes wait for it.",
+        f"Check the cable, switch port and rate limits of {names}, or leave that node out.",
+    )
+
+
+def _others_use_it(evidence: Evidence, link: LinkUse) -> tuple[str, str] | None:
+    if not evidence.foreign_bytes:
+        return None
+    share = evidence.foreign_bytes / link.busier.moved_bytes
+    return (
+        f"{share:.0%} of its traffic is not this job's.",
+        f"Move the other traffic off {link.name} on {link.node.name}; `ss -tip` shows whose it is.",
+    )
+
+
+def _another_idles(evidence: Evidence, link: LinkUse) -> tuple[str, str] | None:
+    """One that is rated faster, or whose speed is unknown, and that every node has."""
+    rate = link.busier.rated_speed or link.busier.sustained_rate or 0.0
+    idle = [
+        other
+        for other in evidence.links
+        if other.name != link.name
+        and other.busier.moved_bytes < thresholds.NOTICEABLE * link.busier.moved_bytes
+        and (other.busier.rated_speed or math.inf) > rate
+    ]
+    names = Counter(other.name for other in idle)
+    shared = [other for other in idle if names[other.name] == len(evidence.nodes)]
+    if not (other := max(shared, key=lambda each: each.busier.rated_speed or 0.0, default=None)):
+        return None
+    speed = other.busier.rated_speed
+    setting = f"NCCL_SOCKET_IFNAME={other.name} (GLOO_SOCKET_IFNAME for gloo)"
+    if other.is_rdma:
+        setting = (
+            f"NCCL_IB_HCA={other.name.split('/')[0]}, and see NCCL_DEBUG=INFO for why it is unused"
+        )
+    return (
+        f"{other.name}{f', rated at {bit_rate(speed)},' if speed else ''} is idle on every node.",
+        f"{'Use' if speed else 'If it is the faster link, use'} {other.name}: set {setting}.",
     )
 
 
@@ -112,17 +203,12 @@ def _ceiling_witness(evidence: Evidence, link: LinkUse, rate: float) -> str:
 
 
 def _packets_are_lost(evidence: Evidence, path: Path) -> Finding | None:
-    def resent(name: str) -> float:
-        node, tcp_path = evidence.nodes[name], evidence.tcp_path
-        again = node.rate(metrics.TCP_RETRANSMITS, path=tcp_path)
-        return ratio(again, node.rate(metrics.TCP_SEGMENTS, path=tcp_path)) or 0.0
-
-    worst = max(evidence.nodes, key=resent)
-    if resent(worst) < thresholds.LOSSY:
+    resent, worst = evidence.most_resent
+    if resent < thresholds.LOSSY:
         return None
     return Finding(
         Cause.LOSS,
-        [f"{_wait(path)} {worst} has to resend {resent(worst):.1%} of its TCP segments."],
+        [f"{_wait(path)} {worst} has to resend {resent:.1%} of its TCP segments."],
         [f"Find the loss: check `ethtool -S`, the cable, the switch port and the MTU of {worst}."],
     )
 

@@ -79,6 +79,14 @@ class NodeView:
     def mean(self, metric: Metric, **labels: str) -> float | None:
         return self.counters.mean(metric, self.span, **labels)
 
+    def newest_label(self, metric: Metric, label: str) -> str:
+        seen = [
+            (trace.times[trace.times <= self.span.end].max(initial=0.0), dict(series.labels)[label])
+            for series, trace in self.counters.traces.items()
+            if series.name == metric.name
+        ]
+        return max(seen, default=(0.0, ""))[1]
+
     def gpu_mean(self, metric: Metric, **labels: str) -> float | None:
         if not self.gpus:
             return self.mean(metric, **labels)

@@ -27,6 +27,7 @@ class Path:
     unexplained_wait: float
     unexplained_idle: float
     turns: float  # Already in the parts above: slow steps that the sums of a window had hidden.
+    other_stages: float  # Likewise: work that other ranks did while this one had to wait for it.
     waits: Floats  # By window and rank: time spent on peers and on the network.
 
     @property
@@ -70,6 +71,9 @@ def critical_path(evidence: Evidence) -> Path:
     turns, of_data, of_work, of_saves = _turns_inside_windows(evidence, waits, is_last, wait)
     wait -= turns
     network = min(wait, evidence.transfer_seconds)
+    other_stages, extra = _turns_inside_steps(evidence, waits, is_last, wait - network)
+    wait -= other_stages
+    of_data, of_work, of_saves = (weights + extra for weights in (of_data, of_work, of_saves))
     # A loader that fills the link makes the exchange queue behind its data.
     data_wire, exchange_wire = evidence.data_on_link
     behind_data = min(max(network - exchange_wire, 0.0), data_wire)
@@ -86,9 +90,10 @@ def critical_path(evidence: Evidence) -> Path:
         behind_data=behind_data,
         checkpoint=on_path(table["checkpoint"], of_saves),
         network=network - behind_data,
-        unexplained_wait=wait - network,
+        unexplained_wait=max(wait - network, 0.0),
         unexplained_idle=max(float((on_path(idle, of_work) * loose - presumed).sum()), 0.0),
         turns=turns,
+        other_stages=other_stages,
         waits=waits,
     )
 
@@ -122,6 +127,27 @@ def _turns_inside_windows(
         for part, total in zip(above, totals, strict=True)
     )
     return turns, data, work, saves
+
+
+def _turns_inside_steps(
+    evidence: Evidence, waits: Floats, is_last: Floats, unexplained: float
+) -> tuple[float, Floats]:
+    """In a pipeline, or with a parameter server, every rank waits while another works.
+
+    If the traffic is seen and explains too little of a wait, it goes to the other ranks' own time.
+    """
+    table = evidence.table
+    own = (table.durations - table["evaluation"] - waits) * (1 - is_last)
+    spare = float(own.sum()) / table.step_count
+    if (
+        not evidence.is_exchange_seen
+        or evidence.has_untimed_traffic
+        or not 0 < unexplained <= spare
+    ):
+        return 0.0, np.zeros_like(waits)
+    if unexplained < thresholds.NOTICEABLE * table.step_seconds:
+        return 0.0, np.zeros_like(waits)
+    return unexplained, (1 - is_last) * unexplained / spare
 
 
 def _share_lost_to_loaders(evidence: Evidence) -> Floats:
@@ -164,6 +190,11 @@ def _idle(evidence: Evidence) -> tuple[Floats, Floats]:
         else:
             # Ready to run but kept off the CPU: that is a want of compute too.
             queued = (node.task(rank.rank, "trainer", "queued") or 0.0) * table.step_count
+            # While a rank's other threads work, the one that is timed may be waiting for them.
+            running = (node.task(rank.rank, "trainer", "running") or 0.0) * table.step_count
+            side_by_side = min(rank.threads or 1, node.mean(metrics.JOB_CPU_LIMIT) or 1)
+            if (rank.threads or 1) > 1:
+                queued = max(queued, running / side_by_side - table["compute_cpu"][:, column].sum())
             lack = _lack(queued, idle_inside[:, column].sum() + idle_between[:, column].sum())
             idle_inside[:, column] *= lack
             idle_between[:, column] *= lack

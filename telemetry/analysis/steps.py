@@ -68,14 +68,32 @@ class StepTable:
     def step_seconds(self) -> float:
         return float(self.seconds.sum()) / self.step_count
 
+    @cached_property
+    def noise(self) -> float:
+        """As a share of the step: twice the standard error of its quarters, and never tiny."""
+        blocks = (np.cumsum(self.steps) - self.steps) * thresholds.NOISE_BLOCKS // self.step_count
+        _, starts = np.unique(blocks, return_index=True)
+        regular = self.seconds - self["checkpoint"].max(axis=1)
+        means = np.add.reduceat(regular, starts) / np.add.reduceat(self.steps, starts)
+        spread = 2 * means.std(ddof=1) / len(means) ** 0.5 if len(means) > 1 else 0.0
+        return max(float(spread) / (self.step_seconds or 1.0), thresholds.NOTICEABLE)
+
     def statistics(self, percentiles: tuple[float, float] | None = None) -> StepSeconds:
+        noise = self.noise * self.step_seconds
         if percentiles:
-            return StepSeconds(self.step_seconds, *percentiles)
+            return StepSeconds(self.step_seconds, *percentiles, noise)
         each = self.seconds / self.steps
         order = np.argsort(each)
         ranked = np.cumsum(self.steps[order])
         median, p95 = each[order][np.searchsorted(ranked, np.array([0.5, 0.95]) * ranked[-1])]
-        return StepSeconds(self.step_seconds, float(median), float(p95))
+        return StepSeconds(self.step_seconds, float(median), float(p95), noise)
+
+    @cached_property
+    def are_all_loaders_behind(self) -> bool:
+        """Then a longer wait for data shows only whose batches happen to arrive later."""
+        typical = np.quantile(self["data"] - self["data_cpu"], 0.5, axis=1, method="lower").sum()
+        least = thresholds.NOTICEABLE * self.seconds.sum()
+        return bool(self["workers"].any() and typical > least)
 
     def per_step(self, name: str) -> Floats:
         """Each rank's mean."""
@@ -90,8 +108,8 @@ class StepTable:
         return columns
 
     def edges(self, node: str) -> Floats:
-        """When the windows began and ended, by that node's clock."""
-        column = self.columns_on[node][0]
+        """When the windows began and ended, by that node's clock if it has a rank."""
+        column = self.columns_on.get(node, [0])[0]
         ends = self["end"][:, column]
         return np.concatenate([ends[:1] - self.durations[0, column], ends])
 
@@ -106,7 +124,8 @@ def first_steady_row(table: StepTable) -> int:
     if len(table) <= start:
         return start
     # Waits are left out, because a rare checkpoint or a slow batch is no warm-up.
-    work = (table["compute"] + table["optimizer"]).max(axis=1) / table.steps
+    work = table["compute"] + table["optimizer"]
+    work = (work if work.any() else table["other"]).max(axis=1) / table.steps
     last_early = min(thresholds.WARM_UP_STEPS, table["step"][-1, 0] // 3)
     early = int(np.sum(table["step"][:-1, 0] <= last_early))
     later = pd.Series(work[max(early, start) :])

@@ -1,9 +1,11 @@
 """Why the ranks wait for data or for checkpoints."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from collectors import metrics
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import LinkUse, NodeView
@@ -26,6 +28,8 @@ class Loader:
     workers: int
     on_cpu: float | None
     blocked: float | None
+    workers_needed: int  # To keep up with the rest of the step.
+    spare_cores: float | None  # For each rank, beyond what its training thread needs.
 
     @property
     def name(self) -> str:
@@ -79,17 +83,20 @@ def _loader(evidence: Evidence, path: Path) -> Loader:
             f"Each step loses {duration(seconds)} to loading, on cores that rank {rank.rank} needs"
         )
         on_cpu = max(on_cpu or 0.0, thresholds.EXPLAINS)
-    return Loader(node, f"{wait} ({node.name})", workers, on_cpu, blocked)
+    rest = max(table.step_seconds - seconds, thresholds.NOTICEABLE * table.step_seconds)
+    needed = math.ceil((workers * table.step_seconds if workers else seconds) / rest)
+    cores = node.mean(metrics.JOB_CPU_LIMIT)
+    spare = None if cores is None else cores / len(table.columns_on[rank.node]) - 1
+    return Loader(node, f"{wait} ({node.name})", workers, on_cpu, blocked, needed, spare)
 
 
 def _preprocessing_is_slow(loader: Loader, least: float = thresholds.EXPLAINS) -> Finding | None:
     if loader.on_cpu is None or loader.on_cpu < least:
         return None
-    more = (
-        f"Raise `num_workers` above {loader.workers} if cores are free, or ask for more cores."
-        if loader.workers
-        else "Load in the background: set `num_workers` on the DataLoader."
-    )
+    needed = max(loader.workers_needed, loader.workers + 1)
+    more = f"Set `num_workers={needed}` on the DataLoader, which would keep up with the step."
+    if loader.spare_cores is not None and loader.spare_cores < needed:
+        more += f" That takes {counted(needed - loader.spare_cores, 'more core')} for each rank."
     return Finding(
         Cause.PREPROCESSING,
         [

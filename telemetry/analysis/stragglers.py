@@ -5,6 +5,7 @@ import numpy as np
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.path import Path
+from telemetry.analysis.steps import StepTable
 from telemetry.counters import Floats
 from telemetry.diagnosis import Straggler
 from telemetry.units import duration, listed
@@ -12,18 +13,38 @@ from telemetry.units import duration, listed
 WHERE = {"data": "waiting for data", "compute": "compute", "other": "time between steps"}
 
 
-def _lag(seconds: Floats) -> Floats:
-    """Behind the typical rank. Of two ranks, that is the quicker."""
-    return np.asarray(seconds - np.quantile(seconds, 0.5, axis=1, method="lower", keepdims=True))
+def _roles(table: StepTable) -> Floats:
+    """A number for each rank, the same for ranks that do the same work."""
+    traits = (
+        table.per_step("batches") > 0,
+        np.round(np.log2(table.per_step("collectives") + 1)),
+        table["gradient_bytes"].max(axis=0),
+    )
+    return np.unique(np.stack(traits, axis=1), axis=0, return_inverse=True)[1].ravel().astype(float)
+
+
+def _lag(seconds: Floats, roles: Floats) -> Floats:
+    """Behind the typical rank of the same role. Of two ranks, that is the quicker."""
+    lag = np.zeros_like(seconds)
+    for role in np.unique(roles):
+        peers = seconds[:, roles == role]
+        lag[:, roles == role] = peers - np.quantile(peers, 0.5, 1, method="lower", keepdims=True)
+    return lag
 
 
 def find_stragglers(evidence: Evidence, path: Path) -> tuple[tuple[Straggler, ...], Finding]:
     table = evidence.table
     # One rank often saves and evaluates for all, which is no fault of its own.
     own = table.durations - path.waits - table["checkpoint"] - table["evaluation"]
-    lag, least = _lag(own), thresholds.STRAGGLER_LAG * table.step_seconds
+    if table.are_all_loaders_behind:
+        own = own - table["data"]
+    roles = _roles(table)
+    lag, least = _lag(own, roles), thresholds.STRAGGLER_LAG * table.step_seconds
     mean_lag = lag.sum(axis=0) / table.step_count
-    late = (lag / table.steps[:, None] > least / 3).T @ table.steps / table.step_count
+    # A window's sum hides whether a rank was late in all of its steps, and its floors do not.
+    steadily = _lag(table["compute_floor"] + table["data_floor"], roles)
+    is_late = np.where(np.isfinite(steadily) & ~table["workers"].astype(bool), steadily, lag)
+    late = (is_late / table.steps[:, None] > least / 3).T @ table.steps / table.step_count
     columns = np.flatnonzero((mean_lag >= least) & (late >= thresholds.STRAGGLER_CONSTANCY))
     columns = columns[np.argsort(-mean_lag[columns])]
     stragglers = tuple(
@@ -31,7 +52,7 @@ def find_stragglers(evidence: Evidence, path: Path) -> tuple[tuple[Straggler, ..
     )
     if stragglers:
         worst = stragglers[0]
-        phase = max(WHERE, key=lambda name: _lag(table[name])[:, columns[0]].sum())
+        phase = max(WHERE, key=lambda name: _lag(table[name], roles)[:, columns[0]].sum())
         others = listed([f"rank {other.rank}" for other in stragglers[1:]])
         return stragglers, Finding(
             None,
@@ -44,6 +65,15 @@ def find_stragglers(evidence: Evidence, path: Path) -> tuple[tuple[Straggler, ..
                 f"Look at rank {worst.rank} on {worst.node} first: its share of the data, its "
                 "clocks, and what else runs there. If it stays slow, swap the node."
             ],
+        )
+    if path.other_stages >= least:
+        return (), Finding(
+            None,
+            [
+                f"Ranks work in turn, as in a pipeline: for {duration(path.other_stages)} a step "
+                "even the busiest waits for another's work, while the link is idle."
+            ],
+            ["Keep all ranks busy at once: use more micro-batches, and balance the stages."],
         )
     turns = float(lag.max(axis=1).sum()) / table.step_count + 2 * path.turns
     if turns < 1.5 * least or not path.waits.any():

@@ -29,6 +29,7 @@ NEAR_RATED_SPEED = 0.7  # Headers and collectives' pauses take the rest.
 SOME_BYTES_PER_STEP = 4096  # Less is heartbeats and logs.
 SOME_BYTES_PER_SECOND = 50_000
 UNTIMED_TRAFFIC = 2.5  # An all-reduce sends at most twice its payload, and headers add a little.
+HOP_SECONDS = 150e-6  # What a collective library spends on one hop, however short the wire.
 LOSSY = 0.005  # Of segments. Healthy data-centre links resend far fewer.
 SLOWEST_GPU_BUS_BYTES_PER_SECOND = 1e9  # PCIe 3.0 x4, through host memory, does better.
 VARIES = 0.1  # Below this relative spread, a regression would fit noise.
@@ -42,11 +43,29 @@ BUSY_SMS = 0.6  # NCCL occupies a few SMs; real kernels occupy most of them.
 IDLE_SMS = 0.15
 THROTTLED_TIME = 0.25  # Brief throttling is routine.
 THROTTLED_CLOCK = 0.85  # Of the highest clock. Healthy cards at full load stay near it.
+CROWDED = 1.5  # Threads for each core. Beyond this they mostly wait for each other.
 SOME_CPU = 0.25  # A loader this busy, with no storage in sight, is held up by its own work.
 
 # Counters alone
 
-FEWEST_SECONDS = 10  # Less is start-up, or too few samples.
+FEWEST_SECONDS = 5  # Less is start-up, or too few samples.
 GPU_IN_USE = 0.03  # Monitoring alone leaves utilization at 0.
 NEARLY_ALWAYS = 0.8  # What is left is too little for anything else to be the largest share.
 SELDOM = 0.25
+
+# Predictions
+
+NOTICEABLE = 0.05  # Of the step. Less is lost among the differences between identical runs.
+WORTH_MAKING = 1.1  # A smaller speed-up is hard to see, let alone worth a day.
+SCALING_DOUBT = 0.1  # Of a change's effect: fixed costs stay, and caches and queues shift.
+WIRE_DOUBT = 0.9  # Idle moments inside a burst make the time on the wire look longer.
+UNEXPLAINED_TO_PREDICT = 0.3  # With more, the part that a change might affect is unknown.
+NOISE_BLOCKS = 4  # A run's own quarters stand for identical runs.
+
+# Over time
+
+BLOCK_STEPS = 4
+FEWEST_BLOCKS = 3  # A shorter stretch is an event, and no change of bottleneck.
+STALL_SECONDS = 20
+STALL_STEPS = 10
+AT_WORK = 0.05  # Of a core. A stopped process uses none.

@@ -7,7 +7,6 @@ from collectors.metrics import RECEIVE, TRANSMIT
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.nodes import LinkUse
-from telemetry.analysis.path import Path
 from telemetry.counters import Floats
 from telemetry.diagnosis import Network
 from telemetry.units import duration, size
@@ -26,8 +25,8 @@ def relate_to_traffic(evidence: Evidence) -> Network:
         gradient_bytes=evidence.gradient_bytes,
         transmit_bytes_per_step=link.transmit.moved_bytes,
         receive_bytes_per_step=link.receive.moved_bytes,
-        sustained_bytes_per_second=link.busier.sustained_rate,
-        wire_seconds_per_step=link.busier.wire_seconds,
+        sustained_bytes_per_second=link.busier.sustained_rate if evidence.has_plateau else None,
+        wire_seconds_per_step=link.busier.wire_seconds if evidence.has_plateau else None,
         throughput_correlation=correlation,
         wire_time_slope=slope,
     )
@@ -50,7 +49,7 @@ def _fit(evidence: Evidence, link: LinkUse) -> tuple[float | None, float | None]
         if moved is not None and (pair := _pair(moved / seconds, seconds / steps, 1e-6)):
             correlation = float(np.corrcoef(*pair)[0, 1])
         if wire is not None and (pair := _pair(wire / steps, seconds / steps, thresholds.VARIES)):
-            slope = float(np.polyfit(*pair, 1)[0]) if link.busier.sustained_rate else None
+            slope = float(np.polyfit(*pair, 1)[0]) if evidence.has_plateau else None
     return correlation, slope
 
 
@@ -62,7 +61,7 @@ def _pair(x: Floats, y: Floats, least_spread: float) -> tuple[Floats, Floats] | 
     return (x, y) if all(v.std() > least_spread * abs(v.mean()) for v in (x, y)) else None
 
 
-def describe_traffic(network: Network, path: Path) -> list[str]:
+def describe_traffic(network: Network, waited: float | None) -> list[str]:
     sent, received = network.transmit_bytes_per_step, network.receive_bytes_per_step
     if sent is None or received is None:
         return []
@@ -71,8 +70,8 @@ def describe_traffic(network: Network, path: Path) -> list[str]:
         sentence += f" (the gradients are {size(network.gradient_bytes)})"
     if (wire := network.wire_seconds_per_step) is None:
         sentence += ", in bursts too short to time."
-    elif path.network < thresholds.EXPLAINS * wire:
-        sentence += f": {duration(wire)} on the wire, of which ranks wait {duration(path.network)}."
+    elif waited is not None and waited < thresholds.EXPLAINS * wire:
+        sentence += f": {duration(wire)} on the wire, of which ranks wait {duration(waited)}."
     else:
         sentence += f": {duration(wire)} on the wire."
     if network.wire_time_slope is not None:

@@ -1,48 +1,166 @@
-"""Puts the rules' findings together into one diagnosis."""
+"""Chooses the depth of evidence, and puts the findings together into one diagnosis."""
 
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from telemetry.analysis import gaps, thresholds
-from telemetry.analysis.compute import explain_compute
 from telemetry.analysis.counters_only import judge_counters
 from telemetry.analysis.evidence import Evidence
-from telemetry.analysis.network import explain_network
+from telemetry.analysis.judgement import NAMES, Judgement, judge_phases
 from telemetry.analysis.nodes import NodeView
-from telemetry.analysis.path import critical_path
+from telemetry.analysis.segments import stretches
+from telemetry.analysis.stalls import describe_stall, find_stall
+from telemetry.analysis.step_times import judge_step_times
 from telemetry.analysis.steps import StepTable, first_steady_row
-from telemetry.analysis.storage import explain_io
-from telemetry.analysis.stragglers import find_stragglers
-from telemetry.analysis.traffic import describe_traffic, relate_to_traffic
+from telemetry.analysis.what_if import Basis, predict, suggest, with_all_together
+from telemetry.changes import Scenario
 from telemetry.diagnosis import (
     Confidence,
     Diagnosis,
     Network,
     OutsideSteps,
+    Segment,
     Shares,
+    Stall,
     Steps,
     StepSeconds,
     Verdict,
+    least_sure,
 )
 from telemetry.run import Run
-
-RULES = {Verdict.COMPUTE: explain_compute, Verdict.NETWORK: explain_network, Verdict.IO: explain_io}
-NAMES = {Verdict.COMPUTE: "compute", Verdict.NETWORK: "the network", Verdict.IO: "I/O"}
+from telemetry.units import duration, listed
 
 
-def diagnose(run: Run) -> Diagnosis:
-    diagnosis = _without_verdict(run)
+def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
+    """With no changes asked about, it predicts those that are most worth making."""
     table = StepTable.of(run)
-    if not len(table):
-        return _from_counters(diagnosis, run)
+    diagnosis, bases = _of_steps(run, table) if len(table) else (_of_counters(run), [])
+    if len(table) and (stall := find_stall(run, table)):
+        diagnosis = _stalled(diagnosis, stall, float(table.seconds[1:].sum()))
+    if what_if:
+        step = diagnosis.step_seconds.mean
+        predictions = (predict(bases, changes, step) for changes in with_all_together(what_if))
+        return replace(diagnosis, what_if=tuple(predictions))
+    return diagnosis
+
+
+def _of_counters(run: Run) -> Diagnosis:
+    diagnosis = _without_verdict(run)
+    verdict, shares, finding = judge_counters(run.nodes)
+    finding = replace(
+        finding,
+        missing=[*gaps.without_steps(run), *diagnosis.missing],
+        confidence=Confidence.LOW if run.warnings else finding.confidence,
+    )
+    return _with(diagnosis, Judgement(verdict, shares, finding))
+
+
+def _of_steps(run: Run, table: StepTable) -> tuple[Diagnosis, list[Basis]]:
     start = first_steady_row(table)
     steady = table.rows(slice(start, None))
-    diagnosis = replace(diagnosis, outside_steps=_outside_steps(run, table, start))
+    diagnosis = replace(_without_verdict(run), outside_steps=_outside_steps(run, table, start))
     if len(steady):
         diagnosis = replace(diagnosis, step_seconds=steady.statistics(run.step_percentiles))
     if steady.step_count < thresholds.FEWEST_STEPS or not steady.step_seconds:
         too_few = gaps.too_few_steps(steady.step_count)
-        return replace(diagnosis, missing=(too_few, *diagnosis.missing))
-    return _with_verdict(diagnosis, Evidence(run, steady))
+        return replace(diagnosis, missing=(too_few, *diagnosis.missing)), []
+
+    evidence = Evidence(run, steady)
+    parts = _segments(evidence) if run.has_phases else []
+    whole = judge_phases(evidence, not parts) if run.has_phases else judge_step_times(evidence)
+    summaries = {name: view.summary() for name, view in evidence.nodes.items()}
+    nodes = tuple(summaries.get(node.name, node) for node in diagnosis.nodes)
+    diagnosis = replace(_with(diagnosis, whole), nodes=nodes)
+    if parts:
+        diagnosis = _with_segments(diagnosis, parts)
+    found = [each.basis for _, each in parts] or [whole.basis]
+    bases = [basis for basis in found if basis] if all(found) else []
+    if bases:
+        suggestions = suggest(bases, steady.step_seconds, whole.has_uneven_ranks)
+        diagnosis = replace(diagnosis, what_if=tuple(suggestions))
+    return diagnosis, bases
+
+
+def _segments(evidence: Evidence) -> list[tuple[StepTable, Judgement]]:
+    """Empty unless at least two stretches clearly differ in their verdicts."""
+
+    def judged(rows: slice) -> tuple[StepTable, Judgement]:
+        table = evidence.table.rows(rows)
+        return table, judge_phases(Evidence(evidence.run, table))
+
+    found = stretches(evidence.table)
+    if len(found) < 2:
+        return []
+    merged: list[tuple[slice, Verdict | None]] = []
+    for rows in found:
+        judgement = judged(rows)[1]
+        is_clear = judgement.finding.confidence is not Confidence.LOW
+        verdict = judgement.verdict if is_clear else None
+        if merged and (verdict is None or merged[-1][1] in (verdict, None)):
+            merged[-1] = (slice(merged[-1][0].start, rows.stop), merged[-1][1] or verdict)
+        else:
+            merged.append((rows, verdict))
+    return [judged(rows) for rows, _ in merged] if len(merged) > 1 else []
+
+
+def _with_segments(diagnosis: Diagnosis, parts: list[tuple[StepTable, Judgement]]) -> Diagnosis:
+    segments = tuple(
+        Segment(
+            first_step=int(table["step"][0, 0] - table.steps[0]) + 1,
+            last_step=int(table["step"][-1, 0]),
+            verdict=each.verdict,
+            cause=each.finding.cause,
+            confidence=each.finding.confidence,
+            step_seconds=table.step_seconds,
+            shares=each.shares,
+        )
+        for table, each in parts
+    )
+    story = [
+        f"{NAMES.get(each.verdict, 'unclear')} in steps {each.first_step:,} to {each.last_step:,} "
+        f"({duration(each.step_seconds)} a step)"
+        for each in segments
+    ]
+    sentence = f"The bottleneck changes: {listed(story, 4)}. The verdict is for the whole run."
+    return replace(diagnosis, segments=segments, evidence=(sentence, *diagnosis.evidence))
+
+
+def _stalled(diagnosis: Diagnosis, stall: Stall, stepping_seconds: float) -> Diagnosis:
+    """The steps before a stall keep their verdict, unless the stall has outlasted them."""
+    sentence, advice = describe_stall(stall)
+    diagnosis = replace(
+        diagnosis,
+        stall=stall,
+        confidence=least_sure(diagnosis.confidence, Confidence.MEDIUM),
+        evidence=(sentence, *diagnosis.evidence),
+        advice=(advice, *diagnosis.advice),
+    )
+    if stall.seconds < stepping_seconds:
+        return diagnosis
+    return replace(
+        diagnosis,
+        verdict=Verdict.INCONCLUSIVE,
+        cause=None,
+        confidence=Confidence.LOW,
+        advice=(advice,),
+        what_if=(),
+    )
+
+
+def _with(diagnosis: Diagnosis, judgement: Judgement) -> Diagnosis:
+    finding = judgement.finding
+    return replace(
+        diagnosis,
+        verdict=judgement.verdict,
+        cause=finding.cause,
+        confidence=finding.confidence,
+        shares=judgement.shares,
+        stragglers=judgement.stragglers,
+        network=judgement.network,
+        evidence=tuple(finding.evidence),
+        advice=tuple(finding.advice),
+        missing=tuple(finding.missing),
+    )
 
 
 def _without_verdict(run: Run) -> Diagnosis:
@@ -74,22 +192,8 @@ def _without_verdict(run: Run) -> Diagnosis:
     )
 
 
-def _from_counters(diagnosis: Diagnosis, run: Run) -> Diagnosis:
-    verdict, shares, finding = judge_counters(run)
-    return replace(
-        diagnosis,
-        verdict=verdict,
-        cause=finding.cause,
-        confidence=Confidence.LOW if run.warnings else finding.confidence,
-        shares=shares,
-        evidence=tuple(finding.evidence),
-        advice=tuple(finding.advice),
-        missing=(*gaps.without_steps(run), *diagnosis.missing),
-    )
-
-
 def _outside_steps(run: Run, table: StepTable, start: int) -> OutsideSteps:
-    node = next(node for node in run.nodes if node.name in table.columns_on)
+    node = next((node for node in run.nodes if node.name in table.columns_on), run.nodes[0])
     warmup = table.rows(slice(1, start))
     return OutsideSteps(
         startup_seconds=max(table.edges(node.name)[1] - node.span.start, 0.0) if start else None,
@@ -97,53 +201,3 @@ def _outside_steps(run: Run, table: StepTable, start: int) -> OutsideSteps:
         warmup_seconds=float(warmup.seconds.sum()),
         evaluation_seconds=float(table["evaluation"].max(axis=1).sum()),
     )
-
-
-def _with_verdict(diagnosis: Diagnosis, evidence: Evidence) -> Diagnosis:
-    path = critical_path(evidence)
-    shares = path.shares()
-    share_of = asdict(shares)
-    first, second, _ = sorted(RULES, key=share_of.__getitem__, reverse=True)
-    stragglers, ranks = find_stragglers(evidence, path)
-    network = relate_to_traffic(evidence)
-    found_gaps = list(gaps.gaps(evidence, path))
-    diagnosis = replace(
-        diagnosis,
-        shares=shares,
-        stragglers=stragglers,
-        network=network,
-        nodes=tuple(
-            evidence.nodes[node.name].summary() if node.name in evidence.nodes else node
-            for node in diagnosis.nodes
-        ),
-        evidence=(*ranks.evidence, *describe_traffic(network, path)),
-        advice=tuple(ranks.advice),
-        missing=tuple(text for _, text in found_gaps),
-    )
-    if shares.unexplained >= share_of[first]:
-        return diagnosis
-
-    finding = RULES[first](evidence, path)
-    sentences, advice = list(finding.evidence), list(finding.advice)
-    lead = share_of[first] - max(share_of[second], shares.unexplained)
-    if share_of[second] >= thresholds.WORTH_FIXING:
-        beside = RULES[second](evidence, path)
-        opening = "A close second is" if lead < thresholds.CLOSE_CALL else "Second is"
-        sentences.append(f"{opening} {NAMES[second]}. {beside.evidence[0]}")
-        advice.append(beside.advice[0])
-    caps = [finding.confidence, _confidence_in(lead), *(cap for cap, _ in found_gaps)]
-    return replace(
-        diagnosis,
-        verdict=first,
-        cause=finding.cause,
-        confidence=min(caps, key=list(Confidence).index),
-        evidence=(*sentences, *diagnosis.evidence),
-        advice=(*diagnosis.advice, *advice),
-        missing=(*finding.missing, *diagnosis.missing),
-    )
-
-
-def _confidence_in(lead: float) -> Confidence:
-    if lead >= thresholds.CLEAR_LEAD:
-        return Confidence.HIGH
-    return Confidence.MEDIUM if lead >= thresholds.CLOSE_CALL else Confidence.LOW

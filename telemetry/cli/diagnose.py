@@ -15,7 +15,7 @@ def text_width() -> int:
 
 def main(options: argparse.Namespace) -> int:
     run, _ = chosen_run(options, stores(options))
-    diagnosis = diagnose(run)
+    diagnosis = diagnose(run, options.what_if)
     if options.json:
         print(json.dumps(diagnosis.to_json(), indent=2, allow_nan=False))
     else:

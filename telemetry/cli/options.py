@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from collectors.recording import LONGEST_RUN_ID, is_run_id
-from telemetry import parsing
+from telemetry import changes, parsing
 from telemetry.cli.fleet_options import add_fleet_options
+from telemetry.exchange import STRATEGIES
 
 T = TypeVar("T")
 
@@ -55,8 +56,26 @@ def build_parser() -> argparse.ArgumentParser:
 
     diagnose = command("diagnose", "say what bounds a run, and what to do about it")
     diagnose.add_argument("--json", action="store_true", help="print JSON instead of text")
+    diagnose.add_argument(
+        "--what-if",
+        type=_checked(changes.scenario),
+        action="append",
+        default=[],
+        metavar="CHANGE",
+        help=f"predict the step after {', '.join(changes.FORMS.values())}; repeat it, or join "
+        "changes with commas",
+    )
     _add_choice_of_run(diagnose)
     _add_prometheus(diagnose)
+
+    compare = command("compare", "say what changed between two runs, and why")
+    compare.add_argument("a", type=_run_id, metavar="A", help="a run's id, or `latest`")
+    compare.add_argument("b", type=_run_id, metavar="B")
+    compare.add_argument("--json", action="store_true", help="print JSON instead of text")
+    compare.add_argument("--attempts", type=int, nargs=2, metavar="N", help="default: the newest")
+    _add_prometheus(compare)
+
+    _add_estimate(command("estimate", "work out a step's traffic and time before anything is run"))
 
     _add_prometheus(command("runs", "list the runs, newest first"))
 
@@ -107,6 +126,30 @@ def _add_prometheus(parser: argparse.ArgumentParser) -> None:
     add("--ca-file", "FILE", "the certificate authority to trust")
     add("--tenant", "ID", "sent as X-Scope-OrgID")
     add("--timeout", "TIME", "for each query (default: 30s)")
+
+
+def _add_estimate(parser: argparse.ArgumentParser) -> None:
+    add, count = parser.add_argument, _checked(parsing.count)
+    add("--parameters", type=count, required=True, metavar="N", help="such as 61M or 7B")
+    add("--nodes", type=count, required=True, metavar="N")
+    add("--gpus-per-node", type=count, default=1, metavar="N")
+    add(
+        "--link",
+        type=_checked(parsing.byte_rate),
+        required=True,
+        metavar="RATE",
+        help="such as 10Gbit/s",
+    )
+    add("--strategy", choices=STRATEGIES, help="default: all three; in JSON, all-reduce")
+    add("--gradient-bits", type=count, default=32, metavar="N", help="default: 32")
+    add(
+        "--compute-time",
+        type=_checked(parsing.positive_seconds),
+        metavar="TIME",
+        help="of a step on one GPU",
+    )
+    add("--servers", type=count, metavar="N", help="parameter servers on machines of their own")
+    add("--json", action="store_true", help="print JSON instead of text")
 
 
 def _add_collect(parser: argparse.ArgumentParser) -> None:

@@ -50,12 +50,12 @@ def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, Ru
             options.usage_error("give a RUN_ID or `latest`, or --nodes with --start")
         if options.end:
             options.usage_error("--end goes with --nodes and --start")
-        store, summary = _found(among, options.run_id)
+        store, summary = found_run(among, options.run_id)
         run = store.load(summary.run_id, options.attempt)
     return (run.with_link_rate(options.link_rate) if options.link_rate else run), summary
 
 
-def _found(among: list[Store], run_id: str) -> tuple[Store, RunSummary]:
+def found_run(among: list[Store], run_id: str) -> tuple[Store, RunSummary]:
     """A server that is down does not keep anyone from their own recordings."""
     local = [store for store in among if store.kind != "prometheus"]
     try:

@@ -23,7 +23,7 @@ from telemetry.stores.attempts import attempt_number
 from telemetry.stores.files import DamagedFileError, check_format
 
 ARCHIVE_FILES = "archive-*.jsonl.gz"
-FACTS = ("run_id", "world_size", "coverage", "is_wrapped")
+FACTS = ("run_id", "world_size", "coverage", "is_wrapped", "is_finished", "has_phases")
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, DamagedFileError)
 BAD_CONTENT = (KeyError, TypeError, ValueError, AttributeError)
 

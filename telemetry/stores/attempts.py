@@ -57,6 +57,10 @@ class Attempt(Generic[F]):
     def world_size(self) -> int:
         return max((int(file.header["world_size"]) for _, file in self.step_files), default=0)
 
+    @property
+    def is_finished(self) -> bool:
+        return all(each.state == "finished" for each in self.folders) and not self.was_restarted
+
     def ranks(self) -> tuple[Rank, ...]:
         ranks = (
             Rank(file.rank, folder.node, *map(file.header.get, ("device", "gpu", "threads")))

@@ -71,6 +71,7 @@ class Recordings:
             ranks=chosen.ranks(),
             world_size=chosen.world_size,
             windows=windows,
+            is_finished=chosen.is_finished,
             attempt=number,
             attempts=len(found),
             warnings=tuple(

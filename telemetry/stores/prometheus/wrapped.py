@@ -102,6 +102,7 @@ def read_run(client: Client, found: list[Found], number: int, now: float) -> Run
         ranks=attempt.ranks(),
         world_size=attempt.world_size,
         windows=windows,
+        is_finished=attempt.is_finished,
         attempt=number,
         attempts=len(found),
         warnings=tuple(warnings),

@@ -1,0 +1,87 @@
+"""A job that has stopped taking steps without ending."""
+
+from collections import Counter
+
+from collectors.metrics import JOB_PAUSED_SINCE, JOB_TASK_SECONDS
+from telemetry.analysis import thresholds
+from telemetry.analysis.steps import StepTable
+from telemetry.counters import Span
+from telemetry.diagnosis import Stall
+from telemetry.run import Rank, Run
+from telemetry.units import duration
+
+# Ranks in these phases may only be waiting for another: a collective holds up the GPU's stream too.
+PASSIVE = ("communication", "gpu")
+OUTSIDE = ("data", "checkpoint")
+
+
+def find_stall(run: Run, table: StepTable) -> Stall | None:
+    if run.is_finished:
+        return None
+    pauses = _pauses(run)
+    steady = table.durations[1:] / table.steps[1:, None]
+    usual, longest = (steady.mean(), table.durations[1:].max()) if steady.size else (0.0, 0.0)
+    if table.steps.max() > 1:
+        longest = steady.max(initial=0.0)
+    least = max(thresholds.STALL_SECONDS, thresholds.STALL_STEPS * usual, 2 * longest)
+    # One rank that is still at work, as in a long evaluation, keeps the others waiting rightly.
+    silent = [rank for rank in run.ranks if rank not in pauses]
+    if not pauses or (seconds := min(s for _, s in pauses.values())) < least:
+        return None
+    if any(_is_at_work(run, rank, seconds) for rank in silent):
+        return None
+    step = int(run.windows["step"].max())
+    counts = Counter(phase for phase, _ in pauses.values())
+    active = [rank for rank, (phase, _) in pauses.items() if phase not in PASSIVE]
+    if silent:
+        return Stall(seconds, step, silent[0].rank, silent[0].node, None)
+    if not active:
+        return Stall(seconds, step, None, None, counts.most_common(1)[0][0])
+    rank = min(
+        active, key=lambda r: (pauses[r][0] not in OUTSIDE, counts[pauses[r][0]], -pauses[r][1])
+    )
+    return Stall(seconds, step, rank.rank, rank.node, pauses[rank][0])
+
+
+def _pauses(run: Run) -> dict[Rank, tuple[str, float]]:
+    """The phase and length of each pause that lasted until the run's end."""
+    found, ranks = {}, {(rank.node, str(rank.rank)): rank for rank in run.ranks}
+    last_steps = run.windows.groupby("rank")["end"].max()
+    for node in run.nodes:
+        for series, trace in node.counters.traces.items():
+            labels = dict(series.labels)
+            rank = ranks.get((node.name, labels.get("rank", "")))
+            if series.name != JOB_PAUSED_SINCE.name or rank is None:
+                continue
+            since, until = float(trace.values[-1]), min(float(trace.times[-1]), node.span.end)
+            is_last = since >= last_steps.get(rank.rank, 0.0) - 1
+            if is_last and node.span.end - until <= thresholds.SELDOM * (until - since):
+                found[rank] = (labels.get("phase", ""), until - since)
+    return found
+
+
+def _is_at_work(run: Run, rank: Rank, seconds: float) -> bool:
+    """A rank that reports no pause is either working, or so stuck that it cannot report."""
+    node = next(node for node in run.nodes if node.name == rank.node)
+    span = Span(node.span.end - seconds / 2, node.span.end)
+    busy = node.counters.rate(JOB_TASK_SECONDS, span, rank=str(rank.rank), state="running")
+    return (busy or 0.0) > thresholds.AT_WORK
+
+
+def describe_stall(stall: Stall) -> tuple[str, str]:
+    """A sentence of evidence, and one of advice."""
+    opening = f"No step has ended for {duration(stall.seconds)}, since step {stall.step:,}."
+    if stall.rank is None:
+        return (
+            f"{opening} Every rank is waiting for the others or for its GPU.",
+            "Look for a link that is down, or for ranks that call different collectives: "
+            "run with NCCL_DEBUG=INFO and TORCH_DISTRIBUTED_DEBUG=DETAIL.",
+        )
+    where = {None: "does not respond", "other": "stopped between steps"}.get(
+        stall.phase, f"stopped in its {stall.phase} phase"
+    )
+    return (
+        f"{opening} Rank {stall.rank} on {stall.node} {where}.",
+        f"Unless it is meant to pause there, see what rank {stall.rank} waits for with "
+        f"`py-spy dump` on {stall.node}.",
+    )
