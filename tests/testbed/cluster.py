@@ -27,6 +27,10 @@ def sh(line):
     subprocess.run(line.split(), check=True)
 
 
+def _shaper(megabits):
+    return f"tbf rate {megabits:.1f}mbit burst 96kb latency 30ms" if megabits else "pfifo"
+
+
 def disk_of(path):
     """`major:minor` of the whole disk that holds a path."""
     device = os.stat(path).st_dev
@@ -39,17 +43,19 @@ def disk_of(path):
 class Cluster:
     """Caps sit on the switch and in cgroups that the hosts cannot see, as in a cloud."""
 
-    def __init__(self, size=2):
+    def __init__(self, size=2, pinned=True):
         self.prefix = f"tb{os.getpid()}"
+        self._pinned = pinned
+        self.readable_cgroup = None  # One more to join, with the cgroup files left in sight.
         self.hosts = [f"host{number}" for number in range(size)]
         self.addresses = {h: f"10.77.0.{n}" for n, h in enumerate([*self.hosts, STORE], 1)}
-        self._switch = f"{self.prefix}-switch"
+        self.switch = f"{self.prefix}-switch"
         self._v1 = (CGROUPS / "blkio").exists()
 
     def __enter__(self):
         try:
-            sh(f"ip netns add {self._switch}")
-            sh(f"ip -n {self._switch} link add bridge0 up type bridge")
+            sh(f"ip netns add {self.switch}")
+            sh(f"ip -n {self.switch} link add bridge0 up type bridge")
             for host in self.addresses:
                 self._add(host)
         except BaseException:
@@ -60,8 +66,8 @@ class Cluster:
     def _add(self, host):
         space = self.namespace(host)
         sh(f"ip netns add {space}")
-        sh(f"ip -n {self._switch} link add {host} type veth peer name eth0 netns {space}")
-        sh(f"ip -n {self._switch} link set {host} master bridge0 up")
+        sh(f"ip -n {self.switch} link add {host} type veth peer name eth0 netns {space}")
+        sh(f"ip -n {self.switch} link set {host} master bridge0 up")
         sh(f"ip -n {space} addr add {self.addresses[host]}/24 dev eth0")
         sh(f"ip -n {space} link set eth0 up")
         sh(f"ip -n {space} link set lo up")
@@ -72,26 +78,26 @@ class Cluster:
         (etc / "nsswitch.conf").write_text(
             "passwd: files\ngroup: files\nshadow: files\nhosts: files\n"
         )
-        self._cgroup(host).mkdir()
+        self.cgroup(host).mkdir()
 
     def __exit__(self, *_):
         for host in self.addresses:
             self.kill_all(host)
             with suppress(OSError):
-                self._cgroup(host).rmdir()
+                self.cgroup(host).rmdir()
             shutil.rmtree(Path("/etc/netns", self.namespace(host)), ignore_errors=True)
-        for space in (self._switch, *map(self.namespace, self.addresses)):
+        for space in (self.switch, *map(self.namespace, self.addresses)):
             subprocess.run(["ip", "netns", "del", space], capture_output=True)
 
     def namespace(self, host):
         return f"{self.prefix}-{host}"
 
-    def _cgroup(self, host):
+    def cgroup(self, host):
         return CGROUPS / ("blkio" if self._v1 else "") / self.namespace(host)
 
     def kill_all(self, host):
         with suppress(OSError):
-            while pids := (self._cgroup(host) / "cgroup.procs").read_text().split():
+            while pids := (self.cgroup(host) / "cgroup.procs").read_text().split():
                 for pid in pids:
                     with suppress(ProcessLookupError):
                         os.kill(int(pid), signal.SIGKILL)
@@ -99,15 +105,15 @@ class Cluster:
 
     def cap_link(self, host, megabits):
         """Caps what the host receives. None lifts the cap."""
-        qdisc = f"tc -n {self._switch} qdisc replace dev {host} root"
-        sh(
-            f"{qdisc} tbf rate {megabits}mbit burst 96kb latency 30ms"
-            if megabits
-            else f"{qdisc} pfifo"
-        )
+        qdisc = f"tc -n {self.switch} qdisc replace dev {host} root"
+        sh(f"{qdisc} {_shaper(megabits)}")
+
+    def cap_sending(self, host, megabits):
+        qdisc = f"tc -n {self.namespace(host)} qdisc replace dev eth0 root"
+        sh(f"{qdisc} {_shaper(megabits)}")
 
     def cap_disk(self, host, folder, bytes_per_second):
-        group, disk = self._cgroup(host), disk_of(folder)
+        group, disk = self.cgroup(host), disk_of(folder)
         if self._v1:
             for way in ("read", "write"):
                 limit = f"{disk} {int(bytes_per_second or 0)}"
@@ -120,8 +126,12 @@ class Cluster:
         """The cgroup is joined first, because `ip netns exec` mounts a /sys without it."""
         cores = sorted(os.sched_getaffinity(0))
         core = cores[list(self.addresses).index(host) % len(cores)]
-        join = f'echo $$ > {self._cgroup(host)}/cgroup.procs && exec "$@"'
+        core = core if self._pinned else f"{cores[0]},{cores[1]}"
+        join = f'echo $$ > {self.cgroup(host)}/cgroup.procs && exec "$@"'
         name = f'echo {host} > /proc/sys/kernel/hostname && exec "$@"'
         enter = ["ip", "netns", "exec", self.namespace(host), "unshare", "--uts"]
+        if self.readable_cgroup:
+            join = f"echo $$ > {self.readable_cgroup}/cgroup.procs && {join}"
+            enter = ["nsenter", f"--net=/run/netns/{self.namespace(host)}", "unshare", "--uts"]
         inside = ["sh", "-c", name, "sh", "taskset", "-c", str(core), *map(str, command)]
         return subprocess.Popen(["sh", "-c", join, "sh", *enter, *inside], **options)

@@ -1,22 +1,31 @@
 """Jobs with a bottleneck put there on purpose. The product is never told any of this."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 # Width, and the batch that gives each about the same compute: 4.2 MB and 9.4 MB of gradients.
 SIZES = {"small": (512, 1024), "large": (768, 640)}
 MEGABYTE = 1 << 20
+ANY = "any"
 
 
 @dataclass(frozen=True)
 class Scenario:
     name: str
     verdict: str
-    cause: str
+    cause: str | None
     job: dict = field(default_factory=dict)
     link_megabits: float | None = None
     disk_bytes_per_second: float | None = None
     stragglers: tuple[int, ...] = ()
     relief: dict | None = None  # A change to the job. Without one, relief is lifting the caps.
+    store_megabits: float | None = None
+    trouble: Callable | None = None  # From troubles.py.
+    hosts: int = 2
+    pinned: bool = True  # Each host to one core.
+    torchrun: bool = True  # Without it a job starts some seconds sooner.
+    segments: tuple[str, ...] = ()
+    says: tuple[str, ...] = ()  # Words that the evidence or the advice must hold.
 
 
 def scenarios(size):

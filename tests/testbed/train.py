@@ -1,68 +1,32 @@
-"""An ordinary PyTorch job that knows nothing of telemetry. Its one argument is a JSON `Job`.
+"""An ordinary PyTorch job that knows nothing of telemetry."""
 
-After `steps` steps it can pause while the testbed lifts a cap, drop its own handicaps, and take
-`relieved_steps` more. It reports its own clock and losses.
-"""
-
-import contextlib
-import itertools
-import json
-import mmap
 import os
 import socket
-import sys
 import time
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextlib import suppress
 
 import torch
 import torch.distributed as dist
+from job import Fetcher, from_arguments, passes, run_stages, save
+from syncs import SYNCS
 from torch import nn
 
-
-@dataclass(frozen=True)
-class Job:
-    folder: str
-    width: int = 512
-    batch: int = 1024
-    steps: int = 16
-    relieved_steps: int = 0
-    relief: dict | None = None  # Fields that change for the relieved steps.
-    sync: str = "ddp"  # Or "fsdp", or "by-hand".
-    stem_passes: int = 0  # Compute with few parameters, under which gradients can travel.
-    accumulate: int = 1
-    workers: int = 0
-    disk_bytes: int = 0  # For each batch, and likewise the next two.
-    store_bytes: int = 0
-    preprocess_seconds: float = 0.0
-    slow_rank: int | str | None = None  # A rank, or "rotating".
-    slow_passes: int = 0
-    checkpoint_every: int = 0
+SO_MAX_PACING_RATE = 47
 
 
 class Batches(torch.utils.data.Dataset):
-    def __init__(self, job, rank):
-        self.job = job
+    def __init__(self, job, rank, length=1_000_000):
+        self.fetcher, self.length = Fetcher(job), length
         self.inputs = torch.randn(4, job.batch, job.width, generator=torch.manual_seed(rank))
-        self.store = None
+        self.hang_at = job.hang_at_step if rank == dist.get_world_size() - 1 else 0
 
     def __len__(self):
-        return 1_000_000
+        return self.length
 
     def __getitem__(self, index):
-        job = self.job
-        if job.disk_bytes:
-            descriptor = os.open(Path(job.folder, "data.bin"), os.O_RDONLY | os.O_DIRECT)
-            with mmap.mmap(-1, job.disk_bytes) as aligned:
-                os.readv(descriptor, [aligned])
-            os.close(descriptor)
-        if job.store_bytes:
-            self.store = self.store or socket.create_connection(("store", 7070))
-            self.store.sendall(job.store_bytes.to_bytes(4))
-            self.store.recv(job.store_bytes, socket.MSG_WAITALL)
-        done = time.thread_time() + job.preprocess_seconds
-        while time.thread_time() < done:
-            sum(range(1000))
+        if index + 1 == self.hang_at:
+            time.sleep(3600)
+        self.fetcher.fetch(index)
         return self.inputs[index % len(self.inputs)]
 
 
@@ -82,62 +46,54 @@ class Model(nn.Module):
         return x
 
 
-def parallel(job, model):
-    if job.sync == "ddp":
-        buckets = {"bucket_cap_mb": 0.5} if job.stem_passes else {}
-        return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, **buckets)
-    if job.sync == "fsdp":
-        from torch.distributed.fsdp import fully_shard
-
-        mesh = dist.init_device_mesh("cpu", (dist.get_world_size(),))
-        for part in (*model.layers, model):
-            fully_shard(part, mesh=mesh)
-    return model
-
-
-def train(job, steps, model, optimizer):
-    rank, size = dist.get_rank(), dist.get_world_size()
-    loader = torch.utils.data.DataLoader(Batches(job, rank), None, num_workers=job.workers)
-    batches, ends, losses = iter(loader), [], []
-    for step in range(1, steps + 1):
-        slow = rank == (step % size if job.slow_rank == "rotating" else job.slow_rank)
-        for number, batch in enumerate(itertools.islice(batches, job.accumulate), 1):
-            with contextlib.nullcontext() if number == job.accumulate else model.no_sync():
-                loss = (
-                    (model(batch, job.stem_passes + slow * job.slow_passes) - batch).square().mean()
-                )
-                loss.backward()
-        if job.sync == "by-hand":
-            for parameter in model.parameters():
-                dist.all_reduce(parameter.grad)
-                parameter.grad /= size
-        optimizer.step()
-        ends.append(time.perf_counter())
-        optimizer.zero_grad()
+def train(job, sync):
+    loader = torch.utils.data.DataLoader(Batches(job, sync.rank), None, num_workers=job.workers)
+    batches, ends, losses, evaluating = iter(loader), [], [], 0.0
+    for step in range(1, job.steps + 1):
+        if step == job.crash_at_step and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+            os._exit(1)
+        loss = sync.step(job, batches, passes(job, step, sync.rank, sync.size))
+        ends.append(time.perf_counter() - evaluating)
+        sync.optimizer.zero_grad()
         losses.append(loss.item().hex())
-        if job.checkpoint_every and step % job.checkpoint_every == 0 and rank == 0:
-            with open(Path(job.folder, "checkpoint.pt"), "wb") as file:
-                torch.save(model.state_dict(), file)
-                file.flush()
-                os.fsync(file.fileno())
+        if job.checkpoint_every and step % job.checkpoint_every == 0 and sync.rank == 0:
+            save(job, lambda file: torch.save(sync.model.state_dict(), file))
+        if job.evaluate_every and step % job.evaluate_every == 0:
+            evaluating += evaluate(job, sync)
     return {"ends": ends, "losses": losses}
 
 
+def evaluate(job, sync):
+    started = time.perf_counter()
+    sync.model.eval()
+    with torch.no_grad():
+        for batch in torch.utils.data.DataLoader(Batches(job, sync.rank, 12), None):
+            sync.model(batch, 20)
+    sync.model.train()
+    return time.perf_counter() - started
+
+
+def pace_sockets(bytes_per_second):
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, 0) as each:
+            each.setsockopt(socket.SOL_SOCKET, SO_MAX_PACING_RATE, bytes_per_second)
+
+
 def main():
-    job = Job(**json.loads(sys.argv[1]))
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo")
+    job = from_arguments()
+    torch.set_num_threads(job.threads)
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    store, rank, size = next(dist.rendezvous("env://"))
+    # The launcher's store outlives an attempt, and still holds the last one's addresses.
+    dist.init_process_group(
+        "gloo", store=dist.PrefixStore(attempt, store), rank=rank, world_size=size
+    )
     torch.manual_seed(0)
-    model = parallel(job, Model(job.width))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
-    report = {"bound": train(job, job.steps, model, optimizer)}
-    if job.relieved_steps:
-        Path(job.folder, f"paused{dist.get_rank()}").touch()
-        while not Path(job.folder, "resume").exists():
-            time.sleep(0.02)
-        relieved = replace(job, **job.relief or {})
-        report["relieved"] = train(relieved, job.relieved_steps, model, optimizer)
-    Path(job.folder, f"report{dist.get_rank()}.json").write_text(json.dumps(report))
+    sync = SYNCS[job.sync](job, Model(job.width))
+    if job.pacing_bytes_per_second:
+        pace_sockets(job.pacing_bytes_per_second)
+    run_stages(job, rank, lambda stage: train(stage, sync))
+    dist.barrier()
     dist.destroy_process_group()
 
 

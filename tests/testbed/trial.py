@@ -2,74 +2,85 @@
 
 import json
 import os
-import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from collectors.recording import STEP_FILES
+from collectors.recording import COUNTER_FILES, JOB_FILES, STEP_FILES, json_line
 from telemetry.stores.files import RECORD, StepFile
+from tests.commands import TELEMETRY, diagnosed
+from tests.testbed import troubles
 from tests.testbed.cluster import STORE
+from tests.testbed.scenarios import ANY
 
 HERE = Path(__file__).parent
-PROGRAMS = Path(sys.executable).parent
 RELIEF_GAIN = 1.5  # Well beyond the noise between identical runs.
 CLOCK_ERROR = 0.02
+HANG_SECONDS = 25
 
 
 @dataclass(frozen=True)
 class Trial:
     home: Path
-    report: dict  # Rank 0's own.
+    report: list  # Rank 0's own, for each stage.
     stderr: str
 
 
-def environment(folder):
-    return {
-        **os.environ,
-        "TELEMETRY_HOME": str(folder / "home"),
-        "TELEMETRY_SPOOL": str(folder / "spool"),
-        "GLOO_SOCKET_IFNAME": "eth0",
-        "OMP_NUM_THREADS": "1",
-    }
-
-
 def set_caps(cluster, folder, scenario=None):
+    cluster.cap_sending(STORE, scenario and scenario.store_megabits)
     for host in cluster.hosts:
         cluster.cap_link(host, scenario and scenario.link_megabits)
         cluster.cap_disk(host, folder, scenario and scenario.disk_bytes_per_second)
 
 
+def _command(scenario, job, number, size):
+    script = HERE / ("train_numpy.py" if job.get("sync") == "numpy" else "train.py")
+    if scenario.torchrun:
+        launcher = [TELEMETRY.with_name("torchrun"), f"--nnodes={size}", f"--node-rank={number}"]
+        launcher += ["--master-addr=host0", f"--max-restarts={int('crash_at_step' in job)}"]
+    else:
+        launcher = ["env", f"RANK={number}", f"WORLD_SIZE={size}", "MASTER_PORT=29500"]
+        launcher += [f"MASTER_ADDR={'host0' if size > 1 else '127.0.0.1'}", sys.executable]
+    return [*launcher, script, json.dumps(job)]
+
+
 @contextmanager
-def launched(cluster, scenario, folder, wrapped=True, **changes):
-    """Starts the job with torchrun on each host, and yields those processes."""
+def launched(cluster, scenario, folder, wrapped=True, run_id="job", spool=None, **changes):
+    """Starts the job on each host, and yields those processes."""
     job = {"folder": str(folder), **scenario.job, **changes}
+    folder.mkdir(exist_ok=True)
     if job.get("disk_bytes"):
         with open(folder / "data.bin", "wb") as file:
             file.write(os.urandom(job["disk_bytes"]))
             os.fsync(file.fileno())
-    wrapper = [PROGRAMS / "telemetry", "run", "--run-id", "job", "--"] if wrapped else []
+    wrapper = [TELEMETRY, "run", "--run-id", run_id, "--"] if wrapped else []
+    environment = {
+        **os.environ,
+        "TELEMETRY_HOME": str(folder / "home"),
+        "TELEMETRY_SPOOL": str(spool or folder / "spool"),
+        "GLOO_SOCKET_IFNAME": "eth0",
+        "OMP_NUM_THREADS": "1",
+    }
     set_caps(cluster, folder, scenario)
-    processes = []
-    with open(folder / "stderr", "ab") as log:
-        store = job.get("store_bytes") and cluster.start(STORE, [sys.executable, HERE / "store.py"])
+    with ExitStack() as stack, open(folder / "stderr", "ab") as log:
+        stack.callback(set_caps, cluster, folder)
+        if job.get("store_bytes"):
+            stack.enter_context(troubles.store(cluster))
+        if scenario.trouble:
+            stack.enter_context(scenario.trouble(cluster))
+        processes = []
         for number, host in enumerate(cluster.hosts):
-            torchrun = [PROGRAMS / "torchrun", f"--nnodes={len(cluster.hosts)}"]
-            torchrun += [f"--node-rank={number}", "--master-addr=host0"]
-            command = [*wrapper, *torchrun, HERE / "train.py", json.dumps(job)]
-            processes.append(cluster.start(host, command, env=environment(folder), stderr=log))
-    try:
+            command = [*wrapper, *_command(scenario, job, number, len(cluster.hosts))]
+            processes.append(cluster.start(host, command, env=environment, stderr=log))
+            stack.callback(processes[-1].wait, 60)
+        for process in processes:
+            stack.callback(process.terminate)
         yield processes
-    finally:
-        for process in filter(None, [store, *processes]):
-            process.terminate()
-            process.wait(60)
-        set_caps(cluster, folder)
 
 
-def wait_for(condition, processes, folder, seconds=240):
+def wait_for(condition, processes, folder, seconds=280):
     deadline = time.monotonic() + seconds
     while not condition():
         failed = any(process.poll() for process in processes)
@@ -84,58 +95,90 @@ def finished(processes, folder):
     return Trial(folder / "home", report, (folder / "stderr").read_text())
 
 
-def run(cluster, scenario, folder, wrapped=True, relieve=False):
-    """With `relieve`, it goes on with its bottleneck lifted. Those steps are cut afterwards."""
-    changes = {"relieved_steps": 8, "relief": scenario.relief} if relieve else {}
-    with launched(cluster, scenario, folder, wrapped, **changes) as processes:
-        if relieve:
-            wait_for(lambda: len(list(folder.glob("paused*"))) == len(processes), processes, folder)
-            if scenario.relief is None:
-                set_caps(cluster, folder)
-            (folder / "resume").touch()
+def run(cluster, scenario, folder, later=(), **options):
+    """`later` holds stages that follow, as (changes to the job, a scenario with the caps for it).
+
+    They are cut from the recording, so the product never sees them.
+    """
+    stages = [changes for changes, _ in later]
+    with launched(cluster, scenario, folder, later=stages, **options) as processes:
+        if "hang_at_step" in scenario.job:
+            wait_for(lambda: any(folder.rglob("*.pause")), processes, folder)
+            time.sleep(HANG_SECONDS)
+            return Trial(folder / "home", [], "")
+        for number, (_, caps) in enumerate(later, 1):
+            paused = lambda n=number: len(list(folder.glob(f"paused{n}-*"))) == len(processes)  # noqa: E731
+            wait_for(paused, processes, folder)
+            set_caps(cluster, folder, caps)
+            (folder / f"resume{number}").touch()
         trial = finished(processes, folder)
-    for path in trial.home.rglob(STEP_FILES):
-        kept = len(trial.report["bound"]["ends"])
-        os.truncate(path, StepFile.open(path).offset + kept * RECORD.itemsize)
+    for node in trial.home.glob("runs/*/*/") if later else ():
+        _cut(node, len(trial.report[0]["ends"]))
     return trial
 
 
-def diagnosis(home, *options):
-    command = [PROGRAMS / "telemetry", "diagnose", "job", "--json", *options]
-    answer = subprocess.run(
-        command, env={**os.environ, "TELEMETRY_HOME": str(home)}, capture_output=True, text=True
-    )
-    assert answer.returncode == 0, answer.stderr
-    return json.loads(answer.stdout)
+def _cut(node, steps):
+    (path,) = node.glob(STEP_FILES)
+    file = StepFile.open(path)
+    os.truncate(path, file.offset + steps * RECORD.itemsize)
+    end = file.windows()["end"].max()
+    for path in node.glob(COUNTER_FILES):
+        lines = map(json.loads, path.read_bytes().splitlines())
+        path.write_bytes(
+            b"".join(json_line(x) for x in lines if isinstance(x, dict) or x[0] <= end)
+        )
+    for path in node.glob(JOB_FILES):
+        lines = map(json.loads, path.read_bytes().splitlines())
+        path.write_bytes(
+            b"".join(json_line(x | {"ended": end} if "ended" in x else x) for x in lines)
+        )
 
 
-def mean_step_seconds(part, skipped=1):
-    ends = part["ends"][skipped - 1 :]
+def relief(scenario):
+    return [({"steps": 8, **(scenario.relief or {})}, scenario if scenario.relief else None)]
+
+
+def diagnosis(home, *options, run_id="job"):
+    return diagnosed(run_id, *options, env={**os.environ, "TELEMETRY_HOME": str(home)})
+
+
+def mean_step_seconds(stage, skipped=1):
+    ends = stage["ends"][skipped - 1 :]
     return (ends[-1] - ends[0]) / (len(ends) - 1)
 
 
 def clock_error(trial, found):
-    own = mean_step_seconds(trial.report["bound"], 1 + found["outside_steps"]["warmup_steps"])
+    own = mean_step_seconds(trial.report[0], 1 + found["outside_steps"]["warmup_steps"])
     return abs(found["step_seconds"]["mean"] / own - 1)
 
 
 def relief_gain(trial):
-    return mean_step_seconds(trial.report["bound"]) / mean_step_seconds(trial.report["relieved"])
+    return mean_step_seconds(trial.report[0]) / mean_step_seconds(trial.report[1])
 
 
 def wrong_answers(scenario, found):
-    said = (found["verdict"], found["cause"], tuple(each["rank"] for each in found["stragglers"]))
-    truth = (scenario.verdict, scenario.cause, scenario.stragglers)
-    return [] if said == truth else [f"said {said}, not {truth}"]
+    said = {
+        "verdict": found["verdict"],
+        "cause": found["cause"],
+        "stragglers": tuple(each["rank"] for each in found["stragglers"]),
+        "segments": tuple(each["verdict"] for each in found["segments"]),
+    }
+    wrong = [
+        f"said {name} {answer}, not {getattr(scenario, name)}"
+        for name, answer in said.items()
+        if getattr(scenario, name) not in (answer, ANY)
+    ]
+    text = " ".join(found["evidence"] + found["advice"])
+    return wrong + [f"did not say {words!r}" for words in scenario.says if words not in text]
 
 
 def faults(scenario, trial, found):
     problems = wrong_answers(scenario, found)
-    if found["steps"]["count"] != len(trial.report["bound"]["ends"]):
+    if trial.report and found["steps"]["count"] != len(trial.report[0]["ends"]):
         problems.append(f"counted {found['steps']['count']} steps")
-    if clock_error(trial, found) > CLOCK_ERROR:
+    if trial.report and clock_error(trial, found) > CLOCK_ERROR:
         problems.append(f"step time is off by {clock_error(trial, found):.1%}")
-    if "relieved" in trial.report and relief_gain(trial) < RELIEF_GAIN:
+    if len(trial.report) > 1 and relief_gain(trial) < RELIEF_GAIN:
         problems.append(f"relief gained only {relief_gain(trial):.2f}x")
     if "telemetry: " in trial.stderr:
         problems.append(f"warned: {trial.stderr}")

@@ -1,0 +1,84 @@
+"""Real PyTorch jobs on two hosts, with real collectors and servers watching."""
+
+import time
+
+import pytest
+
+from tests.testbed import parity, trial
+from tests.testbed.scenarios import scenarios
+from tests.testbed.watched import NODE_EXPORTER, Watched
+
+SCENARIOS = scenarios("small")
+SCRAPED = ("link-ddp", "disk", "rotating-slow-rank")
+SERVERS = ("1s", "15s", "victoria")
+
+
+@pytest.mark.parametrize("name", ["slow-rank", "link-fsdp", "remote-data"])
+def test_verdict_is_right_and_relieving_it_makes_the_step_faster(name, cluster, disk):
+    result = trial.run(cluster, SCENARIOS[name], disk / name, trial.relief(SCENARIOS[name]))
+    assert trial.faults(SCENARIOS[name], result, trial.diagnosis(result.home)) == []
+
+
+@pytest.fixture(scope="module")
+def watched(cluster, disk):
+    with Watched(cluster, disk, (*SERVERS, NODE_EXPORTER)) as watched:
+        yield watched
+
+
+@pytest.fixture(scope="module")
+def scraped(watched, disk):
+    results = {name: parity.run(watched, name, disk) for name in SCRAPED}
+    return {n: (each, trial.diagnosis(each.home, run_id=n)) for n, each in results.items()}
+
+
+@pytest.mark.parametrize("name", SCRAPED)
+def test_recording_has_the_true_verdict_and_the_jobs_own_step_time(name, scraped):
+    assert trial.faults(SCENARIOS[name], *scraped[name]) == []
+
+
+@pytest.mark.parametrize("name", SCRAPED)
+@pytest.mark.parametrize("server", SERVERS)
+def test_server_alone_gives_the_recordings_verdict_and_shares(server, name, watched, scraped):
+    _, recorded = scraped[name]
+    found = watched.whole_diagnosis(server, name, recorded["steps"]["count"])
+    assert parity.differences(recorded, found) == []
+    assert found["stragglers"] == []
+
+
+@pytest.mark.parametrize("name", SCRAPED)
+def test_node_exporter_alone_is_right_or_inconclusive(name, watched, scraped):
+    found = watched.diagnosis(NODE_EXPORTER, *watched.while_stepping(scraped[name][0].home))
+    assert found["verdict"] in (SCENARIOS[name].verdict, "inconclusive")
+    assert found["confidence"] != "high"
+    assert all(node["transmit_bytes_per_second"] > 1e6 for node in found["nodes"])
+
+
+def test_node_exporter_finds_the_capped_link_once_told_its_rate(watched, scraped):
+    flags = watched.while_stepping(scraped["link-ddp"][0].home)
+    assert watched.diagnosis(NODE_EXPORTER, *flags, "--link-rate=70Mbit/s")["verdict"] == "network"
+
+
+def test_killed_collector_and_prometheus_cost_the_job_nothing_and_lose_no_step(
+    watched, scraped, disk
+):
+    folder, options = disk / "killed", {"run_id": "killed", "spool": watched.spool, "steps": 36}
+    with trial.launched(watched.cluster, SCENARIOS["link-ddp"], folder, **options) as processes:
+        trial.wait_for(lambda: len(list(folder.rglob("*.steps"))) == 2, processes, folder)
+        for victim in ("host1", "1s"):
+            time.sleep(2)
+            watched.kill(victim)
+            time.sleep(5)
+            watched.start(victim)
+        result = trial.finished(processes, folder)
+    found = watched.whole_diagnosis("1s", "killed", 36)
+    assert found["verdict"] == "network"
+    assert found["coverage"] < 0.95
+    assert found["confidence"] != "high"
+    assert result.report[0]["losses"] == scraped["link-ddp"][0].report[0]["losses"][:36]
+
+
+def test_losses_are_bit_identical_without_the_probe(cluster, scraped, disk):
+    bare = trial.run(cluster, SCENARIOS["plain"], disk / "bare", wrapped=False)
+    losses = bare.report[0]["losses"]
+    assert len(set(losses)) > 4
+    assert losses == scraped["link-ddp"][0].report[0]["losses"][: len(losses)]
