@@ -237,6 +237,8 @@ def _observations(loads: list[Load]) -> list[str]:
     view, seen = load.view, []
     if load.gpu_busy is not None:
         seen.append(f"GPUs read {load.gpu_busy:.0%} busy, which includes waiting in a collective")
+    elif view.mean(metrics.GPU_UTILIZATION) is not None:
+        seen.append("the GPUs are idle")
     if (cpu := view.summary().cpu_busy) is not None:
         seen.append(f"CPUs are {cpu:.0%} busy")
         seen.append(f"tasks wait for a disk for {load.disk_wait:.0%} of the time")

@@ -121,6 +121,9 @@ def _turns_inside_windows(
     floor = float((at_floor * is_last).sum()) / table.step_count
     if evidence.link:  # Among many ranks, one is seldom the slowest and seldom sees its true floor.
         floor = min(floor, evidence.transfer_seconds)
+    if (sending := evidence.tcp_busy_seconds) < thresholds.WORTH_FIXING * table.step_seconds:
+        # A short transfer jitters, so its mean lies between its floor and TCP's time on it.
+        floor = max(floor, (floor + sending) / 2)
     turns = min(max(wait - floor, 0.0), spare)
     data, work, saves = (
         is_last + turns / spare * part / np.maximum(total, 1e-12)

@@ -23,6 +23,7 @@ UPPER_LINKS = (
 UPPER_DISKS = r"(dm-|md|loop|z?ram|sr).*|(nvme|mmcblk).*p\d+|(sd|vd|xvd)[a-z]+\d+"
 NODE_NAMES = ("nodename", "node", "kubernetes_node", "instance")  # Labels, the best first.
 GPU_NODE_NAMES = ("hostname", "Hostname", "node", "kubernetes_node", "instance")
+ALWAYS_THERE = ("node_uname_info", "node_boot_time_seconds", "node_network_receive_bytes_total")
 MEBIBYTE = 1 << 20
 
 
@@ -176,7 +177,7 @@ class Exporters:
         seconds = self.grid.step * self.grid.points
         queries = {
             name: self._on_nodes("count", name, NODE_NAMES, NODE_NAMES, seconds)
-            for name in ("node_uname_info", "node_network_receive_bytes_total")
+            for name in ALWAYS_THERE
         }
         answers = [a for own in self.client.at(queries, self.grid.times[-1]).values() for a in own]
         answers.sort(key=lambda answer: answer.values[0])  # The one with the most scrapes wins.

@@ -137,13 +137,13 @@ def _sighted(client: Client, matcher: str, attempt: Found, now: float) -> Sighte
 
 def _fitted(found: Traces, span: Span) -> tuple[Traces, bool]:
     """Only what was counted during the steps, and whether scrapes were too sparse to tell."""
-    fitted, is_sparse = {}, False
+    links = [trace for series, trace in found.items() if series.name == metrics.LINK_BYTES.name]
+    # One way for all of a node's series, as the analysis takes differences between them.
+    is_sparse = bool(links) and not any(traces.within(trace, span) for trace in links)
+    ways = (traces.around, traces.within) if is_sparse else (traces.within, traces.around)
+    fitted = {}
     for series, trace in found.items():
-        if not metrics.METRICS[series.name].is_counter:
-            fitted[series] = trace
-        elif inner := traces.within(trace, span):
-            fitted[series] = inner
-        elif outer := traces.around(trace, span):
-            fitted[series] = outer
-            is_sparse |= series.name == metrics.LINK_BYTES.name
+        is_counter = metrics.METRICS[series.name].is_counter
+        if kept := (ways[0](trace, span) or ways[1](trace, span)) if is_counter else trace:
+            fitted[series] = kept
     return fitted, is_sparse
