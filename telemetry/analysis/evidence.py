@@ -120,8 +120,9 @@ class Evidence:
     def link_rate(self) -> float | None:
         if self.link is None or self.link.name == LOOPBACK:
             return None
-        flow = self.link.busier
-        return flow.sustained_rate if self.has_plateau else flow.rated_speed
+        return (
+            ratio(self.link.busier.moved_bytes, self.wire_seconds) or self.link.busier.rated_speed
+        )
 
     @cached_property
     def own_bytes(self) -> float | None:
@@ -141,27 +142,33 @@ class Evidence:
         foreign = moved - self.own_bytes - self.link.node.nfs_bytes
         return foreign if foreign > thresholds.SELDOM * moved else 0.0
 
-    @property
-    def has_plateau(self) -> bool:
-        """Short bursts that follow each other closely average into a false one, but TCP knows."""
+    @cached_property
+    def wire_seconds(self) -> float | None:
+        """How long that link sends for in a step. None where its bursts are too short to time.
+
+        Bursts that follow each other closely average into a plateau that is too low, or false.
+        TCP's busy time has no such gaps in it.
+        """
         if self.link is None or (wire := self.link.busier.wire_seconds) is None:
-            return False
+            return None
         if self.latency_seconds >= thresholds.EXPLAINS * wire:
-            return False  # So does a stream of small messages, each waiting for the last.
-        is_own = self.own_bytes and not self.foreign_bytes and self.data_on_link[0] < wire / 2
-        return not is_own or self.tcp_busy_seconds >= thresholds.EXPLAINS * wire
+            return None  # A stream of small messages, each waiting for the last.
+        if not self.own_bytes or self.foreign_bytes or self.data_on_link[0] > wire / 2:
+            return wire
+        busy = self.tcp_busy_seconds
+        return min(wire, busy) if busy >= thresholds.EXPLAINS * wire else None
 
     @cached_property
     def own_wire_seconds(self) -> float | None:
-        """How long the exchange is on the wire. None where its bursts are too short to time."""
-        if self.link is None or not self.has_plateau or not (wire := self.link.busier.wire_seconds):
+        """The exchange's part of that."""
+        if (wire := self.wire_seconds) is None:
             flow = self.link.busier if self.link else None
             at_speed = flow.moved_bytes / flow.rated_speed if flow and flow.rated_speed else 0.0
             return at_speed if at_speed > thresholds.SELDOM * self.table.step_seconds else None
         data, exchange = self.data_on_link
         if data > thresholds.SELDOM * wire:
-            return exchange
-        return min(wire, self.tcp_busy_seconds or wire) if self.foreign_bytes else wire
+            wire = min(wire, exchange)
+        return min(wire, self.tcp_busy_seconds or wire) if self.own_bytes else wire
 
     @cached_property
     def is_exchange_seen(self) -> bool:
@@ -214,7 +221,7 @@ class Evidence:
         """The most waiting that the network can answer for."""
         link = self.link  # Its two directions may take turns, as with a parameter server.
         wire = link.transmit.longest_seconds + link.receive.longest_seconds if link else 0.0
-        if link and not self.has_plateau:
+        if link and not self.wire_seconds:
             wire = link.busier.longest_seconds
         # After a loss, each side in turn waits out the other's timeouts.
         busy = self.tcp_busy_seconds * (2 if self.most_resent[0] >= thresholds.LOSSY else 1)

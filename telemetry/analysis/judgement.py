@@ -65,6 +65,8 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
             "so no one fix gains much."
         )
     caps = [finding.confidence, _confidence_in(lead), *(cap for cap, _ in found_gaps)]
+    if hidden and first is Verdict.NETWORK:
+        caps.append(Confidence.MEDIUM)  # How much compute ran under the exchange is inferred.
     finding = Finding(
         finding.cause,
         [*sentences, *context],

@@ -68,12 +68,12 @@ class StepModel:
         exchange = wire + latency
         if exchange <= exposed:
             return replace(self, wire=wire, latency=latency, copying=exposed - exchange)
-        cover, tail = exchange - exposed, 0.0
-        if cover > (backward := BACKWARD * self.compute) and exposed > cover:
+        cover, tail, backward = exchange - exposed, 0.0, BACKWARD * self.compute
+        if exposed < thresholds.SELDOM * exchange:
+            cover, tail = max(cover, backward), exposed / exchange
+        elif cover > backward:
             # More than the backward pass cannot have hidden, so the wire time was overestimated.
             wire, cover = wire - (cover - backward), backward
-        elif exposed < thresholds.SELDOM * exchange:
-            cover, tail = max(cover, backward), exposed / exchange
         return replace(self, wire=wire, latency=latency, cover=cover, tail=tail)
 
 

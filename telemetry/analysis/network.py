@@ -85,7 +85,7 @@ def _link_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
     if link is None:
         return None
     flow = link.busier
-    rate = flow.sustained_rate or flow.rated_speed
+    rate = ratio(flow.moved_bytes, evidence.wire_seconds) or flow.sustained_rate or flow.rated_speed
     if not rate or flow.moved_bytes / rate < thresholds.EXPLAINS * path.network:
         return None
     if pacing := _sender_paces_itself(evidence, link, rate):

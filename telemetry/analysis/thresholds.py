@@ -58,6 +58,7 @@ SELDOM = 0.25
 NOTICEABLE = 0.05  # Of the step. Less is lost among the differences between identical runs.
 WORTH_MAKING = 1.1  # A smaller speed-up is hard to see, let alone worth a day.
 SCALING_DOUBT = 0.1  # Of a change's effect: fixed costs stay, and caches and queues shift.
+COMPUTE_DOUBT = 0.1  # Of the compute, which varies between runs more than within one.
 WIRE_DOUBT = 0.9  # Idle moments inside a burst make the time on the wire look longer.
 UNEXPLAINED_TO_PREDICT = 0.3  # With more, the part that a change might affect is unknown.
 NOISE_BLOCKS = 4  # A run's own quarters stand for identical runs.

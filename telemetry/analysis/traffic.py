@@ -6,7 +6,7 @@ from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
-from telemetry.analysis.nodes import LinkUse
+from telemetry.analysis.nodes import LinkUse, ratio
 from telemetry.counters import Floats
 from telemetry.diagnosis import Network
 from telemetry.units import duration, size
@@ -25,8 +25,8 @@ def relate_to_traffic(evidence: Evidence) -> Network:
         gradient_bytes=evidence.gradient_bytes,
         transmit_bytes_per_step=link.transmit.moved_bytes,
         receive_bytes_per_step=link.receive.moved_bytes,
-        sustained_bytes_per_second=link.busier.sustained_rate if evidence.has_plateau else None,
-        wire_seconds_per_step=link.busier.wire_seconds if evidence.has_plateau else None,
+        sustained_bytes_per_second=ratio(link.busier.moved_bytes, evidence.wire_seconds),
+        wire_seconds_per_step=evidence.wire_seconds,
         throughput_correlation=correlation,
         wire_time_slope=slope,
     )
@@ -49,7 +49,7 @@ def _fit(evidence: Evidence, link: LinkUse) -> tuple[float | None, float | None]
         if moved is not None and (pair := _pair(moved / seconds, seconds / steps, 1e-6)):
             correlation = float(np.corrcoef(*pair)[0, 1])
         if wire is not None and (pair := _pair(wire / steps, seconds / steps, thresholds.VARIES)):
-            slope = float(np.polyfit(*pair, 1)[0]) if evidence.has_plateau else None
+            slope = float(np.polyfit(*pair, 1)[0]) if evidence.wire_seconds else None
     return correlation, slope
 
 

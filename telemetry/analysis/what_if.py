@@ -100,7 +100,7 @@ def _stragglers(basis: Basis, model: StepModel, change: Change, bold: bool) -> S
         model = replace(model, loader=max(model.loader - spared, 0.0))
     else:
         model = replace(model, loading=max(model.loading - spared, 0.0))
-    return replace(model, compute=min(model.compute, compute))
+    return model.scaled(min(compute / (model.compute or math.inf), 1.0), "compute", "cover")
 
 
 def _accumulate(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepModel:
@@ -191,6 +191,8 @@ def predict(bases: Sequence[Basis], changes: Scenario, step_seconds: float | Non
     # No part scales quite as told, so the doubt grows with the size of the change.
     seconds, unchanged = float(outcomes[0]), step_seconds * values.get("accumulate", 1.0)
     doubt = thresholds.SCALING_DOUBT * abs(math.log(max(seconds, 1e-9) / unchanged))
+    computing = max(basis.model.compute for basis in bases) / values.get("compute", 1.0)
+    doubt += thresholds.COMPUTE_DOUBT * min(computing / max(seconds, 1e-9), 1.0)
     doubt += max(basis.noise for basis in bases)
     doubt *= 1 if all(basis.is_timed for basis in bases) else 2
     return Prediction(

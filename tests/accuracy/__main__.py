@@ -20,18 +20,18 @@ from tests.testbed.watched import NODE_EXPORTER, Watched
 def measure(watched, seed, folder):
     drawn = draw(seed)
     shutil.rmtree(folder, ignore_errors=True)
-    result = trial.run(watched.cluster, drawn.scenario, folder, list(drawn.stages.values()))
+    order = [*drawn.stages, *reversed(drawn.stages)]  # So that the machine's drift cancels out.
+    result = trial.run(watched.cluster, drawn.scenario, folder, [drawn.stages[n] for n in order])
     flags = watched.while_stepping(result.home)
     assert watched.telemetry(NODE_EXPORTER, "archive", "job", *flags, home=folder / "exporter")
     # A stage's first steps drain what the last one left, and each mean spans whole rounds of saves.
-    steps = {
-        name: trial.mean_step_seconds(stage, 3 if name in drawn.stages else 1 + SAVE_EVERY)
-        for name, stage in zip(["recorded", *drawn.stages], result.report, strict=True)
-    }
+    steps = {"recorded": [trial.mean_step_seconds(result.report[0], 1 + SAVE_EVERY)]}
+    for name, stage in zip(order, result.report[1:], strict=True):
+        steps.setdefault(name, []).append(trial.mean_step_seconds(stage, 3))
     for name in ("data.bin", "checkpoint"):
         (folder / name).unlink(missing_ok=True)
-    (folder / "truth.json").write_text(json.dumps({"steps": steps, "storage": drawn.storage}))
-    print(folder.name, {name: round(value, 3) for name, value in steps.items()}, file=sys.stderr)
+    (folder / "truth.json").write_text(json.dumps({"trials": steps, "storage": drawn.storage}))
+    print(folder.name, "is done", file=sys.stderr)
 
 
 def main():

@@ -31,13 +31,13 @@ def draw(seed):
         return math.exp(chance.uniform(math.log(low), math.log(high)))
 
     sync, storage = weighted(FRAMEWORKS), weighted(STORAGE)
-    width, compute = chance.choice([256, 384, 512, 640]), between(0.05, 0.13)
+    width, compute = chance.choice([256, 384, 512, 640]), between(0.03, 0.08)
     stem = chance.choice([0, 0, 6])
     batch = 2 * round(compute / (1 + stem / 6) / SECONDS_A_MULTIPLY / width**2 / 2)
     job = {"sync": sync, "width": width, "batch": batch, "stem_passes": stem}
     if chance.random() < 0.15:
         job |= {"slow_rank": chance.choice([1, "rotating"]), "slow_passes": 6}
-    gradients, wire, io = 16 * width**2, compute * between(0.15, 3.5), compute * between(0.3, 4.5)
+    gradients, wire, io = 16 * width**2, compute * between(0.1, 6), compute * between(0.25, 8)
     caps = {"link_megabits": gradients * (1.5 if sync == "fsdp" else 1) * 8e-6 / wire}
     faster_io = {}
     if storage not in (None, "checkpoint") and sync != "numpy":
@@ -58,12 +58,12 @@ def draw(seed):
         return 3 + SAVE_EVERY * max(math.ceil(wanted / SAVE_EVERY), least)
 
     scenario = Scenario(
-        f"seed-{seed}", ANY, ANY, job | {"steps": steps(7, 4) - 2}, torchrun=False, **caps
+        f"seed-{seed}", ANY, ANY, job | {"steps": steps(6, 4) - 2}, torchrun=False, **caps
     )
 
     def stage(changes=(), doubled=()):
         twice = {name: 2 * caps[name] for name in doubled if name in caps}
-        return {"steps": steps(1.8, 2), **dict(changes)}, replace(scenario, **twice)
+        return {"steps": steps(0.9, 1), **dict(changes)}, replace(scenario, **twice)
 
     stages = {
         RELIEFS["network"]: stage(doubled=["link_megabits"]),
@@ -77,5 +77,5 @@ def draw(seed):
     elif sync == "by-hand":
         stages["gradients=0.5x"] = stage({"half_gradients": True})
     elif sync == "ddp" and storage != "checkpoint":
-        stages["accumulate=2"] = stage({"accumulate": 2, "steps": 7})
+        stages["accumulate=2"] = stage({"accumulate": 2, "steps": 9})
     return Drawn(scenario, storage, stages)

@@ -19,21 +19,29 @@ FULL = "probe and counters"
 
 @dataclass(frozen=True)
 class Truth:
-    """`steps` has the job's own mean step: as recorded, unchanged later, and after each change."""
+    """`trials` has the job's own mean steps: as recorded, unchanged later, and after each change."""
 
-    steps: dict
+    trials: dict
     storage: str | None
 
     @property
+    def steps(self):
+        return {name: float(np.mean(each)) for name, each in self.trials.items()}
+
+    @property
     def noise(self):
+        """Between the recorded steps and an identical rerun."""
         return abs(self.steps[UNCHANGED] / self.steps["recorded"] - 1)
 
     def classes(self, usual_noise):
         """The resource whose relief gained most, then any that tied with it."""
-        base = (self.steps["recorded"] + self.steps[UNCHANGED]) / 2
+        base = np.mean(self.trials["recorded"] + self.trials[UNCHANGED])
         gains = {name: 1 - self.steps.get(text, base) / base for name, text in RELIEFS.items()}
         ranked = sorted(gains, key=gains.get, reverse=True)
-        noise = max(self.noise, usual_noise)
+        repeats = [
+            np.ptp(self.trials.get(text, [0])) / base for text in (*RELIEFS.values(), UNCHANGED)
+        ]
+        noise = max(np.sqrt(np.mean(np.square(repeats))), usual_noise)
         return [name for name in ranked if gains[ranked[0]] - gains[name] <= noise]
 
     def cause(self, verdict):
