@@ -166,6 +166,8 @@ class Diagnosis:
     what_if: tuple[Prediction, ...] = ()
     segments: tuple[Segment, ...] = ()
     stall: Stall | None = None
+    # Differs from `shares` where hidden time counts as that of the activity that hides it.
+    exposed_shares: Shares = Shares()
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **asdict(self)}

@@ -12,7 +12,6 @@ EIGHTHS = " ▏▎▍▌▋▊▉"
 GLOSSES = {
     "gradients=0.5x": "(16-bit)",
     "accumulate=4": "(batches a step)",
-    "compute=2x": "(faster hardware)",
 }
 TITLES = {
     Verdict.COMPUTE: "COMPUTE-BOUND",

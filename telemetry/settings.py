@@ -1,7 +1,7 @@
 """One TOML file and the environment. A flag overrules a variable, and a variable the file."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -121,6 +121,13 @@ class Settings:
         if not secret:
             raise TelemetryError(f"{path} is empty. It should hold the {key.split('.')[-1]}.")
         return secret
+
+    def narrowed(self, keys: Collection[str], trust_file: bool = True) -> "Settings":
+        """For keys that belong together: only the highest layer that sets any of them counts."""
+        in_flags = any(self.flags.get(key) is not None for key in keys)
+        is_overruled = in_flags or any(variable(key) in os.environ for key in keys)
+        drop = keys if is_overruled or not trust_file else ()
+        return Settings(self.flags, {k: v for k, v in self.file.items() if k not in drop})
 
     def export_folders(self) -> None:
         """Node-side code and child processes take these two from the environment."""

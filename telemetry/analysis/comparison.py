@@ -31,8 +31,8 @@ class Comparison:
 def compare(a: Diagnosis, b: Diagnosis) -> Comparison:
     before, after = _step_seconds(a), _step_seconds(b)
     parts = {
-        name: getattr(b.shares, name) * after - share * before
-        for name, share in asdict(a.shares).items()
+        name: getattr(b.exposed_shares, name) * after - share * before
+        for name, share in asdict(a.exposed_shares).items()
     }
     change = after - before
     noise = math.hypot((a.step_seconds.noise or 0.0), (b.step_seconds.noise or 0.0))

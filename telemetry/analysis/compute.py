@@ -20,7 +20,9 @@ def explain_compute(evidence: Evidence, path: Path) -> Finding:
     rank = table.ranks[column]
     node = evidence.nodes[rank.node]
     if evidence.uses_gpu(rank):
-        finding = _gpu_is_throttled(node) or _gpu_waits(evidence, column) or _gpu_works(node, path)
+        own = (replace(node, gpus=(gpu,)) for gpu in ((rank.gpu,) if rank.gpu else node.gpus))
+        throttled = next(filter(None, map(_gpu_is_throttled, own)), None)
+        finding = throttled or _gpu_waits(evidence, column) or _gpu_works(node, path)
     else:
         finding = explain_cpu(evidence, path, column)
     if path.presumed.sum() > thresholds.EXPLAINS * path.compute and finding.cause != Cause.HOST:
@@ -32,7 +34,16 @@ def explain_compute(evidence: Evidence, path: Path) -> Finding:
         )
         confidence = Confidence.MEDIUM if timed_input else Confidence.LOW
         return replace(finding, missing=[*finding.missing, note], confidence=confidence)
-    if evidence.has_untimed_traffic and evidence.uses_gpu(rank):
+    working = node.gpu_working_share
+    if finding.cause is Cause.GPU and working is not None and working < thresholds.EXPLAINS:
+        note = (
+            f"Whether the GPUs on {node.name} compute or wait. They are busy but do little real "
+            "work, as with tiny kernels or in collectives that were not timed. A profiler will say."
+        )
+        confidence = Confidence.LOW if working < thresholds.SELDOM else Confidence.MEDIUM
+        return replace(finding, missing=[note], confidence=confidence)
+    # A GPU that the rank did not name may be a neighbour's.
+    if evidence.uses_gpu(rank) and (evidence.has_untimed_traffic or rank.device is None):
         return replace(finding, confidence=Confidence.MEDIUM)
     return finding
 
@@ -50,7 +61,7 @@ def _gpu_is_throttled(node: NodeView) -> Finding | None:
             return Finding(
                 Cause.THROTTLED,
                 [
-                    f"GPUs on {node.name} run at {clock:.0%} of their top clock, held down "
+                    f"A GPU on {node.name} runs at {clock:.0%} of its top clock, held down "
                     f"({reason.replace('_', ' ')}) for {share:.0%} of the time."
                 ],
                 [f"Check cooling, power supply and `nvidia-smi -q -d PERFORMANCE` on {node.name}."],

@@ -33,13 +33,8 @@ class Load:
 
     @classmethod
     def of(cls, node: Node) -> "Load":
-        everything = NodeView(node.name, node.counters, node.span, node.span.seconds)
-        in_use = tuple(
-            gpu
-            for gpu in node.counters.labels(metrics.GPU_UTILIZATION, "gpu")
-            if (everything.mean(metrics.GPU_UTILIZATION, gpu=gpu) or 0) > thresholds.GPU_IN_USE
-        )
-        return cls(NodeView(node.name, node.counters, node.span, node.span.seconds, in_use))
+        view = NodeView(node.name, node.counters, node.span, node.span.seconds)
+        return cls(view.with_gpus_in_use())
 
     @cached_property
     def gpu_busy(self) -> float | None:
@@ -166,7 +161,9 @@ def _disk_is_awaited(load: Load) -> Guess | None:
     else:
         advice = "Write less or in the background: look at checkpoints and logs first."
         finding = Finding(None, [sentence], [advice], [], _confidence(load))
-    return Guess(Verdict.IO, min(load.disk_wait, 1 - (load.working or 0.0)), finding)
+    # A GPU that waits for data runs no kernel at all.
+    idle = 1 - (load.gpu_busy or load.working or 0.0)
+    return Guess(Verdict.IO, min(load.disk_wait, idle), finding)
 
 
 def _loaders_are_busy(load: Load) -> Guess | None:

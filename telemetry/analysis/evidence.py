@@ -33,24 +33,17 @@ class Evidence:
     @cached_property
     def nodes(self) -> dict[str, NodeView]:
         """Those that have ranks. A log speaks for every node."""
-        table = self.table
-        return {
-            node.name: NodeView(
-                node.name,
-                node.counters,
-                table.span(node.name),
-                table.step_count,
-                tuple(
-                    {
-                        gpu
-                        for c in table.columns_on.get(node.name, ())
-                        if (gpu := table.ranks[c].gpu)
-                    }
-                ),
-            )
-            for node in self.run.nodes
-            if node.name in table.columns_on or not self.run.has_phases
-        }
+        table, views = self.table, {}
+        for node in self.run.nodes:
+            ranks = [table.ranks[column] for column in table.columns_on.get(node.name, ())]
+            if ranks or not self.run.has_phases:
+                named = tuple({rank.gpu for rank in ranks if rank.gpu})
+                view = NodeView(
+                    node.name, node.counters, table.span(node.name), table.step_count, named
+                )
+                is_on_cpu = ranks and all(rank.device == "cpu" for rank in ranks)
+                views[node.name] = view if named or is_on_cpu else view.with_gpus_in_use()
+        return views
 
     @property
     def absent_ranks(self) -> int:
@@ -64,7 +57,7 @@ class Evidence:
     def uses_gpu(self, rank: Rank) -> bool:
         if rank.device is not None:
             return rank.device != "cpu"
-        return bool(self.nodes[rank.node].gpu_mean(metrics.GPU_UTILIZATION))
+        return bool(self.nodes[rank.node].gpus)
 
     @cached_property
     def gradient_bytes(self) -> int | None:
@@ -102,7 +95,8 @@ class Evidence:
             for name, node in self.nodes.items()
         }
         slow = [name for name in busy if busy[name] > thresholds.EXPLAINS * max(busy.values())]
-        if len(busy) < 3 or not 0 < len(slow) < len(busy):
+        is_slight = max(busy.values()) < thresholds.WORTH_FIXING * self.table.step_seconds
+        if self.uses_rdma or is_slight or len(busy) < 3 or len(slow) == len(busy):
             return []
         owners = {
             address: name
@@ -162,9 +156,7 @@ class Evidence:
     def own_wire_seconds(self) -> float | None:
         """The exchange's part of that."""
         if (wire := self.wire_seconds) is None:
-            flow = self.link.busier if self.link else None
-            at_speed = flow.moved_bytes / flow.rated_speed if flow and flow.rated_speed else 0.0
-            return at_speed if at_speed > thresholds.SELDOM * self.table.step_seconds else None
+            return None
         data, exchange = self.data_on_link
         if data > thresholds.SELDOM * wire:
             wire = min(wire, exchange)
@@ -178,8 +170,17 @@ class Evidence:
         is_slight = bool(self.links) and not self.links[0].node.is_material(payload)
         return payload > 0 and (is_slight or moved >= thresholds.SELDOM * payload)
 
+    @cached_property
+    def uses_rdma(self) -> bool:
+        """Then TCP carries only side traffic, and says nothing about the exchange."""
+        most = max(self.links, key=lambda link: link.transmit.moved_bytes, default=None)
+        return most is not None and most.is_rdma and most.transmit.moved_bytes > 0
+
     @property
     def tcp_path(self) -> str:
+        """The label of the exchange's sockets, which matches none where there are none."""
+        if self.uses_rdma:
+            return "rdma"
         return self.link.tcp_path if self.link else "local" if self.is_one_node else "remote"
 
     @cached_property
@@ -204,9 +205,11 @@ class Evidence:
 
     @property
     def latency_seconds(self) -> float:
-        """A ring takes 2(n - 1) hops for each collective, and a hop takes up to a round trip."""
-        hop = self.round_trip_seconds + thresholds.HOP_SECONDS
-        return self.collectives * 2 * max(self.run.world_size - 1, 1) * hop
+        """A collective goes up and down a tree, and each hop takes up to a round trip."""
+        on_gpus = self.uses_gpu(self.table.ranks[0])
+        overhead = thresholds.GPU_HOP_SECONDS if on_gpus else thresholds.CPU_HOP_SECONDS
+        hops = 2 * math.ceil(math.log2(max(self.run.world_size, 2)))
+        return self.collectives * hops * (self.round_trip_seconds + overhead)
 
     @cached_property
     def gpu_bus_seconds(self) -> float:
@@ -214,7 +217,10 @@ class Evidence:
         payload = float(self.table.per_step("payload_bytes").max())
         if not self.is_one_node or not self.uses_gpu(self.table.ranks[0]) or math.isnan(payload):
             return 0.0
-        return 2 * payload / thresholds.SLOWEST_GPU_BUS_BYTES_PER_SECOND
+        (node,) = self.nodes.values()
+        on_nvlink = node.per_step(metrics.GPU_BUS_BYTES, bus="nvlink", direction=metrics.TRANSMIT)
+        is_fast = (on_nvlink or 0.0) > thresholds.SELDOM * payload
+        return 2 * payload / thresholds.SLOWEST_BYTES_PER_SECOND["nvlink" if is_fast else "pcie"]
 
     @cached_property
     def transfer_seconds(self) -> float:

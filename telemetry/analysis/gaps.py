@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from collectors import metrics
+from collectors.probe.records import PHASES
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.path import Path
@@ -77,6 +78,8 @@ def store_gaps(run: Run) -> Iterator[Gap]:
 def gaps(evidence: Evidence, path: Path) -> Iterator[Gap]:
     yield from store_gaps(evidence.run)
     yield from few_steps(evidence.table.step_count)
+    if not any(evidence.table[phase].any() for phase in PHASES if phase != "other"):
+        yield Confidence.MEDIUM, NO_PHASES
     yield from _absent_ranks(evidence)
     yield from _absent_counters(evidence)
     yield from _unexplained(evidence, path)

@@ -28,6 +28,7 @@ class Judgement:
     network: Network = Network()  # noqa: RUF009 (it is frozen)
     basis: Basis | None = None
     has_uneven_ranks: bool = False
+    exposed_shares: Shares | None = None
 
 
 def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
@@ -75,7 +76,9 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
         least_sure(*caps),
     )
     basis = Basis.of(evidence, path, model, causes)
-    return Judgement(first, shares, finding, stragglers, network, basis, bool(ranks.evidence))
+    return Judgement(
+        first, shares, finding, stragglers, network, basis, bool(ranks.evidence), path.shares()
+    )
 
 
 def _with_overlap(shares: Shares, model: StepModel) -> tuple[Shares, list[str]]:

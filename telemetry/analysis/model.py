@@ -21,6 +21,7 @@ class StepModel:
     loader: float = 0.0  # What a background loader needs to make a step's data.
     checkpoint: float = 0.0
     wire: float = 0.0  # The exchange's bytes at the link's rate.
+    moved_bytes: float = 0.0  # Those bytes, or 0 if they are not known.
     latency: float = 0.0  # Its round trips.
     copying: float = 0.0  # What else it takes, on any link.
     cover: float = 0.0  # Compute under which the exchange can hide.
@@ -97,9 +98,14 @@ def fit_model(evidence: Evidence, path: Path) -> StepModel:
             min(both, path.network) if path.network > thresholds.PROTOCOL_OVERHEAD * wire else wire
         )
     latency = min(evidence.latency_seconds, path.network)
-    model = model.with_exchange(
-        path.network, max(path.network - latency, 0.0) if wire is None else wire, latency
-    )
+    moved = 0.0
+    if evidence.link and not evidence.is_one_node:
+        flow = evidence.link.busier
+        moved = min(evidence.own_bytes or flow.moved_bytes, evidence.link.transmit.moved_bytes)
+        if wire is None and flow.rated_speed:
+            wire = max(moved / flow.rated_speed, path.network - latency)
+    wire = max(path.network - latency, 0.0) if wire is None else wire
+    model = replace(model, moved_bytes=moved).with_exchange(path.network, wire, latency)
     unhindered = model.foreground + path.behind_data
     if not table["workers"][:, column].any() and not path.behind_data:
         return model

@@ -9,7 +9,7 @@ from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import LinkUse, ratio
 from telemetry.analysis.path import Path
 from telemetry.diagnosis import Cause, Confidence
-from telemetry.units import bit_rate, duration, size
+from telemetry.units import bit_rate, counted, duration, size
 
 SEND_LESS = (
     "Send less: 16-bit gradients halve the bytes (DDP's `bf16_compress_hook`), and accumulating "
@@ -59,24 +59,27 @@ def _gpu_bus_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
         Cause.INTRA_NODE,
         [f"{_wait(path)} All ranks are on {node.name}{moved and ' and send '}{moved}."],
         ["Check `nvidia-smi topo -m`, and that peer-to-peer is on (NCCL_P2P_DISABLE).", SEND_LESS],
+        confidence=Confidence.MEDIUM,  # The bus's rate is assumed, and not measured.
     )
 
 
 def _round_trips_add_up(evidence: Evidence, path: Path) -> Finding | None:
     flow = evidence.link and evidence.link.busier
     at_rated_speed = (flow and ratio(flow.moved_bytes, flow.rated_speed)) or 0.0
-    if evidence.latency_seconds < max(thresholds.EXPLAINS * path.network, at_rated_speed):
+    if not at_rated_speed < thresholds.EXPLAINS * path.network <= evidence.latency_seconds:
         return None
+    trip = evidence.round_trip_seconds
     return Finding(
         Cause.LATENCY,
         [
-            f"{_wait(path)} It makes {evidence.collectives:.3g} collectives a step, with a round "
-            f"trip of {duration(evidence.round_trip_seconds)}."
+            f"{_wait(path)} It makes {counted(evidence.collectives, 'collective')} a step"
+            + (f", with a round trip of {duration(trip)}." if trip else ".")
         ],
         [
             "Make fewer, larger collectives: flatten tensors, or raise DDP's `bucket_cap_mb`.",
             "Place the nodes closer together. More bandwidth would not help.",
         ],
+        confidence=Confidence.HIGH if trip else Confidence.MEDIUM,
     )
 
 

@@ -1,6 +1,6 @@
 """What one node's counters say about the steady steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from collectors import metrics
@@ -68,6 +68,15 @@ class NodeView:
     def seconds_per_step(self) -> float:
         """By the wall clock, so evaluation is included."""
         return self.span.seconds / self.steps
+
+    def with_gpus_in_use(self) -> "NodeView":
+        """For a job that did not name its GPUs. Idle ones would dilute every mean."""
+        in_use = (
+            gpu
+            for gpu in self.counters.labels(metrics.GPU_UTILIZATION, "gpu")
+            if (self.mean(metrics.GPU_UTILIZATION, gpu=gpu) or 0) > thresholds.GPU_IN_USE
+        )
+        return replace(self, gpus=tuple(in_use))
 
     def rate(self, metric: Metric, **labels: str) -> float | None:
         return self.counters.rate(metric, self.span, **labels)

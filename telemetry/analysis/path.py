@@ -217,7 +217,9 @@ def _share_on_storage(evidence: Evidence, idle: Floats) -> Floats:
     for column, rank in enumerate(table.ranks):
         node = evidence.nodes[rank.node]
         seconds = (node.task(rank.rank, "trainer", "blocked") or 0.0) - timed[column]
-        if not data[column] and node.is_material(node.inbound_bytes):
+        # Traffic that is not on the job's sockets is another job's, or a file system's.
+        is_own = node.is_material(node.own_inbound_bytes) or not evidence.own_bytes
+        if not data[column] and node.is_material(node.inbound_bytes) and is_own:
             for link in node.links:
                 if link.receive.moved_bytes > 2 * link.transmit.moved_bytes:
                     seconds = max(seconds, link.receive.wire_seconds or 0.0)

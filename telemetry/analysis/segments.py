@@ -23,7 +23,15 @@ def stretches(table: StepTable) -> list[slice]:
     runs = [
         list(blocks) for _, blocks in itertools.groupby(range(len(starts)), leaders.__getitem__)
     ]
-    lasting = [blocks for blocks in runs if len(blocks) >= shortest]
+    shares = np.add.reduceat(table.seconds, starts) / table.seconds.sum()
+    lasting = [
+        blocks
+        for blocks in runs
+        if len(blocks)
+        >= (
+            thresholds.FEWEST_BLOCKS if shares[blocks].sum() > thresholds.WORTH_FIXING else shortest
+        )
+    ]
     cuts = [0]
     for before, after in itertools.pairwise(lasting):
         old, new = leaders[before[0]], leaders[after[0]]

@@ -22,8 +22,10 @@ def find_stall(run: Run, table: StepTable) -> Stall | None:
     steady = table.durations[1:] / table.steps[1:, None]
     usual, longest = (steady.mean(), table.durations[1:].max()) if steady.size else (0.0, 0.0)
     if table.steps.max() > 1:
-        longest = steady.max(initial=0.0)
+        longest = max(steady.max(initial=0.0), (table["checkpoint"] + table["evaluation"]).max())
     least = max(thresholds.STALL_SECONDS, thresholds.STALL_STEPS * usual, 2 * longest)
+    if any(phase in ("checkpoint", "evaluation") for phase, _ in pauses.values()):
+        least = max(least, thresholds.LONG_PHASE_SECONDS)
     # One rank that is still at work, as in a long evaluation, keeps the others waiting rightly.
     silent = [rank for rank in run.ranks if rank not in pauses]
     if not pauses or (seconds := min(s for _, s in pauses.values())) < least:

@@ -29,9 +29,11 @@ NEAR_RATED_SPEED = 0.7  # Headers and collectives' pauses take the rest.
 SOME_BYTES_PER_STEP = 4096  # Less is heartbeats and logs.
 SOME_BYTES_PER_SECOND = 50_000
 UNTIMED_TRAFFIC = 2.5  # An all-reduce sends at most twice its payload, and headers add a little.
-HOP_SECONDS = 150e-6  # What a collective library spends on one hop, however short the wire.
+CPU_HOP_SECONDS = 150e-6  # What a library such as gloo spends on a hop, however short the wire.
+GPU_HOP_SECONDS = 10e-6
 LOSSY = 0.005  # Of segments. Healthy data-centre links resend far fewer.
-SLOWEST_GPU_BUS_BYTES_PER_SECOND = 1e9  # PCIe 3.0 x4, through host memory, does better.
+# PCIe 3.0 x4 through host memory does better, and so does a single first-generation NVLink.
+SLOWEST_BYTES_PER_SECOND = {"pcie": 1e9, "nvlink": 15e9}
 VARIES = 0.1  # Below this relative spread, a regression would fit noise.
 FEWEST_POINTS = 5  # For a correlation.
 
@@ -68,5 +70,6 @@ NOISE_BLOCKS = 4  # A run's own quarters stand for identical runs.
 BLOCK_STEPS = 4
 FEWEST_BLOCKS = 3  # A shorter stretch is an event, and no change of bottleneck.
 STALL_SECONDS = 20
+LONG_PHASE_SECONDS = 600  # A first checkpoint or evaluation may well take minutes.
 STALL_STEPS = 10
 AT_WORK = 0.05  # Of a core. A stopped process uses none.

@@ -155,6 +155,7 @@ def _with(diagnosis: Diagnosis, judgement: Judgement) -> Diagnosis:
         cause=finding.cause,
         confidence=finding.confidence,
         shares=judgement.shares,
+        exposed_shares=judgement.exposed_shares or judgement.shares,
         stragglers=judgement.stragglers,
         network=judgement.network,
         evidence=tuple(finding.evidence),

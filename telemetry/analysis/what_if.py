@@ -36,6 +36,7 @@ class Basis:
     ranks: int
     is_timed: bool = False  # By phase. Otherwise its parts were inferred from counters.
     link_rate: float | None = None
+    is_wire_timed: bool = False
     gradient_bytes: int | None = None
     gradient_share: float = 1.0  # Of the exchange. The rest is parameters or activations.
     typical: tuple[float, float] | None = None  # Compute and data wait of an ordinary rank.
@@ -65,6 +66,7 @@ class Basis:
             max(evidence.run.world_size, 1),
             is_timed=True,
             link_rate=evidence.link_rate,
+            is_wire_timed=evidence.wire_seconds is not None,
             gradient_bytes=gradients,
             gradient_share=min(gradients / payload, 1.0) if gradients and payload > 0 else 1.0,
             typical=None if evidence.absent_ranks or path.other_stages else (compute, data),
@@ -78,6 +80,8 @@ def _network(basis: Basis, model: StepModel, change: Change, bold: bool) -> Step
         raise UnsupportedError("lost packets set the pace, and not the link's rate")
     factor = change.value
     if change.is_rate:
+        if model.moved_bytes and not basis.is_wire_timed:
+            return replace(model, wire=model.moved_bytes / (change.value * GOODPUT))
         if model.wire and not basis.link_rate:
             raise UnsupportedError("the link's present rate is not known; give --link-rate")
         factor = change.value * GOODPUT / (basis.link_rate or change.value)
@@ -87,7 +91,9 @@ def _network(basis: Basis, model: StepModel, change: Change, bold: bool) -> Step
 
 
 def _gradients(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepModel:
-    return model.scaled(1 + (change.value - 1) * basis.gradient_share, "wire", "copying")
+    return model.scaled(
+        1 + (change.value - 1) * basis.gradient_share, "wire", "moved_bytes", "copying"
+    )
 
 
 def _stragglers(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepModel:
@@ -107,7 +113,7 @@ def _accumulate(basis: Basis, model: StepModel, change: Change, bold: bool) -> S
     batches = change.value
     model = model.scaled(batches, "loading", "loader", "data_wire", "other")
     model = model.scaled(
-        batches - (batches - 1) * basis.gradient_share, "wire", "latency", "copying"
+        batches - (batches - 1) * basis.gradient_share, "wire", "moved_bytes", "latency", "copying"
     )
     return replace(model, compute=model.optimizer + (model.compute - model.optimizer) * batches)
 
@@ -120,10 +126,13 @@ def _nodes(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepMo
     if basis.reads_remotely and bold:  # If the store is the limit, the new nodes share it.
         model = model.scaled(change.value / basis.nodes, "loading", "loader")
     if change.value == 1 < basis.nodes:
-        return model.scaled(0.0, "wire", "latency")
+        return model.scaled(0.0, "wire", "moved_bytes", "latency")
     if basis.nodes > 1:
         model = model.scaled(
-            all_reduce_bytes(1, ranks) / all_reduce_bytes(1, basis.ranks), "wire", "copying"
+            all_reduce_bytes(1, ranks) / all_reduce_bytes(1, basis.ranks),
+            "wire",
+            "moved_bytes",
+            "copying",
         )
         return model.scaled((ranks - 1) / max(basis.ranks - 1, 1), "latency")
     if change.value == 1:

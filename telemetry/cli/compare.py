@@ -61,6 +61,8 @@ def _rows(found: Comparison) -> Iterator[list[str]]:
     yield ["verdict", *map(report.headline, runs), ""]
     yield ["step", *map(duration, steps), _signed(found.step_change_seconds)]
     for key, name in NAMES.items():
-        parts = [getattr(run.shares, key) * step for run, step in zip(runs, steps, strict=True)]
+        parts = [
+            getattr(run.exposed_shares, key) * step for run, step in zip(runs, steps, strict=True)
+        ]
         if max(parts) >= 0.005 * max(steps):
             yield [f"  {name}", *map(duration, parts), _signed(found.change_seconds[key])]

@@ -73,6 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_argument("b", type=_run_id, metavar="B")
     compare.add_argument("--json", action="store_true", help="print JSON instead of text")
     compare.add_argument("--attempts", type=int, nargs=2, metavar="N", help="default: the newest")
+    compare.add_argument("--owner", metavar="USER", help="whose runs, in Prometheus")
     _add_prometheus(compare)
 
     _add_estimate(command("estimate", "work out a step's traffic and time before anything is run"))

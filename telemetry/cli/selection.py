@@ -9,9 +9,10 @@ from collectors.probe.faults import warn
 from collectors.recording import default_home
 from telemetry.errors import TelemetryError
 from telemetry.hosts import expand_hosts
+from telemetry.report import printable
 from telemetry.run import Run, RunSummary
 from telemetry.stores.archives import Archives
-from telemetry.stores.choice import Store, find
+from telemetry.stores.choice import Store, find, own_name
 from telemetry.stores.recordings import Recordings
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, Ru
         if options.end:
             options.usage_error("--end goes with --nodes and --start")
         store, summary = found_run(among, options.run_id)
+        if summary.owner not in (None, options.owner, own_name()):
+            warn(printable(f"this is the run of the user {summary.owner}."))
         run = store.load(summary.run_id, options.attempt)
     return (run.with_link_rate(options.link_rate) if options.link_rate else run), summary
 

@@ -19,8 +19,8 @@ from collectors.recording import json_line, run_folder
 from telemetry.counters import Counters, Span, Trace
 from telemetry.errors import TelemetryError
 from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, RunSummary
-from telemetry.stores.attempts import attempt_number
 from telemetry.stores.files import DamagedFileError, check_format
+from telemetry.units import listed
 
 ARCHIVE_FILES = "archive-*.jsonl.gz"
 FACTS = ("run_id", "world_size", "coverage", "is_wrapped", "is_finished", "has_phases")
@@ -42,6 +42,11 @@ class Archives:
         folder = run_folder(self.home, run.run_id)
         path = folder / ARCHIVE_FILES.replace("*", f"{summary.started:.0f}-{run.attempt:04}")
         seconds = run.coverage * summary.seconds if run.coverage else 0.0
+        if (other := self.summary(run.run_id)) and other.owner != summary.owner:
+            raise TelemetryError(
+                f"{folder} already holds a run of that name by {other.owner or 'no owner'}. "
+                "Set TELEMETRY_HOME to another folder to keep both."
+            )
         if path.exists():
             with _opened(path) as (header, _):
                 if header["summary"]["steps"] >= summary.steps and header["covered"] >= seconds:
@@ -51,6 +56,7 @@ class Archives:
         try:
             with gzip.open(draft, "wb") as file:
                 header = {"format": FORMAT, "summary": asdict(summary), "covered": seconds}
+                header["attempt"] = run.attempt
                 file.write(json_line(header) + json_line(_encoded(run)))
             draft.replace(path)
         finally:
@@ -74,10 +80,13 @@ class Archives:
         return _summary(paths) if (paths := self._paths(run_id)) else None
 
     def load(self, run_id: str, attempt: int | None = None) -> Run:
-        paths = self._paths(run_id)
-        number = attempt_number(run_id, attempt, len(paths))
-        with _opened(paths[number - 1]) as (_, file):
-            return replace(_decoded(json.loads(file.read())), attempt=number, attempts=len(paths))
+        saved = _numbered(self._paths(run_id))
+        number = max(saved) if attempt is None else attempt
+        if number not in saved:
+            numbers = listed(list(map(str, saved)))
+            raise TelemetryError(f"attempt {number} of {run_id} was not archived, only {numbers}.")
+        with _opened(saved[number]) as (_, file):
+            return replace(_decoded(json.loads(file.read())), attempt=number, attempts=max(saved))
 
     def _paths(self, run_id: str) -> list[Path]:
         return sorted(run_folder(self.home, run_id).glob(ARCHIVE_FILES))
@@ -94,9 +103,18 @@ def _opened(path: Path) -> Iterator[tuple[Any, IO[bytes] | gzip.GzipFile]]:
         raise TelemetryError(f"{path} is damaged. Remove it, and archive the run again.") from None
 
 
+def _numbered(paths: list[Path]) -> dict[int, Path]:
+    """By the numbers that the server gave, which start again once retention takes the first."""
+    saved: dict[int, Path] = {}
+    for path in paths:
+        with _opened(path) as (header, _):
+            saved[max(int(header.get("attempt", 1)), max(saved, default=0) + 1)] = path
+    return saved
+
+
 def _summary(paths: list[Path]) -> RunSummary:
     with _opened(paths[-1]) as (header, _):
-        return replace(RunSummary(**header["summary"]), attempts=len(paths))
+        return replace(RunSummary(**header["summary"]), attempts=max(_numbered(paths)))
 
 
 def _encoded(run: Run) -> dict[str, Any]:

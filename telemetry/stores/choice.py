@@ -41,6 +41,13 @@ def own_name() -> str:
 
 def fullest(copies: Sequence[tuple[Store, RunSummary]]) -> tuple[Store, RunSummary]:
     """Of one run's newest attempt, the copy with the most nodes. The first store wins a tie."""
+    # Another user's run is the same one only if it ran at the same time, under another login.
+    own = [run for _, run in copies if run.owner in (None, own_name())]
+    copies = [
+        (store, run)
+        for store, run in copies
+        if not own or any(abs(run.started - each.started) <= each.seconds for each in own)
+    ]
     newest = max(summary.started for _, summary in copies)
     current = [(store, run) for store, run in copies if run.started + run.seconds >= newest]
     # An archive of a run under way lacks its later steps.

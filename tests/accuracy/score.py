@@ -19,7 +19,7 @@ FULL = "probe and counters"
 
 @dataclass(frozen=True)
 class Truth:
-    """`trials` has the job's own mean steps: as recorded, unchanged later, and after each change."""
+    """`trials` has the job's own mean steps: as recorded, unchanged, and after each change."""
 
     trials: dict
     storage: str | None

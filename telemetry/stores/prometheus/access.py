@@ -12,6 +12,7 @@ from telemetry.stores.prometheus.client import Client
 
 # What comes along when the address is copied from a browser or from another tool's settings.
 PASTED_ENDINGS = r"(/api/v1(/query(_range)?)?|/graph|/query|/vmui)?/*$"
+SECRETS = [f"prometheus.{key}" for key in ("password", "password_file", "token", "token_file")]
 LONGEST_TIMEOUT_SECONDS = 86_400
 
 
@@ -29,6 +30,12 @@ def connect(settings: Settings) -> Client:
     if url.password and settings.flags.get("prometheus.url"):
         warn("other users can see a password that is on the command line. Use --password-file.")
 
+    # The file's secrets are for the file's server, and go to no other.
+    home = str(settings.file.get("prometheus.url", text)).strip()
+    trust_file = _origin(home) == _origin(text)
+    settings = settings.narrowed(SECRETS, trust_file).narrowed(["prometheus.headers"], trust_file)
+    if not settings.text("prometheus.password") and not settings.text("prometheus.password_file"):
+        settings = settings.narrowed(["prometheus.user"], trust_file=False)
     user = unquote(url.username or "") or settings.text("prometheus.user")
     password = unquote(url.password or "") or settings.secret("prometheus.password")
     token = settings.secret("prometheus.token")
@@ -56,6 +63,11 @@ def connect(settings: Settings) -> Client:
         _timeout(settings),
         (password, pair, token, *own_headers.values()),
     )
+
+
+def _origin(url: str) -> tuple[str, str]:
+    scheme, _, rest = url.lower().rpartition("://")
+    return scheme or "http", rest.split("/")[0].rpartition("@")[2]
 
 
 def _timeout(settings: Settings) -> float:

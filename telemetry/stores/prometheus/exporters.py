@@ -24,6 +24,7 @@ UPPER_DISKS = r"(dm-|md|loop|z?ram|sr).*|(nvme|mmcblk).*p\d+|(sd|vd|xvd)[a-z]+\d
 NODE_NAMES = ("nodename", "node", "kubernetes_node", "instance")  # Labels, the best first.
 GPU_NODE_NAMES = ("hostname", "Hostname", "node", "kubernetes_node", "instance")
 ALWAYS_THERE = ("node_uname_info", "node_boot_time_seconds", "node_network_receive_bytes_total")
+DOMAIN = r"\.[a-z][^:]*$"
 MEBIBYTE = 1 << 20
 
 
@@ -77,18 +78,23 @@ DCGM_EXPORTER = (
 )
 
 
+def spellings(nodes: Sequence[str]) -> dict[str, str]:
+    """The user's names, by their lower case with and without a domain."""
+    short = {re.sub(DOMAIN, "", node.lower()): node for node in nodes}
+    return short | {node.lower(): node for node in nodes}
+
+
 def host_pattern(nodes: Sequence[str]) -> str:
     """Matches each name with or without a domain and a port."""
-    names = "|".join(map(literal, nodes))
+    names = "|".join(map(literal, spellings(nodes)))
     return rf"(?i)({names})(\.[a-zA-Z][^:]*)?(:[0-9]+)?"
 
 
 def node_named(answer: Answer, labels: Sequence[str], nodes: Mapping[str, str]) -> str | None:
-    """`nodes` has the user's spellings by their lower case."""
     for label in labels:
         name = answer.labels.get(label, "").lower()
         host = re.sub(r":\d+$", "", name)
-        for spelling in (name, host, re.sub(r"\.[a-z].*", "", host)):
+        for spelling in (name, host, re.sub(DOMAIN, "", host)):
             if spelling in nodes:
                 return nodes[spelling]
     return None
@@ -187,8 +193,8 @@ class Exporters:
     def _by_node(
         self, answers: list[Answer], labels: Sequence[str]
     ) -> Iterator[tuple[str, Answer]]:
-        spellings = {node.lower(): node for node in self.nodes}
-        return ((node, a) for a in answers if (node := node_named(a, labels, spellings)))
+        known = spellings(self.nodes)
+        return ((node, a) for a in answers if (node := node_named(a, labels, known)))
 
     def _on_nodes(
         self, function: str, name: str, labels: Sequence[str], by: Sequence[str], seconds: float = 0

@@ -13,7 +13,7 @@ from telemetry.run import WINDOW_COLUMNS, Node, Run
 from telemetry.stores.prometheus import traces
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.collected import Traces, node_traces
-from telemetry.stores.prometheus.exporters import Exporters, host_pattern, node_named
+from telemetry.stores.prometheus.exporters import Exporters, host_pattern, node_named, spellings
 from telemetry.stores.prometheus.promql import over_time, quoted
 from telemetry.stores.prometheus.wrapped import CLOCK, coverage_warnings, points_for
 from telemetry.units import listed
@@ -52,12 +52,12 @@ def read_nodes(client: Client, nodes: Sequence[str], span: Span, names: Mapping[
 
 
 def _from_our_collectors(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, Traces]:
-    matcher, spellings = f"{NODE}=~{quoted(host_pattern(nodes))}", {n.lower(): n for n in nodes}
+    matcher, known = f"{NODE}=~{quoted(host_pattern(nodes))}", spellings(nodes)
     query = over_time("count", CLOCK.name, grid.step * grid.points, (NODE,), matcher)
     typed_as = {
         answer.labels[NODE]: typed
         for answer in client.at({"nodes": query}, grid.times[-1])["nodes"]
-        if (typed := node_named(answer, (NODE,), spellings))
+        if (typed := node_named(answer, (NODE,), known))
     }
     found = {}
     for node, own in node_traces(client, list(typed_as), grid).items() if typed_as else ():

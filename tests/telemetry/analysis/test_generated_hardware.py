@@ -83,3 +83,66 @@ def test_counters_that_refresh_once_a_second_give_no_ceiling_and_no_compute_verd
     found = diagnose(on_gpus(counters, compute=0.2, transfer=0.8))
     assert (found.verdict, found.cause, found.confidence) == ("network", None, "medium")
     assert found.network.sustained_bytes_per_second is None
+
+
+INFINIBAND = {"name": "mlx5_0/1", "rated": 12_500 * MB, "tcp": False}
+
+
+def test_many_ranks_and_buckets_on_a_full_link_are_bound_by_bandwidth():
+    counters = gpu(watts=150) | link(9400 * MB, 0.8, **INFINIBAND)
+    run = on_gpus(
+        counters,
+        ranks=64,
+        nodes=8,
+        steps=12,
+        compute=0.2,
+        transfer=0.8,
+        collectives=40,
+        gradient_bytes=5e9,
+    )
+    assert answer(run) == ("network", "bandwidth")
+
+
+def test_pipeline_over_nvlink_is_not_network_bound():
+    moved = {metrics.GPU_BUS_BYTES.series(gpu="a", bus="nvlink", direction="transmit"): 4e8}
+    run = on_gpus(gpu() | moved, ranks=8, nodes=1, compute=0.3, transfer=0.7, gradient_bytes=4e8)
+    assert diagnose(run).verdict != "network"
+
+
+def test_busy_gpus_that_do_little_work_give_no_confident_compute_verdict():
+    run = on_gpus(gpu(sm=0.08) | link(0), compute=1.0, collectives=0, payload_bytes=0)
+    assert diagnose(run).confidence == "low"
+
+
+def test_side_traffic_on_tcp_blames_no_node_and_no_loss_where_rdma_is_used():
+    def counters(node):
+        tcp = {
+            metrics.TCP_BUSY_SECONDS: 0.3 * (node == 0),
+            metrics.TCP_RETRANSMITS: 1,
+            metrics.TCP_SEGMENTS: 20,
+        }
+        side = {metric.series(path="remote"): value for metric, value in tcp.items()}
+        return gpu(watts=150) | link(9400 * MB, 0.8, **INFINIBAND) | side
+
+    found = diagnose(
+        on_gpus(counters, ranks=4, nodes=4, compute=0.2, transfer=0.8, gradient_bytes=6e9)
+    )
+    assert found.cause == "bandwidth"
+    assert "leave that node out" not in " ".join(found.advice)
+
+
+def test_marked_job_is_judged_by_the_gpus_in_use_and_with_less_confidence():
+    idle = {metrics.GPU_UTILIZATION.series(gpu=name): 0.0 for name in "bcdefgh"}
+    found = diagnose(
+        generated(gpu() | idle | link(0), 1, 1, device=None, compute=0.5, compute_cpu=0)
+    )
+    assert (found.cause, found.confidence) == ("gpu", "medium")
+
+
+def test_busy_gpu_beside_a_prefetcher_is_not_io_bound_by_counters():
+    disk = {
+        metrics.CPU_SECONDS.series(mode="iowait"): 1.0,
+        metrics.DISK_BYTES.series(disk="sda", operation="read"): 100 * MB,
+    }
+    run = on_gpus(gpu(watts=290) | disk, ranks=1, nodes=1, compute=1.0)
+    assert diagnose(counters_alone(run)).verdict != "io"

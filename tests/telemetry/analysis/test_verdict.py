@@ -176,3 +176,12 @@ def test_order_of_rows_and_a_nodes_clock_change_nothing(run, offset):
 def test_without_phases_confidence_is_never_high(run):
     for depth in (step_times_and_counters, counters_alone):
         assert diagnose(depth(run)).confidence is not Confidence.HIGH
+
+
+def test_long_first_checkpoint_is_no_stall():
+    assert diagnose(paused(capped(), 120, "checkpoint", "communication")).stall is None
+
+
+def test_steps_with_no_phases_give_no_high_confidence():
+    found = diagnose(generated(FAST_LINK, 1, 1, other=0.5, other_cpu=0.5))
+    assert (found.verdict, found.confidence) == ("compute", "medium")

@@ -124,3 +124,15 @@ def test_comparison_calls_a_small_or_unsteady_difference_noise():
 def test_run_without_steps_cannot_be_compared():
     with pytest.raises(TelemetryError, match="no steady steps"):
         compare(diagnose(capped()), diagnose(counters_alone(capped())))
+
+
+@pytest.mark.parametrize("rated", [None, 12_500 * MB])
+def test_slower_link_costs_what_its_bytes_need_though_none_were_exposed(rated):
+    run = generated(link(2000 * MB, rated=rated), compute=1.0, transfer=0.001, gradient_bytes=2e9)
+    assert predicted(run, "network=1Gbit/s")[0].step_seconds == pytest.approx(17.6, rel=0.05)
+
+
+def test_fixing_a_loader_shows_no_change_in_compute():
+    before, after = (generated(link(100 * MB), compute=0.7, data=d, workers=2) for d in (0.3, 0))
+    changed = compare(diagnose(before), diagnose(after)).change_seconds
+    assert (changed["compute"], changed["io"]) == pytest.approx((0, -0.3))

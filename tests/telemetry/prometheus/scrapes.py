@@ -21,7 +21,7 @@ from telemetry.stores.folders import NodeFolder
 from tests import servers
 from tests.commands import eventually
 
-AROUND_SECONDS = 70
+AROUND_SECONDS = 10  # And one scrape more.
 
 
 def scrapes(home, run_id, start, interval, node_name=lambda name: name):
@@ -30,8 +30,8 @@ def scrapes(home, run_id, start, interval, node_name=lambda name: name):
     shift = start - min(folder.span.start for folder in folders)
     for number, folder in enumerate(folders):
         # Prometheus spreads its targets over the interval.
-        first = folder.span.start - AROUND_SECONDS + interval * (number * 0.37 % 1)
-        times = np.arange(first, folder.span.end + AROUND_SECONDS, interval)
+        first = folder.span.start - AROUND_SECONDS - interval * (1 + number * 0.37 % 1)
+        times = np.arange(first, folder.span.end + AROUND_SECONDS + interval, interval)
         node = node_name(folder.node)
         for time, ((name, labels), value) in _served(folder, run_id, times, shift):
             yield time, name, {**{k: v for k, v in labels if v}, "node": node}, value

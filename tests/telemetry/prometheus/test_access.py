@@ -159,3 +159,10 @@ def test_configured_server_that_is_down_leaves_recordings_usable(monkeypatch):
     answer = telemetry("diagnose", "mine")
     assert (answer.returncode, "cannot be reached" in answer.stderr) == (0, True)
     assert "mine" in telemetry("runs").stdout
+
+
+def test_settings_files_token_goes_to_no_other_server(secret_file):
+    settings_file().parent.mkdir(parents=True)
+    settings_file().write_text(f'[prometheus]\nurl = "127.0.0.1:1"\ntoken_file = "{secret_file}"')
+    with gateway(lambda headers, *_: (401, f"got {headers['Authorization']}")) as url:
+        assert "got None" in one_line(telemetry("runs", "--prometheus", url))

@@ -81,7 +81,7 @@ def ask(request, tmp_path_factory):
 @pytest.mark.parametrize(
     ("nodes", "verdict", "cause"),
     [
-        ("FULL,full2", "network", "bandwidth"),
+        ("FULL.example.org,full2", "network", "bandwidth"),
         ("fabric", "network", "bandwidth"),
         ("reader", "io", "remote-storage"),
         ("disk", "io", "disk"),

@@ -15,6 +15,7 @@ from telemetry.stores.prometheus import Prometheus
 from telemetry.stores.recordings import Recordings
 from tests.commands import diagnosed, telemetry
 from tests.telemetry.prometheus.scrapes import prometheus_with, scrapes, victoria_with
+from tests.telemetry.stores.folders import write_run
 from tests.testbed import kept
 from tests.testbed.scenarios import scenarios
 from tests.testbed.watched import share_gap
@@ -70,8 +71,9 @@ def history(homes):
     samples = [s for n in NAMES for i in (1, 15) for s in scraped(homes[n], f"{n}/{i}", i)]
     samples += troubled(homes["link-ddp"])
     samples += scraped(homes["restart"], "restart") + scraped(homes["hang"], "hang")
-    for owner, name in (("ana", "disk"), ("bo", "link-ddp")):
-        own = scrapes(homes[name], "shared", HOUR_AGO, 2, lambda node, o=owner: f"{node}.{o}")
+    owned = (("ana", "disk", "shared"), ("bo", "link-ddp", "shared"), ("ana", "disk", "ana's"))
+    for owner, name, run_id in owned:
+        own = scrapes(homes[name], run_id, HOUR_AGO, 2, f"{{}}.{owner}.{run_id}".format)
         samples += [(t, n, k | {"owner": owner} if "owner" in k else k, v) for t, n, k, v in own]
     return samples + scraped(homes["plain"], "newest", start=HOUR_AGO + 600)
 
@@ -177,3 +179,16 @@ def test_configured_server_completes_a_recording_of_one_node(url, homes, monkeyp
     assert diagnosed("twice")["ranks"] == 1
     monkeypatch.setenv("TELEMETRY_PROMETHEUS_URL", url)
     assert diagnosed("twice")["ranks"] == 2
+
+
+def test_own_recording_outranks_another_users_newer_run_of_that_name(url, monkeypatch):
+    write_run("ana's")
+    monkeypatch.setenv("TELEMETRY_PROMETHEUS_URL", url)
+    assert diagnosed("ana's")["verdict"] == "compute"
+    assert "the user ana" in telemetry("diagnose", "ana's", "--prometheus", url).stderr
+
+
+def test_archive_keeps_the_attempts_number(url):
+    telemetry("archive", "restart", "--prometheus", url)
+    assert diagnosed("restart", "--attempt=2")["steps"]["count"] == 16
+    assert "was not archived" in telemetry("diagnose", "restart", "--attempt=1").stderr
