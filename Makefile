@@ -8,8 +8,10 @@ export PATH := $(abspath $(BIN)):$(PATH)
 demo: .venv/with-product
 	$(BIN)/telemetry demo
 
+# Nothing runs beside the testbed's jobs.
 test: .venv/with-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/testbed $(ARGS)
+	$(BIN)/pytest tests/testbed $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check
