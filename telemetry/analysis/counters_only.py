@@ -82,6 +82,7 @@ class Load:
         waits = (
             self.view.rate(metrics.PRESSURE_SECONDS, resource="io"),
             self.view.rate(metrics.CPU_SECONDS, mode="iowait"),
+            self.view.rate(metrics.JOB_TASK_SECONDS, role="loader", state="blocked"),
         )
         return min(max(wait or 0.0 for wait in waits), 1.0)
 
@@ -164,6 +165,23 @@ def _disk_is_awaited(load: Load) -> Guess | None:
     # A GPU that waits for data runs no kernel at all.
     idle = 1 - (load.gpu_busy or load.working or 0.0)
     return Guess(Verdict.IO, min(load.disk_wait, idle), finding)
+
+
+def _data_trickles_in(load: Load) -> Guess | None:
+    """On a link that also carries the exchange, receiving then lasts longer than sending."""
+    view = load.view
+    link = max(load.links, key=lambda link: link.receive.moved_bytes, default=None)
+    if link is None or not view.is_material(view.own_inbound_bytes):
+        return None
+    longer = link.receive.longest_seconds - link.transmit.longest_seconds
+    if view.own_inbound_bytes < thresholds.SELDOM * link.receive.moved_bytes or longer <= 0:
+        return None
+    sentence = (
+        f"The job on {view.name} takes in {bit_rate(view.own_inbound_bytes)} more than it sends, "
+        f"for {min(longer, 1):.0%} of the time, while {_idle(load)}."
+    )
+    finding = Finding(Cause.REMOTE_STORAGE, [sentence], [CACHE_LOCALLY], [], Confidence.LOW)
+    return Guess(Verdict.IO, min(longer, 1 - (load.working or 0.0)), finding)
 
 
 def _loaders_are_busy(load: Load) -> Guess | None:
@@ -262,7 +280,7 @@ def judge_counters(every_node: Sequence[Node]) -> tuple[Verdict, Shares, Finding
     if not nodes or min(node.span.seconds for node in nodes) < thresholds.FEWEST_SECONDS:
         return Verdict.INCONCLUSIVE, Shares(), Finding(None, [], [], confidence=Confidence.LOW)
     loads = [Load.of(node) for node in nodes]
-    rules = (_link_is_full, _disk_is_awaited, _loaders_are_busy)
+    rules = (_link_is_full, _disk_is_awaited, _data_trickles_in, _loaders_are_busy)
     found = [*(rule(load) for load in loads for rule in rules), _all_compute(loads)]
     guesses = sorted(filter(None, [*found, _gpus_spin(loads)]), key=lambda guess: guess.share)
     # A guess with a cause outranks one without, and otherwise the larger share does.

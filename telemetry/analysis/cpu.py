@@ -33,6 +33,7 @@ class Allocation:
 def explain_cpu(evidence: Evidence, path: Path, column: int) -> Finding:
     table, rank = evidence.table, evidence.table.ranks[column]
     node, columns = evidence.nodes[rank.node], table.columns_on[rank.node]
+    queued = node.task(rank.rank, "trainer", "queued") or 0.0
     allocation = Allocation(
         node,
         len(columns),
@@ -40,7 +41,7 @@ def explain_cpu(evidence: Evidence, path: Path, column: int) -> Finding:
         int(table["workers"][-1, columns].sum()),
         node.mean(metrics.JOB_CPU_LIMIT),
         node.rate(metrics.JOB_CPU_SECONDS),
-        (node.task(rank.rank, "trainer", "queued") or 0.0) / (path.compute or math.inf),
+        max(queued - float(path.crowded_out.sum()), 0.0) / (path.compute or math.inf),
         float(path.computing.sum()) / (path.compute or math.inf),
     )
     sentence = f"Each step computes for {duration(path.compute)} on the CPU"

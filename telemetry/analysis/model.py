@@ -107,11 +107,12 @@ def fit_model(evidence: Evidence, path: Path) -> StepModel:
     wire = max(path.network - latency, 0.0) if wire is None else wire
     model = replace(model, moved_bytes=moved).with_exchange(path.network, wire, latency)
     unhindered = model.foreground + path.behind_data
-    if not table["workers"][:, column].any() and not path.behind_data:
-        return model
-    # What remains in the foreground is taking each batch over from the worker.
-    taking = min(float(table.per_step("data_cpu")[column]), loading)
-    if path.behind_data > thresholds.WORTH_FIXING * unhindered:
+    is_link_shared = path.behind_data > thresholds.WORTH_FIXING * unhindered
+    if not table["workers"][:, column].any() and not is_link_shared:
+        return replace(model, loading=loading + path.behind_data)
+    # What remains in the foreground is taking each batch over, and sharing cores with the worker.
+    taking = min(float(table.per_step("data_cpu")[column] + path.crowded_out.sum()), loading)
+    if is_link_shared:
         return replace(model, loading=taking, data_wire=unhindered - model.wire)
     model = replace(model, loading=loading + path.behind_data)
     if path.crowded_out.sum() > thresholds.SELDOM * path.compute:

@@ -76,6 +76,8 @@ def critical_path(evidence: Evidence) -> Path:
     of_data, of_work, of_saves = (weights + extra for weights in (of_data, of_work, of_saves))
     # A loader that fills the link makes the exchange queue behind its data.
     data_wire, exchange_wire = evidence.data_on_link
+    # What came in while the rank was waiting for it was in no exchange's way.
+    data_wire = max(data_wire - float(table.per_step("data").max()), 0.0)
     behind_data = min(max(network - exchange_wire, 0.0), data_wire)
     loose = 0.0 if untimed else 1 - on_storage
     presumed = on_path(idle_inside, of_work) * loose * ~_may_wait_for_unseen_input(evidence)
@@ -112,7 +114,9 @@ def _turns_inside_windows(
         table["compute"] + table["optimizer"] + table["other"],
         table["checkpoint"],
     )
-    floors = (table["data_floor"], table["compute_floor"], np.zeros_like(waits))
+    # What the rank on the path spent on saving, the others spent beside it.
+    together = (table["checkpoint"] * is_last).sum(axis=1, keepdims=True)
+    floors = (table["data_floor"], table["compute_floor"], together)
     above = [np.maximum(t - f, 0.0) * (1 - is_last) for t, f in zip(totals, floors, strict=True)]
     spare = float(np.sum(above)) / table.step_count
     if not spare > 0:  # Or NaN, as single steps have no floors.
@@ -164,6 +168,9 @@ def _share_lost_to_loaders(evidence: Evidence) -> Floats:
         loading = node.task(rank.rank, "loader", "running") or 0.0
         lost = max(min(queued, loading, off_cpu[column]), 0.0)
         is_full = (node.summary().cpu_busy or 0.0) >= thresholds.NEARLY_ALWAYS
+        on_node = table.columns_on[rank.node]
+        wanted = len(on_node) * (rank.threads or 1) + table["workers"][-1, on_node].sum()
+        is_full |= wanted > (node.mean(metrics.JOB_CPU_LIMIT) or wanted)
         counts = is_full and table["workers"][:, column].any() and not evidence.uses_gpu(rank)
         shares.append(lost / busy[column] if lost and counts else 0.0)
     return np.array(shares)

@@ -185,3 +185,11 @@ def test_long_first_checkpoint_is_no_stall():
 def test_steps_with_no_phases_give_no_high_confidence():
     found = diagnose(generated(FAST_LINK, 1, 1, other=0.5, other_cpu=0.5))
     assert (found.verdict, found.confidence) == ("compute", "medium")
+
+
+def test_data_that_is_fetched_between_exchanges_is_not_in_their_way():
+    counters = link(150 * MB, 0.4, sent=100 * MB) | {
+        metrics.TCP_BUSY_SECONDS.series(path="remote"): 0.3
+    }
+    found = diagnose(generated(counters, compute=0.05, data=0.15, transfer=0.35))
+    assert (found.verdict, found.shares.network) == ("network", pytest.approx(0.35 / 0.55))
