@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,8 @@ class Trace(NamedTuple):
 
     def cumulative(self) -> Floats:
         """Counts from zero. A fall is a reset, after which the counter started from nothing."""
-        changes = np.diff(self.values, prepend=self.values[:1])
+        changes = np.zeros_like(self.values)
+        changes[1:] = self.values[1:] - self.values[:-1]
         return np.cumsum(np.where(changes < 0, self.values, changes))
 
     def overlap(self, span: Span) -> Span:
@@ -77,9 +79,20 @@ class Counters:
         ]
         return sum(means) / len(means) if means else None
 
+    def select(self, metric: Metric, **labels: str) -> list[Trace]:
+        return [trace for _, trace in self._matching(metric, labels)]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[Series, Trace]]]:
+        by_name: dict[str, list[tuple[Series, Trace]]] = {}
+        for series, trace in self.traces.items():
+            by_name.setdefault(series.name, []).append((series, trace))
+        return by_name
+
     def _matching(
         self, metric: Metric, labels: Mapping[str, str]
     ) -> Iterator[tuple[Series, Trace]]:
-        for series, trace in self.traces.items():
-            if series.name == metric.name and labels.items() <= set(series.labels):
+        wanted = set(labels.items())
+        for series, trace in self._by_name.get(metric.name, ()):
+            if wanted.issubset(series.labels):
                 yield series, trace
