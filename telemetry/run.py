@@ -58,6 +58,8 @@ class Run:
     is_finished: bool = True  # False while it runs, and if it failed or was killed.
     # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
     has_phases: bool = True
+    # One rank's step times by when they ended, where windows sum many and would hide a slow one.
+    single_steps: Trace | None = None
 
     def with_link_rate(self, bytes_per_second: float) -> "Run":
         """The user's word for what each link gives, in place of the speed that it reports."""
@@ -69,6 +71,28 @@ class Run:
             return replace(node, counters=Counters({**node.counters.traces, **speeds}))
 
         return replace(self, nodes=tuple(map(rated, self.nodes)))
+
+    @property
+    def clock(self) -> Node:
+        """The node by whose clock a span of the whole run is given: that of the lowest rank."""
+        name = self.ranks[0].node if self.ranks else None
+        return next((node for node in self.nodes if node.name == name), self.nodes[0])
+
+    def during(self, part: Span) -> "Run":
+        """The steps that ended in a part of the run. Ranks are cut by step, and never by clock."""
+        windows = self.windows
+        lowest = windows[windows["rank"] == windows["rank"].min()]
+        steps = lowest["step"][lowest["end"].between(*part)]
+        nodes = (
+            replace(node, span=Span(*np.clip(part, *node.span).tolist())) for node in self.nodes
+        )
+        return replace(
+            self,
+            nodes=tuple(nodes),
+            windows=windows[windows["step"].between(steps.min(), steps.max())],
+            step_percentiles=None,
+            is_finished=self.is_finished or part.end < self.clock.span.end,
+        )
 
 
 @dataclass(frozen=True)
@@ -83,3 +107,13 @@ class RunSummary:
     attempts: int
     state: str  # "running", "finished", "failed", "killed", or "lost" from sight while it ran.
     owner: str | None = None
+
+
+@dataclass(frozen=True)
+class NodeState:
+    """A node at present. Its span is the last few samples."""
+
+    node: Node
+    runs: tuple[tuple[str, str | None], ...] = ()  # The id and owner of each that is running.
+    is_down: bool = False
+    silent_seconds: float | None = None  # Of one that is down. None if it was never heard.

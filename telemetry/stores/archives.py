@@ -73,11 +73,12 @@ class Archives:
     def summary(self, run_id: str) -> RunSummary | None:
         return _summary(paths) if (paths := self._paths(run_id)) else None
 
-    def load(self, run_id: str, attempt: int | None = None) -> Run:
+    def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
         paths = self._paths(run_id)
         number = attempt_number(run_id, attempt, len(paths))
         with _opened(paths[number - 1]) as (_, file):
-            return replace(_decoded(json.loads(file.read())), attempt=number, attempts=len(paths))
+            run = replace(_decoded(json.loads(file.read())), attempt=number, attempts=len(paths))
+        return run.during(part) if part else run
 
     def _paths(self, run_id: str) -> list[Path]:
         return sorted(run_folder(self.home, run_id).glob(ARCHIVE_FILES))
@@ -92,6 +93,10 @@ def _opened(path: Path) -> Iterator[tuple[Any, IO[bytes] | gzip.GzipFile]]:
             yield header, file
     except (*DAMAGE, *BAD_CONTENT):
         raise TelemetryError(f"{path} is damaged. Remove it, and archive the run again.") from None
+
+
+def archived_in(folder: Path) -> RunSummary | None:
+    return _summary(paths) if (paths := sorted(folder.glob(ARCHIVE_FILES))) else None
 
 
 def _summary(paths: list[Path]) -> RunSummary:

@@ -4,8 +4,9 @@ import difflib
 import getpass
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from telemetry.counters import Span
 from telemetry.errors import TelemetryError
 from telemetry.run import Run, RunSummary
 from telemetry.units import listed
@@ -13,10 +14,15 @@ from telemetry.units import listed
 LATEST = "latest"
 
 
-class Store(Protocol):
+class Copy(Protocol):
     @property
     def kind(self) -> str: ...
 
+
+C = TypeVar("C", bound=Copy)
+
+
+class Store(Copy, Protocol):
     @property
     def place(self) -> str:
         """Where it looks, for a message."""
@@ -29,8 +35,8 @@ class Store(Protocol):
 
     def summary(self, run_id: str) -> RunSummary | None: ...
 
-    def load(self, run_id: str, attempt: int | None = None) -> Run:
-        """The newest attempt, unless another is asked for."""
+    def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
+        """The newest attempt, unless another is asked for. A part may come in more detail."""
 
 
 def own_name() -> str:
@@ -39,7 +45,7 @@ def own_name() -> str:
     return ""
 
 
-def fullest(copies: Sequence[tuple[Store, RunSummary]]) -> tuple[Store, RunSummary]:
+def fullest(copies: Sequence[tuple[C, RunSummary]]) -> tuple[C, RunSummary]:
     """Of one run's newest attempt, the copy with the most nodes. The first store wins a tie."""
     newest = max(summary.started for _, summary in copies)
     current = [(store, run) for store, run in copies if run.started + run.seconds >= newest]

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from collectors.metrics import Series
 from collectors.probe.records import FIELDS, FORMAT, PHASES
@@ -25,6 +26,8 @@ LATEST_TIME = 1e10
 MOST_RANKS = 1 << 24
 TAIL_BYTES = 1 << 18
 TAIL_WINDOWS = 1024  # More than the blocks that a crash leaves unwritten.
+
+Records = NDArray[np.void]
 
 
 class DamagedFileError(Exception):
@@ -75,21 +78,46 @@ class StepFile:
     def rank(self) -> int:
         return int(self.header["rank"])
 
+    @property
+    def count(self) -> int:
+        """Of the records that are whole."""
+        return (self.path.stat().st_size - self.offset) // RECORD.itemsize
+
+    def records(self, rows: slice, damaged: list[Path] | None = None) -> Records:
+        """The sound ones among these."""
+        first, stop, _ = rows.indices(self.count)
+        offset = self.offset + first * RECORD.itemsize
+        records = np.fromfile(self.path, RECORD, count=max(stop - first, 0), offset=offset)
+        # After a crash, a file system may leave zeros or stale bytes where the data was to go.
+        with np.errstate(invalid="ignore"):
+            sound = (records["steps"] > 0) & (records["end"] >= 1) & (records["end"] <= LATEST_TIME)
+            for name in (*PHASES, "data_cpu", "compute_cpu", "other_cpu", "starved"):
+                seconds = records[name].copy()
+                sound &= (seconds >= -1e-6) & (seconds < 1e8)
+        if not sound.all():
+            records = records[sound]
+            if damaged is not None:
+                damaged.append(self.path)
+        if (records["step"][1:] <= records["step"][:-1]).any():
+            records = records[np.sort(np.unique(records["step"], return_index=True)[1])]
+        return records
+
+    def mapped(self) -> Records:
+        """All of them, unchecked, and read only where they are looked at."""
+        return np.asarray(np.memmap(self.path, RECORD, "r", self.offset, self.count))
+
+    def last_record(self) -> Records:
+        """Empty if its end holds no sound one."""
+        newest = self.records(slice(-2, None))
+        is_plain = len(newest) == 2 and newest["step"][0] < newest["step"][1]
+        return (newest if is_plain else self.records(slice(-TAIL_WINDOWS, None)))[-1:]
+
     def windows(self, last: int | None = None, damaged: list[Path] | None = None) -> pd.DataFrame:
         """All of its sound windows, or those among the last few."""
-        whole = (self.path.stat().st_size - self.offset) // RECORD.itemsize
-        count = min(last or whole, whole)
-        offset = self.offset + (whole - count) * RECORD.itemsize
-        records = np.fromfile(self.path, RECORD, count=count, offset=offset)
+        records = self.records(slice(-last if last else None, None), damaged)
         with np.errstate(invalid="ignore"):
             frame = pd.DataFrame({name: records[name].astype(float) for name, _ in FIELDS})
-        # After a crash, a file system may leave zeros or stale bytes where the data was to go.
-        seconds = frame[[*PHASES, "data_cpu", "compute_cpu", "other_cpu", "starved"]]
-        sound = seconds.ge(-1e-6).all(axis=1) & seconds.lt(1e8).all(axis=1)
-        sound &= (frame["steps"] > 0) & frame["end"].between(1, LATEST_TIME)
-        if damaged is not None and not sound.all():
-            damaged.append(self.path)
-        return frame[sound].drop_duplicates("step").assign(rank=self.rank)
+        return frame.assign(rank=self.rank)
 
 
 def _is_row(line: Any) -> bool:
@@ -100,7 +128,7 @@ def last_sample_time(path: Path) -> float:
     """0 if the end of this counters file holds no sample."""
     with suppress(OSError), open_plain_file(path) as file:
         file.seek(max(0, path.stat().st_size - TAIL_BYTES))
-        lines = json_lines(b"\n".join(file.read().split(b"\n")[-4:]))
+        lines = json_lines(b"\n".join(file.read().rsplit(b"\n", 4)[-4:]))
         return max((float(line[0]) for line in lines if _is_row(line)), default=0.0)
     return 0.0
 
@@ -118,9 +146,12 @@ def _declared(line: Any) -> dict[int, Series]:
     return {}
 
 
-def _read_counter_file(path: Path, damaged: list[Path]) -> dict[Series, tuple[Floats, Floats]]:
+def _whole(path: Path) -> bytes:
     with open_plain_file(path) as file:
-        data = file.read()
+        return file.read()
+
+
+def _columns(path: Path, data: bytes, damaged: list[Path]) -> dict[Series, tuple[Floats, Floats]]:
     if b"\n" not in data:
         return {}
     lines = json_lines(data)
@@ -141,12 +172,14 @@ def _read_counter_file(path: Path, damaged: list[Path]) -> dict[Series, tuple[Fl
     }
 
 
-def read_counters(paths: Iterable[Path], damaged: list[Path]) -> Counters:
+def read_counters(
+    paths: Iterable[Path], damaged: list[Path], read: Callable[[Path], bytes] = _whole
+) -> Counters:
     """One node's counters. A recorder that was started again has left more than one file."""
     parts = defaultdict(list)
     for path in paths:
         try:
-            for series, part in _read_counter_file(path, damaged).items():
+            for series, part in _columns(path, read(path), damaged).items():
                 parts[series].append(part)
         except (OSError, DamagedFileError):
             damaged.append(path)

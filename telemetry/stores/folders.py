@@ -11,7 +11,6 @@ from collectors.recording import COUNTER_FILES, JOB_FILES, RUN_FILE, STEP_FILES
 from collectors.spool import read_facts
 from telemetry.counters import Span
 from telemetry.stores.files import (
-    TAIL_WINDOWS,
     DamagedFileError,
     StepFile,
     check_format,
@@ -55,7 +54,7 @@ class NodeFolder:
         for step_path in sorted(path.glob(STEP_FILES)):
             try:
                 step_files.append(StepFile.open(step_path))
-                ends += list(step_files[-1].windows(last=TAIL_WINDOWS)["end"][-1:])
+                ends += list(step_files[-1].last_record()["end"])
             except (OSError, DamagedFileError):
                 damaged.append(step_path)
         jobs = [read_facts(job) for job in sorted(path.glob(JOB_FILES))]

@@ -1,19 +1,26 @@
 """Runs that were recorded in folders under one home."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import pandas as pd
-
-from collectors.recording import COUNTER_FILES, RUN_FILE, run_folder
+from collectors.recording import RUN_FILE, run_folder
 from collectors.spool import read_facts
+from telemetry.counters import Span
 from telemetry.errors import TelemetryError
-from telemetry.run import WINDOW_COLUMNS, Node, Run, RunSummary
+from telemetry.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number, attempts
-from telemetry.stores.files import TAIL_WINDOWS, DamagedFileError, read_counters
+from telemetry.stores.digests import CACHE, Digest
+from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts
+from telemetry.stores.glances import glance
+from telemetry.stores.reading import read_reduced, read_whole
+
+LARGE_BYTES = 64 << 20  # Reading this much whole takes a few seconds.
+
+Reader = Callable[[str, Attempt[NodeFolder], list[Path]], Run]
 
 
 @dataclass(frozen=True)
@@ -55,23 +62,25 @@ class Recordings:
                 starts.append((float(facts["started"]), run_id))
         return list(dict.fromkeys(run_id for _, run_id in sorted(starts, reverse=True)))
 
-    def load(self, run_id: str, attempt: int | None = None) -> Run:
-        """The newest attempt, unless another is asked for."""
+    def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
+        """The newest attempt, unless another is asked for. A large one is reduced, and kept so."""
+        folder = self._folder(run_id)
+        seen = glance(folder)
+        if seen.size_bytes < LARGE_BYTES:
+            run = self._read(run_id, attempt, read_whole)
+        elif part:
+            run = self._read(run_id, attempt, partial(read_reduced, part=part))
+        else:
+            digest = Digest(self.home / CACHE / f"{folder.name}.{attempt or 0}.npz", seen.stamp)
+            run = digest.load() or digest.save(self._read(run_id, attempt, read_reduced))
+        return run.during(part) if part else run
+
+    def _read(self, run_id: str, attempt: int | None, read: Reader) -> Run:
         damaged: list[Path] = []
         found = self._attempts(run_id, damaged)
         number = attempt_number(run_id, attempt, len(found))
-        chosen = found[number - 1]
-        frames = [file.windows(damaged=damaged) for _, file in chosen.step_files]
-        windows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-        windows = windows.reindex(columns=list(WINDOW_COLUMNS))
-        nodes = tuple(_nodes(chosen, windows, damaged))
-        return Run(
-            run_id=run_id,
-            nodes=nodes,
-            ranks=chosen.ranks(),
-            world_size=chosen.world_size,
-            windows=windows,
-            is_finished=chosen.is_finished,
+        return replace(
+            read(run_id, found[number - 1], damaged),
             attempt=number,
             attempts=len(found),
             warnings=tuple(
@@ -102,16 +111,6 @@ class Recordings:
         return attempts(folders)
 
 
-def _nodes(
-    attempt: Attempt[NodeFolder], windows: pd.DataFrame, damaged: list[Path]
-) -> Iterator[Node]:
-    for name in attempt.node_names:
-        folders = (folder.path for folder in attempt.folders if folder.node == name)
-        paths = [path for folder in folders for path in folder.glob(COUNTER_FILES)]
-        yield Node(name, attempt.span_on(name, windows), read_counters(paths, damaged))
-
-
 def _summary(run_id: str, found: list[Attempt[NodeFolder]]) -> RunSummary:
-    tails = (file.windows(last=TAIL_WINDOWS) for _, file in found[-1].step_files)
-    steps = [step for tail in tails for step in tail["step"][-1:]]
+    steps = [step for _, file in found[-1].step_files for step in file.last_record()["step"]]
     return found[-1].summary(run_id, int(max(steps, default=0)), len(found))

@@ -6,12 +6,13 @@ from functools import cached_property
 
 from telemetry.counters import Span
 from telemetry.errors import TelemetryError
-from telemetry.run import Run, RunSummary
+from telemetry.run import NodeState, Run, RunSummary
 from telemetry.settings import Settings
 from telemetry.stores.attempts import attempt_number
 from telemetry.stores.choice import own_name
 from telemetry.stores.prometheus.access import connect
 from telemetry.stores.prometheus.catalog import Found, find_runs, summarize
+from telemetry.stores.prometheus.cluster import read_cluster
 from telemetry.stores.prometheus.unwrapped import read_nodes
 from telemetry.stores.prometheus.wrapped import read_run
 from telemetry.units import duration, listed
@@ -31,6 +32,10 @@ class Prometheus:
         for name in self._names.values():
             if not re.fullmatch(r"[a-zA-Z_:][a-zA-Z0-9_:]*", name):
                 raise TelemetryError(f"{name!r} in [prometheus.names] is not a metric's name.")
+
+    @property
+    def url(self) -> str:
+        return self._client.url
 
     @property
     def place(self) -> str:
@@ -61,10 +66,14 @@ class Prometheus:
         found = self._attempts(run_id)
         return summarize(found) if found else None
 
-    def load(self, run_id: str, attempt: int | None = None) -> Run:
+    def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
         found = self._attempts(run_id)
         number = attempt_number(run_id, attempt, len(found))
-        return read_run(self._client, found, number, self._span.end)
+        run = read_run(self._client, found, number, self._span.end, part)
+        return run.during(part) if part else run
+
+    def cluster(self) -> list[NodeState]:
+        return read_cluster(self._client, self._span.end)
 
     def load_nodes(self, nodes: Sequence[str], end: float | None) -> Run:
         span = Span(self._span.start, min(end or self._span.end, self._span.end))

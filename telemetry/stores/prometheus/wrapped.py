@@ -51,15 +51,21 @@ def coverage_warnings(coverages: Mapping[str, float], client: Client) -> Iterato
         yield f"Part of the data, perhaps: the server warned that {warning}"
 
 
-def read_run(client: Client, found: list[Found], number: int, now: float) -> Run:
+def read_run(
+    client: Client, found: list[Found], number: int, now: float, part: Span | None = None
+) -> Run:
+    """With a `part`, by the nodes' clocks, all of the points go to it and its margins."""
     attempt = found[number - 1]
     run_id, processes = attempt.folders[0].run_id, [each for _, each in attempt.step_files]
     names = attempt.node_names
     matcher = f"run_id={quoted(run_id)}"
     sighted = _sighted(client, matcher, attempt, now)
+    if part:
+        ahead = sighted.span.start - min(launch.span.start for launch in attempt.folders)
+        sighted = Sighted(Span(part.start + ahead, min(part.end + ahead, now)), {})
     grid = Grid.over(
         sighted.span.start - MARGIN_SECONDS,
-        min(max(sighted.span.end, *sighted.last_news.values()) + MARGIN_SECONDS, now),
+        min(max([sighted.span.end, *sighted.last_news.values()]) + MARGIN_SECONDS, now),
         points_for(len(processes), len(names)),
     )
     windows, percentiles = pd.DataFrame(columns=list(WINDOW_COLUMNS), dtype=float), None
@@ -74,7 +80,7 @@ def read_run(client: Client, found: list[Found], number: int, now: float) -> Run
         scraped_at[name] = clock.times if clock else np.zeros(0)
         span, ends = attempt.span_on(name, windows), attempt.step_ends(name, windows)
         stepping = Span(ends.min(), ends.max()) if ends.nunique() > 1 else span
-        fitted, is_sparse = _fitted(of_nodes[name] | of_job[name], stepping)
+        fitted, is_sparse = _fitted(of_nodes[name] | of_job[name], part or stepping)
         nodes.append(Node(name, span, Counters(fitted)))
         sparse += [name] * is_sparse
 

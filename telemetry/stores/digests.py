@@ -1,0 +1,88 @@
+"""Keeps a large recording as it was reduced, so that it is read in full only once."""
+
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from collectors import VERSION
+from collectors.metrics import Series
+from telemetry.counters import Counters, Span, Trace
+from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run
+
+CACHE = "cache"  # In the home. All that it holds can be made again.
+FACTS = ("run_id", "world_size", "attempt", "attempts", "is_finished")
+UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, KeyError, TypeError, ValueError)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Readers see the old file or the new one, and never a part."""
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_name(f".{os.urandom(4).hex()}.draft")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Digest:
+    path: Path
+    stamp: str  # Of the recording.
+
+    def load(self) -> Run | None:
+        """None unless this version made it, from the recording as it is now."""
+        with suppress(*UNREADABLE), self.path.open("rb") as file, np.load(file) as saved:
+            if saved["stamp"].tolist() == [VERSION, self.stamp]:
+                return _decoded(json.loads(saved["facts"].tobytes()), saved)
+        return None
+
+    def save(self, run: Run) -> Run:
+        """A home that cannot be written only makes the next read slower."""
+        facts = {name: getattr(run, name) for name in (*FACTS, "warnings", "step_percentiles")}
+        facts["ranks"] = list(map(astuple, run.ranks))
+        facts["nodes"] = [
+            (node.name, node.span, [(*s, len(t.times)) for s, t in node.counters.traces.items()])
+            for node in run.nodes
+        ]
+        traces = [trace for node in run.nodes for trace in node.counters.traces.values()]
+        with suppress(OSError), replacing(self.path) as file:
+            np.savez(
+                file,
+                stamp=np.array([VERSION, self.stamp]),
+                facts=np.frombuffer(json.dumps(facts).encode(), np.uint8),
+                windows=run.windows.to_numpy(float),
+                single_steps=np.array(run.single_steps or ()),
+                times=np.concatenate([[], *(trace.times for trace in traces)]),
+                values=np.concatenate([[], *(trace.values for trace in traces)]),
+            )
+        return run
+
+
+def _decoded(facts: dict[str, Any], saved: Any) -> Run:
+    times, values, nodes, start = saved["times"], saved["values"], [], 0
+    for name, span, columns in facts["nodes"]:
+        traces = {}
+        for metric, labels, count in columns:
+            rows = slice(start, start := start + count)
+            traces[Series(metric, tuple(map(tuple, labels)))] = Trace(times[rows], values[rows])
+        nodes.append(Node(name, Span(*span), Counters(traces)))
+    return Run(
+        nodes=tuple(nodes),
+        ranks=tuple(Rank(*rank) for rank in facts["ranks"]),
+        windows=pd.DataFrame(saved["windows"], columns=list(WINDOW_COLUMNS), copy=False),
+        warnings=tuple(facts["warnings"]),
+        step_percentiles=facts["step_percentiles"] and tuple(facts["step_percentiles"]),
+        single_steps=Trace(*steps) if len(steps := saved["single_steps"]) else None,
+        **{name: facts[name] for name in FACTS},
+    )

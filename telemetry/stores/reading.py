@@ -1,0 +1,144 @@
+"""Reads one attempt of a recording: whole, or reduced to a size that the analysis can take."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from collectors.exporter.totals import FLOOR_STEPS, JITTER
+from collectors.probe.records import FIELDS, PHASES
+from collectors.recording import COUNTER_FILES
+from collectors.run_metrics import EARLY_STEPS, FLOORS
+from telemetry.counters import Counters, Floats, Span, Trace
+from telemetry.run import WINDOW_COLUMNS, Node, Run
+from telemetry.stores.attempts import Attempt
+from telemetry.stores.files import Records, StepFile, read_counters
+from telemetry.stores.folders import NodeFolder
+from telemetry.stores.thinning import thinned
+
+MOST_WINDOWS = 200_000  # Of all ranks together.
+MOST_ROWS = 25_000  # Of all nodes' counters together.
+FEWEST_EACH, MOST_ROWS_EACH = 100, 5_000
+NOT_SUMMED = ("step", "end", "gradient_bytes", "workers")
+
+
+def read_whole(run_id: str, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run:
+    frames = [file.windows(damaged=damaged) for _, file in attempt.step_files]
+    windows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    return _run(run_id, attempt, windows, lambda paths, _: read_counters(paths, damaged))
+
+
+def read_reduced(
+    run_id: str, attempt: Attempt[NodeFolder], damaged: list[Path], part: Span | None = None
+) -> Run:
+    """Steps are summed into windows, one rank at a time, and only some samples are read."""
+    files = sorted((file for _, file in attempt.step_files), key=lambda file: file.rank)
+    lowest = files[0].records(_rows(files[0], "end", part)) if files else np.zeros(0, np.void)
+    windows = pd.DataFrame()
+    if len(lowest):
+        steps = (float(lowest["step"][0]), float(lowest["step"][-1])) if part else None
+        edges = _edges(files, lowest)
+        tables = [
+            _summed(file.records(_rows(file, "step", steps), damaged), edges, file.rank)
+            for file in files
+        ]
+        windows = pd.DataFrame(np.concatenate(tables), columns=list(WINDOW_COLUMNS))
+    rows = min(max(MOST_ROWS // len(attempt.node_names), FEWEST_EACH), MOST_ROWS_EACH)
+
+    def counters(paths: list[Path], span: Span) -> Counters:
+        return read_counters(paths, damaged, partial(thinned, span=span, rows=rows))
+
+    run = _run(run_id, attempt, windows, counters, part)
+    if len(lowest) < 2 or windows["steps"].max() == 1:
+        return run
+    later = lowest[lowest["step"] > lowest["steps"]]
+    seconds = np.sum([later[phase] for phase in PHASES if phase != "evaluation"], 0, float)
+    seconds /= later["steps"]
+    median, p95 = np.quantile(seconds, [0.5, 0.95]).tolist()
+    return replace(
+        run, step_percentiles=(median, p95), single_steps=Trace(later["end"].copy(), seconds)
+    )
+
+
+def _run(
+    run_id: str,
+    attempt: Attempt[NodeFolder],
+    windows: pd.DataFrame,
+    counters: Callable[[list[Path], Span], Counters],
+    part: Span | None = None,
+) -> Run:
+    windows = windows.reindex(columns=list(WINDOW_COLUMNS))
+
+    def nodes() -> Iterator[Node]:
+        for name in attempt.node_names:
+            folders = (folder.path for folder in attempt.folders if folder.node == name)
+            paths = [path for folder in folders for path in folder.glob(COUNTER_FILES)]
+            span = wanted = attempt.span_on(name, windows)
+            if part:  # Its own steps say when that was by this node's clock.
+                ends = attempt.step_ends(name, windows).to_numpy()
+                wanted = Span(ends.min(initial=part.start), ends.max(initial=part.end))
+            yield Node(name, span, counters(paths, wanted))
+
+    ranks, is_finished = attempt.ranks(), attempt.is_finished
+    return Run(run_id, tuple(nodes()), ranks, attempt.world_size, windows, is_finished=is_finished)
+
+
+def _rows(file: StepFile, field: str, limits: tuple[float, float] | None) -> slice:
+    """The records in which a field that only rises lies within these limits."""
+    if limits is None or not file.count:
+        return slice(None)
+    values = file.mapped()[field]
+    return slice(bisect_left(values, limits[0]), bisect_left(values, limits[1] + 1e-3))
+
+
+def _edges(files: list[StepFile], lowest: Records) -> Floats:
+    """The steps at which windows end. Start-up, warm-up and the last shared step end one each."""
+    steps = lowest["step"].astype(float)
+    size = -(-len(steps) // max(MOST_WINDOWS // len(files), FEWEST_EACH))
+    shared = min(int(step) for file in files for step in file.last_record()["step"])
+    edges = np.unique([*steps[size - 1 :: size], *EARLY_STEPS.values(), shared, steps[-1]])
+    return np.asarray(edges[(edges >= steps[0]) & (edges <= steps[-1])])
+
+
+def _summed(records: Records, edges: Floats, rank: int) -> Floats:
+    """One rank's rows of `Run.windows`. A window whose last step it lacks is left out."""
+    records = records[: np.searchsorted(records["step"], edges[-1], side="right")]
+    if not len(records):
+        return np.zeros((0, len(WINDOW_COLUMNS)))
+    starts = np.flatnonzero(np.diff(np.searchsorted(edges, records["step"]), prepend=-1))
+    lasts = np.append(starts[1:], len(records)) - 1
+    with np.errstate(invalid="ignore"):
+        each = {name: records[name].astype(float) for name, _ in FIELDS}
+    columns = {
+        name: values[lasts] if name in NOT_SUMMED else np.add.reduceat(values, starts)
+        for name, values in each.items()
+    }
+    work = each["compute"] + each["optimizer"] + each["other"]
+    exchanged = np.where(each["payload_bytes"] > 0, each["payload_bytes"], each["collectives"])
+    phases = (
+        (each["communication"], exchanged),
+        (each["data"], each["steps"]),
+        (work, each["steps"]),
+    )
+    for floor, (seconds, weights) in zip(FLOORS, phases, strict=True):
+        least = _floor(seconds, weights)
+        is_summed = len(starts) < len(records)
+        columns[floor] = np.add.reduceat(least, starts) if is_summed else least * np.nan
+    columns["rank"] = np.full(len(starts), float(rank))
+    table = np.stack([columns[name] for name in WINDOW_COLUMNS], axis=1)
+    return np.asarray(table[np.isin(columns["step"], edges)])
+
+
+def _floor(seconds: Floats, weights: Floats) -> Floats:
+    """As a collector counts it: each step at the least of the last few, unless it is near that."""
+    counted = weights > 0
+    own = seconds[counted] / weights[counted]
+    least, floor = own.copy(), np.zeros_like(seconds)
+    for back in range(1, FLOOR_STEPS):
+        np.minimum(least[back:], own[:-back], out=least[back:])
+    floor[counted] = np.where(own <= JITTER * least, own, least) * weights[counted]
+    return floor
