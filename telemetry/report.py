@@ -52,7 +52,7 @@ def render(diagnosis: Diagnosis, width: int = 100) -> str:
         _what_if(diagnosis.what_if),
         _section("What to do", diagnosis.advice, width),
         _section("Missing", diagnosis.missing, width),
-        _wrapped(_footnotes(diagnosis), width),
+        _wrapped(footnotes(diagnosis), width),
     )
     return "\n\n".join(filter(None, ("\n".join(map(printable, block)) for block in blocks)))
 
@@ -105,7 +105,7 @@ def outcome(prediction: Prediction) -> str:
     return f"{seconds}, {max(speedup, 1 / speedup):,.1f}× {'faster' if speedup > 1 else 'slower'}"
 
 
-def _footnotes(diagnosis: Diagnosis) -> Iterator[str]:
+def footnotes(diagnosis: Diagnosis) -> Iterator[str]:
     outside = diagnosis.outside_steps
     parts = [
         f"{what} {duration(seconds)}"

@@ -8,7 +8,9 @@ from typing import Any
 from telemetry.analysis import thresholds
 from telemetry.diagnosis import SCHEMA, Diagnosis
 from telemetry.errors import TelemetryError
-from telemetry.units import bit_rate, size
+from telemetry.units import bit_rate, duration, size
+
+NAMES = {"compute": "compute", "network": "network", "io": "I/O", "unexplained": "unexplained"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,25 @@ def compare(a: Diagnosis, b: Diagnosis) -> Comparison:
         a=a,
         b=b,
     )
+
+
+def conclusion(found: Comparison) -> str:
+    before = found.a.step_seconds.mean or 0.0
+    after, noise = before + found.step_change_seconds, duration(found.noise_seconds)
+    if not found.exceeds_noise:
+        change = signed(found.step_change_seconds)
+        return f"No clear difference: {change} a step is within the noise of ±{noise}."
+    how = f"{before / after:.2f}× faster" if after < before else f"{after / before:.2f}× slower"
+    sentence = f"{found.b.run_id} is {how} than {found.a.run_id}, beyond the noise of ±{noise}."
+    if found.resource is None:
+        return f"{sentence} No one resource is seen to account for it."
+    part = signed(found.change_seconds[found.resource])
+    name = NAMES[found.resource]
+    return f"{sentence} {name[0].upper()}{name[1:]} accounts for it, with {part} a step."
+
+
+def signed(seconds: float) -> str:
+    return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
 
 
 def _step_seconds(run: Diagnosis) -> float:

@@ -7,11 +7,9 @@ from dataclasses import replace
 
 from telemetry import report
 from telemetry.analysis import diagnose
-from telemetry.analysis.comparison import Comparison, compare
+from telemetry.analysis.comparison import NAMES, Comparison, compare, conclusion, signed
 from telemetry.cli.selection import found_run, stores
 from telemetry.units import duration
-
-NAMES = {"compute": "compute", "network": "network", "io": "I/O", "unexplained": "unexplained"}
 
 
 def main(options: argparse.Namespace) -> int:
@@ -35,32 +33,13 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def conclusion(found: Comparison) -> str:
-    before = found.a.step_seconds.mean or 0.0
-    after, noise = before + found.step_change_seconds, duration(found.noise_seconds)
-    if not found.exceeds_noise:
-        change = _signed(found.step_change_seconds)
-        return f"No clear difference: {change} a step is within the noise of ±{noise}."
-    how = f"{before / after:.2f}× faster" if after < before else f"{after / before:.2f}× slower"
-    sentence = f"{found.b.run_id} is {how} than {found.a.run_id}, beyond the noise of ±{noise}."
-    if found.resource is None:
-        return f"{sentence} No one resource is seen to account for it."
-    part = _signed(found.change_seconds[found.resource])
-    name = NAMES[found.resource]
-    return f"{sentence} {name[0].upper()}{name[1:]} accounts for it, with {part} a step."
-
-
-def _signed(seconds: float) -> str:
-    return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
-
-
 def _rows(found: Comparison) -> Iterator[list[str]]:
     runs = (found.a, found.b)
     steps = [run.step_seconds.mean or 0.0 for run in runs]
     yield ["", *(run.run_id for run in runs), "change"]
     yield ["verdict", *map(report.headline, runs), ""]
-    yield ["step", *map(duration, steps), _signed(found.step_change_seconds)]
+    yield ["step", *map(duration, steps), signed(found.step_change_seconds)]
     for key, name in NAMES.items():
         parts = [getattr(run.shares, key) * step for run, step in zip(runs, steps, strict=True)]
         if max(parts) >= 0.005 * max(steps):
-            yield [f"  {name}", *map(duration, parts), _signed(found.change_seconds[key])]
+            yield [f"  {name}", *map(duration, parts), signed(found.change_seconds[key])]
