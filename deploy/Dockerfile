@@ -3,6 +3,7 @@ FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY collectors collectors
+COPY dashboards dashboards
 COPY telemetry telemetry
 RUN python -m venv /opt/telemetry && /opt/telemetry/bin/pip install --no-cache-dir .
 

@@ -39,6 +39,8 @@ KEYS = (
             "token_file",
         ]
     ),
+    "dashboard.listen",
+    "dashboard.login_file",
 )
 TABLES = ("prometheus.headers", "prometheus.names")  # Their keys are the user's own.
 

@@ -54,15 +54,13 @@ def main(options: argparse.Namespace) -> int:
     collector.refresh_forever()
 
 
-def listen_address(text: str) -> tuple[str, int]:
+def listen_address(text: str, port: int = DEFAULT_PORT) -> tuple[str, int]:
     """As with other exporters, `:PORT` is every address. A bare port stays on loopback."""
     found = re.fullmatch(r"(?:\[(.+)\]|([\w.-]*?))(?:(?::|^)(\d{1,5}))?", text, re.ASCII)
     if not found or int(found[3] or 0) > 0xFFFF or (found[2] or "").isdecimal():
-        raise ValueError(
-            f"{text!r} is not HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT} or [::1]:{DEFAULT_PORT}"
-        )
+        raise ValueError(f"{text!r} is not HOST:PORT, such as 0.0.0.0:{port} or [::1]:{port}")
     host = found[1] or found[2] or ("0.0.0.0" if text.startswith(":") else "127.0.0.1")
-    return host, int(found[3] or DEFAULT_PORT)
+    return host, int(found[3] or port)
 
 
 def exposure(address: str, has_tls: bool, has_secret: bool) -> str | None:

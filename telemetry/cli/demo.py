@@ -1,7 +1,10 @@
 """`telemetry demo`."""
 
 import argparse
+import os
+import shlex
 import subprocess
+import sys
 
 from collectors.recording import default_home
 from collectors.sampler import State
@@ -33,4 +36,13 @@ def main(_: argparse.Namespace) -> int:
         results.append((f"  {example.run_id}", report.headline(diagnosis)))
     print(f"\nRecorded in {default_home()}:\n{report.table(results)}")
     print("See one again with `telemetry diagnose RUN_ID`, or all with `telemetry runs`.")
+    print(f"To explore them in a browser, start the dashboard:\n  {_own_command()} dashboard")
     return 0
+
+
+def _own_command() -> str:
+    """As it was typed, since `make demo` leaves nothing on the user's PATH."""
+    path = sys.argv[0]
+    if os.path.basename(path) != "telemetry":
+        return f"{shlex.quote(sys.executable)} -m telemetry"
+    return shlex.quote(path)

@@ -3,6 +3,7 @@
 import argparse
 import json
 import shutil
+from pathlib import Path
 
 from telemetry import report
 from telemetry.analysis import diagnose
@@ -16,6 +17,10 @@ def text_width() -> int:
 def main(options: argparse.Namespace) -> int:
     run, _ = chosen_run(options, stores(options))
     diagnosis = diagnose(run, options.what_if)
+    if options.html:
+        from dashboards.standalone import write_page
+
+        write_page(Path(options.html), run, diagnosis)
     if options.json:
         print(json.dumps(diagnosis.to_json(), indent=2, allow_nan=False))
     else:

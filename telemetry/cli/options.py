@@ -56,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     diagnose = command("diagnose", "say what bounds a run, and what to do about it")
     diagnose.add_argument("--json", action="store_true", help="print JSON instead of text")
+    diagnose.add_argument("--html", metavar="FILE", help="also write a page that stands alone")
     diagnose.add_argument(
         "--what-if",
         type=_checked(changes.scenario),
@@ -82,6 +83,8 @@ def build_parser() -> argparse.ArgumentParser:
     archive = command("archive", "save a run from Prometheus as a recording")
     _add_choice_of_run(archive)
     _add_prometheus(archive)
+
+    _add_dashboard(command("dashboard", "serve the runs and their diagnoses to a browser"))
 
     _add_collect(command("collect", "serve this node's counters and runs to Prometheus"))
     add_fleet_options(command("fleet", "manage the nodes' collectors over SSH"))
@@ -126,6 +129,18 @@ def _add_prometheus(parser: argparse.ArgumentParser) -> None:
     add("--ca-file", "FILE", "the certificate authority to trust")
     add("--tenant", "ID", "sent as X-Scope-OrgID")
     add("--timeout", "TIME", "for each query (default: 30s)")
+
+
+def _add_dashboard(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--listen", dest="dashboard.listen", metavar="HOST:PORT", help="default: 127.0.0.1:8050")
+    add(
+        "--login-file",
+        dest="dashboard.login_file",
+        metavar="FILE",
+        help="admit only those whom this file lists, each as USER:PASSWORD on a line",
+    )
+    _add_prometheus(parser)
 
 
 def _add_estimate(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,80 @@
+"""Puts the pages together as one WSGI application."""
+
+from collections.abc import Collection
+from typing import Any
+from wsgiref.types import WSGIApplication
+
+from dash import ClientsideFunction, Dash, Input, Output, dcc, html
+
+from dashboards import addresses
+from dashboards.addresses import Address
+from dashboards.failures import described
+from dashboards.gate import Gate
+from dashboards.library import Library
+from dashboards.pages import cluster, compare, parts, run, runs
+from dashboards.pages.parts import Part
+
+ANY_PREFIX = "/any-prefix/"
+SECTIONS = {"runs": addresses.RUNS, "compare": addresses.COMPARE, "cluster": addresses.CLUSTER}
+INDEX = """<!DOCTYPE html>
+<html lang="en">
+<head>{%metas%}<title>{%title%}</title><link rel="icon" href="assets/icon.svg">{%css%}</head>
+<body>{%app_entry%}<footer>{%config%}{%scripts%}{%renderer%}</footer></body>
+</html>"""
+
+
+class _RelativeDash(Dash):
+    """Dash insists on an absolute prefix. With a relative one, no proxy needs a setting."""
+
+    def interpolate_index(self, *pieces: Any, **named: Any) -> str:
+        page = str(super().interpolate_index(*pieces, **named))
+        return page.replace(ANY_PREFIX, "./").replace(ANY_PREFIX.replace("/", r"\u002f"), "./")
+
+
+def build_app(library: Library, logins: Collection[str] = ()) -> WSGIApplication:
+    app = _RelativeDash(
+        __name__,
+        title="telemetry",
+        update_title="",
+        index_string=INDEX,
+        routes_pathname_prefix="/",
+        requests_pathname_prefix=ANY_PREFIX,
+        assets_ignore="standalone.js",
+        suppress_callback_exceptions=True,
+        serve_locally=True,
+    )
+    links = [dcc.Link(key.title(), href=link, id=f"to-{key}") for key, link in SECTIONS.items()]
+    brand = dcc.Link("telemetry", href=addresses.RUNS, className="brand")
+    app.layout = html.Div(
+        [
+            dcc.Location(id="url", refresh=False),
+            html.Nav(html.Div([brand, *links])),
+            html.Main(parts.note("Reading…"), id="page"),
+        ]
+    )
+    app.clientside_callback(
+        ClientsideFunction("telemetry", "navigate"),
+        [Output(f"to-{key}", "className") for key in SECTIONS],
+        Input("url", "search"),
+    )
+
+    @app.callback(Output("page", "children"), Input("url", "search"))
+    def route(search: str | None) -> Part:
+        try:
+            return html.Div(_page(library, search or ""), key=search)
+        except Exception as error:
+            back = dcc.Link("See all runs", href=addresses.RUNS, className="button")
+            return parts.empty("This cannot be shown", parts.notice(described(error)), back)
+
+    for page in (runs, run, compare, cluster):
+        page.connect(app, library)
+    return Gate(app.server, logins, app.csp_hashes())
+
+
+def _page(library: Library, search: str) -> Part:
+    query = addresses.query_of(search)
+    if "run" in query:
+        return run.page(library, Address.of(search))
+    if query.get("page") == "compare":
+        return compare.page(library, *(addresses.compared(query, side) for side in "ab"))
+    return cluster.page(library) if query.get("page") == "cluster" else runs.page(library)

@@ -1,0 +1,126 @@
+"""What all figures share. Their backgrounds are clear, so they suit a light or a dark page."""
+
+import html
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dashboards.resources import NEUTRAL_COLOUR
+from telemetry.counters import Span
+
+Spec = dict[str, Any]
+Units = Sequence[tuple[float, str]]
+
+CONFIG: Spec = {
+    "displayModeBar": False,
+    "showSendToCloud": False,
+    "showTips": False,
+    "doubleClick": "autosize",
+    "responsive": True,
+}
+FONT = "Inter, system-ui, sans-serif"
+GRID = "rgba(128,136,150,0.18)"
+TIME: Units = ((1e-3, "ms"), (1, "s"))
+BITS: Units = tuple((1000**n / 8, f"{p}bit/s") for n, p in enumerate("kMGT", 1))
+BYTES: Units = tuple((1000**n, f"{p}B/s") for n, p in enumerate("kMGT", 1))
+TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800)
+MOST_TICKS = 10
+
+
+@dataclass(frozen=True)
+class Chart:
+    figure: Spec | None  # None where there is nothing to draw, and the notes say why.
+    notes: list[str] = field(default_factory=list)
+
+
+def plain(text: str) -> str:
+    """Plotly reads tags, links and `%{...}` in any text."""
+    return html.escape(text, quote=False).replace("%{", "%&#123;")
+
+
+def numbers(values: ArrayLike, digits: int = 4) -> list[float | None]:
+    """Short in JSON, and with a gap for each NaN."""
+    flat = np.asarray(values, float).tolist()
+    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in flat]
+
+
+def times(seconds: ArrayLike) -> list[float | None]:
+    return numbers(np.round(np.asarray(seconds, float), 3), 12)
+
+
+def unit_for(largest: float, units: Units) -> tuple[float, str]:
+    return next((unit for unit in reversed(units) if largest >= 2 * unit[0]), units[0])
+
+
+def faint(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+def clock(seconds: float) -> str:
+    if seconds < 60:
+        return f"{round(seconds, 1):g} s"
+    minutes, rest = divmod(round(seconds, 1), 60)
+    parts = ((minutes // 60, "h"), (minutes % 60, "min"), (round(rest, 1), "s"))
+    return " ".join(f"{count:g} {unit}" for count, unit in parts if count)
+
+
+def layout(height: int, **more: Any) -> Spec:
+    return {
+        "height": height,
+        "margin": {"l": 72, "r": 16, "t": 28, "b": 46},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "font": {"family": FONT, "size": 12, "color": NEUTRAL_COLOUR},
+        "hoverlabel": {"bgcolor": "#232935", "bordercolor": "#232935", "font": {"color": "#fff"}},
+        "legend": legend(1),
+        **more,
+    }
+
+
+def legend(top: float) -> Spec:
+    place = {"x": 1, "xanchor": "right", "y": top, "yanchor": "bottom"}
+    return {"orientation": "h", "traceorder": "normal", "uirevision": "kept", **place}
+
+
+def axis(title: str, **more: Any) -> Spec:
+    return {
+        "title": {"text": title, "standoff": 8, "font": {"size": 12}},
+        "gridcolor": GRID,
+        "zerolinecolor": GRID,
+        "rangemode": "tozero",
+        "fixedrange": True,
+        "exponentformat": "none",
+        "separatethousands": True,
+        **more,
+    }
+
+
+def time_axis(span: Span, title: str = "Time since the run began", **more: Any) -> Spec:
+    """In seconds, which is what a zoom reports, and labelled in the units that suit the span."""
+    least = span.seconds / MOST_TICKS
+    step = next((each for each in TICK_SECONDS if each >= least), math.ceil(least / 21600) * 21600)
+    ticks = np.arange(math.ceil(span.start / step), span.end // step + 1) * step
+    return axis(
+        title,
+        range=list(span),
+        fixedrange=False,
+        showgrid=False,
+        zeroline=False,
+        ticks="outside",
+        tickcolor=GRID,
+        tickvals=times(ticks),
+        ticktext=list(map(clock, ticks.tolist())),
+        hoverformat=",.1f",
+        unifiedhovertitle={"text": "%{x:,.1f} s"},
+        **more,
+    )
+
+
+def label(text: str, x: float, y: float, **more: Any) -> Spec:
+    place = {"x": x, "y": y, "xanchor": "left", "yanchor": "top", "yref": "paper"}
+    return {"text": text, "showarrow": False, "font": {"size": 11}, **place, **more}

@@ -1,0 +1,65 @@
+"""What happened during a run, as shapes and labels on a time axis."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dashboards.figures import frame
+from dashboards.figures.frame import Spec
+from dashboards.resources import NEUTRAL_COLOUR, STRAGGLER_COLOUR, TITLES
+from dashboards.views import View
+
+LABELLED_SHARE = 0.07  # Of the axis. A narrower stretch has no room for its name.
+UPRIGHT = {"yref": "paper", "y0": 0, "y1": 1}
+
+Mark = tuple[Spec, Spec | None]
+
+
+def drawn(marks: Sequence[Mark]) -> Spec:
+    return {
+        "shapes": [shape for shape, _ in marks],
+        "annotations": [text for _, text in marks if text],
+    }
+
+
+def without_steps(view: View) -> Iterator[Mark]:
+    """The stretches before and after the steady steps."""
+    starts, ends = view.starts_and_ends(view.steady)
+
+    def stretch(text: str, start: float, end: float, colour: str) -> Mark:
+        shade = {"fillcolor": frame.faint(colour, 0.08), "line": {"width": 0}, "layer": "below"}
+        has_room = end - start > LABELLED_SHARE * view.seconds.seconds
+        name = frame.label(text, (start + end) / 2, 0.5, xanchor="center", yanchor="middle")
+        return {
+            "type": "rect",
+            "x0": start,
+            "x1": end,
+            **UPRIGHT,
+            **shade,
+        }, name if has_room else None
+
+    outside = view.diagnosis.outside_steps
+    if outside.startup_seconds is not None and starts[0] > view.seconds.start:
+        name = "Start-up, warm-up" if outside.warmup_steps else "Start-up"
+        yield stretch(name, view.seconds.start, float(starts[0]), NEUTRAL_COLOUR)
+    if view.diagnosis.stall:
+        yield stretch("Stalled", float(ends[-1]), view.seconds.end, STRAGGLER_COLOUR)
+
+
+def turns(view: View) -> Iterator[Mark]:
+    """Where the bottleneck changes, and where the job was restarted."""
+    found, (left, right) = view.diagnosis, view.seconds
+
+    def moment(text: str, time: float, **place: str) -> Mark:
+        line = {"color": NEUTRAL_COLOUR, "width": 1.5, "dash": "dash"}
+        shape = {"type": "line", "x0": time, "x1": time, **UPRIGHT, "line": line}
+        return shape, frame.label(text, time, 1, **place)
+
+    starts, _ = view.starts_and_ends(view.steady)
+    for segment in found.segments:
+        row = np.searchsorted(view.steady["step"][:, 0], segment.first_step)
+        yield moment(TITLES[segment.verdict], float(starts[row]))
+    if found.attempt > 1 and left == 0:
+        yield moment(f"Restart: attempt {found.attempt} begins", left, yanchor="bottom")
+    if found.attempt < found.attempts and not view.is_part:
+        yield moment(f"Restart: attempt {found.attempt + 1} follows", right, xanchor="right")

@@ -1,0 +1,85 @@
+"""A heat map of ranks by time, in which one that keeps the others waiting stands out."""
+
+import numpy as np
+
+from dashboards.figures import frame, marks, sampling
+from dashboards.figures.frame import Chart
+from dashboards.resources import NEUTRAL_COLOUR, STRAGGLER_COLOUR
+from dashboards.views import View
+from telemetry.analysis import thresholds
+from telemetry.counters import Floats
+
+MOST_ROWS, MOST_COLUMNS, MOST_LABELS = 64, 120, 16
+LONGEST_NAME = 18
+
+
+def lags(view: View) -> Floats:
+    """By steady window and rank: how much longer its own work took than the typical rank's."""
+    table = view.steady
+    own = table["compute"] + table["optimizer"] + table["other"]
+    if not table.are_all_loaders_behind:
+        own = own + table["data"]
+    return np.asarray(own - np.quantile(own, 0.5, axis=1, method="lower", keepdims=True))
+
+
+def ranks_by_time(view: View) -> Chart:
+    table = view.steady
+    if not len(table) or len(table.ranks) < 2 or not view.run.has_phases:
+        return Chart(None, ["It takes the timed steps of two ranks or more to compare them."])
+    edges, lag = _columns(view)
+    size = -(-len(table.ranks) // MOST_ROWS)
+    firsts = np.arange(0, len(table.ranks), size)
+    named = {straggler.rank for straggler in view.diagnosis.stragglers}
+    mean_lag = np.nanmean(lag, axis=0) + np.isin([r.rank for r in table.ranks], list(named)) * 1e9
+    worst = [table.ranks[first + mean_lag[first : first + size].argmax()] for first in firsts]
+    cells = np.maximum(np.maximum.reduceat(lag, firsts, axis=1).T, 0)
+    # With no straggler the scale stays wide, or it would make one out of noise.
+    least = thresholds.STRAGGLER_LAG * table.step_seconds * (1 if named else 3)
+    top = max(float(np.nanquantile(cells, 0.995)), least)
+    scale, unit = frame.unit_for(top, frame.TIME)
+    names = [frame.plain(f"rank {rank.rank} · {rank.node[:LONGEST_NAME]}") for rank in worst]
+    flagged = [row for row, rank in enumerate(worst) if rank.rank in named][:MOST_LABELS]
+    every = -(-len(worst) // MOST_LABELS)
+    clear = [r for r in range(0, len(worst), every) if all(abs(r - f) >= every for f in flagged)]
+    heat = {
+        "type": "heatmap",
+        "x": frame.times(edges),
+        "y": names,
+        "z": [frame.numbers(np.round(row / scale, 3 if scale == 1 else 1), 3) for row in cells],
+        "meta": [rank.node for rank in worst],  # What a click on each row opens.
+        "zmin": 0,
+        "zmax": top / scale,
+        "colorscale": [[0, frame.faint(NEUTRAL_COLOUR, 0.14)], [1, STRAGGLER_COLOUR]],
+        "colorbar": {"title": {"text": f"Behind ({unit})", "side": "right", "font": {"size": 12}}}
+        | {"thickness": 10, "outlinewidth": 0, "ypad": 0},
+        "ygap": 2 if len(worst) <= MOST_LABELS else 0,
+        "hoverongaps": False,
+        "hovertemplate": f"%{{y}}: %{{z:,}} {unit} a step behind<extra></extra>",
+    }
+    ticks = {
+        "tickvals": [names[row] for row in (*clear, *flagged)],
+        "ticktext": [names[row] for row in clear] + [f"<b>▶ {names[row]}</b>" for row in flagged],
+    }
+    layout = frame.layout(
+        int(np.clip(74 + 26 * len(worst), 190, 420)),
+        xaxis=frame.time_axis(view.seconds),
+        yaxis=frame.axis("", autorange="reversed", automargin=True, showgrid=False, **ticks),
+        **marks.drawn(list(marks.without_steps(view))),
+    )
+    layout["margin"] |= {"t": 8}
+    notes = ["Colour is how much longer a rank's own work took than the typical rank's."]
+    notes += [f"Each row is the slowest of {size} ranks."] * (size > 1)
+    notes += ["▶ marks a straggler."] * bool(flagged)
+    return Chart({"data": [heat], "layout": layout}, notes)
+
+
+def _columns(view: View) -> tuple[Floats, Floats]:
+    """Their edges, and each rank's lag a step. Steps that are missing get an empty column."""
+    table = view.steady
+    starts, ends = view.starts_and_ends(table)
+    breaks = sampling.breaks_in(table["step"][:, 0], table.steps)[:MOST_COLUMNS]
+    firsts = sampling.groups(ends, view.seconds.seconds / MOST_COLUMNS, breaks)
+    lag = np.add.reduceat(lags(view), firsts) / np.add.reduceat(table.steps, firsts)[:, None]
+    places = np.searchsorted(firsts, breaks)
+    edges = np.insert(np.append(starts[firsts], ends[-1]), places, ends[breaks - 1])
+    return edges, np.insert(lag, places, np.nan, axis=0)

@@ -1,0 +1,68 @@
+"""Brings a series down to what a screen can show, and keeps its spikes and its gaps."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from telemetry.counters import Floats, Trace
+from telemetry.stores.prometheus.traces import GAP, SLACK_SECONDS, usual_pause
+
+Rows = NDArray[np.intp]
+
+
+def extremes(values: Floats, most: int) -> Rows:
+    """The rows of the least and the greatest value in each of `most / 2` equal stretches."""
+    if len(values) <= most:
+        return np.arange(len(values))
+    size = -(-len(values) // (most // 2))
+    blocks = np.pad(values, (0, -len(values) % size), "edge").reshape(-1, size)
+    firsts = np.arange(len(blocks)) * size
+    return np.unique([firsts + blocks.argmin(axis=1), firsts + blocks.argmax(axis=1)])
+
+
+def groups(ends: Floats, seconds: float, breaks: Rows) -> Rows:
+    """The first row of each stretch of about that long. None reaches across a break."""
+    firsts = np.flatnonzero(np.diff((ends - ends[0]) // seconds, prepend=-1))
+    return np.union1d(firsts, breaks)
+
+
+def total(traces: list[Trace], is_counter: bool) -> Trace:
+    """A counter's sum, or a gauge's mean, at the times of the fullest of them."""
+    times = max((trace.times for trace in traces), key=len)
+    if is_counter:
+        counts = (np.interp(times, trace.times, trace.cumulative()) for trace in traces)
+        return Trace(times, np.sum(list(counts), axis=0))
+    levels = np.array([np.interp(times, *trace, left=np.nan, right=np.nan) for trace in traces])
+    return Trace(times, np.nanmean(levels, axis=0))
+
+
+def rates(counter: Trace) -> Trace:
+    """A gauge in which each value stands for the time since the sample before."""
+    changes = np.diff(counter.values) / np.maximum(np.diff(counter.times), 1e-9)
+    return Trace(counter.times, np.concatenate([changes[:1], changes]))
+
+
+def binned(gauge: Trace, edges: Floats) -> Floats:
+    """Rows of the mean, the least and the greatest between edges. NaN where nothing was sampled."""
+    found = np.full((3, len(edges) - 1), np.nan)
+    if len(gauge.times) < 2:
+        return found
+    pauses, values = np.diff(gauge.times), gauge.values[1:]
+    seen = pauses * (pauses <= GAP * usual_pause(gauge.times) + SLACK_SECONDS)
+
+    def within(amounts: Floats) -> Floats:
+        totals: Floats = np.concatenate([[0.0], np.cumsum(amounts)])
+        return np.asarray(np.diff(np.interp(edges, gauge.times, totals)))
+
+    seconds = within(seen)
+    np.divide(within(seen * values), seconds, out=found[0], where=seconds > 1e-6)
+    found[1:] = found[0]
+    bins = np.searchsorted(edges, gauge.times[1:] - pauses / 2) - 1
+    inside = (bins >= 0) & (bins < len(edges) - 1) & (seen > 0)
+    np.fmin.at(found[1], bins[inside], values[inside])
+    np.fmax.at(found[2], bins[inside], values[inside])
+    return found
+
+
+def breaks_in(steps: Floats, counts: Floats) -> Rows:
+    """The windows that follow steps that were not recorded."""
+    return np.flatnonzero(np.diff(steps) > counts[1:]) + 1

@@ -1,0 +1,50 @@
+"""What every request passes first: the login, and whatever path a proxy has put in front."""
+
+import hmac
+import re
+from base64 import b64encode
+from collections.abc import Collection, Iterable
+from typing import Any
+from urllib.parse import quote
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+OWN_PATH = re.compile(r"/(_dash-.*|assets/[^/]+)$")
+
+
+class Gate:
+    """`logins` are `user:password`. With none, anyone may enter."""
+
+    def __init__(
+        self, app: WSGIApplication, logins: Collection[str], scripts: Iterable[str]
+    ) -> None:
+        self._app = app
+        self._accepted = [b"basic " + b64encode(login.encode()) for login in logins]
+        # The browser itself then refuses any request to another host.
+        policy = (
+            f"default-src 'self'; script-src 'self' {' '.join(scripts)}; base-uri 'none'; "
+            "style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'self'"
+        )
+        self._headers = [("Content-Security-Policy", policy), ("X-Content-Type-Options", "nosniff")]
+
+    def __call__(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        if not self._may_enter(environ.get("HTTP_AUTHORIZATION", "")):
+            challenge = ("WWW-Authenticate", 'Basic realm="telemetry", charset="UTF-8"')
+            respond("401 Unauthorized", [challenge, ("Content-Type", "text/plain")])
+            return [b"A user name and a password are needed.\n"]
+        path = environ.get("PATH_INFO") or "/"
+        own = OWN_PATH.search(path)
+        if not own and not path.endswith("/"):  # The page's links are relative to a folder.
+            folder = quote(path.rpartition("/")[2], encoding="latin-1")
+            query = quote(environ.get("QUERY_STRING", ""), safe="%&=+")
+            respond("302 Found", [("Location", f"./{folder}/?{query}".removesuffix("?"))])
+            return []
+
+        def with_headers(status: str, headers: list[tuple[str, str]], *rest: Any) -> Any:
+            return respond(status, [*headers, *self._headers], *rest)
+
+        return self._app({**environ, "PATH_INFO": own[0] if own else "/"}, with_headers)
+
+    def _may_enter(self, header: str) -> bool:
+        scheme, _, secret = header.partition(" ")
+        offered = f"{scheme.lower()} {secret.strip()}".encode("latin-1", "replace")
+        return not self._accepted or any(hmac.compare_digest(offered, a) for a in self._accepted)

@@ -1,0 +1,204 @@
+"""All that the pages read: recordings, Prometheus or both."""
+
+import hashlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from collectors.recording import run_folder
+from dashboards.addresses import Address
+from dashboards.briefs import Brief, Entry
+from dashboards.failures import described
+from dashboards.listing import Entries, Listing
+from dashboards.memory import Memory
+from dashboards.views import View
+from telemetry.analysis import diagnose
+from telemetry.counters import Span
+from telemetry.errors import TelemetryError
+from telemetry.run import NodeState, RunSummary
+from telemetry.stores.archives import Archives
+from telemetry.stores.choice import Store, find, fullest, own_name
+from telemetry.stores.digests import CACHE
+from telemetry.stores.glances import glance
+from telemetry.stores.prometheus import Prometheus
+from telemetry.stores.prometheus.cluster import NOW_SECONDS
+from telemetry.stores.recordings import Recordings
+
+FRESH_SECONDS = 2.0
+FIRST_SCAN_SECONDS = 1.5  # The list waits this long for a place, and then shows without it.
+KEPT_RUNS = 6
+
+
+@dataclass(frozen=True)
+class Opened:
+    view: View
+    summary: RunSummary
+    store: Store
+    stamp: str
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Overview:
+    runs: list[tuple[Address, Entry]]
+    problems: list[str]
+    is_complete: bool  # Every place has answered, or failed to.
+
+
+class Library:
+    """`prometheus` makes a store for one owner or for all. Each holds one moment's answers."""
+
+    def __init__(self, home: Path, prometheus: Callable[[str | None], Prometheus] | None) -> None:
+        self.home, self._prometheus = home, prometheus
+        self._local: list[Store] = [Recordings(home), Archives(home)]
+        self._listings = [Listing(self._scan_home, self._read_local, home / CACHE / "runs.json")]
+        if prometheus:
+            name = hashlib.sha256(prometheus(None).url.encode()).hexdigest()[:12]
+            file = home / CACHE / f"runs-{name}.json"
+            self._listings.append(Listing(self._scan_server, self._read_scraped, file))
+        self._opened = Memory[Opened](KEPT_RUNS, FRESH_SECONDS)
+        self._parts = Memory[View](KEPT_RUNS, FRESH_SECONDS)
+        self._nodes = Memory[list[NodeState]](1, FRESH_SECONDS)
+
+    @property
+    def has_prometheus(self) -> bool:
+        return self._prometheus is not None
+
+    def overview(self, may_wait: bool = True) -> Overview:
+        deadline = time.monotonic() + FIRST_SCAN_SECONDS * may_wait
+        for listing in self._listings:
+            listing.entries()
+        is_complete = all(
+            each.scanned.wait(max(deadline - time.monotonic(), 0)) for each in self._listings
+        )
+        copies = defaultdict(list)
+        for entry in (entry for listing in self._listings for entry in listing.entries()):
+            copies[entry.run_id, entry.owner].append(entry)
+        owners = Counter(run_id for run_id, _ in copies)
+        runs = []
+        for entry in map(_fullest, copies.values()):
+            is_shared = owners[entry.run_id] > 1
+            runs.append((Address(entry.run_id, entry.owner if is_shared else None), entry))
+        problems = [problem for listing in self._listings for problem in listing.problems]
+        return Overview(sorted(runs, key=lambda run: -run[1].started), problems, is_complete)
+
+    def open(self, address: Address, renew: bool = True) -> Opened:
+        return self._opened.get(address, lambda old: self._open(address, old), renew)
+
+    def part(self, opened: Opened, address: Address, seconds: Span) -> View:
+        """Between two times since the run's start, read anew and diagnosed by itself."""
+        whole = opened.view
+        start, end = (min(max(edge, 0.0), whole.seconds.end) for edge in seconds)
+        if end <= start or (start == 0 and end == whole.seconds.end):
+            return whole
+
+        def read(_: View | None) -> View:
+            span = Span(whole.origin + start, whole.origin + end)
+            run = opened.store.load(whole.run.run_id, whole.run.attempt, span)
+            return View(run, diagnose(run), whole.origin, Span(start, end), is_part=True)
+
+        return self._parts.get((address, whole.origin, start, end), read, renew=False)
+
+    def cluster(self) -> tuple[list[NodeState], list[str]]:
+        """What collectors say, and what live recordings say of any other nodes."""
+        nodes, problems = {}, []
+        if self._prometheus:
+            try:
+                scraped = self._nodes.get(None, lambda _: self._server(None).cluster())
+                nodes = {state.node.name: state for state in scraped}
+            except Exception as error:
+                problems.append(described(error))
+        recorded: dict[str, NodeState] = {}
+        self.overview()
+        for entry in (each for each in self._listings[0].entries() if each.is_live):
+            try:
+                run = self.open(Address(entry.run_id)).view.run
+            except Exception as error:
+                problems.append(described(error))
+                continue
+            for node in run.nodes:
+                others = recorded[node.name].runs if node.name in recorded else ()
+                now = replace(node, span=Span(node.span.end - NOW_SECONDS, node.span.end))
+                recorded[node.name] = NodeState(now, (*others, (run.run_id, None)))
+        return list((recorded | nodes).values()), problems
+
+    def _server(self, owner: str | None) -> Prometheus:
+        assert self._prometheus
+        return self._prometheus(owner)
+
+    def _open(self, address: Address, old: Opened | None) -> Opened:
+        seen = glance(run_folder(self.home, address.run_id))
+        stores = self._local if address.owner in (None, seen.owner) else []
+        notices: tuple[str, ...] = ()
+        try:
+            store, summary = find([*stores, *self._servers(address, stores)], address.run_id)
+        except TelemetryError as error:
+            if not self._prometheus:
+                raise
+            try:
+                store, summary = find(stores, address.run_id)
+            except TelemetryError:
+                raise error from None
+            notices = (f"{error} This is the copy in {store.place}.",)
+        is_local = store.kind != "prometheus"
+        summary = replace(summary, owner=summary.owner or (seen.owner if is_local else None))
+        stamp = f"{summary.run_id} {_stamp(summary)} {seen.stamp * is_local} {len(notices)}"
+        if old and old.stamp == stamp:
+            return old
+        view = View.of(store.load(summary.run_id, address.attempt))
+        return Opened(view, summary, store, stamp, notices)
+
+    def _servers(self, address: Address, local: list[Store]) -> list[Store]:
+        """A server that the list has found failing does not hold up a run that is here."""
+        if not self._prometheus:
+            return []
+        is_here = bool(local) and run_folder(self.home, address.run_id).exists()
+        if is_here and (failure := self._listings[-1].failure):
+            self._listings[-1].entries()  # It tries again, in the background.
+            raise TelemetryError(failure)
+        return [self._server(address.owner)]
+
+    def _scan_home(self, _: list[str]) -> Entries:
+        glances = (glance(folder) for folder in self.home.glob("runs/*/"))
+        return {
+            each.folder.name: Entry(each.run_id(), each.owner, each.modified, "", each.stamp)
+            for each in glances
+            if each.user_id is not None
+        }
+
+    def _read_local(self, entry: Entry) -> Entry:
+        return _diagnosed(entry, *find(self._local, entry.run_id))
+
+    def _scan_server(self, problems: list[str]) -> Entries:
+        return {
+            f"{run.owner}/{run.run_id}": Entry(
+                run.run_id, run.owner, run.started, Prometheus.kind, _stamp(run), run
+            )
+            for run in self._server(None).summaries(problems)
+        }
+
+    def _read_scraped(self, entry: Entry) -> Entry:
+        return _diagnosed(entry, *find([self._server(entry.owner)], entry.run_id))
+
+
+def _stamp(summary: RunSummary) -> str:
+    return f"{summary.started} {summary.seconds} {summary.nodes} {summary.steps} {summary.state}"
+
+
+def _diagnosed(entry: Entry, store: Store, summary: RunSummary) -> Entry:
+    return replace(
+        entry,
+        owner=summary.owner or entry.owner or own_name(),
+        started=summary.started,
+        kind=store.kind,
+        summary=summary,
+        brief=Brief.of(diagnose(store.load(summary.run_id))),
+    )
+
+
+def _fullest(copies: list[Entry]) -> Entry:
+    """The copy that the run's page will open."""
+    read = [(entry, entry.summary) for entry in copies if entry.summary]
+    return fullest(read)[0] if read else copies[0]

@@ -1,0 +1,41 @@
+"""Remembers the last few results, so that viewers and callbacks share one reading of a run."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+PATIENCE = 5  # A result stays fresh for this many times as long as it took to make.
+
+
+@dataclass
+class _Slot(Generic[T]):
+    making: threading.Lock = field(default_factory=threading.Lock)
+    value: T | None = None
+    fresh_until: float = 0.0
+
+
+class Memory(Generic[T]):
+    def __init__(self, size: int, fresh_seconds: float) -> None:
+        self._size, self._fresh_seconds = size, fresh_seconds
+        self._slots: dict[Hashable, _Slot[T]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[T | None], T], renew: bool = True) -> T:
+        """`make` is given the stale value. While one caller makes a new one, others get that."""
+        with self._lock:
+            slot = self._slots.pop(key, _Slot())
+            self._slots[key] = slot
+            for oldest in list(self._slots)[: -self._size]:
+                del self._slots[oldest]
+        if slot.value is not None and (slot.making.locked() or not renew):
+            return slot.value
+        with slot.making:
+            started = time.monotonic()
+            if slot.value is None or started >= slot.fresh_until:
+                slot.value = make(slot.value)
+                took = time.monotonic() - started
+                slot.fresh_until = started + took + max(self._fresh_seconds, PATIENCE * took)
+            return slot.value

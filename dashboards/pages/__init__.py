@@ -1,0 +1,1 @@
+"""Each page as Dash components, with the callbacks that keep it current."""

@@ -1,0 +1,147 @@
+"""A diagnosis as page content. The run's page, the report and the comparison all show these."""
+
+from collections.abc import Sequence
+
+from dash import html
+
+from dashboards.briefs import lost_seconds
+from dashboards.pages import parts
+from dashboards.pages.parts import UNKNOWN, Part
+from dashboards.resources import OF_VERDICT, RESOURCES, TITLES
+from telemetry import report
+from telemetry.diagnosis import Diagnosis, NodeSummary, Prediction, Verdict
+from telemetry.units import bit_rate, counted, duration, listed
+
+MOST_NODES = 6
+CHANGES = {
+    "network=2x": "A network twice as fast",
+    "gradients=0.5x": "16-bit gradients",
+    "io=2x": "Storage and loading twice as fast",
+    "compute=2x": "Compute twice as fast",
+    "stragglers=none": "No rank slower than the rest",
+    "accumulate=4": "Accumulating 4 batches a step",
+}
+
+
+def size_of(diagnosis: Diagnosis) -> str:
+    gpus = sum(node.gpus or 0 for node in diagnosis.nodes)
+    counts = ((len(diagnosis.nodes), "node"), (gpus, "GPU") if gpus else (diagnosis.ranks, "rank"))
+    said = [counted(*pair) for pair in (*counts, (diagnosis.steps.count or 0, "step")) if pair[0]]
+    return " · ".join([*said, duration(diagnosis.seconds)])
+
+
+def headline(diagnosis: Diagnosis) -> Part:
+    title, tags = TITLES[diagnosis.verdict], []
+    is_judged = diagnosis.verdict is not Verdict.INCONCLUSIVE
+    if is_judged:
+        tags += [parts.tag(diagnosis.cause)] if diagnosis.cause else []
+        tags.append(parts.tag(f"{diagnosis.confidence} confidence"))
+    if diagnosis.stall:
+        tags = [parts.tag(f"before that {title}"), *tags] if is_judged else []
+        title = f"Stalled for {duration(diagnosis.stall.seconds)}"
+    if slow := [f"rank {each.rank} on {each.node}" for each in diagnosis.stragglers]:
+        tags.append(parts.tag(f"straggler: {listed(slow, 2)}", "alarm"))
+    return html.Div([html.H2(title), *tags], className="headline")
+
+
+def verdict(diagnosis: Diagnosis) -> Part:
+    lists = (
+        ("Why", diagnosis.evidence),
+        ("What to do", diagnosis.advice),
+        ("Not measured", diagnosis.missing),
+    )
+    blocks = [html.Div([html.H3(title), parts.bullets(texts)]) for title, texts in lists if texts]
+    footnotes = [text for text in report.footnotes(diagnosis) if "--attempt" not in text]
+    return html.Section(
+        [
+            html.Div([headline(diagnosis), _figures(diagnosis)], className="lead"),
+            shares(diagnosis),
+            html.Div(blocks, className="reasons"),
+            parts.note(*footnotes),
+        ],
+        className=f"card answer {tone(diagnosis)}",
+    )
+
+
+def tone(diagnosis: Diagnosis) -> str:
+    return "by-stall" if diagnosis.stall else f"by-{OF_VERDICT[diagnosis.verdict].key}"
+
+
+def _figures(diagnosis: Diagnosis) -> Part:
+    step = diagnosis.step_seconds
+    known = (
+        ("Mean step", step.mean),
+        ("95th percentile", step.p95),
+        ("Time lost waiting", lost_seconds(diagnosis)),
+    )
+    items = [html.Div([html.Dt(name), html.Dd(duration(value))]) for name, value in known if value]
+    return html.Dl(items, className="figures")
+
+
+def shares(diagnosis: Diagnosis) -> Part:
+    if diagnosis.shares.unexplained == 1:
+        return None
+    step, keys = diagnosis.step_seconds.mean, []
+    for resource in RESOURCES:
+        share = getattr(diagnosis.shares, resource.key)
+        if share >= 0.005 or resource.key != "unexplained":
+            seconds = html.Small(duration(share * step)) if step and share >= 0.005 else None
+            name = [parts.swatch(resource.key), resource.name, html.B(f"{share:.0%}"), seconds]
+            keys.append(html.Span(name))
+    bar = parts.share_bar(diagnosis.shares)
+    return html.Div([bar, html.Div(keys, className="keys")], className="shares")
+
+
+def predictions(found: Sequence[Prediction], step_seconds: float | None) -> Part:
+    if not found or not step_seconds:
+        return parts.note("Nothing is predicted without step times and a clear verdict.")
+    longest = max(step_seconds, *(each.high or 0.0 for each in found))
+    rows = [["As it ran", _range_bar(step_seconds, None, longest), duration(step_seconds)]]
+    for each in found:
+        code = html.Code(each.change.replace(",", ", "))
+        name = parts.two_lines(CHANGES[each.change], code) if each.change in CHANGES else code
+        bar = _range_bar(each.step_seconds, each, longest) if each.step_seconds else None
+        rows.append([name, bar, report.outcome(each)])
+    return parts.table(("Change", "Step time", "Prediction (range)"), rows, "predictions")
+
+
+def _range_bar(seconds: float, prediction: Prediction | None, longest: float) -> Part:
+    marks = [html.Span(className="length", style={"width": f"{seconds / longest:.1%}"})]
+    if prediction and prediction.low and prediction.high:
+        low, high = prediction.low / longest, prediction.high / longest
+        place = {"left": f"{low:.1%}", "width": f"{high - low:.1%}"}
+        marks.append(html.Span(className="whisker", style=place))
+    return html.Div(marks, className="range predicted" if prediction else "range")
+
+
+def nodes(diagnosis: Diagnosis, chosen: str | None) -> Part:
+    slow: dict[str, list[str]] = {}
+    for each in diagnosis.stragglers:
+        lag = f"rank {each.rank} is {duration(each.seconds_per_step)} a step behind"
+        slow.setdefault(each.node, []).append(lag)
+
+    has_gpus = any(node.gpus for node in diagnosis.nodes)
+
+    def row(node: NodeSummary) -> list[Part]:
+        rates = (node.transmit_bytes_per_second, node.receive_bytes_per_second)
+        return [
+            [node.name, *(parts.tag(text, "alarm") for text in slow.get(node.name, [])[:2])],
+            *[node.gpus or UNKNOWN, parts.meter(node.gpu_utilization, "compute")] * has_gpus,
+            parts.meter(node.cpu_busy, "compute"),
+            *(UNKNOWN if rate is None else bit_rate(rate) for rate in rates),
+        ]
+
+    shown = [node for node in diagnosis.nodes if node.name == chosen]
+    shown = shown or sorted(diagnosis.nodes, key=lambda node: node.name not in slow)
+    headings = (
+        "Node",
+        *(">GPUs", ">GPU utilization") * has_gpus,
+        ">CPU busy",
+        ">Sent",
+        ">Received",
+    )
+    more = len(shown) - MOST_NODES
+    return [
+        parts.table(headings, map(row, shown[:MOST_NODES]), "nodes"),
+        parts.note(f"And {counted(more, 'more node')}.") if more > 0 else None,
+    ]

@@ -1,0 +1,165 @@
+"""Each node as it is now, with those that are down or partly blind first."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dash import Dash, Input, Output, dcc, html
+
+from collectors import metrics
+from collectors.metrics import RECEIVE, TRANSMIT, Metric
+from dashboards.addresses import Address
+from dashboards.library import Library
+from dashboards.pages import parts
+from dashboards.pages.parts import Part
+from telemetry.analysis.nodes import LOOPBACK, NodeView
+from telemetry.run import NodeState
+from telemetry.units import bit_rate, counted, duration, size
+
+REFRESH_MILLISECONDS = 5000
+MOST_ROWS, MOST_DEVICES = 100, 3
+HEADINGS = (
+    "Node",
+    "Collector",
+    "Runs",
+    "GPUs",
+    "CPU",
+    "Links (sent, received)",
+    "Disks (read, written)",
+)
+WITHOUT_PROMETHEUS = (
+    "Only the nodes of live recordings show here. To see every node, run `telemetry collect` on "
+    "each, have Prometheus scrape them, and start the dashboard with `--prometheus URL`."
+)
+
+
+def page(library: Library) -> Part:
+    search = dcc.Input(id="node-search", type="search", placeholder="Node or run", debounce=0.3)
+    return [
+        dcc.Interval(id="cluster-tick", interval=REFRESH_MILLISECONDS),
+        html.Header([html.H1("Cluster"), parts.field("Search", search)], className="title"),
+        html.Div(parts.note("Asking the nodes…"), id="cluster"),
+    ]
+
+
+def connect(app: Dash, library: Library) -> None:
+    @app.callback(
+        Output("cluster", "children"),
+        Input("node-search", "value"),
+        Input("cluster-tick", "n_intervals"),
+        running=[(Output("cluster-tick", "disabled"), True, False)],
+    )
+    def refresh(search: str | None, _: Any) -> Part:
+        states, problems = library.cluster()
+        hint = WITHOUT_PROMETHEUS
+        if library.has_prometheus:
+            hint = "Prometheus has heard from no `telemetry collect` in the last day."
+        if not states:
+            nothing = parts.empty("No nodes to show", html.P(parts.sentence(hint)))
+            return list(map(parts.notice, problems)) or nothing
+        footnote = None if library.has_prometheus else parts.note(hint)
+        return [*map(parts.notice, problems), *nodes(states, search or ""), footnote]
+
+
+def nodes(states: list[NodeState], search: str) -> list[Part]:
+    blind = {state.node.name: list(_blind_spots(state)) for state in states}
+    counts = (
+        ("Nodes", len(states)),
+        ("Running a job", sum(bool(state.runs) for state in states)),
+        ("Partly blind", sum(map(bool, blind.values()))),
+        ("Down", sum(state.is_down for state in states)),
+    )
+    tiles = [
+        html.Div([name, html.Span(f"{count:,}", className="large")], className="card tile")
+        for name, count in counts
+    ]
+    wanted = [
+        state
+        for state in states
+        if search.casefold() in " ".join([state.node.name, *(r for r, _ in state.runs)]).casefold()
+    ]
+    wanted.sort(key=lambda state: (not state.is_down, not blind[state.node.name], state.node.name))
+    rows = [_row(state, blind[state.node.name]) for state in wanted[:MOST_ROWS]]
+    listing = [parts.table(HEADINGS, rows, "cluster") if rows else parts.note("No node matches.")]
+    if (more := len(wanted) - MOST_ROWS) > 0:
+        listing.append(parts.note(f"Search to see the other {counted(more, 'node')}."))
+    return [html.Div(tiles, className="tiles"), html.Section(listing, className="card")]
+
+
+def _blind_spots(state: NodeState) -> Iterator[str]:
+    counters = state.node.counters
+    for metric, label, what in (
+        (metrics.SOURCE_UP, "source", "the {} source fails"),
+        (metrics.GPU_UP, "index", "GPU {} does not answer"),
+    ):
+        for name in counters.labels(metric, label):
+            if any(trace.values[-1] < 1 for trace in counters.select(metric, **{label: name})):
+                yield what.format(name)
+
+
+def _row(state: NodeState, blind: list[str]) -> list[Part]:
+    node = state.node
+    if state.is_down:
+        silent = state.silent_seconds
+        since = "never heard from" if silent is None else f"silent for {duration(silent)}"
+        return [html.B(node.name), parts.two_lines(parts.tag("down", "alarm"), since), *[None] * 5]
+    view = NodeView(node.name, node.counters, node.span, 1)
+    health = parts.tag("up", "running")
+    if blind:
+        advice = parts.sentence(f"{'; '.join(blind)}: run `telemetry doctor` there")
+        health = parts.two_lines(parts.tag("partly blind", "alarm"), advice)
+    runs = [html.Div(dcc.Link(run[0], href=Address(*run).link)) for run in state.runs]
+    links = _devices(view, metrics.LINK_BYTES, "link", "direction", (TRANSMIT, RECEIVE))
+    disks = _devices(view, metrics.DISK_BYTES, "disk", "operation", ("read", "write"))
+    return [
+        html.B(node.name),
+        health,
+        runs or _absent("none"),
+        _gpus(view),
+        parts.meter(view.summary().cpu_busy, "compute"),
+        _lines([(name, *map(bit_rate, rates)) for name, rates in links]),
+        _lines([(name, *(f"{size(rate)}/s" for rate in rates)) for name, rates in disks]),
+    ]
+
+
+def _absent(text: str) -> Part:
+    return html.Span(text, className="note")
+
+
+def _gpus(view: NodeView) -> Part:
+    gpus = view.counters.labels(metrics.GPU_UTILIZATION, "gpu")
+    busy = [
+        share for gpu in gpus if (share := view.mean(metrics.GPU_UTILIZATION, gpu=gpu)) is not None
+    ]
+    if not busy:
+        return _absent("none" if view.summary().gpus == 0 else "not measured")
+    columns = [
+        html.Span(html.Span(className="compute", style={"height": f"{s:.0%}"}), title=f"{s:.0%}")
+        for s in busy
+    ]
+    watts = view.mean(metrics.GPU_POWER)
+    said = f"{len(busy)} at {sum(busy) / len(busy):.0%}" + (
+        f", {watts:,.0f} W each" if watts else ""
+    )
+    return parts.two_lines(html.Span(columns, className="gpus"), said)
+
+
+def _devices(
+    view: NodeView, metric: Metric, label: str, way: str, ways: tuple[str, str]
+) -> list[tuple[str, list[float]]]:
+    """Each device's two rates, the busiest first."""
+    found = []
+    for name in view.counters.labels(metric, label):
+        rates = [view.rate(metric, **{label: name, way: each}) for each in ways]
+        if name != LOOPBACK and None not in rates:
+            found.append((name, [rate or 0.0 for rate in rates]))
+    return sorted(found, key=lambda device: -sum(device[1]))
+
+
+def _lines(devices: list[tuple[str, ...]]) -> Part:
+    lines = [
+        html.Div([_absent(name), f" {', '.join(rates)}"], className="device")
+        for name, *rates in devices[:MOST_DEVICES]
+    ]
+    if (more := len(devices) - MOST_DEVICES) > 0:
+        return [*lines, html.Small(f"and {more:,} less busy")]
+    return lines or _absent("not measured")

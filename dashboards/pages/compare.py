@@ -1,0 +1,89 @@
+"""Two runs side by side, and what explains the difference."""
+
+from dataclasses import replace
+
+from dash import Dash, Input, Output, dcc, html
+
+from dashboards.addresses import Address, comparison_link
+from dashboards.failures import described
+from dashboards.library import Library
+from dashboards.pages import answer, parts
+from dashboards.pages.parts import Part
+from dashboards.resources import RESOURCES
+from telemetry.analysis.comparison import Comparison, compare, conclusion, signed
+from telemetry.diagnosis import Diagnosis
+from telemetry.errors import TelemetryError
+from telemetry.units import duration
+
+
+def page(library: Library, a: Address | None, b: Address | None) -> Part:
+    known = [*filter(None, (a, b)), *(address for address, _ in library.overview().runs)]
+    options = {address.link: address.label for address in known}
+    choices = [
+        parts.field(
+            name, parts.choice(key, options, run.link if run else None, searchable=True), "wide"
+        )
+        for name, key, run in (("Before", "run-a", a), ("After", "run-b", b))
+    ]
+    prompt = parts.empty("Choose two runs", html.P("See what changed in the step, and why."))
+    return [
+        html.Header(html.H1("Compare"), className="title"),
+        html.Div(choices, className="controls"),
+        html.Div(_compared(library, (a, b)) if a and b else prompt, id="compared"),
+    ]
+
+
+def connect(app: Dash, _: Library) -> None:
+    @app.callback(
+        Output("url", "search"),
+        Input("run-a", "value"),
+        Input("run-b", "value"),
+        prevent_initial_call=True,
+    )
+    def choose(a: str | None, b: str | None) -> str:
+        return comparison_link(Address.of(a) if a else None, Address.of(b) if b else None)
+
+
+def _compared(library: Library, addresses: tuple[Address, Address]) -> Part:
+    diagnoses, sides = [], []
+    for address in addresses:
+        try:
+            diagnoses.append(replace(library.open(address).view.diagnosis, run_id=address.label))
+            sides.append(_side(address, diagnoses[-1]))
+        except Exception as error:
+            sides.append(parts.notice(described(error)))
+    try:
+        difference = _difference(compare(*diagnoses)) if len(diagnoses) == 2 else None
+    except TelemetryError as error:
+        difference = parts.notice(str(error))
+    return [difference, html.Div(sides, className="sides")]
+
+
+def _difference(found: Comparison) -> Part:
+    runs = (found.a, found.b)
+    steps = [run.step_seconds.mean or 0.0 for run in runs]
+    bars = [
+        html.Div([html.B(run.run_id), html.Div(parts.share_bar(run.shares, step / max(steps)))])
+        for run, step in zip(runs, steps, strict=True)
+    ]
+    rows: list[list[Part]] = []
+    for resource in RESOURCES:
+        seconds = [getattr(r.shares, resource.key) * s for r, s in zip(runs, steps, strict=True)]
+        if max(seconds) >= 0.005 * max(steps):
+            cause = parts.tag("accounts for it") if found.resource == resource.key else None
+            name = [parts.swatch(resource.key), resource.name, cause]
+            rows.append([name, *map(duration, seconds), signed(found.change_seconds[resource.key])])
+    whole = ("Whole step", *map(duration, steps), signed(found.step_change_seconds))
+    headings = ("Part of the step", ">Before", ">After", ">Change")
+    return parts.card(
+        conclusion(found),
+        html.Div(bars, className="shares lengths"),
+        parts.table(headings, [*rows, list(map(html.B, whole))], "changes"),
+        parts.bullets(found.differences) if found.differences else None,
+        id="difference",
+    )
+
+
+def _side(address: Address, diagnosis: Diagnosis) -> Part:
+    name = html.H3(dcc.Link(address.label, href=address.link))
+    return html.Div([name, parts.note(answer.size_of(diagnosis)), answer.verdict(diagnosis)])

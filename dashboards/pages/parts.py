@@ -1,0 +1,117 @@
+"""Small pieces that several pages use. Whatever text they are given stays text."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from dash import dcc, html
+
+from dashboards.figures.frame import CONFIG, Spec
+from dashboards.resources import OF_VERDICT, RESOURCES, TITLES
+from telemetry.diagnosis import Shares, Verdict
+
+Part = Any  # A component, text, None, or a list of these.
+UNKNOWN = "–"
+STATES = {"running": "live", "lost": "lost from sight"}
+
+
+def sentence(text: str) -> list[Part]:
+    """With what stands between backticks set as code."""
+    pieces = text.split("`") if text.count("`") % 2 == 0 else [text]
+    return [html.Code(piece) if number % 2 else piece for number, piece in enumerate(pieces)]
+
+
+def bullets(texts: Iterable[str]) -> Part:
+    return html.Ul([html.Li(sentence(text)) for text in texts])
+
+
+def notice(text: str) -> Part:
+    return html.P(sentence(text), className="notice", role="alert")
+
+
+def note(*texts: str) -> Part:
+    return html.P(sentence(" ".join(texts)), className="note") if texts else None
+
+
+def card(title: str, *children: Part, **more: Any) -> Part:
+    return html.Section([html.H2(title), *children], className="card", **more)
+
+
+def empty(title: str, *children: Part) -> Part:
+    return html.Section([html.H2(title), *children], className="card empty")
+
+
+def field(name: str, control: Part, kind: str = "") -> Part:
+    return html.Div([html.Label(name, htmlFor=control.id), control], className=f"field {kind}")
+
+
+def choice(key: str, options: dict[str, str], value: str | None, **more: Any) -> Part:
+    listed: Any = [{"label": label, "value": value} for value, label in options.items()]
+    more = {"clearable": False, "searchable": len(options) > 12, **more}
+    return dcc.Dropdown(listed, value, id=key, **more)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Part]], name: str) -> Part:
+    """A heading that starts with `>` stands over figures, which are set to the right."""
+    kinds = ["figure" if heading.startswith(">") else None for heading in headings]
+    head = [
+        html.Th(heading.removeprefix(">"), className=kind, scope="col")
+        for heading, kind in zip(headings, kinds, strict=True)
+    ]
+    body = [
+        html.Tr([html.Td(cell, className=kind) for cell, kind in zip(row, kinds, strict=True)])
+        for row in rows
+    ]
+    whole = html.Table([html.Thead(html.Tr(head)), html.Tbody(body)], className=name)
+    return html.Div(whole, className="scrolls")
+
+
+def two_lines(first: Part, second: Part) -> Part:
+    return [*(first if isinstance(first, list) else [first]), html.Small(second)]
+
+
+def swatch(key: str) -> Part:
+    return html.Span(className=f"swatch {key}")
+
+
+def verdict_name(verdict: Verdict) -> Part:
+    return html.Span([swatch(OF_VERDICT[verdict].key), TITLES[verdict]], className="verdict")
+
+
+def tag(text: str, kind: str = "") -> Part:
+    return html.Span(text, className=f"tag {kind}")
+
+
+def state_tag(state: str) -> Part:
+    return tag(STATES.get(state, state), state)
+
+
+def share_bar(shares: Shares, length: float = 1.0) -> Part:
+    found = [(each, share) for each in RESOURCES if (share := getattr(shares, each.key)) >= 0.005]
+    said = ", ".join(f"{each.name} {share:.0%}" for each, share in found)
+    cells = [html.Span(className=each.key, style={"flex": f"{share:.3f}"}) for each, share in found]
+    named: dict[str, Any] = {"role": "img", "aria-label": said, "title": said}
+    return html.Div(cells, className="bar", style={"width": f"{length:.1%}"}, **named)
+
+
+def meter(share: float | None, key: str) -> Part:
+    if share is None:
+        return UNKNOWN
+    filled = html.Span(className=key, style={"width": f"{min(share, 1):.0%}"})
+    return html.Span([html.Span(filled, className="meter"), f"{share:.0%}"], className="metered")
+
+
+def when(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix_time))
+
+
+def graph(key: str, figure: Spec | None) -> Part:
+    config: Any = CONFIG
+    return dcc.Graph(id=key, figure=figure or {}, style=graph_style(figure), config=config)
+
+
+def graph_style(figure: Spec | None) -> dict[str, str]:
+    """An empty graph stays in the page, for the callbacks that may fill it later."""
+    if figure is None:
+        return {"height": "0", "overflow": "hidden", "visibility": "hidden"}
+    return {"height": f"{figure['layout']['height']}px"}

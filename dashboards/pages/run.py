@@ -1,0 +1,184 @@
+"""A run's page. Its controls are made once, so a refresh keeps the zoom and every choice."""
+
+from dataclasses import replace
+from typing import Any
+
+from dash import ClientsideFunction, Dash, Input, Output, State, dcc, html, no_update
+
+from dashboards.addresses import Address, comparison_link
+from dashboards.failures import described
+from dashboards.figures.frame import clock
+from dashboards.library import Library, Opened
+from dashboards.pages import answer, parts, sections, what_if
+from dashboards.pages.parts import Part
+from dashboards.views import View
+from telemetry.counters import Span
+
+REFRESH_MILLISECONDS = 3000
+ZOOMABLE = ("shares", "timeline", "ranks")
+MOST_ATTEMPTS = 12
+
+
+def page(library: Library, address: Address) -> Part:
+    opened = library.open(address)
+    view = opened.view
+    address = replace(address, run_id=view.run.run_id)  # `latest` must not move on under a zoom.
+    node = parts.field("Node", parts.choice("node", _node_names(view), ""))
+    controls = {
+        "shares": _zoom_controls(),
+        "predictions": what_if.controls(view),
+        "timeline": html.Div(node, className="controls corner"),
+        "ranks": html.P("Click a row to open its node above.", className="note corner"),
+    }
+    return [
+        dcc.Store(id="address", data=address.link),
+        dcc.Store(id="stamp", data=opened.stamp),
+        dcc.Store(id="span"),
+        dcc.Interval(id="run-tick", interval=REFRESH_MILLISECONDS, disabled=_has_ended(opened)),
+        html.Div(_heading(opened, address), id="heading"),
+        html.Div(id="trouble"),
+        html.Div(
+            [html.Span(id="span-said"), html.Button("Show the whole run", id="whole")],
+            id="zoomed",
+            hidden=True,
+            role="status",
+        ),
+        *sections.body(view, controls),
+    ]
+
+
+def _has_ended(opened: Opened) -> bool:
+    """One that was killed or lost from sight may only be silent, and come back."""
+    return opened.summary.state in ("finished", "failed")
+
+
+def _node_names(view: View) -> dict[str, str]:
+    return {"": "All nodes"} | {node.name: node.name for node in view.run.nodes}
+
+
+def _zoom_controls() -> Part:
+    edges = [
+        parts.field(name, dcc.Input(id=key, type="text", inputMode="numeric", debounce=True))
+        for name, key in (("from (s)", "span-start"), ("to (s)", "span-end"))
+    ]
+    hint = html.Span("Drag across a chart to diagnose that span, or zoom", className="note")
+    return html.Div([hint, *edges], className="controls corner zoom")
+
+
+def _heading(opened: Opened, address: Address) -> Part:
+    summary, view = opened.summary, opened.view
+    found = view.diagnosis
+    facts = [answer.size_of(found), f"began {parts.when(view.origin)}"]
+    facts += [f"by {summary.owner}"] * bool(summary.owner) + [f"from {opened.store.kind}"]
+    numbers = range(max(found.attempts - MOST_ATTEMPTS, 0) + 1, found.attempts + 1)
+    attempts = [
+        dcc.Link(
+            f"Attempt {number}",
+            href=replace(address, attempt=number).link,
+            className="button chosen" if number == found.attempt else "button",
+        )
+        for number in (numbers if found.attempts > 1 else ())
+    ]
+    state = summary.state if found.attempt == found.attempts else "restarted"
+    compare = dcc.Link("Compare with…", href=comparison_link(address, None), className="button")
+    title = html.Div(
+        [html.H1([found.run_id, parts.state_tag(state)]), parts.note(" · ".join(facts))]
+    )
+    actions = html.Div([*attempts, compare], className="actions")
+    return [html.Header([title, actions], className="title"), *map(parts.notice, opened.notices)]
+
+
+def _span_said(view: View) -> str:
+    steps = view.diagnosis.steps
+    which = f", steps {steps.first:,} to {steps.last:,}" if steps.count else ""
+    start, end = map(clock, view.seconds)
+    return f"This page now diagnoses only {start} to {end}{which}."
+
+
+def connect(app: Dash, library: Library) -> None:
+    def viewed(link: str, span: list[float] | None) -> tuple[Opened, View]:
+        opened = library.open(Address.of(link), renew=False)
+        return opened, library.part(opened, Address.of(link), Span(*span)) if span else opened.view
+
+    app.clientside_callback(
+        ClientsideFunction("telemetry", "zoom"),
+        [Output("span", "data"), Output("span-start", "value"), Output("span-end", "value")],
+        [Input("span-start", "value"), Input("span-end", "value"), Input("whole", "n_clicks")]
+        + [Input(key, "relayoutData") for key in ZOOMABLE],
+        prevent_initial_call=True,
+    )
+    app.clientside_callback(
+        ClientsideFunction("telemetry", "openNode"),
+        Output("node", "value"),
+        Input("ranks", "clickData"),
+        State("ranks", "figure"),
+        prevent_initial_call=True,
+    )
+
+    @app.callback(
+        Output("stamp", "data"),
+        Output("run-tick", "disabled"),
+        Output("trouble", "children"),
+        Input("run-tick", "n_intervals"),
+        State("address", "data"),
+        State("stamp", "data"),
+        prevent_initial_call=True,
+    )
+    def poll(_: int, link: str, stamp: str) -> tuple[Any, ...]:
+        try:
+            opened = library.open(Address.of(link))
+        except Exception as error:
+            return no_update, no_update, parts.notice(f"{described(error)} This is the last seen.")
+        return no_update if opened.stamp == stamp else opened.stamp, _has_ended(opened), None
+
+    texts = ("heading", "answer", "nodes", "span-said", *(f"{k}-notes" for k in sections.CHARTS))
+    outputs = [
+        *((key, "children") for key in texts),
+        *((key, name) for key in sections.CHARTS for name in ("figure", "style")),
+        ("zoomed", "hidden"),
+        ("node", "options"),
+    ]
+
+    @app.callback(
+        [Output(*output) for output in outputs],
+        [Input("stamp", "data"), Input("span", "data"), Input("node", "value")],
+        State("address", "data"),
+        prevent_initial_call=True,
+    )
+    def redraw(_: str, span: list[float] | None, node: str, link: str) -> list[Any]:
+        try:
+            opened, view = viewed(link, span)
+            values = _values(opened, view, Address.of(link), node)
+        except Exception as error:
+            values = {("answer", "children"): parts.notice(described(error))}
+        return [values.get(output, no_update) for output in outputs]
+
+    @app.callback(
+        Output("predictions", "children"),
+        [Input("stamp", "data"), Input("span", "data")]
+        + [Input(f"if-{kind}", "value") for kind in what_if.KINDS],
+        State("address", "data"),
+        prevent_initial_call=True,
+    )
+    def predict(_: str, span: list[float] | None, *values: Any) -> Part:
+        try:
+            return what_if.predicted(viewed(values[-1], span)[1], list(values[:-1]))
+        except Exception as error:
+            return parts.notice(described(error))
+
+
+def _values(opened: Opened, view: View, address: Address, node: str) -> dict[tuple[str, str], Any]:
+    names = _node_names(opened.view)
+    values = {
+        ("heading", "children"): _heading(opened, address),
+        ("answer", "children"): answer.verdict(view.diagnosis),
+        ("nodes", "children"): answer.nodes(view.diagnosis, node),
+        ("span-said", "children"): _span_said(view),
+        ("zoomed", "hidden"): not view.is_part,
+        ("node", "options"): [{"label": text, "value": name} for name, text in names.items()],
+    }
+    for key, chart in sections.charts(view, node).items():
+        values[key, "figure"] = chart.figure or {}
+        values[key, "style"] = parts.graph_style(chart.figure)
+        values[f"{key}-notes", "children"] = parts.note(*chart.notes)
+    return values

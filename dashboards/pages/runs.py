@@ -1,0 +1,216 @@
+"""The home page: every run, and which of them waste their hardware."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dash import Dash, Input, Output, State, ctx, dcc, html, no_update
+
+from dashboards.addresses import Address
+from dashboards.briefs import Brief, Entry
+from dashboards.library import Library, Overview
+from dashboards.pages import parts
+from dashboards.pages.parts import UNKNOWN, Part
+from dashboards.resources import OF_VERDICT, TITLES
+from telemetry.analysis import thresholds
+from telemetry.diagnosis import Verdict
+from telemetry.units import counted, duration
+
+REFRESH_MILLISECONDS = 2000
+PAGE_ROWS = 50
+WORST_SHOWN = 3
+HEADINGS = (
+    "Run",
+    "Verdict",
+    "Where the step goes",
+    ">Step",
+    ">Time lost",
+    ">Nodes",
+    "Owner",
+    "State",
+)
+VERDICTS = {"": "Any verdict", **{str(verdict): title for verdict, title in TITLES.items()}}
+VERDICTS |= {"stalled": "Stalled", "straggler": "With a straggler"}
+STATES = {"": "Live or ended", "live": "Live", "ended": "Ended"}
+
+Runs = list[tuple[Address, Entry]]
+
+
+def _lost(entry: Entry) -> float:
+    return (entry.brief and entry.brief.lost_seconds) or 0.0
+
+
+def _lost_share(entry: Entry) -> float:
+    return _lost(entry) / entry.summary.seconds if entry.summary and entry.summary.seconds else 0.0
+
+
+def _lost_by_all(entry: Entry) -> float:
+    return _lost(entry) * max(entry.brief.ranks if entry.brief else 1, 1)
+
+
+ORDERS: dict[str, tuple[str, Callable[[Entry], Any]]] = {
+    "newest": ("Newest", lambda entry: -entry.started),
+    "lost": ("Time lost", lambda entry: -_lost(entry)),
+    "lost-by-all": ("Time lost × ranks", lambda entry: -_lost_by_all(entry)),
+    "share": ("Share of time lost", lambda entry: -_lost_share(entry)),
+    "step": ("Step time", lambda entry: -((entry.brief and entry.brief.step_seconds) or 0)),
+    "nodes": ("Nodes", lambda entry: -(entry.summary.nodes if entry.summary else 0)),
+    "name": ("Name", lambda entry: entry.run_id.casefold()),
+}
+
+
+def page(library: Library) -> Part:
+    search = dcc.Input(id="search", type="search", placeholder="Run, owner or cause")
+    orders = {key: name for key, (name, _) in ORDERS.items()}
+    controls = [
+        parts.field("Search", search, "wide"),
+        parts.field("Verdict", parts.choice("verdict", VERDICTS, "")),
+        parts.field("State", parts.choice("state", STATES, "")),
+        parts.field("Sort by", parts.choice("order", orders, "newest")),
+    ]
+    pager = [
+        html.Span(id="count", className="note", role="status"),
+        html.Button("Previous", id="previous"),
+        html.Button("Next", id="next"),
+    ]
+    listing = [
+        html.Div(controls, className="controls"),
+        html.Div(id="rows"),
+        html.Div(pager, className="pager"),
+    ]
+    return [
+        dcc.Interval(id="runs-tick", interval=REFRESH_MILLISECONDS),
+        dcc.Store(id="shown", data={}),
+        html.Header(html.H1("Runs"), className="title"),
+        html.Div(id="overview"),
+        html.Section(listing, id="listing", className="card", hidden=True),
+    ]
+
+
+def connect(app: Dash, library: Library) -> None:
+    @app.callback(
+        [Output(key, "children") for key in ("overview", "rows", "count")]
+        + [Output("listing", "hidden"), Output("shown", "data")]
+        + [Output(key, "disabled") for key in ("previous", "next")],
+        [Input(key, "value") for key in ("search", "verdict", "state", "order")]
+        + [Input(key, "n_clicks") for key in ("previous", "next")]
+        + [Input("runs-tick", "n_intervals")],
+        State("shown", "data"),
+    )
+    def refresh(search: str | None, verdict: str, state: str, order: str, *rest: Any) -> list[Any]:
+        shown, found = rest[-1], library.overview(may_wait=not ctx.triggered_id)
+        runs = chosen(found.runs, search or "", verdict, state, order)
+        # Clicks are counted, as a tick may overtake the request that one of them made.
+        turned, filters = (rest[1] or 0) - (rest[0] or 0), [search, verdict, state, order]
+        is_same_list = shown.get("filters") == filters
+        first = shown["first"] + (turned - shown["turned"]) * PAGE_ROWS if is_same_list else 0
+        first = max(min(first, (len(runs) - 1) // PAGE_ROWS * PAGE_ROWS), 0)
+        stamp = str(hash((*found.runs, *found.problems, found.is_complete)))
+        if (now := {"first": first, "turned": turned, "filters": filters, "stamp": stamp}) == shown:
+            return [no_update] * 7
+        rows = [_row(*run) for run in runs[first : first + PAGE_ROWS]]
+        count = f"{first + 1:,} to {first + len(rows):,} of {counted(len(runs), 'run')}"
+        if pending := sum(entry.is_pending for _, entry in found.runs):
+            count += f" · {pending:,} still to be diagnosed"
+        return [
+            _overview(found, library),
+            parts.table(HEADINGS, rows, "runs") if rows else None,
+            count if rows else "No run matches.",
+            not found.runs,
+            now,
+            first == 0,
+            first + PAGE_ROWS >= len(runs),
+        ]
+
+
+def chosen(runs: Runs, search: str, verdict: str, state: str, order: str) -> Runs:
+    def matches(entry: Entry) -> bool:
+        kinds = _kinds(entry.brief) if entry.brief else []
+        text = " ".join([entry.run_id, entry.owner or "", *kinds]).casefold()
+        return (
+            all(word in text for word in search.casefold().split())
+            and (not verdict or verdict in kinds)
+            and state in ("", "live" if entry.is_live else "ended")
+        )
+
+    return sorted(
+        (run for run in runs if matches(run[1])), key=lambda run: ORDERS[order][1](run[1])
+    )
+
+
+def _kinds(brief: Brief) -> list[str]:
+    return [brief.verdict, TITLES[brief.verdict], brief.cause or "", *_flags(brief)]
+
+
+def _flags(brief: Brief) -> list[str]:
+    return ["stalled"] * brief.is_stalled + ["straggler"] * brief.has_straggler
+
+
+def _overview(found: Overview, library: Library) -> Part:
+    notices = list(map(parts.notice, found.problems))
+    if not found.runs:
+        return [*notices, _first_run(library) if found.is_complete else parts.note("Looking…")]
+    wasteful = [run for run in found.runs if _lost_share(run[1]) >= thresholds.WORTH_FIXING]
+    wasteful.sort(key=lambda run: (not run[1].is_live, -_lost_by_all(run[1])))
+    if not wasteful:
+        return notices
+    said = f"{len(wasteful):,} of {counted(len(found.runs), 'run')} lost "
+    said += f"{thresholds.WORTH_FIXING:.0%} of their time or more to waiting. The costliest:"
+    tiles = [_tile(address, entry) for address, entry in wasteful[:WORST_SHOWN]]
+    return [*notices, html.P(said, className="summary"), html.Div(tiles, className="tiles")]
+
+
+def _first_run(library: Library) -> Part:
+    where = f"{library.home}{' or Prometheus' * library.has_prometheus}"
+    return parts.empty(
+        "No runs yet",
+        html.P("Put telemetry in front of your job, unchanged, and it will show here as it runs:"),
+        html.Pre("telemetry run --run-id first -- torchrun --nproc-per-node 2 train.py"),
+        html.P("Or record three small examples, one bound by each resource:"),
+        html.Pre("telemetry demo"),
+        parts.note(f"There is nothing in {where}."),
+    )
+
+
+def _tile(address: Address, entry: Entry) -> Part:
+    assert entry.brief
+    brief = entry.brief
+    tone = "stall" if brief.is_stalled else OF_VERDICT[brief.verdict].key
+    lines = [
+        html.B([address.label, parts.state_tag("running") if entry.is_live else None]),
+        html.Span(f"{duration(_lost(entry))} lost", className="large"),
+        html.Span([*_verdict(brief)[:-1], html.Small(f"{_lost_share(entry):.0%} of its time")]),
+    ]
+    return dcc.Link(lines, href=address.link, className=f"card tile by-{tone}")
+
+
+def _verdict(brief: Brief) -> list[Part]:
+    details = [brief.cause, f"{brief.confidence} confidence"]
+    is_judged = brief.verdict is not Verdict.INCONCLUSIVE
+    return [
+        parts.verdict_name(brief.verdict),
+        *(parts.tag(flag, "alarm") for flag in _flags(brief)),
+        html.Small(" · ".join(filter(None, details)) if is_judged else "open it to see why"),
+    ]
+
+
+def _row(address: Address, entry: Entry) -> list[Part]:
+    summary, brief = entry.summary, entry.brief
+    began = parts.when(entry.started) + (f" · {duration(summary.seconds)}" if summary else "")
+    judged: list[Part] = [html.Span("Diagnosing…", className="note"), None, UNKNOWN, UNKNOWN]
+    if entry.problem:
+        judged[0] = parts.two_lines(parts.tag("cannot be read", "alarm"), entry.problem)
+    elif brief:
+        lost = parts.two_lines(duration(_lost(entry)), f"{_lost_share(entry):.0%}")
+        judged = [
+            _verdict(brief),
+            parts.share_bar(brief.shares),
+            duration(brief.step_seconds) if brief.step_seconds else UNKNOWN,
+            UNKNOWN if brief.lost_seconds is None else lost,
+        ]
+    return [
+        parts.two_lines(dcc.Link(entry.run_id, href=address.link), began),
+        *judged,
+        f"{summary.nodes:,}" if summary else UNKNOWN,
+        entry.owner or UNKNOWN,
+        parts.state_tag(summary.state) if summary else UNKNOWN,
+    ]

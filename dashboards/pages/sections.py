@@ -1,0 +1,47 @@
+"""The body of a run's page, which the dashboard and the HTML report share."""
+
+from collections.abc import Mapping
+
+from dash import html
+
+from dashboards.figures.frame import Chart
+from dashboards.figures.ranks import ranks_by_time
+from dashboards.figures.scatter import step_against_traffic
+from dashboards.figures.shares import shares_over_time
+from dashboards.figures.timeline import timeline
+from dashboards.pages import answer, parts
+from dashboards.pages.parts import Part
+from dashboards.views import View
+
+CHARTS = ("shares", "timeline", "scatter", "ranks")
+
+
+def charts(view: View, node: str | None = None) -> dict[str, Chart]:
+    found = (
+        shares_over_time(view),
+        timeline(view, node),
+        step_against_traffic(view),
+        ranks_by_time(view),
+    )
+    return dict(zip(CHARTS, found, strict=True))
+
+
+def body(view: View, controls: Mapping[str, Part], node: str | None = None) -> list[Part]:
+    """`controls` go under the heading of the section whose id they have."""
+    diagnosis, drawn = view.diagnosis, charts(view, node)
+
+    def chart(title: str, key: str, *more: Part) -> Part:
+        figure = parts.graph(key, drawn[key].figure)
+        notes = html.Div(parts.note(*drawn[key].notes), id=f"{key}-notes")
+        return parts.card(title, controls.get(key), figure, notes, *more, id=f"{key}-card")
+
+    predictions = answer.predictions(diagnosis.what_if, diagnosis.step_seconds.mean)
+    nodes = html.Div(answer.nodes(diagnosis, node), id="nodes")
+    return [
+        html.Div(answer.verdict(diagnosis), id="answer"),
+        chart("Where the step goes", "shares"),
+        parts.card("What if", controls.get("predictions"), html.Div(predictions, id="predictions")),
+        chart("Steps and hardware", "timeline", nodes),
+        chart("Ranks over time", "ranks"),
+        chart("Step time against network I/O", "scatter"),
+    ]

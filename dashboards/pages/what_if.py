@@ -1,0 +1,50 @@
+"""The what-if controls. They spell the same changes as `diagnose --what-if`."""
+
+from dash import dcc, html
+
+from dashboards.pages import answer, parts
+from dashboards.pages.parts import Part
+from dashboards.views import View
+from telemetry import changes
+from telemetry.analysis import diagnose
+
+SPEEDS = {"": "As it is", **{f"{n}x": f"{n}× as fast" for n in (1.5, 2, 4, 10)}, "0.5x": "Half"}
+RATES = {f"{n}Gbit/s": f"{n} Gbit/s" for n in (1, 10, 25, 100, 200, 400)}
+CHOICES = {
+    "network": ("Network", SPEEDS | RATES),
+    "io": ("Storage and loading", SPEEDS),
+    "compute": ("Compute", SPEEDS),
+    "gradients": ("Gradient size", {"": "As it is", "0.5x": "Half (16-bit)", "0.25x": "A quarter"}),
+    "accumulate": ("Accumulate", {"": "As it is", **{f"{n}": f"{n} batches" for n in (2, 4, 8)}}),
+    "stragglers": ("Stragglers", {"": "As they are", "none": "None"}),
+}
+KINDS = (*CHOICES, "nodes")
+
+
+def controls(view: View) -> Part:
+    fields = [
+        parts.field(name, parts.choice(f"if-{kind}", options, ""))
+        for kind, (name, options) in CHOICES.items()
+    ]
+    count = str(len(view.run.nodes))
+    nodes = dcc.Input(id="if-nodes", type="text", inputMode="numeric", placeholder=count)
+    can_predict = bool(view.diagnosis.step_seconds.mean) or not view.run.is_finished
+    return html.Div(
+        [*fields, parts.field("Nodes", nodes, "narrow")],
+        className="controls even",
+        hidden=not can_predict,
+    )
+
+
+def predicted(view: View, values: list[str | None]) -> Part:
+    """What the controls ask for, all together, above the changes that the diagnosis suggests."""
+    found = view.diagnosis
+    asked = ",".join(f"{kind}={value}" for kind, value in zip(KINDS, values, strict=True) if value)
+    if not asked:
+        return answer.predictions(found.what_if, found.step_seconds.mean)
+    try:
+        own = diagnose(view.run, [changes.scenario(asked)]).what_if
+    except ValueError as error:
+        return parts.notice(f"{error}.")
+    others = [each for each in found.what_if if each.change != own[0].change]
+    return html.Div(answer.predictions([*own, *others], found.step_seconds.mean), className="asked")

@@ -1,0 +1,50 @@
+"""A run, or a part of one, with its diagnosis and what the figures need to place it in time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from telemetry.analysis import diagnose
+from telemetry.analysis.steps import StepTable, first_steady_row
+from telemetry.counters import Floats, Span
+from telemetry.diagnosis import Diagnosis
+from telemetry.run import Run
+
+SKEWED_SECONDS = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    run: Run
+    diagnosis: Diagnosis
+    origin: float  # When the whole run began, by its clock node.
+    seconds: Span  # Since then.
+    is_part: bool = False
+
+    @classmethod
+    def of(cls, run: Run, diagnosis: Diagnosis | None = None) -> "View":
+        span = run.clock.span
+        return cls(run, diagnosis or diagnose(run), span.start, Span(0.0, max(span.seconds, 1e-3)))
+
+    @cached_property
+    def table(self) -> StepTable:
+        return StepTable.of(self.run)
+
+    @cached_property
+    def steady(self) -> StepTable:
+        return self.table.rows(slice(first_steady_row(self.table) if len(self.table) else 0, None))
+
+    def starts_and_ends(self, table: StepTable) -> tuple[Floats, Floats]:
+        """Of each window, in seconds since the start."""
+        ends = table["end"][:, 0] - self.origin
+        return ends - table.durations[:, 0], ends
+
+    def origin_on(self, node: str) -> float:
+        """By that node's clock. Ranks end their steps together, which shows how far off it is."""
+        if not len(self.table) or node not in self.table.columns_on:
+            return self.origin
+        ends = self.table["end"]
+        ahead = float(np.median(ends[:, self.table.columns_on[node][0]] - ends[:, 0]))
+        skew = max(SKEWED_SECONDS, self.diagnosis.step_seconds.mean or 0.0)
+        return self.origin + (ahead if abs(ahead) > skew else 0.0)
