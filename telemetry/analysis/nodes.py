@@ -170,6 +170,10 @@ class NodeView:
         return None
 
     def summary(self) -> NodeSummary:
+        return self._summary
+
+    @cached_property
+    def _summary(self) -> NodeSummary:
         def traffic(direction: str) -> float | None:
             links = set(self.counters.labels(metrics.LINK_BYTES, "link")) - {LOOPBACK}
             rates = [self.rate(metrics.LINK_BYTES, link=n, direction=direction) for n in links]

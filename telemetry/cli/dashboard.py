@@ -1,6 +1,7 @@
 """`telemetry dashboard`."""
 
 import argparse
+import gc
 import ipaddress
 import logging
 import signal
@@ -44,6 +45,7 @@ def main(options: argparse.Namespace) -> int:
     if warning := exposure(bound, bool(logins)):
         warn(warning)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A page loads many files at once.
+    gc.freeze()  # Or reading a large run sets off collections that walk every library.
     waitress.serve(
         app,
         sockets=[listener],

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from collectors.run_metrics import RUN_STATES
@@ -70,11 +71,12 @@ class Attempt(Generic[F]):
 
     def step_ends(self, node: str, windows: pd.DataFrame) -> "pd.Series[float]":
         ranks = [file.rank for folder, file in self.step_files if folder.node == node]
-        return windows["end"][windows["rank"].isin(ranks)] if ranks else windows["end"]
+        return windows["end"][np.isin(windows["rank"], ranks)] if ranks else windows["end"]
 
     def span_on(self, node: str, windows: pd.DataFrame) -> Span:
         spans = [folder.span for folder in self.folders if folder.node == node]
-        ends = self.step_ends(node, windows)
+        is_cut = self.is_restart or self.was_restarted
+        ends = self.step_ends(node, windows) if is_cut else pd.Series(dtype=float)
         return Span(
             ends.min() if self.is_restart and len(ends) else min(span.start for span in spans),
             ends.max() if self.was_restarted and len(ends) else max(span.end for span in spans),

@@ -15,7 +15,7 @@ import pandas as pd
 from collectors import VERSION
 from collectors.metrics import Series
 from telemetry.counters import Counters, Span, Trace
-from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run
+from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, RunSummary
 
 CACHE = "cache"  # In the home. All that it holds can be made again.
 FACTS = ("run_id", "world_size", "attempt", "attempts", "is_finished")
@@ -67,6 +67,27 @@ class Digest:
                 values=np.concatenate([[], *(trace.values for trace in traces)]),
             )
         return run
+
+
+@dataclass(frozen=True)
+class KeptSummary:
+    """Making one opens every rank's file."""
+
+    path: Path
+    stamp: str
+
+    def load(self) -> RunSummary | None:
+        with suppress(*UNREADABLE):
+            version, stamp, fields = json.loads(self.path.read_bytes())
+            if (version, stamp) == (VERSION, self.stamp):
+                return RunSummary(*fields)
+        return None
+
+    def save(self, summary: RunSummary) -> RunSummary:
+        if summary.state != "running":  # That ends with silence, which changes no file.
+            with suppress(OSError), replacing(self.path) as file:
+                file.write(json.dumps([VERSION, self.stamp, astuple(summary)]).encode())
+        return summary
 
 
 def _decoded(facts: dict[str, Any], saved: Any) -> Run:

@@ -20,8 +20,8 @@ from telemetry.stores.files import Records, StepFile, read_counters
 from telemetry.stores.folders import NodeFolder
 from telemetry.stores.thinning import thinned
 
-MOST_WINDOWS = 200_000  # Of all ranks together.
-MOST_ROWS = 25_000  # Of all nodes' counters together.
+MOST_WINDOWS = 150_000  # Of all ranks together.
+MOST_ROWS = 20_000  # Of all nodes' counters together.
 FEWEST_EACH, MOST_ROWS_EACH = 100, 5_000
 NOT_SUMMED = ("step", "end", "gradient_bytes", "workers")
 

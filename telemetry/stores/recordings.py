@@ -12,7 +12,7 @@ from telemetry.counters import Span
 from telemetry.errors import TelemetryError
 from telemetry.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number, attempts
-from telemetry.stores.digests import CACHE, Digest
+from telemetry.stores.digests import CACHE, Digest, KeptSummary
 from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts
 from telemetry.stores.glances import glance
@@ -33,9 +33,13 @@ class Recordings:
         return str(self.home)
 
     def summary(self, run_id: str) -> RunSummary | None:
-        if not any(self._folder(run_id).glob("*/")):
+        folder = self._folder(run_id)
+        if not any(folder.glob("*/")):
             return None
-        return _summary(run_id, self._attempts(run_id, []))
+        if (seen := glance(folder)).size_bytes < LARGE_BYTES:
+            return _summary(run_id, self._attempts(run_id, []))
+        kept = KeptSummary(self.home / CACHE / f"{folder.name}.summary", seen.stamp)
+        return kept.load() or kept.save(_summary(run_id, self._attempts(run_id, [])))
 
     def summaries(self, problems: list[str]) -> list[RunSummary]:
         """Newest first. A run that cannot be opened is added to `problems` instead."""
