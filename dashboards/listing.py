@@ -18,7 +18,7 @@ from telemetry.stores.digests import replacing
 PAUSE_SECONDS = 2.0  # Between two looks at the place.
 ROUND_SECONDS = 5.0  # Of diagnosing, before new runs and live ones get their turn.
 RETRY_SECONDS = 30.0
-PATIENCE = 10  # A place or a live run is read again after this many times as long as that took.
+PATIENCE = 5  # A place or a live run is read again after this many times as long as that took.
 
 Entries = dict[str, Entry]
 

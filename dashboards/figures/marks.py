@@ -53,7 +53,7 @@ def turns(view: View) -> Iterator[Mark]:
     def moment(text: str, time: float, **place: str) -> Mark:
         line = {"color": NEUTRAL_COLOUR, "width": 1.5, "dash": "dash"}
         shape = {"type": "line", "x0": time, "x1": time, **UPRIGHT, "line": line}
-        return shape, frame.label(text, time, 1, **place)
+        return shape, frame.label(f" {text} ", time, 1, **place)
 
     starts, _ = view.starts_and_ends(view.steady)
     for segment in found.segments:

@@ -28,6 +28,9 @@ def shares_over_time(view: View) -> Chart:
     parts = np.add.reduceat(divided(view), firsts) / steps[:, None]
     scale, unit = frame.unit_for(parts.sum(axis=1).max(), frame.TIME)
     middles, heights = (starts[firsts] + ends[lasts]) / 2, parts.sum(axis=1) / scale
+    widths = ends[lasts] - starts[firsts]
+    if len(firsts) <= SEPARATE_BARS:
+        widths -= np.minimum(widths / 10, view.seconds.seconds / 300)
     numbered = [
         f"step {last:,.0f}" if count == 1 else f"steps {last - count + 1:,.0f} to {last:,.0f}"
         for last, count in zip(table["step"][lasts, 0], steps, strict=True)
@@ -38,9 +41,7 @@ def shares_over_time(view: View) -> Chart:
             "name": resource.name,
             "x": frame.times(middles),
             "y": frame.numbers(seconds / scale),
-            "width": frame.numbers(
-                (ends[lasts] - starts[firsts]) * (0.92 if len(firsts) <= SEPARATE_BARS else 1)
-            ),
+            "width": frame.numbers(widths),
             "marker": {"color": resource.colour, "line": {"width": 0}}
             | {"pattern": _pattern(resource.pattern)},
             "customdata": numbered,

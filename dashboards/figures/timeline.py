@@ -236,8 +236,14 @@ def _traces(panel: Panel, span: Span, scale: float, unit: str) -> list[Spec]:
         group = {"legendgroup": panel.title + line.name}
         if line.least is not None and line.greatest is not None:
             outline = _outline(line.times, line.least / scale, line.greatest / scale)
-            shade = {"fill": "toself", "fillcolor": frame.faint(panel.colour, 0.14), "mode": "none"}
+            shade: Spec = {
+                "fill": "toself",
+                "fillcolor": frame.faint(panel.colour, 0.14),
+                "mode": "lines",
+            }
+            shade["line"] = {"width": 0}
             traces.append({**outline, **shade, **group, "hoverinfo": "skip", "showlegend": False})
+        shape = "vh" if line.least is None else "linear"  # A step's time holds while it lasts.
         is_sparse = np.isfinite(line.values).sum() <= 40
         traces.append(
             {
@@ -245,9 +251,9 @@ def _traces(panel: Panel, span: Span, scale: float, unit: str) -> list[Spec]:
                 "x": frame.times(line.times),
                 "y": frame.numbers(line.values / scale),
                 "mode": "lines+markers" if is_sparse and dash == "solid" else "lines",
-                "line": {"color": panel.colour, "width": 1.7, "dash": dash},
+                "line": {"color": panel.colour, "width": 1.7, "dash": dash, "shape": shape},
                 "marker": {"size": 4},
-                "showlegend": len(panel.lines) > 1,
+                "showlegend": line.name not in ("Step", "GPUs"),
                 "hovertemplate": f"{line.name} %{{y:,}} {unit}<extra></extra>",
                 **group,
             }

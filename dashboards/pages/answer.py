@@ -140,8 +140,9 @@ def nodes(diagnosis: Diagnosis, chosen: str | None) -> Part:
         ">Sent",
         ">Received",
     )
+    said = f"Means over {'the steady steps' if diagnosis.step_seconds.mean else 'the whole time'}."
     more = len(shown) - MOST_NODES
     return [
         parts.table(headings, map(row, shown[:MOST_NODES]), "nodes"),
-        parts.note(f"And {counted(more, 'more node')}.") if more > 0 else None,
+        parts.note(said + f" {counted(more, 'more node')} not shown." * (more > 0)),
     ]

@@ -15,7 +15,7 @@ from telemetry.analysis.nodes import LOOPBACK, NodeView
 from telemetry.run import NodeState
 from telemetry.units import bit_rate, counted, duration, size
 
-REFRESH_MILLISECONDS = 5000
+REFRESH_MILLISECONDS = 3000
 MOST_ROWS, MOST_DEVICES = 100, 3
 HEADINGS = (
     "Node",

@@ -90,7 +90,9 @@ def _heading(opened: Opened, address: Address) -> Part:
 
 def _span_said(view: View) -> str:
     steps = view.diagnosis.steps
-    which = f", steps {steps.first:,} to {steps.last:,}" if steps.count else ""
+    which = (
+        f", steps {steps.first:,} to {steps.last:,}" if steps.count else ", in which no step ended"
+    )
     start, end = map(clock, view.seconds)
     return f"This page now diagnoses only {start} to {end}{which}."
 
