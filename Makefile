@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test lint testbed testbed-prometheus accuracy
+.PHONY: demo test lint testbed testbed-prometheus accuracy screenshot benchmark-dashboard
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
@@ -16,6 +16,13 @@ lint: .venv/with-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# These two need Chromium.
+screenshot: .venv/with-test
+	$(BIN)/python -m tests.dashboards.screenshot docs/dashboard.png
+
+benchmark-dashboard: .venv/with-test
+	$(BIN)/python -m benchmarks.dashboard $(ARGS)
 
 # These three need root and an otherwise idle machine.
 testbed: .venv/with-test
