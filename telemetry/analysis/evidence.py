@@ -33,24 +33,17 @@ class Evidence:
     @cached_property
     def nodes(self) -> dict[str, NodeView]:
         """Those that have ranks. A log speaks for every node."""
-        table = self.table
-        return {
-            node.name: NodeView(
-                node.name,
-                node.counters,
-                table.span(node.name),
-                table.step_count,
-                tuple(
-                    {
-                        gpu
-                        for c in table.columns_on.get(node.name, ())
-                        if (gpu := table.ranks[c].gpu)
-                    }
-                ),
-            )
-            for node in self.run.nodes
-            if node.name in table.columns_on or not self.run.has_phases
-        }
+        table, views = self.table, {}
+        for node in self.run.nodes:
+            ranks = [table.ranks[column] for column in table.columns_on.get(node.name, ())]
+            if ranks or not self.run.has_phases:
+                named = tuple({rank.gpu for rank in ranks if rank.gpu})
+                view = NodeView(
+                    node.name, node.counters, table.span(node.name), table.step_count, named
+                )
+                is_on_cpu = ranks and all(rank.device == "cpu" for rank in ranks)
+                views[node.name] = view if named or is_on_cpu else view.with_gpus_in_use()
+        return views
 
     @property
     def absent_ranks(self) -> int:
@@ -64,7 +57,7 @@ class Evidence:
     def uses_gpu(self, rank: Rank) -> bool:
         if rank.device is not None:
             return rank.device != "cpu"
-        return bool(self.nodes[rank.node].gpu_mean(metrics.GPU_UTILIZATION))
+        return bool(self.nodes[rank.node].gpus)
 
     @cached_property
     def gradient_bytes(self) -> int | None:
@@ -102,7 +95,8 @@ class Evidence:
             for name, node in self.nodes.items()
         }
         slow = [name for name in busy if busy[name] > thresholds.EXPLAINS * max(busy.values())]
-        if len(busy) < 3 or not 0 < len(slow) < len(busy):
+        is_slight = max(busy.values()) < thresholds.WORTH_FIXING * self.table.step_seconds
+        if self.uses_rdma or is_slight or len(busy) < 3 or len(slow) == len(busy):
             return []
         owners = {
             address: name
@@ -120,8 +114,9 @@ class Evidence:
     def link_rate(self) -> float | None:
         if self.link is None or self.link.name == LOOPBACK:
             return None
-        flow = self.link.busier
-        return flow.sustained_rate if self.has_plateau else flow.rated_speed
+        return (
+            ratio(self.link.busier.moved_bytes, self.wire_seconds) or self.link.busier.rated_speed
+        )
 
     @cached_property
     def own_bytes(self) -> float | None:
@@ -141,27 +136,31 @@ class Evidence:
         foreign = moved - self.own_bytes - self.link.node.nfs_bytes
         return foreign if foreign > thresholds.SELDOM * moved else 0.0
 
-    @property
-    def has_plateau(self) -> bool:
-        """Short bursts that follow each other closely average into a false one, but TCP knows."""
+    @cached_property
+    def wire_seconds(self) -> float | None:
+        """How long that link sends for in a step. None where its bursts are too short to time.
+
+        Bursts that follow each other closely average into a plateau that is too low, or false.
+        TCP's busy time has no such gaps in it.
+        """
         if self.link is None or (wire := self.link.busier.wire_seconds) is None:
-            return False
+            return None
         if self.latency_seconds >= thresholds.EXPLAINS * wire:
-            return False  # So does a stream of small messages, each waiting for the last.
-        is_own = self.own_bytes and not self.foreign_bytes and self.data_on_link[0] < wire / 2
-        return not is_own or self.tcp_busy_seconds >= thresholds.EXPLAINS * wire
+            return None  # A stream of small messages, each waiting for the last.
+        if not self.own_bytes or self.foreign_bytes or self.data_on_link[0] > wire / 2:
+            return wire
+        busy = self.tcp_busy_seconds
+        return min(wire, busy) if busy >= thresholds.EXPLAINS * wire else None
 
     @cached_property
     def own_wire_seconds(self) -> float | None:
-        """How long the exchange is on the wire. None where its bursts are too short to time."""
-        if self.link is None or not self.has_plateau or not (wire := self.link.busier.wire_seconds):
-            flow = self.link.busier if self.link else None
-            at_speed = flow.moved_bytes / flow.rated_speed if flow and flow.rated_speed else 0.0
-            return at_speed if at_speed > thresholds.SELDOM * self.table.step_seconds else None
+        """The exchange's part of that."""
+        if (wire := self.wire_seconds) is None:
+            return None
         data, exchange = self.data_on_link
         if data > thresholds.SELDOM * wire:
-            return exchange
-        return min(wire, self.tcp_busy_seconds or wire) if self.foreign_bytes else wire
+            wire = min(wire, exchange)
+        return min(wire, self.tcp_busy_seconds or wire) if self.own_bytes else wire
 
     @cached_property
     def is_exchange_seen(self) -> bool:
@@ -171,8 +170,17 @@ class Evidence:
         is_slight = bool(self.links) and not self.links[0].node.is_material(payload)
         return payload > 0 and (is_slight or moved >= thresholds.SELDOM * payload)
 
+    @cached_property
+    def uses_rdma(self) -> bool:
+        """Then TCP carries only side traffic, and says nothing about the exchange."""
+        most = max(self.links, key=lambda link: link.transmit.moved_bytes, default=None)
+        return most is not None and most.is_rdma and most.transmit.moved_bytes > 0
+
     @property
     def tcp_path(self) -> str:
+        """The label of the exchange's sockets, which matches none where there are none."""
+        if self.uses_rdma:
+            return "rdma"
         return self.link.tcp_path if self.link else "local" if self.is_one_node else "remote"
 
     @cached_property
@@ -197,9 +205,11 @@ class Evidence:
 
     @property
     def latency_seconds(self) -> float:
-        """A ring takes 2(n - 1) hops for each collective, and a hop takes up to a round trip."""
-        hop = self.round_trip_seconds + thresholds.HOP_SECONDS
-        return self.collectives * 2 * max(self.run.world_size - 1, 1) * hop
+        """A collective goes up and down a tree, and each hop takes up to a round trip."""
+        on_gpus = self.uses_gpu(self.table.ranks[0])
+        overhead = thresholds.GPU_HOP_SECONDS if on_gpus else thresholds.CPU_HOP_SECONDS
+        hops = 2 * math.ceil(math.log2(max(self.run.world_size, 2)))
+        return self.collectives * hops * (self.round_trip_seconds + overhead)
 
     @cached_property
     def gpu_bus_seconds(self) -> float:
@@ -207,14 +217,17 @@ class Evidence:
         payload = float(self.table.per_step("payload_bytes").max())
         if not self.is_one_node or not self.uses_gpu(self.table.ranks[0]) or math.isnan(payload):
             return 0.0
-        return 2 * payload / thresholds.SLOWEST_GPU_BUS_BYTES_PER_SECOND
+        (node,) = self.nodes.values()
+        on_nvlink = node.per_step(metrics.GPU_BUS_BYTES, bus="nvlink", direction=metrics.TRANSMIT)
+        is_fast = (on_nvlink or 0.0) > thresholds.SELDOM * payload
+        return 2 * payload / thresholds.SLOWEST_BYTES_PER_SECOND["nvlink" if is_fast else "pcie"]
 
     @cached_property
     def transfer_seconds(self) -> float:
         """The most waiting that the network can answer for."""
         link = self.link  # Its two directions may take turns, as with a parameter server.
         wire = link.transmit.longest_seconds + link.receive.longest_seconds if link else 0.0
-        if link and not self.has_plateau:
+        if link and not self.wire_seconds:
             wire = link.busier.longest_seconds
         # After a loss, each side in turn waits out the other's timeouts.
         busy = self.tcp_busy_seconds * (2 if self.most_resent[0] >= thresholds.LOSSY else 1)

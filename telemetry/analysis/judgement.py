@@ -28,6 +28,7 @@ class Judgement:
     network: Network = Network()  # noqa: RUF009 (it is frozen)
     basis: Basis | None = None
     has_uneven_ranks: bool = False
+    exposed_shares: Shares | None = None
 
 
 def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
@@ -65,6 +66,8 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
             "so no one fix gains much."
         )
     caps = [finding.confidence, _confidence_in(lead), *(cap for cap, _ in found_gaps)]
+    if hidden and first is Verdict.NETWORK:
+        caps.append(Confidence.MEDIUM)  # How much compute ran under the exchange is inferred.
     finding = Finding(
         finding.cause,
         [*sentences, *context],
@@ -73,7 +76,9 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
         least_sure(*caps),
     )
     basis = Basis.of(evidence, path, model, causes)
-    return Judgement(first, shares, finding, stragglers, network, basis, bool(ranks.evidence))
+    return Judgement(
+        first, shares, finding, stragglers, network, basis, bool(ranks.evidence), path.shares()
+    )
 
 
 def _with_overlap(shares: Shares, model: StepModel) -> tuple[Shares, list[str]]:

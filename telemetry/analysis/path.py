@@ -121,6 +121,9 @@ def _turns_inside_windows(
     floor = float((at_floor * is_last).sum()) / table.step_count
     if evidence.link:  # Among many ranks, one is seldom the slowest and seldom sees its true floor.
         floor = min(floor, evidence.transfer_seconds)
+    if (sending := evidence.tcp_busy_seconds) < thresholds.WORTH_FIXING * table.step_seconds:
+        # A short transfer jitters, so its mean lies between its floor and TCP's time on it.
+        floor = max(floor, (floor + sending) / 2)
     turns = min(max(wait - floor, 0.0), spare)
     data, work, saves = (
         is_last + turns / spare * part / np.maximum(total, 1e-12)
@@ -214,7 +217,9 @@ def _share_on_storage(evidence: Evidence, idle: Floats) -> Floats:
     for column, rank in enumerate(table.ranks):
         node = evidence.nodes[rank.node]
         seconds = (node.task(rank.rank, "trainer", "blocked") or 0.0) - timed[column]
-        if not data[column] and node.is_material(node.inbound_bytes):
+        # Traffic that is not on the job's sockets is another job's, or a file system's.
+        is_own = node.is_material(node.own_inbound_bytes) or not evidence.own_bytes
+        if not data[column] and node.is_material(node.inbound_bytes) and is_own:
             for link in node.links:
                 if link.receive.moved_bytes > 2 * link.transmit.moved_bytes:
                     seconds = max(seconds, link.receive.wire_seconds or 0.0)
