@@ -27,12 +27,12 @@ class _RelativeDash(Dash):
     """Dash insists on an absolute prefix. With a relative one, no proxy needs a setting."""
 
     def interpolate_index(self, *pieces: Any, **named: Any) -> str:
-        page = str(super().interpolate_index(*pieces, **named))
+        page = str(super().interpolate_index(*pieces, **named))  # type: ignore[no-untyped-call]
         return page.replace(ANY_PREFIX, "./").replace(ANY_PREFIX.replace("/", r"\u002f"), "./")
 
 
 def build_app(library: Library, logins: Collection[str] = ()) -> WSGIApplication:
-    app = _RelativeDash(
+    app: Dash = _RelativeDash(
         __name__,
         title="telemetry",
         update_title="",

@@ -63,12 +63,16 @@ def _difference(found: Comparison) -> Part:
     runs = (found.a, found.b)
     steps = [run.step_seconds.mean or 0.0 for run in runs]
     bars = [
-        html.Div([html.B(run.run_id), html.Div(parts.share_bar(run.shares, step / max(steps)))])
+        html.Div(
+            [html.B(run.run_id), html.Div(parts.share_bar(run.exposed_shares, step / max(steps)))]
+        )
         for run, step in zip(runs, steps, strict=True)
     ]
     rows: list[list[Part]] = []
     for resource in RESOURCES:
-        seconds = [getattr(r.shares, resource.key) * s for r, s in zip(runs, steps, strict=True)]
+        seconds = [
+            getattr(r.exposed_shares, resource.key) * s for r, s in zip(runs, steps, strict=True)
+        ]
         if max(seconds) >= 0.005 * max(steps):
             cause = parts.tag("accounts for it") if found.resource == resource.key else None
             name = [parts.swatch(resource.key), resource.name, cause]

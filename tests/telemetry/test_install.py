@@ -93,3 +93,7 @@ def test_installed_demo_gives_its_three_verdicts(installs, tmp_path):
         ("demo-io", "I/O"),
     ], said
     assert "relay" in said
+    assert said.splitlines()[-1].strip() == f"{installs['wheel'] / 'bin/telemetry'} dashboard"
+    page = tmp_path / "page.html"  # It needs the style sheet and the scripts from the wheel.
+    output(installs["wheel"] / "bin/telemetry", "diagnose", "demo-io", "--html", page, cwd=tmp_path)
+    assert "<h2>I/O-bound</h2>" in page.read_text()
