@@ -121,7 +121,9 @@ class Library:
             for node in run.nodes:
                 others = recorded[node.name].runs if node.name in recorded else ()
                 now = replace(node, span=Span(node.span.end - NOW_SECONDS, node.span.end))
-                recorded[node.name] = NodeState(now, (*others, (run.run_id, None)))
+                recorded[node.name] = NodeState(
+                    now, (*others, (run.run_id, None)), has_collector=False
+                )
         return list((recorded | nodes).values()), problems
 
     def _server(self, owner: str | None) -> Prometheus:

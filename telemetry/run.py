@@ -117,3 +117,4 @@ class NodeState:
     runs: tuple[tuple[str, str | None], ...] = ()  # The id and owner of each that is running.
     is_down: bool = False
     silent_seconds: float | None = None  # Of one that is down. None if it was never heard.
+    has_collector: bool = True  # Otherwise only a job's own recorder speaks for it.

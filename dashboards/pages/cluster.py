@@ -103,7 +103,7 @@ def _row(state: NodeState, blind: list[str]) -> list[Part]:
         since = "never heard from" if silent is None else f"silent for {duration(silent)}"
         return [html.B(node.name), parts.two_lines(parts.tag("down", "alarm"), since), *[None] * 5]
     view = NodeView(node.name, node.counters, node.span, 1)
-    health = parts.tag("up", "running")
+    health = parts.tag("up" if state.has_collector else "recording", "running")
     if blind:
         advice = parts.sentence(f"{'; '.join(blind)}: run `telemetry doctor` there")
         health = parts.two_lines(parts.tag("partly blind", "alarm"), advice)

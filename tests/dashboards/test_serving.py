@@ -1,6 +1,7 @@
 """The login, the command's refusals, and the list that is kept between starts."""
 
 import socket
+import time
 
 import pytest
 from werkzeug.test import Client
@@ -16,7 +17,7 @@ from telemetry.cli.dashboard import exposure
 from telemetry.run import NodeState
 from tests.commands import eventually
 from tests.telemetry.analysis.generated import generated, gpu
-from tests.telemetry.stores.folders import write_run
+from tests.telemetry.stores.folders import EPOCH, write_run
 
 
 @pytest.mark.parametrize("path", ["/", "/_dash-layout", "/proxy/assets/style.css"])
@@ -85,6 +86,15 @@ def test_open_run_follows_its_recording_and_is_not_read_again_while_that_stands(
     assert library.open(Address("job")) is library.open(Address("job"))
     write_run(start=100, steps=20)
     assert library.open(Address("job")).view.diagnosis.steps.count == 20
+
+
+def test_cluster_without_prometheus_has_the_nodes_of_live_recordings():
+    write_run("ended", node="a")
+    write_run("going", node="b", start=int(time.time()) - EPOCH + 100, status=None)
+    library = Library(default_home(), None)
+    [state] = eventually(lambda: library.cluster()[0])
+    assert (state.node.name, state.runs) == ("b", (("going", None),))
+    assert "'recording'" in str(cluster.nodes([state], ""))
 
 
 def test_cluster_puts_nodes_that_are_down_or_partly_blind_first():
