@@ -79,14 +79,15 @@ class Archives:
     def summary(self, run_id: str) -> RunSummary | None:
         return _summary(paths) if (paths := self._paths(run_id)) else None
 
-    def load(self, run_id: str, attempt: int | None = None) -> Run:
+    def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
         saved = _numbered(self._paths(run_id))
         number = max(saved) if attempt is None else attempt
         if number not in saved:
             numbers = listed(list(map(str, saved)))
             raise TelemetryError(f"attempt {number} of {run_id} was not archived, only {numbers}.")
         with _opened(saved[number]) as (_, file):
-            return replace(_decoded(json.loads(file.read())), attempt=number, attempts=max(saved))
+            run = replace(_decoded(json.loads(file.read())), attempt=number, attempts=max(saved))
+        return run.during(part) if part else run
 
     def _paths(self, run_id: str) -> list[Path]:
         return sorted(run_folder(self.home, run_id).glob(ARCHIVE_FILES))
@@ -101,6 +102,10 @@ def _opened(path: Path) -> Iterator[tuple[Any, IO[bytes] | gzip.GzipFile]]:
             yield header, file
     except (*DAMAGE, *BAD_CONTENT):
         raise TelemetryError(f"{path} is damaged. Remove it, and archive the run again.") from None
+
+
+def archived_in(folder: Path) -> RunSummary | None:
+    return _summary(paths) if (paths := sorted(folder.glob(ARCHIVE_FILES))) else None
 
 
 def _numbered(paths: list[Path]) -> dict[int, Path]:
