@@ -49,8 +49,8 @@ def scenarios(size):
             "hidden-link",
             "compute",
             "cpu",
-            {"stem_passes": 30},
-            link_megabits=200 * scale,
+            {"stem_passes": 24},
+            link_megabits=160 * scale,
             relief=less_compute,
         ),
         scenario(

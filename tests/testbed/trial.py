@@ -16,7 +16,7 @@ from tests.testbed.cluster import STORE
 from tests.testbed.scenarios import ANY
 
 HERE = Path(__file__).parent
-RELIEF_GAIN = 1.5  # Well beyond the noise between identical runs.
+RELIEF_GAIN = 1.25  # Beyond the noise. A link that compute had hidden soon limits the gain.
 CLOCK_ERROR = 0.02
 HANG_SECONDS = 25
 
