@@ -6,7 +6,7 @@ from collections import Counter
 from collectors import metrics
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
-from telemetry.analysis.nodes import LinkUse, ratio
+from telemetry.analysis.nodes import LOOPBACK, LinkUse, ratio
 from telemetry.analysis.path import Path
 from telemetry.diagnosis import Cause, Confidence
 from telemetry.units import bit_rate, counted, duration, size
@@ -139,6 +139,8 @@ def _sender_paces_itself(evidence: Evidence, link: LinkUse, rate: float) -> str:
             return f"because the job's socket on {node.name} is held to {bit_rate(limit)}"
     flow = link.busier
     is_full = flow.rated_speed and rate >= thresholds.NEAR_RATED_SPEED * flow.rated_speed
+    if link.name == LOOPBACK:
+        return ""  # A tunnel or proxy on the node buffers what is sent, so TCP is idle at any pace.
     if evidence.own_bytes is None or is_full or evidence.foreign_bytes:
         return ""
     if evidence.tcp_busy_seconds < thresholds.SELDOM * flow.moved_bytes / rate:
