@@ -16,6 +16,7 @@ JOB_FILES = "job-*.jsonl"
 STEP_FILES = "*.steps"
 COUNTER_FILES = "counters-*.jsonl"
 LONGEST_RUN_ID = 200
+SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone or stuck.
 
 
 def default_home() -> Path:

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from collectors.exporter.folders import Allowance, Folder, locked_files, owned_folder
-from collectors.exporter.tails import BAD_CONTENT, SILENT_SECONDS, RunTail
+from collectors.exporter.tails import BAD_CONTENT, RunTail
 from collectors.metrics import Sample
-from collectors.recording import STEP_FILES, file_name
+from collectors.recording import SILENT_SECONDS, STEP_FILES, file_name
 from collectors.run_metrics import SPOOL_SKIPPED
 from collectors.spool import USER_FOLDERS
 

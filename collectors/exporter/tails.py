@@ -12,14 +12,13 @@ from collectors.exporter.folders import Allowance, Folder
 from collectors.exporter.totals import StepTotals
 from collectors.metrics import METRICS, SOURCE_DURATION, SOURCE_UP, Sample
 from collectors.probe.records import FIELDS, FORMAT, LAYOUT
-from collectors.recording import RUN_FILE, is_run_id
+from collectors.recording import RUN_FILE, SILENT_SECONDS, is_run_id
 from collectors.run_metrics import RANK_INFO, RUN_SAMPLE_TIME, RUN_STATE, RUN_STATES
 from collectors.spool import JOB_COUNTERS_FILE
 
 RECORD = struct.Struct(LAYOUT)
 NAMES = tuple(name for name, _ in FIELDS)
 EARLY_SECONDS = 600  # Ten scrapes at Prometheus's default interval.
-SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone or stuck.
 LONGEST_HEADER = 1 << 12
 LONGEST_JOB_COUNTERS = 1 << 18
 LONGEST_LABEL = 64

@@ -64,6 +64,11 @@ class Evidence:
         return int(self.table["gradient_bytes"].max()) or None
 
     @cached_property
+    def payload_bytes(self) -> float:
+        """Of the timed collectives, on the rank that has most. NaN if it is not known."""
+        return float(self.table.per_step("payload_bytes").max())
+
+    @cached_property
     def collectives(self) -> float:
         return float(self.table.per_step("collectives").max())
 
@@ -165,7 +170,7 @@ class Evidence:
     @cached_property
     def is_exchange_seen(self) -> bool:
         """Whether links that are measured carried what the timed collectives had to move."""
-        payload = float(self.table.per_step("payload_bytes").max())
+        payload = self.payload_bytes
         moved = self.link.busier.moved_bytes if self.link else 0.0
         is_slight = bool(self.links) and not self.links[0].node.is_material(payload)
         return payload > 0 and (is_slight or moved >= thresholds.SELDOM * payload)
@@ -214,7 +219,7 @@ class Evidence:
     @cached_property
     def gpu_bus_seconds(self) -> float:
         """The longest that the timed collectives could need between the GPUs of one node."""
-        payload = float(self.table.per_step("payload_bytes").max())
+        payload = self.payload_bytes
         if not self.is_one_node or not self.uses_gpu(self.table.ranks[0]) or math.isnan(payload):
             return 0.0
         (node,) = self.nodes.values()

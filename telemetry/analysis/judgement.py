@@ -35,7 +35,8 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
     """A stretch that is not uniform has no one model, so only its shares count."""
     path = critical_path(evidence)
     model = fit_model(evidence, path)
-    shares, hidden = _with_overlap(path.shares(), model) if is_uniform else (path.shares(), [])
+    exposed = path.shares()
+    shares, hidden = _with_overlap(exposed, model) if is_uniform else (exposed, [])
     share_of = asdict(shares)
     first, second, _ = sorted(RULES, key=share_of.__getitem__, reverse=True)
     stragglers, ranks = find_stragglers(evidence, path)
@@ -77,7 +78,7 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
     )
     basis = Basis.of(evidence, path, model, causes)
     return Judgement(
-        first, shares, finding, stragglers, network, basis, bool(ranks.evidence), path.shares()
+        first, shares, finding, stragglers, network, basis, bool(ranks.evidence), exposed
     )
 
 

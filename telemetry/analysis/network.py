@@ -122,7 +122,7 @@ def _link_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
 
 
 def _send_less(evidence: Evidence) -> str:
-    payload = float(evidence.table.per_step("payload_bytes").max())
+    payload = evidence.payload_bytes
     if evidence.gradient_bytes and payload > 2 * evidence.gradient_bytes:
         return (
             "Most of the traffic is parameters or activations, and not gradients: send those in "

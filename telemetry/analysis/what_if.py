@@ -48,7 +48,7 @@ class Basis:
         cls, evidence: Evidence, path: Path, model: StepModel, causes: set[Cause | None]
     ) -> "Basis":
         table = evidence.table
-        payload, gradients = float(table.per_step("payload_bytes").max()), evidence.gradient_bytes
+        payload, gradients = evidence.payload_bytes, evidence.gradient_bytes
         work = table["compute"] + table["optimizer"] + table["other"]
         if np.isfinite(table["compute_floor"]).all():
             work = table["compute_floor"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from collectors.recording import COUNTER_FILES, JOB_FILES, RUN_FILE, STEP_FILES
+from collectors.recording import COUNTER_FILES, JOB_FILES, RUN_FILE, SILENT_SECONDS, STEP_FILES
 from collectors.spool import read_facts
 from telemetry.counters import Span
 from telemetry.stores.files import (
@@ -17,8 +17,6 @@ from telemetry.stores.files import (
     is_time,
     last_sample_time,
 )
-
-SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone.
 
 
 def run_facts(folder: Path, damaged: list[Path]) -> dict[str, Any]:
