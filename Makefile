@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test lint testbed testbed-prometheus accuracy screenshot benchmark-dashboard
+.PHONY: demo test test-extended lint testbed testbed-prometheus accuracy screenshot benchmark-dashboard
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
@@ -12,6 +12,9 @@ demo: .venv/with-product
 test: .venv/with-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/testbed $(ARGS)
 	$(BIN)/pytest tests/testbed $(ARGS)
+
+test-extended: .venv/with-extended
+	$(BIN)/pytest -m extended $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check

@@ -8,7 +8,8 @@ import pandas as pd
 from collectors.metrics import LINK_BYTES, LINK_SPEED
 from collectors.probe.records import FIELDS
 from collectors.run_metrics import FLOORS
-from telemetry.counters import Counters, Span, Trace
+from telemetry.counters import Counters, Floats, Span, Trace
+from telemetry.given import Given
 
 WINDOW_COLUMNS = ("rank", *(name for name, _ in FIELDS), *FLOORS)
 
@@ -27,6 +28,17 @@ class Node:
     name: str
     span: Span
     counters: Counters
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A value that the job reported as it trained, in the order of its steps and with no NaN."""
+
+    name: str  # As the job spelt it.
+    kind: str  # "loss", "score" (higher is better), "error" (lower is) or "learning-rate".
+    is_evaluation: bool
+    steps: Floats
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,9 @@ class Run:
     is_finished: bool = True  # False while it runs, and if it failed or was killed.
     # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
     has_phases: bool = True
+    has_data_wait: bool = False  # A log without phases may still print `data`.
+    given: Given = Given()
+    curves: tuple[Curve, ...] = ()
     # One rank's step times by when they ended, where windows sum many and would hide a slow one.
     single_steps: Trace | None = None
 
