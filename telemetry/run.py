@@ -1,6 +1,6 @@
 """A run: all the evidence about one attempt of one job. Stores make it, and analysis reads it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -71,7 +71,7 @@ class Run:
     # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
     has_phases: bool = True
     has_data_wait: bool = False  # A log without phases may still print `data`.
-    given: Given = Given()
+    given: Given = field(default_factory=Given)
     curves: tuple[Curve, ...] = ()
     # One rank's step times by when they ended, where windows sum many and would hide a slow one.
     single_steps: Trace | None = None
