@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from telemetry.analysis import gaps, thresholds
 from telemetry.analysis.compute import explain_compute
 from telemetry.analysis.evidence import Evidence, Finding
-from telemetry.analysis.model import StepModel, fit_model
+from telemetry.analysis.fitting import fit_model
+from telemetry.analysis.model import StepModel
 from telemetry.analysis.network import explain_network
 from telemetry.analysis.path import critical_path
 from telemetry.analysis.storage import explain_io
@@ -51,10 +52,13 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
     finding = RULES[first](evidence, path)
     sentences, advice, causes = [*finding.evidence, *hidden], list(finding.advice), {finding.cause}
     lead = share_of[first] - max(share_of[second], shares.unexplained)
+    is_close = share_of[first] - share_of[second] < thresholds.CLOSE_CALL
     if is_uniform:  # Where activities overlap, a large share may yet gain little.
         rival = max(model.gain(other) for other in RULES if other is not first)
-        lead = min(lead, 2 * (model.gain(first) - rival) / model.seconds)
-    is_close = share_of[first] - share_of[second] < thresholds.CLOSE_CALL
+        in_gain = 2 * (model.gain(first) - rival) / model.seconds
+        if first is Verdict.IO and model.background > model.foreground:
+            lead, is_close = share_of[first] - shares.unexplained, False  # The rest is hidden.
+        lead = min(lead, in_gain)
     if share_of[second] >= thresholds.WORTH_FIXING:
         beside = RULES[second](evidence, path)
         opening = "It is a close call with" if is_close else "Second is"
@@ -62,13 +66,10 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
         advice.append(beside.advice[0])
         causes.add(beside.cause)
     if lead < thresholds.CLOSE_CALL and not is_close and shares.unexplained < thresholds.SELDOM:
-        sentences.append(
-            "It is a close call: loading or the exchange runs alongside and takes almost as long, "
-            "so no one fix gains much."
-        )
+        sentences.append("It is a close call: relieving another resource gains about as much.")
     caps = [finding.confidence, _confidence_in(lead), *(cap for cap, _ in found_gaps)]
-    if hidden and first is Verdict.NETWORK:
-        caps.append(Confidence.MEDIUM)  # How much compute ran under the exchange is inferred.
+    if hidden and model.foreground >= model.background:
+        caps.append(Confidence.MEDIUM)  # How much ran under the exchange or the limit is inferred.
     finding = Finding(
         finding.cause,
         [*sentences, *context],
@@ -97,6 +98,15 @@ def _with_overlap(shares: Shares, model: StepModel) -> tuple[Shares, list[str]]:
             f"{duration(model.foreground)}, is hidden under it."
         )
         return Shares(0.0, 0.0, 1 - shares.unexplained, shares.unexplained), [sentence]
+    if best is Verdict.IO and model.burst:
+        kept = 1 - min(model.burst / step / (shares.compute + shares.network), 1.0)
+        compute, network = kept * shares.compute, kept * shares.network
+        sentence = (
+            f"The disk is idle, so a rate limit holds the job up. {duration(model.burst)} of the "
+            "rest of the step passes while that limit builds up credit, and counts as its time."
+        )
+        io = 1 - compute - network - shares.unexplained
+        return Shares(compute, network, io, shares.unexplained), [sentence]
     if best is Verdict.NETWORK and largest is Verdict.COMPUTE:
         moved = min(model.cover / step, shares.compute)
         sentence = (

@@ -47,6 +47,7 @@ THROTTLED_TIME = 0.25  # Brief throttling is routine.
 THROTTLED_CLOCK = 0.85  # Of the highest clock. Healthy cards at full load stay near it.
 CROWDED = 1.5  # Threads for each core. Beyond this they mostly wait for each other.
 SOME_CPU = 0.25  # A loader this busy, with no storage in sight, is held up by its own work.
+LIMITER_BURST_SECONDS = 0.1  # Linux's I/O throttle grants its rate in slices of this length.
 
 # Counters alone
 

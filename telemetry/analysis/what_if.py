@@ -92,7 +92,7 @@ def _network(basis: Basis, model: StepModel, change: Change, bold: bool) -> Step
 
 def _gradients(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepModel:
     return model.scaled(
-        1 + (change.value - 1) * basis.gradient_share, "wire", "moved_bytes", "copying"
+        1 + (change.value - 1) * basis.gradient_share, "wire", "moved_bytes", "copying", "overhead"
     )
 
 
@@ -113,7 +113,12 @@ def _accumulate(basis: Basis, model: StepModel, change: Change, bold: bool) -> S
     batches = change.value
     model = model.scaled(batches, "loading", "loader", "data_wire", "other")
     model = model.scaled(
-        batches - (batches - 1) * basis.gradient_share, "wire", "moved_bytes", "latency", "copying"
+        batches - (batches - 1) * basis.gradient_share,
+        "wire",
+        "moved_bytes",
+        "latency",
+        "copying",
+        "overhead",
     )
     return replace(model, compute=model.optimizer + (model.compute - model.optimizer) * batches)
 
@@ -133,6 +138,7 @@ def _nodes(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepMo
             "wire",
             "moved_bytes",
             "copying",
+            "overhead",
         )
         return model.scaled((ranks - 1) / max(basis.ranks - 1, 1), "latency")
     if change.value == 1:
@@ -165,14 +171,14 @@ def _outcomes(basis: Basis, changes: Scenario) -> list[float]:
     if basis.nodes == 1 and rate and any(change.kind == "nodes" for change in changes):
         basis = replace(basis, link_rate=rate * GOODPUT)
     # The exposed wait may all have been a tail that nothing can hide, or the wire time may be off.
-    plain, exchange = replace(model, cover=0.0, tail=0.0, copying=0.0), model.wire + model.latency
+    exchange = model.wire + model.latency
     share = min(model.exposed / exchange, 1.0) if exchange else 0.0
     readings = [
         (model, False),
-        (model, True),
+        (replace(model, burst=0.0), True),
         (replace(model, cover=model.compute, tail=share) if model.cover else model, False),
         (
-            plain.with_exchange(model.exposed, model.wire * thresholds.WIRE_DOUBT, model.latency),
+            model.with_exchange(model.exposed, model.wire * thresholds.WIRE_DOUBT, model.latency),
             False,
         ),
     ]
