@@ -88,6 +88,10 @@ LINK_SUSTAINED_BYTES = declare(
 )
 
 CPU_SECONDS = declare("cpu_seconds_total", "mode", "Time of all CPUs: busy, idle, iowait, steal.")
+BUSIEST_CPU_SECONDS = declare(
+    "busiest_cpu_seconds_total", "mode", "Imported only: each sample's busiest core, user or kernel."
+)
+GPU_DRIVERS = declare("gpu_drivers", "", "Imported only: accelerator drivers that are loaded.")
 MEMORY_SIZE = declare("memory_size_bytes", "", "Memory installed.")
 MEMORY_AVAILABLE = declare("memory_available_bytes", "", "Memory that new work could use.")
 DISK_BYTES = declare("disk_bytes_total", "disk operation", "Reads or writes on a physical disk.")
@@ -100,6 +104,7 @@ PRESSURE_SECONDS = declare(
 NFS_BYTES = declare("nfs_bytes_total", "operation", "Reads or writes that reached NFS servers.")
 
 JOB_CPU_SECONDS = declare("job_cpu_seconds_total", "", "CPU time of the job's process tree.")
+JOB_KERNEL_SECONDS = declare("job_kernel_seconds_total", "", "The kernel's part of that CPU time.")
 JOB_MEMORY = declare(
     "job_memory_bytes", "", "Resident memory of the tree. Shared pages count in each process."
 )
