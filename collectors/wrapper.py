@@ -12,8 +12,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from collectors import probe
 from collectors.job import Job, own_environment
+from collectors.preparation import prepared
 from collectors.probe.faults import warn
 from collectors.spool import RunSpool, spool_root
 
@@ -33,15 +33,6 @@ def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Pop
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     command = [sys.executable, "-P", "-m", module, *arguments]
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **options)
-
-
-def probed_environment(spool: Path) -> dict[str, str]:
-    paths = [str(Path(probe.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
-    return {
-        **own_environment(),
-        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-        probe.SPOOL_VARIABLE: str(spool),
-    }
 
 
 class _Recording:
@@ -120,8 +111,9 @@ def record(run_id: str, command: Sequence[str], home: Path) -> Outcome:
     except OSError as error:
         warn(f"the job runs unrecorded: {error}. Set TELEMETRY_SPOOL to a local folder.")
         return Outcome(Job(command, own_environment()).wait(lambda: None), recorded=False)
+    start = prepared(command, recording.spool.folder)
     try:
-        job = Job(command, probed_environment(recording.spool.folder))
+        job = Job(start.command, start.environment)
     except OSError:
         with suppress(OSError):
             recording.spool.withdraw_job()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from collectors.preparation import probed_environment
 from collectors.probe.identity import LAUNCHERS
-from collectors.wrapper import probed_environment
 from telemetry.stores.files import StepFile
 
 JOBS = Path(__file__).with_name("jobs")

@@ -1,0 +1,29 @@
+"""Turns the command that the user typed into the one that is started."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from collectors import probe
+from collectors.job import own_environment
+
+
+@dataclass(frozen=True)
+class Start:
+    command: Sequence[str]
+    environment: Mapping[str, str]
+
+
+def probed_environment(spool: Path) -> dict[str, str]:
+    paths = [str(Path(probe.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
+    return {
+        **own_environment(),
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        probe.SPOOL_VARIABLE: str(spool),
+    }
+
+
+def prepared(command: Sequence[str], spool: Path) -> Start:
+    """The one place where a job's command or environment is changed."""
+    return Start(command, probed_environment(spool))
