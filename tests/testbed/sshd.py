@@ -148,7 +148,9 @@ class Logins:
         ]
         config.write_text("\n".join([*lines, *usual, ""]))
         log.write_text("")
-        server = self._start(host, [SSHD, "-D", "-f", config, "-E", log], stdin=subprocess.DEVNULL)
+        server = self.start_as_root(
+            host, [SSHD, "-D", "-f", config, "-E", log], stdin=subprocess.DEVNULL
+        )
         self._servers.append(server)
         eventually(lambda: "Server listening" in log.read_text() or server.poll() is not None)
         assert server.poll() is None, log.read_text()
@@ -186,7 +188,7 @@ class Logins:
         }
         become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups", "env", "-i"]
         words = [*become, *(f"{name}={value}" for name, value in variables.items()), *command]
-        return self._start(host, words, cwd=self.home(host), **options)
+        return self.start_as_root(host, words, cwd=self.home(host), **options)
 
     def run(self, host, *command, environment=None):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -200,7 +202,7 @@ class Logins:
     def ssh(self, host, line):
         return self.run(STORE, "ssh", "-o", "BatchMode=yes", host, line)
 
-    def _start(self, host, command, **options):
+    def start_as_root(self, host, command, **options):
         """`ip netns exec` gives each command a mount namespace of its own."""
         script = " && ".join([*_mounts(), 'exec "$@"'])
         return self.cluster.start(host, ["sh", "-c", script, "sh", *command], **options)
