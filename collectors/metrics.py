@@ -89,7 +89,9 @@ LINK_SUSTAINED_BYTES = declare(
 
 CPU_SECONDS = declare("cpu_seconds_total", "mode", "Time of all CPUs: busy, idle, iowait, steal.")
 BUSIEST_CPU_SECONDS = declare(
-    "busiest_cpu_seconds_total", "mode", "Imported only: each sample's busiest core, user or kernel."
+    "busiest_cpu_seconds_total",
+    "mode",
+    "Imported only: each sample's busiest core, user or kernel.",
 )
 GPU_DRIVERS = declare("gpu_drivers", "", "Imported only: accelerator drivers that are loaded.")
 MEMORY_SIZE = declare("memory_size_bytes", "", "Memory installed.")

@@ -5,13 +5,12 @@ A busy resource may be hidden behind compute, so each rule needs the compute to 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from collectors import metrics
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Finding
+from telemetry.analysis.load import Load, sampled_seconds, time_at_ceiling
 from telemetry.analysis.network import SEND_LESS
-from telemetry.analysis.nodes import LOOPBACK, LinkUse, NodeView, ratio
 from telemetry.analysis.storage import CACHE_LOCALLY, FASTER_DISK
 from telemetry.diagnosis import Cause, Confidence, Shares, Verdict
 from telemetry.run import Node
@@ -25,97 +24,21 @@ class Guess:
     finding: Finding
 
 
-@dataclass(frozen=True)
-class Load:
-    """One node. Its view counts each second as a step, so seconds a step are shares of the time."""
-
-    view: NodeView
-
-    @classmethod
-    def of(cls, node: Node) -> "Load":
-        view = NodeView(node.name, node.counters, node.span, node.span.seconds)
-        return cls(view.with_gpus_in_use())
-
-    @cached_property
-    def gpu_busy(self) -> float | None:
-        return self.view.gpu_mean(metrics.GPU_UTILIZATION) if self.view.gpus else None
-
-    @cached_property
-    def working(self) -> float | None:
-        """The share of the time in compute, at most. None where the counters cannot say."""
-        if self.gpu_busy is not None:
-            real = self.view.gpu_working_share
-            return self.gpu_busy if real is None else min(self.gpu_busy, real)
-        busy = self.view.summary().cpu_busy
-        return None if busy is None else max(busy - self.loading, 0.0)
-
-    @cached_property
-    def loader_cores(self) -> float:
-        return self.view.rate(metrics.JOB_TASK_SECONDS, role="loader", state="running") or 0.0
-
-    @property
-    def loading(self) -> float:
-        """The share of the job's cores that its loader workers use."""
-        return ratio(self.loader_cores, self.view.mean(metrics.JOB_CPU_LIMIT)) or 0.0
-
-    @property
-    def is_idle(self) -> bool:
-        return self.working is not None and self.working < thresholds.EXPLAINS
-
-    @property
-    def is_sure(self) -> bool:
-        """A node's CPUs say little: few threads may be busy, or a GPU that nothing measures."""
-        return bool(self.view.gpus) or self.view.rate(metrics.JOB_CPU_SECONDS) is not None
-
-    @property
-    def least_share(self) -> float:
-        """Where the compute is in doubt, a wait must take most of the time to count at all."""
-        return thresholds.NOTICEABLE if self.is_sure else thresholds.EXPLAINS
-
-    @cached_property
-    def links(self) -> list[LinkUse]:
-        links = (link for link in self.view.links if link.name != LOOPBACK)
-        return [link for link in links if self.view.is_material(link.busier.moved_bytes)]
-
-    @cached_property
-    def disk_wait(self) -> float:
-        waits = (
-            self.view.rate(metrics.PRESSURE_SECONDS, resource="io"),
-            self.view.rate(metrics.CPU_SECONDS, mode="iowait"),
-            self.view.rate(metrics.JOB_TASK_SECONDS, role="loader", state="blocked"),
-        )
-        return min(max(wait or 0.0 for wait in waits), 1.0)
-
-
-def _time_at_ceiling(link: LinkUse) -> float:
-    flow = link.busier
-    wire, node = flow.wire_seconds or 0.0, link.node
-    own = node.rate(metrics.TCP_BYTES, path="remote", direction=metrics.TRANSMIT) or 0.0
-    if not link.is_rdma and own >= thresholds.EXPLAINS * flow.moved_bytes:
-        # Short bursts that follow each other closely average into a false plateau.
-        wire = min(wire, node.rate(metrics.TCP_BUSY_SECONDS, path="remote") or 0.0)
-    return min(max(wire, ratio(flow.moved_bytes, flow.rated_speed) or 0.0), 1.0)
-
-
-def _is_exchange(link: LinkUse) -> bool:
-    """Collectives send about as much as they receive. Reading data does not."""
-    fewer, more = sorted((link.transmit.moved_bytes, link.receive.moved_bytes))
-    return fewer >= thresholds.EXPLAINS * more
-
-
 def _idle(load: Load) -> str:
+    if load.gpu_busy is None and load.polling:
+        return f"its CPUs compute for only {load.working:.0%} of the time, and otherwise poll"
     if load.gpu_busy is None:
         return f"its CPUs are busy for only {load.working:.0%} of the time"
     return f"its GPUs do real work for at most {load.working:.0%} of the time"
 
 
 def _confidence(load: Load) -> Confidence:
-    return Confidence.MEDIUM if load.is_sure else Confidence.LOW
+    return Confidence.MEDIUM if load.is_sure and not load.is_cpu_only else Confidence.LOW
 
 
 def _link_is_full(load: Load) -> Guess | None:
-    link = max(load.links, key=_time_at_ceiling, default=None)
-    if link is None or (share := _time_at_ceiling(link)) < load.least_share:
+    link = max(load.links, key=time_at_ceiling, default=None)
+    if link is None or (share := time_at_ceiling(link)) < load.least_share:
         return None
     # A GPU that spins in a collective reads as busy, so utilization alone speaks for neither side.
     unwitnessed = load.gpu_busy is not None and load.view.gpu_working_share is None
@@ -129,7 +52,7 @@ def _link_is_full(load: Load) -> Guess | None:
         f"of the time{f', while {_idle(load)}' if load.is_idle else ''}."
     )
     confidence = _confidence(load) if load.is_idle else Confidence.LOW
-    if _is_exchange(link):
+    if link.is_exchange:
         advice = [SEND_LESS, f"Use a faster link than {link.name}, or fewer nodes."]
         evidence = [f"{sentence} It sends as much as it receives, as gradients do."]
         return Guess(
@@ -164,6 +87,10 @@ def _disk_is_awaited(load: Load) -> Guess | None:
         finding = Finding(None, [sentence], [advice], [], _confidence(load))
     # A GPU that waits for data runs no kernel at all.
     idle = 1 - (load.gpu_busy or load.working or 0.0)
+    wire = max(map(time_at_ceiling, load.links), default=0.0)
+    never_rests = load.disk_wait >= thresholds.UNBROKEN and wire < thresholds.EXPLAINS
+    if never_rests and idle >= thresholds.WORTH_FIXING:
+        return Guess(Verdict.IO, load.disk_wait, finding)  # The compute is hidden under it.
     return Guess(Verdict.IO, min(load.disk_wait, idle), finding)
 
 
@@ -207,7 +134,7 @@ def _gpus_spin(loads: list[Load]) -> Guess | None:
     if len(loads) < 2 or not all(
         (load.gpu_busy or 0) >= thresholds.NEARLY_ALWAYS
         and (load.working or 0) <= thresholds.SELDOM
-        and any(map(_is_exchange, load.links))
+        and any(link.is_exchange for link in load.links)
         for load in loads
     ):
         return None
@@ -220,9 +147,31 @@ def _gpus_spin(loads: list[Load]) -> Guess | None:
     return Guess(Verdict.NETWORK, busy - working, finding)
 
 
+def _cpus_wait_for_peers(loads: list[Load]) -> Guess | None:
+    """For captures too coarse to show a ceiling: all that is left to wait for is the exchange."""
+    if not all(load.is_cpu_only and any(k.is_exchange for k in load.links) for load in loads):
+        return None
+    load = max(loads, key=lambda each: each.working or 0.0)  # The others may be waiting for it.
+    link = max(load.links, key=lambda each: each.most_bytes)
+    share = 1 - (load.working or 0.0) - max(each.disk_wait for each in loads)
+    if share < thresholds.NOTICEABLE or link.most_bytes < thresholds.SLOWEST_LINK * share:
+        return None
+    sentence = (
+        f"{load.view.name} has no GPU, {_idle(load)}, and its disks do not explain the rest. "
+        f"Meanwhile {link.name} sends as much as it receives, as gradients do: "
+        f"{bit_rate(link.most_bytes / share)} if it moves only while the job waits."
+    )
+    lack = (
+        "Whether the wait is for bandwidth, for round trips or for a peer's turn, as in a "
+        "pipeline: `telemetry watch` reads the link fast enough to say."
+    )
+    finding = Finding(None, [sentence], [SEND_LESS], [lack], Confidence.LOW)
+    return Guess(Verdict.NETWORK, share, finding)
+
+
 def _all_compute(loads: list[Load]) -> Guess | None:
     share = max(load.working or 0.0 for load in loads)  # The others may be waiting for that node.
-    wire = max((_time_at_ceiling(link) for load in loads for link in load.links), default=0.0)
+    wire = max((time_at_ceiling(link) for load in loads for link in load.links), default=0.0)
     if share >= thresholds.NEARLY_ALWAYS and wire >= thresholds.NEARLY_ALWAYS:
         return None  # Either may be the limit, and some libraries spin while they wait.
     if all(load.view.gpus and load.view.gpu_working_share is not None for load in loads):
@@ -267,7 +216,7 @@ def _observations(loads: list[Load]) -> list[str]:
             "from preprocessing or from other jobs."
         )
     elif link and load.is_idle and load.disk_wait < thresholds.SELDOM:
-        suspect = "the network or a slow peer" if _is_exchange(link) else "remote storage"
+        suspect = "the network or a slow peer" if link.is_exchange else "remote storage"
         sentences.append(
             f"That would fit a wait for {suspect}, but a mean rate cannot show whether "
             f"{link.name} is at its limit."
@@ -277,12 +226,13 @@ def _observations(loads: list[Load]) -> list[str]:
 
 def judge_counters(every_node: Sequence[Node]) -> tuple[Verdict, Shares, Finding]:
     nodes = [node for node in every_node if node.counters.traces]
-    if not nodes or min(node.span.seconds for node in nodes) < thresholds.FEWEST_SECONDS:
+    if not nodes or min(map(sampled_seconds, nodes)) < thresholds.FEWEST_SECONDS:
         return Verdict.INCONCLUSIVE, Shares(), Finding(None, [], [], confidence=Confidence.LOW)
     loads = [Load.of(node) for node in nodes]
     rules = (_link_is_full, _disk_is_awaited, _data_trickles_in, _loaders_are_busy)
     found = [*(rule(load) for load in loads for rule in rules), _all_compute(loads)]
-    guesses = sorted(filter(None, [*found, _gpus_spin(loads)]), key=lambda guess: guess.share)
+    found += [_gpus_spin(loads), _cpus_wait_for_peers(loads)]
+    guesses = sorted(filter(None, found), key=lambda guess: guess.share)
     # A guess with a cause outranks one without, and otherwise the larger share does.
     best_of = {g.verdict: g for g in sorted(guesses, key=lambda g: g.finding.cause is not None)}
     parts = {verdict.value: guess.share for verdict, guess in best_of.items()}

@@ -48,6 +48,16 @@ class LinkUse:
         return max(self.transmit, self.receive, key=lambda flow: flow.longest_seconds)
 
     @property
+    def most_bytes(self) -> float:
+        return max(self.transmit.moved_bytes, self.receive.moved_bytes)
+
+    @property
+    def is_exchange(self) -> bool:
+        """Collectives send about as much as they receive. Reading data does not."""
+        fewer = min(self.transmit.moved_bytes, self.receive.moved_bytes)
+        return fewer >= thresholds.EXPLAINS * self.most_bytes
+
+    @property
     def is_rdma(self) -> bool:
         return "/" in self.name
 

@@ -55,6 +55,13 @@ FEWEST_SECONDS = 5  # Less is start-up, or too few samples.
 GPU_IN_USE = 0.03  # Monitoring alone leaves utilization at 0.
 NEARLY_ALWAYS = 0.8  # What is left is too little for anything else to be the largest share.
 SELDOM = 0.25
+UNBROKEN = 0.9  # A loader that reads for this share of the time never gets ahead of the steps.
+POLLING_IN_KERNEL = 0.7  # Of the time that Open MPI waits on TCP. Arithmetic spends a few percent.
+SLOWEST_LINK = 10e6 / 8  # In bytes a second. A wait with less traffic is for something else.
+
+# Stated facts
+
+RATE_TOLERANCE = 1.1  # Rates are rounded, and jumbo frames carry more than the usual payload.
 
 # Predictions
 

@@ -10,6 +10,7 @@ from telemetry.analysis.judgement import NAMES, Judgement, judge_phases
 from telemetry.analysis.nodes import NodeView
 from telemetry.analysis.segments import stretches
 from telemetry.analysis.stalls import describe_stall, find_stall
+from telemetry.analysis.stated import believed
 from telemetry.analysis.step_times import judge_step_times
 from telemetry.analysis.steps import StepTable, first_steady_row
 from telemetry.analysis.what_if import Basis, predict, suggest, with_all_together
@@ -33,10 +34,12 @@ from telemetry.units import duration, listed
 
 def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     """With no changes asked about, it predicts those that are most worth making."""
+    run, doubts = believed(run)
     table = StepTable.of(run)
     diagnosis, bases = _of_steps(run, table) if len(table) else (_of_counters(run), [])
     if len(table) and (stall := find_stall(run, table)):
         diagnosis = _stalled(diagnosis, stall, float(table.seconds[1:].sum()))
+    diagnosis = replace(diagnosis, evidence=(*doubts, *diagnosis.evidence))
     if what_if:
         step = diagnosis.step_seconds.mean
         predictions = (predict(bases, changes, step) for changes in with_all_together(what_if))

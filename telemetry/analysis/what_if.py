@@ -42,6 +42,7 @@ class Basis:
     typical: tuple[float, float] | None = None  # Compute and data wait of an ordinary rank.
     causes: frozenset[Cause | None] = frozenset()
     reads_remotely: bool = False
+    other_readings: tuple[StepModel, ...] = ()  # That fit the evidence as well.
 
     @classmethod
     def of(
@@ -182,6 +183,7 @@ def _outcomes(basis: Basis, changes: Scenario) -> list[float]:
             False,
         ),
     ]
+    readings += [(other, False) for other in basis.other_readings]
     outcomes = []
     for reading, bold in readings:
         before = reading.seconds

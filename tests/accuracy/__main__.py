@@ -36,7 +36,7 @@ def measure(watched, seed, folder):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.accuracy", description=__doc__)
-    parser.add_argument("--first", type=int, default=1030, help="lower seeds were used for tuning")
+    parser.add_argument("--first", type=int, default=1075, help="lower seeds were used for tuning")
     parser.add_argument("--jobs", type=int, default=60)
     parser.add_argument(
         "--folder", type=Path, default=Path("build/accuracy"), help="on a real disk"

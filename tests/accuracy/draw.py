@@ -54,11 +54,13 @@ def draw(seed):
         job["preprocess_seconds"], faster_io = io, {"preprocess_seconds": io / 2}
 
     def steps(seconds, least):
-        wanted = seconds / (compute + wire + io * bool(storage))
+        loading = io * bool(storage)
+        step = max(compute + wire, loading) if job.get("workers") else compute + wire + loading
+        wanted = seconds / step
         return 3 + SAVE_EVERY * max(math.ceil(wanted / SAVE_EVERY), least)
 
     scenario = Scenario(
-        f"seed-{seed}", ANY, ANY, job | {"steps": steps(6, 4) - 2}, torchrun=False, **caps
+        f"seed-{seed}", ANY, ANY, job | {"steps": steps(7, 4) - 2}, torchrun=False, **caps
     )
 
     def stage(changes=(), doubled=()):

@@ -1,5 +1,6 @@
 import pytest
 
+from collectors import metrics
 from telemetry import changes
 from telemetry.analysis import diagnose
 from telemetry.analysis.comparison import compare
@@ -136,3 +137,30 @@ def test_fixing_a_loader_shows_no_change_in_compute():
     before, after = (generated(link(100 * MB), compute=0.7, data=d, workers=2) for d in (0.3, 0))
     changed = compare(diagnose(before), diagnose(after)).change_seconds
     assert (changed["compute"], changed["io"]) == pytest.approx((0, -0.3))
+
+
+def with_exchange_on_cpu(seconds):
+    running = metrics.JOB_TASK_SECONDS.series(rank="0", role="trainer", state="running")
+    return generated(link(100 * MB, 0.8) | {running: 0.2 + seconds}, compute=0.2, transfer=0.8)
+
+
+def test_faster_link_leaves_the_exchanges_cpu_work_as_it_is():
+    network, gradients, _ = predicted(with_exchange_on_cpu(0.4), "network=2x", "gradients=0.5x")
+    assert (network.step_seconds, gradients.step_seconds) == pytest.approx((0.8, 0.6), rel=0.01)
+
+
+def test_library_that_spins_while_it_waits_still_gains_from_a_faster_link():
+    (found,) = predicted(with_exchange_on_cpu(0.8), "network=2x")
+    assert found.step_seconds == pytest.approx(0.6, rel=0.01)
+
+
+@pytest.mark.parametrize(("disk_busy", "seconds"), [(0.3, 0.35), (0.01, 0.3)])
+def test_wait_for_an_idle_disk_shrinks_by_the_limiters_burst_too(disk_busy, seconds):
+    counters = {
+        metrics.JOB_TASK_SECONDS.series(rank="0", role="trainer", state="blocked"): 0.3,
+        metrics.DISK_BYTES.series(disk="sda", operation="read"): 10 * MB,
+        metrics.DISK_BUSY_SECONDS.series(disk="sda"): disk_busy,
+    }
+    (found,) = predicted(generated(counters, 1, 1, compute=0.2, data=0.3), "io=2x")
+    assert found.step_seconds == pytest.approx(seconds, rel=0.01)
+    assert found.high > 0.35
