@@ -18,9 +18,11 @@ from collectors.probe.records import FORMAT
 from collectors.recording import STEP_FILES, CounterWriter, json_line
 from collectors.sampler import Reading, Sampler, samples_and_health
 from collectors.sources import job_sources, node_sources
+from collectors.sources.networks import JobInterfaces
 from collectors.sources.pauses import Pauses
 from collectors.sources.tree import JobTree
-from collectors.spool import JOB_COUNTERS_FILE, RunSpool, has_process, open_plain_file, read_header
+from collectors.sources.writers import Writers
+from collectors.spool import JOB_COUNTERS_FILE, RunSpool, has_process, open_plain_file
 
 INTERVAL_SECONDS = 1.0
 EARLY_INTERVAL_SECONDS = 0.25  # A short run needs more than a handful of samples.
@@ -35,11 +37,9 @@ class Recorder:
         self._spool = spool
         self._folder = spool.recording_folder(home)
         self._counters = CounterWriter(self._folder)
-        self._tree = JobTree()
-        self._job_sources = job_sources(self._tree) | {"pauses": Pauses(spool.folder)}
-        self._sampler = Sampler(node_sources() | self._job_sources)
-        self._ranks: dict[int, int] = {}
-        self._headers_read: set[Path] = set()
+        self._tree, self._writers = JobTree(), Writers()
+        self._job_sources = job_sources(self._tree) | {"pauses": Pauses(self._tree, self._writers)}
+        self._sampler = Sampler(node_sources(JobInterfaces(self._tree)) | self._job_sources)
 
     def run(self) -> None:
         started = time.monotonic()
@@ -49,8 +49,7 @@ class Recorder:
             roots = [job["pid"] for job in unended if "pid" in job and is_running(job["pid"])]
             # A live wrapper has yet to note its job's start, or its exit status.
             over = not any(map(has_process, unended))
-            self._find_ranks()
-            self._tree.refresh(roots, self._ranks)
+            self._find_processes(roots)
             now, readings = time.time(), self._sampler.read()
             self._publish(now, readings, self._end_state() if over else "running")
             saved = self._save(now, readings)
@@ -63,12 +62,11 @@ class Recorder:
         if saved:
             self._spool.mark_copied(jobs)
 
-    def _find_ranks(self) -> None:
-        for path in set(self._spool.folder.glob(STEP_FILES)) - self._headers_read:
-            with suppress(OSError, KeyError, TypeError, ValueError), open_plain_file(path) as file:
-                header = read_header(file)
-                self._ranks[int(header["pid"])] = int(header["rank"])
-                self._headers_read.add(path)
+    def _find_processes(self, commands: list[int]) -> None:
+        folder = self._spool.folder
+        names = [path.name for path in folder.glob(STEP_FILES)]
+        self._writers.refresh(names, lambda name: open_plain_file(folder / name))
+        self._tree.refresh([*commands, *self._writers.pids], self._writers.ranks)
 
     def _end_state(self) -> str:
         """A job whose wrapper was killed has no known status, and counts as failed."""

@@ -1,7 +1,6 @@
 """The one way into a user's spool. It follows no link, and opens nothing of another user's."""
 
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +8,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
+
+from collectors.sources.writers import file_locks
 
 ROOT = 0
 FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -80,11 +81,4 @@ def owned_folder(path: Path | str, uid: int, parent: int | None = None) -> Itera
 
 def locked_files() -> set[tuple[int, int]]:
     """Devices and inodes, from the kernel's table: a lock file itself is private to its owner."""
-    try:
-        table = Path("/proc/locks").read_text()
-    except OSError:
-        return set()
-    return {
-        (os.makedev(int(major, 16), int(minor, 16)), int(inode))
-        for major, minor, inode in re.findall(r" ([0-9a-f]+):([0-9a-f]+):(\d+) ", table)
-    }
+    return {(lock.device, lock.inode) for lock in file_locks()}

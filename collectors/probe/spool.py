@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import fcntl
 import json
 import os
 import struct
@@ -10,6 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any, Callable
 
 from .faults import warn
@@ -61,6 +63,8 @@ class SpoolWriter:
             # Unbuffered, so that a forked child has nothing of ours to write a second time.
             with open(self._path, "xb", buffering=0) as file:
                 os.fchmod(file.fileno(), 0o644)  # The node's collector runs as another user.
+                with suppress(OSError):  # The lock shows who we are outside a PID namespace.
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 data = json.dumps(self._header).encode() + b"\n"
                 while True:
                     last = self._closing.is_set()

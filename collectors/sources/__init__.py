@@ -8,6 +8,7 @@ from collectors.sources.gpu import Gpus
 from collectors.sources.interfaces import Interfaces
 from collectors.sources.limits import Limits
 from collectors.sources.memory import Memory
+from collectors.sources.networks import JobInterfaces
 from collectors.sources.nfs import NfsMounts
 from collectors.sources.pressure import Pressure
 from collectors.sources.processes import Processes
@@ -16,8 +17,8 @@ from collectors.sources.tcp import TcpSockets
 from collectors.sources.tree import JobTree
 
 
-def node_sources() -> dict[str, Source]:
-    interfaces, rdma = Interfaces(), RdmaPorts()
+def node_sources(interfaces: Interfaces | JobInterfaces | None = None) -> dict[str, Source]:
+    interfaces, rdma = interfaces or Interfaces(), RdmaPorts()
     return {
         "gpu": Gpus(),
         "interfaces": interfaces,
@@ -34,3 +35,8 @@ def node_sources() -> dict[str, Source]:
 
 def job_sources(tree: JobTree) -> dict[str, Source]:
     return {"processes": Processes(tree), "limits": Limits(tree), "tcp": TcpSockets(tree)}
+
+
+def sources_of(tree: JobTree) -> dict[str, Source]:
+    """All that there is to read about a job, in its own namespaces if it is in a container."""
+    return node_sources(JobInterfaces(tree)) | job_sources(tree)

@@ -1,5 +1,6 @@
 """Traffic on network interfaces."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,9 +22,11 @@ class Interfaces:
     """The lowest layer only: bonds, bridges, VLANs and containers' veths repeat its bytes.
 
     Loopback is reported too, as ranks on one node talk over it. It is no part of a node's traffic.
+    With no sysfs to say what an interface is, all that have carried something are reported.
     """
 
-    def __init__(self, procfs: Path = Path("/proc"), sysfs: Path = Path("/sys")) -> None:
+    def __init__(self, procfs: Path = Path("/proc"), sysfs: Path | None = Path("/sys")) -> None:
+        self._has_sysfs, sysfs = sysfs is not None, sysfs or Path(os.devnull)
         self._net = procfs / "net"
         self._classes = sysfs / "class/net"
         self._rdma = RdmaPorts(sysfs)
@@ -31,7 +34,7 @@ class Interfaces:
 
     def read(self) -> Iterator[Sample]:
         table = self._table()
-        self._counted = self._choose(list(table))
+        self._counted = self._choose(table)
         for link in self._counted:
             row = table[link]
             yield LINK_BYTES.sample(int(row[_RECEIVE_BYTES]), link=link, direction=RECEIVE)
@@ -46,7 +49,7 @@ class Interfaces:
     def byte_counts(self) -> dict[str, tuple[int, int]]:
         table = self._table()
         if self._counted is None:
-            self._counted = self._choose(list(table))
+            self._counted = self._choose(table)
         return {
             link: (int(table[link][_RECEIVE_BYTES]), int(table[link][_TRANSMIT_BYTES]))
             for link in self._counted
@@ -58,8 +61,10 @@ class Interfaces:
         rows = (line.rpartition(":") for line in lines)
         return {name.strip(): figures.split() for name, _, figures in rows}
 
-    def _choose(self, links: list[str]) -> list[str]:
-        lowest = [link for link in links if self._is_lowest(link)]
+    def _choose(self, table: dict[str, list[str]]) -> list[str]:
+        if not self._has_sysfs:
+            return [link for link, row in table.items() if any(map(int, row))]
+        lowest = [link for link in table if self._is_lowest(link)]
         over_rdma = {link for link in lowest if self._type(link) == IP_OVER_INFINIBAND}
         if over_rdma and self._rdma_is_counted():
             lowest = [link for link in lowest if link not in over_rdma]

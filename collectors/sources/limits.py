@@ -1,20 +1,23 @@
 """The job's own allocation: CPU affinity and cgroup limits, which psutil's percentages ignore."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from collectors.metrics import JOB_CPU_LIMIT, JOB_MEMORY_LIMIT, JOB_THROTTLED_SECONDS, Sample
+from collectors.sources.cgroups import CGROUPFS, groups_of
 from collectors.sources.kernel import attribute, count
-from collectors.sources.tree import TRAINER, JobTree
+from collectors.sources.tree import JobTree, principals
 
 NO_MEMORY_LIMIT = 2**60  # cgroup v1 spells "none" as a huge number.
 
 
 @dataclass(frozen=True)
 class _Quota:
+    group: Path
     cores: float
     throttled_seconds: float
 
@@ -28,46 +31,54 @@ def _quota(group: Path) -> _Quota | None:
         return None
     stat = dict(line.split() for line in attribute(group / "cpu.stat").splitlines())
     # Periods, as the kernel's throttled time is a sum over CPUs and can exceed the time passed.
-    return _Quota(int(allowed) / int(period), int(stat.get("nr_throttled", 0)) * int(period) / 1e6)
+    throttled_seconds = int(stat.get("nr_throttled", 0)) * int(period) / 1e6
+    return _Quota(group, int(allowed) / int(period), throttled_seconds)
+
+
+def _memory_limits(groups: list[Path]) -> dict[Path, float]:
+    return {
+        group: size
+        for group in groups
+        for name in ("memory.max", "memory.limit_in_bytes")
+        if (size := count(group / name)) and size < NO_MEMORY_LIMIT
+    }
+
+
+def _allowed(chains: list[dict[Path, float]]) -> float:
+    """A chain is one process's limits. Those of separate groups add up, under any they share."""
+    if not all(chains):
+        return math.inf
+    tightest = dict(min(chain.items(), key=lambda pair: pair[1]) for chain in chains)
+    shared = (limit for group, limit in chains[0].items() if all(group in c for c in chains))
+    return min([sum(tightest.values()), *shared])
 
 
 @dataclass(frozen=True)
 class Limits:
     tree: JobTree
     procfs: Path = Path("/proc")
-    cgroupfs: Path = Path("/sys/fs/cgroup")
+    cgroupfs: Path = CGROUPFS
 
     def read(self) -> Iterator[Sample]:
-        members = self.tree.members
-        pids = [m.pid for m in members if m.role == TRAINER] or [m.pid for m in members]
-        affinities: dict[int, set[int]] = {}
-        for pid in pids:
+        cpus: set[int] = set()
+        one_in_each: dict[str, int] = {}
+        for pid in principals(self.tree.members):
             with suppress(OSError):  # It has exited.
-                affinities[pid] = os.sched_getaffinity(pid)
-        if not affinities:
+                cpus |= os.sched_getaffinity(pid)
+                one_in_each.setdefault(attribute(self.procfs / str(pid) / "cgroup"), pid)
+        if not cpus:
             return
-        living, cpus = min(affinities), set.union(*affinities.values())
-        quotas = list(filter(None, map(_quota, self._groups(living, "cpu"))))
-        yield JOB_CPU_LIMIT.sample(min([len(cpus), *(quota.cores for quota in quotas)]))
-        if quotas:
+        pids = one_in_each.values()
+        quotas = [list(filter(None, map(_quota, self._groups(pid, "cpu")))) for pid in pids]
+        cores = _allowed([{quota.group: quota.cores for quota in own} for own in quotas])
+        yield JOB_CPU_LIMIT.sample(min(len(cpus), cores))
+        if any(quotas):
             # Not just the smallest quota: a larger one above it is shared, and may run out first.
-            yield JOB_THROTTLED_SECONDS.sample(max(quota.throttled_seconds for quota in quotas))
-        sizes = [
-            size
-            for group in self._groups(living, "memory")
-            for name in ("memory.max", "memory.limit_in_bytes")
-            if (size := count(group / name)) and size < NO_MEMORY_LIMIT
-        ]
-        if sizes:
-            yield JOB_MEMORY_LIMIT.sample(min(sizes))
+            throttled = (quota.throttled_seconds for own in quotas for quota in own)
+            yield JOB_THROTTLED_SECONDS.sample(max(throttled))
+        size = _allowed([_memory_limits(self._groups(pid, "memory")) for pid in pids])
+        if size < math.inf:
+            yield JOB_MEMORY_LIMIT.sample(size)
 
-    def _groups(self, pid: int, controller: str) -> Iterator[Path]:
-        """The process's cgroup and those above it, whose limits bind it too."""
-        for line in attribute(self.procfs / str(pid) / "cgroup").splitlines():
-            _, controllers, name = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                path = PurePosixPath(name.lstrip("/"))
-                mount = self.cgroupfs / controllers
-                if not mount.exists():  # `cpuacct,cpu` may be mounted as `cpu,cpuacct`.
-                    mount = self.cgroupfs / controller
-                yield from (mount / up for up in (path, *path.parents))
+    def _groups(self, pid: int, controller: str) -> list[Path]:
+        return groups_of(pid, controller, self.procfs, self.cgroupfs)

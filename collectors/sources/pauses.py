@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from collectors.job import is_running
 from collectors.metrics import JOB_PAUSED_SINCE, Sample
-from collectors.spool import read_facts
+from collectors.sources.tree import JobTree
+from collectors.sources.writers import Writers
 
 
 @dataclass(frozen=True)
 class Pauses:
-    spool: Path
+    tree: JobTree
+    writers: Writers
 
     def read(self) -> Iterator[Sample]:
-        for facts in map(read_facts, self.spool.glob("*.pause")):
+        members = {member.pid for member in self.tree.members}
+        for facts in self.writers.pauses:
             with suppress(KeyError, TypeError, ValueError):  # It is being written.
-                if is_running(facts["pid"]):
+                if facts["pid"] in members:
                     labels = {"rank": str(facts["rank"]), "phase": str(facts["phase"])}
                     yield JOB_PAUSED_SINCE.sample(float(facts["since"]), **labels)

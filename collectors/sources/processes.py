@@ -17,7 +17,7 @@ from collectors.metrics import (
     Series,
 )
 from collectors.sources.kernel import attribute
-from collectors.sources.tree import LOADER, TRAINER, JobTree, Member
+from collectors.sources.tree import LOADER, TRAINER, JobTree, Member, principals
 
 
 def _task(member: Member, role: str, state: str) -> Series:
@@ -28,6 +28,8 @@ def _task(member: Member, role: str, state: str) -> Series:
 class Processes:
     """Linux adds a reaped child's CPU time and I/O to its parent's, so those are summed over the
     tree before they are compared: workers that live for one short epoch still count in full.
+
+    A process that is found in mid-life, as a container's is, counts only from then on.
     """
 
     def __init__(self, tree: JobTree) -> None:
@@ -37,12 +39,15 @@ class Processes:
         self._older_sums: dict[Series, float] = {}
         self._queued_seconds: dict[int, float] = {}
         self._disk_bytes: dict[int, dict[str, int]] = {}
+        self._pids: set[int] = set()
         self._read_at: float | None = None
 
     def read(self) -> Iterator[Sample]:
         now = time.monotonic()
         elapsed, self._read_at = now - (self._read_at or now), now
         sums: defaultdict[Series, float] = defaultdict(float)
+        earlier: defaultdict[Series, float] = defaultdict(float)
+        followed: set[int] = set()  # Known from the last read, or born since to such a process.
         queued: dict[int, float] = {}
         disk_bytes: dict[int, dict[str, int]] = {}
         memory = 0
@@ -50,21 +55,31 @@ class Processes:
             with suppress(psutil.Error):  # It has exited, or runs as another user.
                 process = psutil.Process(member.pid)
                 with process.oneshot():
+                    if member.pid in self._pids or process.ppid() in followed:
+                        followed.add(member.pid)
+                    into = sums if member.pid in followed else earlier
                     memory += process.memory_info().rss
-                    self._add_cpu(member, process, sums)
+                    self._add_cpu(member, process, into)
                     self._add_waits(member, process, elapsed, queued)
                     disk_bytes[member.pid] = self._disk_bytes_of(process)
                 for operation, moved in disk_bytes[member.pid].items():
-                    sums[JOB_DISK_BYTES.series(operation=operation)] += moved
-        for series, value in sums.items():
+                    into[JOB_DISK_BYTES.series(operation=operation)] += moved
+        for series in sums | earlier:
+            value = sums[series]
             # A child that is reaped during a read is missing from it, and back in the next one.
             before = max(self._sums.get(series, value), self._older_sums.get(series, 0.0))
             self._totals[series] += max(0.0, value - before)
+            sums[series] += earlier[series]
+        self._pids = {member.pid for member in self._tree.members}
         self._older_sums, self._sums = self._sums, sums
         self._queued_seconds, self._disk_bytes = queued, disk_bytes
         if memory:
             yield JOB_MEMORY.sample(memory)
-        yield from (Sample(series, value) for series, value in self._totals.items())
+        # Another user's are closed to us, and a launcher's alone would pass for an idle disk.
+        read = [disk_bytes[pid] for pid in principals(self._tree.members) if pid in disk_bytes]
+        for series, value in self._totals.items():
+            if series.name != JOB_DISK_BYTES.name or any(read) or not read:
+                yield Sample(series, value)
 
     def _disk_bytes_of(self, process: psutil.Process) -> dict[str, int]:
         try:

@@ -1,4 +1,7 @@
-"""The kernel's view of the job's own TCP connections, through sock_diag, which needs no root."""
+"""The kernel's view of the job's own TCP connections, through sock_diag.
+
+It needs no root, unless the job has a network namespace that is not in a user namespace of ours.
+"""
 
 import ipaddress
 import os
@@ -9,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from collectors.job import is_running
 from collectors.metrics import (
     RECEIVE,
     TCP_BUSY_SECONDS,
@@ -22,15 +26,19 @@ from collectors.metrics import (
     Sample,
     Series,
 )
-from collectors.sources.tree import JobTree
+from collectors.sources.cgroups import own_group_id
+from collectors.sources.netlink import diagnostic_socket, diagnostic_socket_beside
+from collectors.sources.networks import OURS, job_networks
+from collectors.sources.tree import JobTree, principals
 
 LOCAL = "local"
 REMOTE = "remote"
+OUT_OF_REACH = "only root can see the sockets of this container or user"
 REMEMBERED_READS = 5  # A listing is not atomic. A socket that one misses must not count anew.
 
 # From linux/netlink.h, linux/inet_diag.h and linux/tcp.h.
-_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
-_ERROR, _DONE, _INET_DIAG_INFO = 2, 3, 2
+_SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 20, 0x301
+_ERROR, _DONE, _INET_DIAG_INFO, _INET_DIAG_CGROUP_ID = 2, 3, 2, 21
 _OPEN = 1 << 1 | 1 << 4 | 1 << 5 | 1 << 8  # Established, or closed in one direction only.
 NO_PACING_LIMIT = (0, 2**32 - 1, 2**64 - 1)
 _HEADER = struct.Struct("=IHHII")
@@ -58,23 +66,38 @@ class Connection(NamedTuple):
         )
 
 
-def _messages(family: int) -> Iterator[bytes]:
+class _Owned(NamedTuple):
+    """Another user's descriptors are closed to us, but each socket names its cgroup."""
+
+    inodes: set[int]
+    group_ids: set[int]
+
+
+def _messages(kernel: socket.socket, family: int) -> Iterator[bytes]:
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), _OPEN)
     header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, 0, 0)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.send(header + request)
-        while True:
-            batch, offset = kernel.recv(1 << 16), 0
-            while offset < len(batch):
-                length, kind, *_ = _HEADER.unpack_from(batch, offset)
-                body = batch[offset + _HEADER.size : offset + length]
-                if kind in (_DONE, _ERROR):
-                    # A kernel without IPv6 refuses that family, and has no such sockets either.
-                    if (code := -struct.unpack_from("=i", body)[0]) and family == socket.AF_INET:
-                        raise OSError(code, f"sock_diag: {os.strerror(code)}")
-                    return
-                yield body
-                offset += (length + 3) & ~3
+    kernel.send(header + request)
+    while True:
+        batch, offset = kernel.recv(1 << 16), 0
+        while offset < len(batch):
+            length, kind, *_ = _HEADER.unpack_from(batch, offset)
+            body = batch[offset + _HEADER.size : offset + length]
+            if kind in (_DONE, _ERROR):
+                # A kernel without IPv6 refuses that family, and has no such sockets either.
+                if (code := -struct.unpack_from("=i", body)[0]) and family == socket.AF_INET:
+                    raise OSError(code, f"sock_diag: {os.strerror(code)}")
+                return
+            yield body
+            offset += (length + 3) & ~3
+
+
+def _attributes(message: bytes) -> dict[int, bytes]:
+    found, offset = {}, _SOCKET.size
+    while offset < len(message):
+        length, kind = _ATTRIBUTE.unpack_from(message, offset)
+        found[kind] = message[offset + _ATTRIBUTE.size : offset + length]
+        offset += (length + 3) & ~3
+    return found
 
 
 def _address(packed: bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -82,21 +105,35 @@ def _address(packed: bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-def _connections(inodes: set[int]) -> Iterator[tuple[int, str, Connection, tuple[bytes, bytes]]]:
+_Found = tuple[int, str, Connection, tuple[bytes, bytes]]  # Inode, path, figures, both ends.
+
+
+def _connections(kernel: socket.socket, owned: _Owned) -> Iterator[_Found]:
     for family, width in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
-        for message in _messages(family):
+        # All of it first, or a failure would leave the rest in the socket for the next read.
+        for message in list(_messages(kernel, family)):
             source, destination, inode = _SOCKET.unpack_from(message)
-            if inode not in inodes:
+            if not inode or (inode not in owned.inodes and not owned.group_ids):
                 continue
+            attributes = _attributes(message)
+            if inode not in owned.inodes:
+                if _INET_DIAG_CGROUP_ID not in attributes:  # Before Linux 5.8.
+                    raise PermissionError(OUT_OF_REACH)
+                if struct.unpack("=Q", attributes[_INET_DIAG_CGROUP_ID])[0] not in owned.group_ids:
+                    continue
             peer = _address(destination[:width])
             path = LOCAL if source == destination or peer.is_loopback else REMOTE
-            offset = _SOCKET.size
-            while offset < len(message):
-                length, kind = _ATTRIBUTE.unpack_from(message, offset)
-                if kind == _INET_DIAG_INFO and length - _ATTRIBUTE.size >= _TCP_INFO.size:
-                    fields = _TCP_INFO.unpack_from(message, offset + _ATTRIBUTE.size)
-                    yield inode, path, Connection(*fields), (source[:width], destination[:width])
-                offset += (length + 3) & ~3
+            if len(info := attributes.get(_INET_DIAG_INFO, b"")) >= _TCP_INFO.size:
+                figures = Connection(*_TCP_INFO.unpack_from(info))
+                yield inode, path, figures, (source[:width], destination[:width])
+
+
+def _socket_inodes(pid: int) -> Iterator[int]:
+    with os.scandir(f"/proc/{pid}/fd") as descriptors:
+        for descriptor in descriptors:
+            with suppress(FileNotFoundError):  # It was closed meanwhile.
+                if (target := os.readlink(descriptor)).startswith("socket:["):
+                    yield int(target[8:-1])
 
 
 class TcpSockets:
@@ -104,11 +141,12 @@ class TcpSockets:
 
     def __init__(self, tree: JobTree) -> None:
         self._tree = tree
+        self._visitors: dict[int, socket.socket | None] = {}
         self._previous: ChainMap[int, Connection] = ChainMap()
         self._totals: defaultdict[Series, float] = defaultdict(float)
 
     def read(self) -> Iterator[Sample]:
-        connections = list(_connections(self._inodes()))
+        connections = list(self._connections())
         for path in (LOCAL, REMOTE):
             pairs = [
                 (now, now.since(self._previous.get(inode, Connection())))
@@ -143,12 +181,38 @@ class TcpSockets:
         ):
             self._totals[series] += max(value, 0)
 
-    def _inodes(self) -> set[int]:
-        inodes = set()
-        for member in self._tree.members:
-            with suppress(OSError), os.scandir(f"/proc/{member.pid}/fd") as descriptors:
-                for descriptor in descriptors:
-                    with suppress(OSError):  # It was closed meanwhile.
-                        if (target := os.readlink(descriptor)).startswith("socket:["):
-                            inodes.add(int(target[8:-1]))
-        return inodes
+    def _connections(self) -> Iterator[_Found]:
+        networks = job_networks(self._tree.members)
+        for gone in self._visitors.keys() - networks.keys():
+            if visitor := self._visitors.pop(gone):
+                visitor.close()  # It would keep the container's namespace alive.
+        owned = self._owned()
+        for key, pid in networks.items():
+            if key == OURS:
+                with diagnostic_socket() as kernel:
+                    yield from _connections(kernel, owned)
+                continue
+            if key not in self._visitors:
+                self._visitors[key] = diagnostic_socket_beside(pid)
+            if not (visitor := self._visitors[key]):
+                raise PermissionError(OUT_OF_REACH)
+            yield from _connections(visitor, owned)
+
+    def _owned(self) -> _Owned:
+        owned, members, hidden = _Owned(set(), set()), self._tree.members, set()
+        leading = set(principals(members))
+        for member in members:
+            try:
+                owned.inodes.update(_socket_inodes(member.pid))
+            except PermissionError:
+                if member.pid not in leading or not is_running(member.pid):
+                    continue
+                if group_id := own_group_id(member.pid):
+                    owned.group_ids.add(group_id)
+                else:
+                    hidden.add(member.pid)
+            except OSError:  # It has exited.
+                continue
+        if hidden and hidden == leading:
+            raise PermissionError(OUT_OF_REACH)
+        return owned

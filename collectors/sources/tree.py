@@ -1,6 +1,6 @@
 """Which processes are the job's, and what part each plays."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,12 @@ class Member:
     role: str | None = None
 
 
+def principals(members: Iterable[Member]) -> list[int]:
+    """The processes whose namespaces and limits are the job's: a launcher's may be other ones."""
+    members = list(members)
+    return sorted([m.pid for m in members if m.role == TRAINER] or [m.pid for m in members])
+
+
 class JobTree:
     """Asks only new processes for their parents, so a crowded node costs little.
 
@@ -34,7 +40,7 @@ class JobTree:
         self._parents: dict[int, int] = {}
 
     def refresh(self, roots: Collection[int], ranks: Mapping[int, int]) -> None:
-        """`roots` are the commands that were started; `ranks` maps a process id to its rank."""
+        """The job is `roots` and all below them. `ranks` maps a process id to its rank."""
         alive = set(psutil.pids())
         self._parents = {pid: parent for pid, parent in self._parents.items() if pid in alive}
         for pid in alive - self._parents.keys():
