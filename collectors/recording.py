@@ -57,6 +57,19 @@ def json_lines(data: bytes) -> list[Any]:
     return values
 
 
+def counter_lines(
+    columns: dict[Series, None], unix_time: float, samples: Iterable[Sample]
+) -> tuple[bytes, dict[Series, None]]:
+    """One row for a file that has these columns, and the columns that it has afterwards."""
+    values, data = dict(samples), b""
+    if new := [series for series in values if series not in columns]:
+        declared = [[name, dict(labels)] for name, labels in new]
+        data = json_line({"column": len(columns) + 1, "series": declared})
+    columns = columns | dict.fromkeys(new)
+    row = (round(values[series], 6) if series in values else None for series in columns)
+    return data + json_line([round(unix_time, 3), *row]), columns
+
+
 class CounterWriter:
     """Closes the file after each row, which is what makes NFS show it to other nodes."""
 
@@ -66,18 +79,12 @@ class CounterWriter:
         self._size = 0
 
     def write(self, unix_time: float, samples: Iterable[Sample]) -> None:
-        values = dict(samples)
         with self._path.open("ab") as file:
             if file.tell() < self._size:  # Someone removed the file, so start it again.
                 self._columns, self._size = {}, 0
             if file.tell() > self._size:  # A full disk tore the last write.
                 file.truncate(self._size)
-            data = b"" if self._size else json_line({"format": FORMAT})
-            if new := [series for series in values if series not in self._columns]:
-                declared = [[name, dict(labels)] for name, labels in new]
-                data += json_line({"column": len(self._columns) + 1, "series": declared})
-            columns = self._columns | dict.fromkeys(new)
-            row = (round(values[series], 6) if series in values else None for series in columns)
-            data += json_line([round(unix_time, 3), *row])
+            lines, columns = counter_lines(self._columns, unix_time, samples)
+            data = lines if self._size else json_line({"format": FORMAT}) + lines
             file.write(data)
         self._columns, self._size = columns, self._size + len(data)

@@ -168,6 +168,7 @@ class Diagnosis:
     stall: Stall | None = None
     # Differs from `shares` where hidden time counts as that of the activity that hides it.
     exposed_shares: Shares = Shares()
+    steps_inferred: bool = False  # From the rhythm of the traffic.
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **asdict(self)}

@@ -68,7 +68,8 @@ def _title(diagnosis: Diagnosis) -> str:
 
 def _answer(diagnosis: Diagnosis) -> Iterator[str]:
     step, shares = diagnosis.step_seconds.mean, diagnosis.shares
-    yield f"{headline(diagnosis):<48}  step {duration(step)}" if step else headline(diagnosis)
+    timed = f"step {duration(step or 0)}{' (inferred)' * diagnosis.steps_inferred}"
+    yield f"{headline(diagnosis):<48}  {timed}" if step else headline(diagnosis)
     if not step or shares.unexplained == 1:
         return
     rows = {"compute": shares.compute, "network": shares.network, "I/O": shares.io}

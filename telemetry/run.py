@@ -42,6 +42,16 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Watch:
+    """What was seen of a job that was recorded from outside."""
+
+    ranks: int
+    world_size: int  # 0 if it is not known.
+    unreadable: tuple[str, ...] = ()  # The nodes where it is another user's.
+    rhythm: str | None = None  # The link from whose traffic the steps were inferred.
+
+
+@dataclass(frozen=True)
 class Run:
     """`windows` has a row for each rank and stretch of steps, with these columns:
 
@@ -75,6 +85,7 @@ class Run:
     curves: tuple[Curve, ...] = ()
     # One rank's step times by when they ended, where windows sum many and would hide a slow one.
     single_steps: Trace | None = None
+    watch: Watch | None = None
 
     def with_link_rate(self, bytes_per_second: float) -> "Run":
         """The user's word for what each link gives, in place of the speed that it reports."""

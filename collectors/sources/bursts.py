@@ -6,6 +6,7 @@ Results are counters of seconds and bytes, so a slow reader loses nothing of wha
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Protocol
@@ -25,6 +26,9 @@ CHATTER_BYTES_PER_SECOND = 60_000  # Logs and heartbeats stay below this.
 BACKGROUND = 1 / 8  # Below this share of the usual rate, or of the other direction, is no burst.
 MEMORY_SECONDS = 5.0  # How quickly the usual rate forgets.
 REFRESH_SECONDS = (0.5, 2.0)  # The range in which slow drivers refresh their counters.
+MOST_KEPT = 3000  # A minute's counts, for a reader that is held up.
+
+Kept = deque[tuple[float, dict[str, tuple[int, int]]]]  # Unix times, and the counts then.
 
 
 class Links(Protocol):
@@ -111,6 +115,12 @@ class Bursts:
         self._thread = threading.Thread(target=self._sample_forever, daemon=True)
         self._counts: dict[str, tuple[int, int]] = {}
         self._counted_at = 0.0
+        self._kept: Kept = deque(maxlen=0)
+
+    def keep_counts(self) -> Kept:
+        """From now on each sample is added to this, for the caller to take."""
+        self._kept = deque(maxlen=MOST_KEPT)
+        return self._kept
 
     def read(self) -> Iterator[Sample]:
         if self._thread.ident is None:
@@ -129,6 +139,7 @@ class Bursts:
 
     def observe(self, now: float) -> None:
         counts = self._links.byte_counts()
+        self._kept.append((time.time(), counts))
         if counts.keys() != self._counts.keys():
             # Replaced whole, because another thread reads it.
             keys = [(link, direction) for link in counts for direction in DIRECTIONS]

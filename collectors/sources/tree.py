@@ -39,7 +39,7 @@ class JobTree:
         self.members: tuple[Member, ...] = ()
         self._parents: dict[int, int] = {}
 
-    def refresh(self, roots: Collection[int], ranks: Mapping[int, int]) -> None:
+    def refresh(self, roots: Collection[int], ranks: Mapping[int, int | None]) -> None:
         """The job is `roots` and all below them. `ranks` maps a process id to its rank."""
         alive = set(psutil.pids())
         self._parents = {pid: parent for pid, parent in self._parents.items() if pid in alive}

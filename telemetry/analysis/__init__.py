@@ -1,5 +1,14 @@
 """`Run` in, `Diagnosis` out, with no clock, file or socket. docs/method.md gives the reasoning."""
 
-from telemetry.analysis.verdict import diagnose
+from collections.abc import Sequence
 
-__all__ = ["diagnose"]
+from telemetry.analysis import verdict
+from telemetry.analysis.watched import as_watched, with_best_evidence
+from telemetry.changes import Scenario
+from telemetry.diagnosis import Diagnosis
+from telemetry.run import Run
+
+
+def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
+    run = with_best_evidence(run)
+    return as_watched(verdict.diagnose(run, what_if), run)

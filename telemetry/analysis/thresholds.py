@@ -73,6 +73,19 @@ WIRE_DOUBT = 0.9  # Idle moments inside a burst make the time on the wire look l
 UNEXPLAINED_TO_PREDICT = 0.3  # With more, the part that a change might affect is unknown.
 NOISE_BLOCKS = 4  # A run's own quarters stand for identical runs.
 
+# Rhythm
+
+FEWEST_BEATS = 6  # Fewer equal pieces of traffic can come about by chance.
+SAME_BYTES = 0.1  # Headers, acknowledgements and resent segments vary by a few percent.
+CLEAR_RHYTHM = 0.9  # Of the pieces. A stray silence spoils two.
+SOME_RHYTHM = 0.75  # With this share alike, pieces may be steps, and rule out any longer step.
+MOST_BURSTS = 12  # In a step that has no longest silence to be cut at.
+SMALLEST_BEAT_BYTES = 200_000  # A slow link passes offloaded segments of 64 kB at an even pace.
+SILENT_RATE = 1 / 8  # Of the usual rate. Acknowledgements of a download stay below it.
+SILENT_SAMPLES = 2.5  # A shorter silence is seen or missed by its phase against the sampler.
+DISTINCT_SILENCE = 1.5  # One silence varies by less from step to step.
+PAUSED_STEP = 1.5  # Times the usual step. What goes beyond it is a pause.
+
 # Over time
 
 BLOCK_STEPS = 4

@@ -34,14 +34,7 @@ def add_fleet_options(parser: argparse.ArgumentParser) -> None:
     for changing, verb in ((deploy, "add the hosts to"), (remove, "drop the hosts from")):
         text = f"Prometheus's file_sd list to {verb}"
         changing.add_argument("--targets", type=_path, metavar="FILE", help=text)
-    deploy.add_argument(
-        "--psutil-wheel",
-        type=_path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="for nodes of another platform than this machine; give it once for each platform",
-    )
+    add_psutil_wheel(deploy)
     _add_collector(deploy)
     pull.add_argument(
         "--from", dest="folder", metavar="FOLDER", help="the hosts' TELEMETRY_HOME, if jobs set it"
@@ -49,12 +42,29 @@ def add_fleet_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_hosts(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("hosts").add_argument
+    group = parser.add_argument_group("hosts")
+    add = group.add_argument
     add("words", nargs="*", metavar="HOST", help="a name, an ssh alias, or a range: gpu[01-16]")
     add("--hosts", action="append", default=[], metavar="A,B", help="the same, as a flag")
     add("--hostfile", type=_path, metavar="FILE", help="as for MPI or DeepSpeed")
+    add_ssh_options(group)
+
+
+def add_ssh_options(group: argparse._ActionsContainer) -> None:
+    add = group.add_argument
     add("--ssh-config", type=_path, metavar="FILE", help="instead of ~/.ssh/config")
     add("--python", metavar="PATH", help="on the hosts (default: the last deploy's, or python3)")
+
+
+def add_psutil_wheel(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--psutil-wheel",
+        type=_path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="for nodes of another platform than this machine; give it once for each platform",
+    )
 
 
 def _add_collector(parser: argparse.ArgumentParser) -> None:

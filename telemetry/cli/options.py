@@ -7,6 +7,7 @@ from typing import TypeVar
 from collectors.recording import LONGEST_RUN_ID, is_run_id
 from telemetry import changes, parsing
 from telemetry.cli.fleet_options import add_fleet_options
+from telemetry.cli.watch_options import add_watch_options
 from telemetry.exchange import STRATEGIES
 
 T = TypeVar("T")
@@ -53,6 +54,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--run-id", type=_run_id, metavar="ID", help="the same on every node (default: the time)"
     )
     run.add_argument("command", nargs=argparse.REMAINDER, help="the job, as you would type it")
+
+    add_watch_options(command("watch", "record and diagnose a job that is under way"), _run_id)
 
     diagnose = command("diagnose", "say what bounds a run, and what to do about it")
     diagnose.add_argument("--json", action="store_true", help="print JSON instead of text")

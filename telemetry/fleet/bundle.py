@@ -87,7 +87,7 @@ def bundle_for(node: Platform, builds: Sequence[Psutil]) -> Bundle:
         raise TelemetryError(
             f"this machine's psutil does not run on the node's {node.machine} Linux. Run `pip "
             f"download psutil --only-binary :all: --platform {tag}_{node.machine} --python-version "
-            f"{node.python_version}`, and deploy again with --psutil-wheel FILE."
+            f"{node.python_version}`, and try again with --psutil-wheel FILE."
         )
     return _bundle(psutil)
 

@@ -28,6 +28,7 @@ def on_each(
     job: Callable[[Remote], T],
     ssh_config: Path | None = None,
     python: str | None = None,
+    at_once: int = HOSTS_AT_ONCE,
 ) -> Iterator[Outcome[T]]:
     """In the order that they finish."""
 
@@ -43,5 +44,5 @@ def on_each(
             return Outcome(host, failure=f"{type(error).__name__}: {error}")
 
     # Unlike an executor's, this pool's threads do not hold up the exit after Ctrl-C.
-    with ThreadPool(min(HOSTS_AT_ONCE, len(hosts))) as pool:
+    with ThreadPool(min(at_once, len(hosts))) as pool:
         yield from pool.imap_unordered(attempt, hosts)

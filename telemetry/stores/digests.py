@@ -15,7 +15,7 @@ import pandas as pd
 from collectors import VERSION
 from collectors.metrics import Series
 from telemetry.counters import Counters, Span, Trace
-from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, RunSummary
+from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, RunSummary, Watch
 
 CACHE = "cache"  # In the home. All that it holds can be made again.
 FACTS = ("run_id", "world_size", "attempt", "attempts", "is_finished")
@@ -51,6 +51,7 @@ class Digest:
         """A home that cannot be written only makes the next read slower."""
         facts = {name: getattr(run, name) for name in (*FACTS, "warnings", "step_percentiles")}
         facts["ranks"] = list(map(astuple, run.ranks))
+        facts["watch"] = run.watch and astuple(run.watch)
         facts["nodes"] = [
             (node.name, node.span, [(*s, len(t.times)) for s, t in node.counters.traces.items()])
             for node in run.nodes
@@ -102,6 +103,7 @@ def _decoded(facts: dict[str, Any], saved: Any) -> Run:
         nodes=tuple(nodes),
         ranks=tuple(Rank(*rank) for rank in facts["ranks"]),
         windows=pd.DataFrame(saved["windows"], columns=list(WINDOW_COLUMNS), copy=False),
+        watch=(seen := facts["watch"]) and Watch(seen[0], seen[1], tuple(seen[2])),
         warnings=tuple(facts["warnings"]),
         step_percentiles=facts["step_percentiles"] and tuple(facts["step_percentiles"]),
         single_steps=Trace(*steps) if len(steps := saved["single_steps"]) else None,

@@ -10,6 +10,7 @@ from typing import Any
 from collectors.recording import COUNTER_FILES, JOB_FILES, RUN_FILE, SILENT_SECONDS, STEP_FILES
 from collectors.spool import read_facts
 from telemetry.counters import Span
+from telemetry.run import Watch
 from telemetry.stores.files import (
     DamagedFileError,
     StepFile,
@@ -67,3 +68,17 @@ class NodeFolder:
         if None in statuses or not statuses:
             return "running" if time.time() - self.span.end < SILENT_SECONDS else "killed"
         return "failed" if any(statuses) else "finished"
+
+
+def watch_of(folders: list[NodeFolder]) -> Watch | None:
+    """None unless all of these came from `telemetry watch`."""
+    seen: list[tuple[str, Any]] = [
+        (folder.node, job.get("watched")) for folder in folders for job in folder.jobs
+    ]
+    with suppress(KeyError, TypeError, ValueError):
+        return Watch(
+            sum(len(facts["ranks"]) for _, facts in seen),
+            max(int(facts["world_size"]) for _, facts in seen),
+            tuple(node for node, facts in seen if not facts["is_readable"]),
+        )
+    return None

@@ -14,7 +14,7 @@ from telemetry.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number, attempts
 from telemetry.stores.digests import CACHE, Digest, KeptSummary
 from telemetry.stores.files import DamagedFileError
-from telemetry.stores.folders import NodeFolder, run_facts
+from telemetry.stores.folders import NodeFolder, run_facts, watch_of
 from telemetry.stores.glances import glance
 from telemetry.stores.reading import read_reduced, read_whole
 
@@ -87,6 +87,7 @@ class Recordings:
             read(run_id, found[number - 1], damaged),
             attempt=number,
             attempts=len(found),
+            watch=watch_of(found[number - 1].folders),
             warnings=tuple(
                 f"{path} is damaged, and what could not be read was left out."
                 for path in dict.fromkeys(damaged)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from telemetry.errors import TelemetryError
-from telemetry.fleet.node import deployment, recordings, releases
+from telemetry.fleet.node import deployment, recordings, releases, visit
 from telemetry.fleet.node.records import MARK
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -20,6 +20,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "recordings_home": recordings.find_home,
     "list_files": recordings.list_files,
     "read_files": recordings.read_files,
+    "load": visit.load,
+    "watch": visit.watch,
 }
 
 

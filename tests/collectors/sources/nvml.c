@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 enum { SUCCESS, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, VERSION_MISMATCH = 25, HANG = -1 };
+enum { INSUFFICIENT_SIZE = 7 };
 enum { UNSIGNED_INT = 1, UNSIGNED_LONG_LONG = 3 };
 enum { MOST_GPUS = 16, MOST_FAULTS = 32, NVLINKS = 4 };
 #define GIB (1ULL << 30)
@@ -14,6 +15,7 @@ enum { MOST_GPUS = 16, MOST_FAULTS = 32, NVLINKS = 4 };
 typedef unsigned long long u64;
 typedef struct { unsigned index; u64 field_reads, gpm_reads; int calls[MOST_FAULTS]; } Gpu;
 typedef struct { unsigned gpu, memory; } Utilization;
+typedef struct { unsigned pid; u64 memory; unsigned instances[2]; } Process;
 typedef struct { u64 total, free, used; } Memory;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
 typedef struct { unsigned version, sensor; int celsius; } Temperature;
@@ -99,6 +101,17 @@ int nvmlDeviceGetUUID(Gpu *gpu, char *text, unsigned size) {
 int nvmlDeviceGetName(Gpu *gpu, char *text, unsigned size) {
     ENTER(gpu);
     snprintf(text, size, "Stand-in H100");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Gpu *gpu, unsigned *count, Process *found) {
+    ENTER(gpu);
+    char name[32];
+    snprintf(name, sizeof name, "NVML_PID_ON_%u", gpu->index);
+    unsigned pid = setting(name, 0), room = *count;
+    *count = pid != 0;
+    if (pid && !room) return INSUFFICIENT_SIZE;
+    if (pid) *found = (Process){pid, GIB};
     return SUCCESS;
 }
 

@@ -16,6 +16,7 @@
 | nvlink            | 4      | generation: 4 counts KiB, 5 counts bytes, 0 has none   |
 | pcie_bytes        | 2000   | sent between two reads; half as much is received       |
 | reset_after       |        | reads after which the NVLink counters start again      |
+| pid_on_N          |        | the process that computes on card N                    |
 """
 
 import os

@@ -1,0 +1,130 @@
+"""What /proc and NVML show of each process. Of its environment, only its place in a job is kept."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pynvml
+
+from collectors.probe.identity import LAUNCHERS
+from collectors.sources.kernel import attribute
+from collectors.sources.networks import network_of
+
+LOOK_SECONDS = 0.5
+NVML_SECONDS = 5.0  # Its calls take no timeout.
+BUSY_CORES = 0.05
+FRAMEWORKS = re.compile(r"/(libtorch|libtensorflow|jaxlib/|libmxnet|libpaddle|libnccl|libcuda\.)")
+GPU_DRIVERS = re.compile(r"/libcuda\.|/dev/nvidia")
+# Any user can read a thread's name.
+COLLECTIVE_THREADS = re.compile(r"gloo_tcp_loop|pt_gloo_|pt_nccl_|NCCL ")
+PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    user: str
+    name: str
+    command: list[str]
+    is_readable: bool
+    network: int  # Its namespace.
+    cores: float
+    is_blocked: bool
+    place: tuple[int, int] | None  # Its rank and the world's size.
+    rendezvous: str | None
+    has_framework: bool
+    has_collectives: bool
+    may_use_gpu: bool
+    gpus: frozenset[str]
+
+    @property
+    def is_busy(self) -> bool:
+        return self.cores >= BUSY_CORES or self.is_blocked
+
+    @property
+    def is_python(self) -> bool:
+        return bool(PYTHON.fullmatch(os.path.basename(self.command[0])))
+
+    @property
+    def program(self) -> str:
+        """For Python, its script or module, or `-c`. Empty at its prompt."""
+        if not self.is_python:
+            return self.command[0]
+        words = iter(self.command[1:])
+        for word in words:
+            if word in ("-W", "-X"):
+                next(words, None)
+            elif word in ("-c", "-") or not word.startswith("-"):
+                return word
+        return ""
+
+
+def look_at(pids: Iterable[int]) -> dict[int, Process]:
+    """Takes a moment, to see which of them are at work. Kernel threads and zombies are left out."""
+    gpus: dict[int, set[str]] = {}
+    asking = threading.Thread(target=_ask_nvml, args=(gpus,), daemon=True)
+    asking.start()
+    handles = []
+    for pid in pids:
+        with suppress(psutil.Error):
+            handle = psutil.Process(pid)
+            handle.cpu_percent()
+            handles.append(handle)
+    time.sleep(LOOK_SECONDS)
+    asking.join(NVML_SECONDS)
+    found = {}
+    for handle in handles:
+        with suppress(psutil.Error, OSError), handle.oneshot():
+            if command := handle.cmdline():
+                found[handle.pid] = _process(handle, command, frozenset(gpus.get(handle.pid, ())))
+    return found
+
+
+def _process(handle: psutil.Process, command: list[str], gpus: frozenset[str]) -> Process:
+    folder = Path(f"/proc/{handle.pid}")
+    try:
+        environment, is_readable = handle.environ(), True
+    except psutil.AccessDenied:
+        environment, is_readable = {}, False
+    places = ([environment.get(name, "") for name in pair] for pair in LAUNCHERS)
+    place = next(((int(r), int(s)) for r, s in places if r.isdecimal() and s.isdecimal()), None)
+    port = environment.get("MASTER_PORT")
+    libraries = attribute(folder / "maps")
+    may_use_gpu = not is_readable or bool(GPU_DRIVERS.search(libraries))
+    threads = (attribute(folder / "task" / each / "comm") for each in os.listdir(folder / "task"))
+    return Process(
+        pid=handle.pid,
+        parent=handle.ppid(),
+        user=handle.username(),
+        name=handle.name(),
+        command=command,
+        is_readable=is_readable,
+        network=network_of(handle.pid),
+        cores=handle.cpu_percent() / 100,
+        is_blocked=handle.status() == psutil.STATUS_DISK_SLEEP,
+        place=place,
+        rendezvous=port and f"{environment.get('MASTER_ADDR')}:{port}",
+        has_framework=bool(FRAMEWORKS.search(libraries)),
+        has_collectives=any(map(COLLECTIVE_THREADS.match, threads)),
+        may_use_gpu=may_use_gpu,
+        # In a container, an old driver gives the host's process ids, which mean others there.
+        gpus=gpus if may_use_gpu else frozenset(),
+    )
+
+
+def _ask_nvml(gpus: dict[int, set[str]]) -> None:
+    """Fills in the UUIDs of the GPUs that each process computes on."""
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
+                    gpus.setdefault(each.pid, set()).add(pynvml.nvmlDeviceGetUUID(handle))

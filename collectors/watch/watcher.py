@@ -1,0 +1,136 @@
+"""Samples a node and one job on it. It writes nothing: what it sees goes to its caller."""
+
+import os
+import random
+import socket
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+import psutil
+
+from collectors import metrics
+from collectors.job import is_running
+from collectors.metrics import LINK_BYTES, RECEIVE, TRANSMIT, Metric, Sample, Series
+from collectors.recorder import EARLY_INTERVAL_SECONDS, EARLY_SECONDS, INTERVAL_SECONDS
+from collectors.recording import counter_lines
+from collectors.sampler import Sampler, samples_and_health
+from collectors.sources import sources_of
+from collectors.sources.bursts import Bursts, Kept
+from collectors.sources.interfaces import LOOPBACK
+from collectors.sources.tree import JobTree
+from collectors.watch.choice import Choice
+from collectors.watch.jobs import ProcessTable, RunningJob
+from collectors.watch.processes import look_at
+from collectors.watch.records import Found, Update
+
+LOAD_SECONDS = 3.0  # The live view's figures are means over this long.
+MOST_WORDS, LONGEST_WORD = 128, 256  # Of the command.
+
+
+def watch(
+    pids: Sequence[int], seconds: float, flag: str = "--pid ", clock_offset: float = 0.0
+) -> Iterator[Found | Update]:
+    """What it found, then updates until the time is up or the job has ended."""
+    choice = Choice(ProcessTable(look_at(psutil.pids())), flag)
+    job, notes = (choice.named(pids), []) if pids else choice.found()
+    watcher, first = _Watcher(job, clock_offset), job.processes[0]
+    yield Found(
+        node=socket.gethostname(),
+        started=time.time() + clock_offset,
+        pid=first.pid,
+        command=[word[:LONGEST_WORD] for word in first.command[:MOST_WORDS]],
+        ranks=list(job.ranks.values()),
+        world_size=job.world_size,
+        is_readable=first.is_readable,
+        notes=notes,
+    )
+    started = time.monotonic()
+    while True:
+        passed = time.monotonic() - started
+        yield (update := watcher.sample())
+        if update.has_job_ended or passed >= seconds:
+            return
+        interval = EARLY_INTERVAL_SECONDS if passed < EARLY_SECONDS else INTERVAL_SECONDS
+        # Uneven, or the samples could fall on the same phase of every step.
+        time.sleep(min(interval * random.uniform(0.8, 1.2), seconds - passed))
+
+
+class _CounterFile:
+    def __init__(self) -> None:
+        self.columns: dict[Series, None] = {}
+
+    def lines(self, unix_time: float, samples: Iterable[Sample]) -> str:
+        data, self.columns = counter_lines(self.columns, unix_time, samples)
+        return data.decode()
+
+
+class _Watcher:
+    """Bytes sent are kept from every fast sample, as steps show in them."""
+
+    def __init__(self, job: RunningJob, clock_offset: float) -> None:
+        self._job, self._clock_offset = job, clock_offset
+        self._tree = JobTree()
+        self._tree.refresh([each.pid for each in job.processes], job.ranks)
+        sources = sources_of(self._tree)
+        # First and alone, so that the fast sampler starts in the job's network namespace.
+        Sampler({"interfaces": sources["interfaces"]}).read()
+        self._sampler = Sampler(sources)
+        self._slow = _CounterFile()
+        bursts = (source for source in sources.values() if isinstance(source, Bursts))
+        self._fast = [(source.keep_counts(), _CounterFile()) for source in bursts]
+        self._recent: deque[tuple[float, list[Sample]]] = deque()
+
+    def sample(self) -> Update:
+        now = time.time() + self._clock_offset
+        roots = [each.pid for each in self._job.processes if is_running(each.pid)]
+        if not roots:
+            return Update(now, [], {}, has_job_ended=True)
+        self._tree.refresh(roots, self._job.ranks)
+        self._tree.members = tuple(m for m in self._tree.members if m.pid != os.getpid())
+        samples = list(filter(self._is_the_jobs, samples_and_health(self._sampler.read())))
+        fast = ["".join(self._fast_lines(*each)) for each in self._fast]
+        # Two readers of one counter could disagree on the order, and a fall reads as a reset.
+        rest = (s for s in samples if not any(s.series in file.columns for _, file in self._fast))
+        return Update(now, [self._slow.lines(now, rest), *fast], self._load(now, samples))
+
+    def _is_the_jobs(self, sample: Sample) -> bool:
+        """Others' GPUs would pass for the job's own work."""
+        gpu, own = dict(sample.series.labels).get("gpu"), self._job.gpus
+        return gpu is None or own is None or gpu in own
+
+    def _fast_lines(self, kept: Kept, file: _CounterFile) -> Iterator[str]:
+        for _ in range(len(kept)):
+            unix_time, counts = kept.popleft()
+            sent = (LINK_BYTES.sample(n[1], link=k, direction=TRANSMIT) for k, n in counts.items())
+            yield file.lines(unix_time + self._clock_offset, sent)
+
+    def _load(self, now: float, samples: list[Sample]) -> dict[str, float]:
+        self._recent.append((now, samples))
+        while len(self._recent) > 2 and now - self._recent[1][0] >= LOAD_SECONDS:
+            self._recent.popleft()
+        then, earlier = self._recent[0]
+        load = {}
+        if gpus := _values(samples, metrics.GPU_UTILIZATION):
+            load["gpu"] = sum(gpus.values()) / len(gpus)
+        for name, metric, labels in (
+            ("cores", metrics.JOB_CPU_SECONDS, {}),
+            ("sent", LINK_BYTES, {"direction": TRANSMIT}),
+            ("received", LINK_BYTES, {"direction": RECEIVE}),
+            ("read", metrics.JOB_DISK_BYTES, {"operation": "read"}),
+            ("written", metrics.JOB_DISK_BYTES, {"operation": "write"}),
+        ):
+            new, old = _values(samples, metric, **labels), _values(earlier, metric, **labels)
+            if now > then and (both := new.keys() & old.keys()):
+                load[name] = sum(max(new[key] - old[key], 0) for key in both) / (now - then)
+        return load
+
+
+def _values(samples: list[Sample], metric: Metric, **labels: str) -> dict[Series, float]:
+    return {
+        series: value
+        for series, value in samples
+        if series.name == metric.name
+        and labels.items() <= set(series.labels)
+        and ("link", LOOPBACK) not in series.labels
+    }

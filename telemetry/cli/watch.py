@@ -1,0 +1,141 @@
+"""`telemetry watch`. The analysis is imported only once the recording has ended."""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from collectors.recording import default_home
+from collectors.watch.choice import brief
+from collectors.watch.folder import WatchFolder
+from collectors.watch.records import Found, Update, WatchError
+from telemetry.cli.watch_feeds import Ended, Feeds
+from telemetry.cli.watch_view import LiveView
+from telemetry.errors import TelemetryError
+from telemetry.units import counted, duration
+
+TICK_SECONDS = 0.1
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class _Watch:
+    """One recording, from all its hosts."""
+
+    def __init__(self, options: argparse.Namespace, run_id: str, home: Path) -> None:
+        self._run_id, self._home, self._seconds = run_id, home, options.seconds
+        self._feeds = Feeds(options)
+        self._view = LiveView(self._feeds.hosts, options.seconds)
+        self._awaited = set(self._feeds.hosts)
+        self._open: dict[str, WatchFolder] = {}
+        self._is_stopped = self._is_time_up = False
+        self.found: dict[str, Found] = {}
+        self.has_failed = False
+
+    def record(self) -> None:
+        usual = {number: signal.signal(number, self._stop) for number in STOP_SIGNALS}
+        try:
+            self._feeds.start()
+            # A host that joined after the rest had ended would make an attempt of its own.
+            while not self._is_stopped and (self._open if self._is_time_up else self._awaited):
+                if news := self._feeds.next(TICK_SECONDS):
+                    self._take(*news)
+                self._view.draw()
+        finally:
+            for number, handler in usual.items():
+                signal.signal(number, handler)
+            self._feeds.stop(*self._feeds.hosts)
+            self._view.clear()
+        for host in sorted(self._awaited):
+            self._end(host, "" if host in self._open else "stopped before its watch had begun.")
+
+    def _stop(self, *_: object) -> None:
+        self._is_stopped = True
+
+    def _take(self, host: str, report: Found | Update | Ended) -> None:
+        try:
+            if isinstance(report, Found):
+                self._begin(host, report)
+            elif isinstance(report, Update):
+                self._add(host, report)
+            else:
+                self._is_time_up |= not report.failure
+                self._end(host, report.failure)
+        except WatchError as error:
+            self._end(host, str(error))
+        except OSError as error:
+            self._open.pop(host, None)
+            self._end(host, f"cannot write to {self._home}: {error.strerror}.")
+
+    def _begin(self, host: str, found: Found) -> None:
+        if any(found.node == other.node for other in self.found.values()):
+            found = replace(found, node=host)  # Nodes from one image may all be `localhost`.
+        self._open[host] = WatchFolder(self._home, self._run_id, found)
+        self.found[host] = found
+        count, size = len(found.ranks), found.world_size
+        ranks = f"{count} of {size} ranks, " if size > count else f"{counted(count, 'rank')}, "
+        self._view.say(
+            f"Watching {host} for {duration(self._seconds)}: {ranks * bool(count)}"
+            f"pid {found.pid}, {brief(found.command)}"
+        )
+        for note in found.notes:
+            self._view.say(note)
+
+    def _add(self, host: str, update: Update) -> None:
+        self._open[host].add(update)
+        if update.has_job_ended:
+            passed = duration(update.time - self.found[host].started)
+            self._view.say(f"The job on {host} ended after {passed} of watching.")
+        else:
+            self._view.show_load(host, update.load)
+
+    def _end(self, host: str, failure: str) -> None:
+        self._feeds.stop(host)
+        self._awaited.discard(host)
+        self._view.show_state(host, "failed" if failure else "done")
+        if folder := self._open.pop(host, None):
+            folder.end()
+        if failure:
+            self.has_failed = True
+            self._view.say(f"telemetry: {f'{host}: ' * self._feeds.is_remote}{failure}")
+
+
+def main(options: argparse.Namespace) -> int:
+    run_id = options.run_id or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    home = default_home()
+    watch = _Watch(options, run_id, home)
+    _check_writable(home)
+    watch.record()
+    if watch.found:
+        _print_verdict(run_id, home)
+    return int(watch.has_failed)
+
+
+def _check_writable(home: Path) -> None:
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=home).close()
+    except OSError as error:
+        raise TelemetryError(
+            f"cannot write to {home}: {error.strerror}. Set TELEMETRY_HOME to another folder."
+        ) from None
+
+
+def _print_verdict(run_id: str, home: Path) -> None:
+    if find_spec("pandas") is None:  # `fleet deploy` puts only the node's side here.
+        words = shlex.join(["--", run_id] if run_id.startswith("-") else [run_id])
+        print(f"For the verdict, fetch it and run: telemetry diagnose {words}", file=sys.stderr)
+        return
+    from telemetry import report
+    from telemetry.analysis import diagnose
+    from telemetry.cli.diagnose import text_width
+    from telemetry.stores.recordings import Recordings
+
+    if sys.stdout.isatty():
+        print()
+    print(report.render(diagnose(Recordings(home).load(run_id)), text_width()))

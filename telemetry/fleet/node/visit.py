@@ -1,0 +1,74 @@
+"""Watches a job with code that is only ever in memory, so that no ending leaves a file behind."""
+
+import base64
+import importlib
+import io
+import math
+import os
+import signal
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterator
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from typing import Any
+
+from telemetry.errors import TelemetryError
+
+GRACE_SECONDS = 60  # A connection that drops may say nothing, so this process ends itself.
+AGREED_SECONDS = 1.0  # Clocks closer than this agree better than one message can tell.
+
+
+def _nameless_file(data: bytes) -> str:
+    """A path that lasts as long as this process. In memory if it can be, as /tmp may be noexec."""
+    if hasattr(os, "memfd_create"):  # Conda's Pythons may lack it.
+        descriptor = os.memfd_create("telemetry")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    with open(descriptor, "wb", closefd=False) as opened:
+        opened.write(data)
+    return f"/proc/self/fd/{descriptor}"
+
+
+class _Extensions:
+    """Imports machine code from a zip, which Python alone cannot."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        names = (name for name in archive.namelist() if name.endswith(".so"))
+        self._names = {name.partition(".")[0].replace("/", "."): name for name in names}
+
+    def find_spec(self, module: str, *_: object) -> ModuleSpec | None:
+        if module not in self._names:
+            return None
+        path = _nameless_file(self._archive.read(self._names[module]))
+        return ModuleSpec(module, ExtensionFileLoader(module, path), origin=path)
+
+
+def load(data: str) -> None:
+    """Adds a bundle to what this process can import."""
+    signal.alarm(GRACE_SECONDS)
+    bundle = base64.b64decode(data)
+    path = _nameless_file(bundle)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "psutil"]:
+        del sys.modules[name]  # The node's own, which may be too old.
+    sys.path.insert(0, path)
+    sys.meta_path.insert(0, _Extensions(zipfile.ZipFile(io.BytesIO(bundle))))
+    for package in ("collectors", "telemetry"):
+        importlib.import_module(package).__path__.append(f"{path}/{package}")
+
+
+def watch(pids: list[int], seconds: float, flag: str, now: float) -> Iterator[Any]:
+    """`now` is by the operator's clock, which a node that disagrees then records by."""
+    offset = now - time.time()
+    signal.alarm(math.ceil(seconds) + GRACE_SECONDS)
+
+    from collectors.watch import watcher
+    from collectors.watch.records import WatchError
+
+    try:
+        yield from watcher.watch(pids, seconds, flag, offset * (abs(offset) > AGREED_SECONDS))
+    except WatchError as error:
+        raise TelemetryError(str(error)) from None
