@@ -11,6 +11,7 @@ import psutil
 from collectors.metrics import (
     JOB_CPU_SECONDS,
     JOB_DISK_BYTES,
+    JOB_KERNEL_SECONDS,
     JOB_MEMORY,
     JOB_TASK_SECONDS,
     Sample,
@@ -93,6 +94,7 @@ class Processes:
         times = process.cpu_times()
         own, reaped = times.user + times.system, times.children_user + times.children_system
         sums[JOB_CPU_SECONDS.series()] += own + reaped
+        sums[JOB_KERNEL_SECONDS.series()] += times.system + times.children_system
         if member.role:
             sums[_task(member, member.role, "running")] += own
             sums[_task(member, LOADER, "running")] += reaped

@@ -65,7 +65,7 @@ def draw(seed):
 
     def stage(changes=(), doubled=()):
         twice = {name: 2 * caps[name] for name in doubled if name in caps}
-        return {"steps": steps(0.9, 1), **dict(changes)}, replace(scenario, **twice)
+        return {"steps": steps(1.2, 1), **dict(changes)}, replace(scenario, **twice)
 
     stages = {
         RELIEFS["network"]: stage(doubled=["link_megabits"]),

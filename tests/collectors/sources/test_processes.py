@@ -11,7 +11,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from collectors.metrics import JOB_CPU_SECONDS, JOB_DISK_BYTES, JOB_MEMORY, JOB_TASK_SECONDS
+from collectors.metrics import (
+    JOB_CPU_SECONDS,
+    JOB_DISK_BYTES,
+    JOB_KERNEL_SECONDS,
+    JOB_MEMORY,
+    JOB_TASK_SECONDS,
+)
 from collectors.sources.processes import Processes
 from collectors.sources.tree import LOADER, TRAINER, JobTree, Member
 from tests.collectors.sources.readings import read
@@ -239,3 +245,17 @@ os.wait()
 answer = written()
 """
     assert answer_of(code, pass_fds=[file_on_disk.fileno()]) == pytest.approx(4e6, rel=0.3)
+
+
+def test_system_calls_count_as_kernel_time_and_arithmetic_does_not(start):
+    job = start(
+        "stop(); sum(range(10_000_000)); stop()\n"
+        "while os.times().system < 0.3: os.urandom(1 << 20)\n"
+        "stop()"
+    )
+    job.heard()
+    job.read()
+    job.go_on()
+    computed = job.read()[JOB_KERNEL_SECONDS.series()]
+    job.go_on()
+    assert computed < job.read()[JOB_KERNEL_SECONDS.series()] - 0.15
