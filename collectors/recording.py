@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from collectors.metrics import Sample, Series
-from collectors.probe.records import FORMAT
+from collectors.probe.records import FORMAT, NOTES_SUFFIX
 
 RUN_FILE = "run.json"
 JOB_FILES = "job-*.jsonl"
 STEP_FILES = "*.steps"
+NOTE_FILES = f"*{NOTES_SUFFIX}"
 COUNTER_FILES = "counters-*.jsonl"
 LONGEST_RUN_ID = 200
 SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone or stuck.

@@ -1,5 +1,5 @@
-"""Says why a training run is slow. `step` and `phase` are the whole Python API."""
+"""Says why a training run is slow. These marks are the whole Python API."""
 
-from telemetry.marks import phase, step
+from telemetry.marks import experiment, phase, step
 
-__all__ = ["phase", "step"]
+__all__ = ["experiment", "phase", "step"]

@@ -15,7 +15,7 @@ class Given:
     planned_steps: int | None = None
     samples_per_step: float | None = None  # On all ranks together.
     tokens_per_step: float | None = None
-    from_log: frozenset[str] = frozenset()  # The fields that a log printed. A user gave the rest.
+    from_log: frozenset[str] = frozenset()  # What the job itself stated. A user gave the rest.
 
     @property
     def stated(self) -> dict[str, float | str]:

@@ -22,6 +22,12 @@ def step() -> None:
         timeline.step()
 
 
+def experiment() -> None:
+    """Begins a sweep's next experiment. Call it before each one, on every rank."""
+    if timeline := _timeline():
+        timeline.experiment()
+
+
 @contextmanager
 def phase(name: str) -> Iterator[None]:
     """Books the enclosed time to a phase.

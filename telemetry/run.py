@@ -42,6 +42,21 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    """What the ranks saved after one step."""
+
+    step: int
+    files: tuple[tuple[str, int], ...]  # Each one's path, as it was written, and its bytes.
+    seconds: float | None = None  # On the slowest rank. None if it was saved in the background.
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    samples: int | None
+    size_bytes: int | None = None  # Known only where it is held in arrays.
+
+
+@dataclass(frozen=True)
 class Watch:
     """What was seen of a job that was recorded from outside."""
 
@@ -83,6 +98,8 @@ class Run:
     has_data_wait: bool = False  # A log without phases may still print `data`.
     given: Given = field(default_factory=Given)
     curves: tuple[Curve, ...] = ()
+    checkpoints: tuple[Checkpoint, ...] = ()
+    training_set: TrainingSet | None = None
     # One rank's step times by when they ended, where windows sum many and would hide a slow one.
     single_steps: Trace | None = None
     watch: Watch | None = None
@@ -133,6 +150,7 @@ class RunSummary:
     attempts: int
     state: str  # "running", "finished", "failed", "killed", or "lost" from sight while it ran.
     owner: str | None = None
+    experiments: int = 0  # Of a sweep, whose `steps` are their sum.
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
+
+
+class Clock(Protocol):
+    """Gives each note the time at which a device had done all that was asked of it before."""
+
+    def capturing(self) -> bool: ...
+    def stamp(self, note: Any) -> None: ...
+    def last_note(self) -> Any: ...
+    def reached(self) -> Iterator[tuple[float, Any]]: ...
 
 
 class DeviceClock:

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from .records import CHECKPOINT, COMPUTE, DATA, EVALUATION, OPTIMIZER, OTHER, PHASES
 
 MOST_OPEN_PASSES = 16
+
+
+class _Books(NamedTuple):
+    seconds: list[float]
+    cpu: list[float]
+    batches: int
+    workers: int
+    collectives: int
+    payload_bytes: float
 
 
 class Ledger:
@@ -16,9 +25,13 @@ class Ledger:
     an evaluation if none does.
     """
 
-    def __init__(self, on_step: Callable[[tuple[float, ...]], None]) -> None:
-        self.gradient_bytes = 0
-        self._on_step = on_step
+    def __init__(
+        self, on_step: Callable[[tuple[float, ...]], None], on_note: Callable[..., None]
+    ) -> None:
+        self._on_step, self._on_note = on_step, on_note
+        self._gradient_bytes = 0
+        self._last_payload_bytes = 0.0
+        self._most_cores: int | None = None
         self._step = 0
         self._now: float | None = None
         self._cpu_now = 0.0
@@ -29,16 +42,22 @@ class Ledger:
         self._has_batch = self._in_backward = False
         self._workers = 0
         self._evaluated = False
+        self._before_evaluation = (0, 0, OTHER, False)
         self._open_books()
 
     def _open_books(self) -> None:
         self._seconds = [0.0] * len(PHASES)
         self._cpu = [0.0] * len(PHASES)
-        self._passes: dict[int, tuple[list[float], list[float], int, int]] = {}
+        self._passes: dict[int, _Books] = {}
+        self._between: _Books | None = None
         self._collectives = self._batches = 0
         self._payload_bytes = 0.0
         self._starved: bool | None = None
         self._evaluated_last_step, self._evaluated = self._evaluated, False
+
+    def _books(self) -> _Books:
+        counts = (self._batches, self._workers, self._collectives, self._payload_bytes)
+        return _Books(self._seconds[:], self._cpu[:], *counts)
 
     @property
     def phase(self) -> int:
@@ -48,12 +67,25 @@ class Ledger:
         """`cpu` is the training thread's CPU time, or None when another thread reports."""
         phase = self._entered[-1] if self._entered else self._ambient
         if self._now is not None:
-            self._seconds[phase] += max(now - self._now, 0.0)
+            seconds = max(now - self._now, 0.0)
+            self._seconds[phase] += seconds
             if cpu is not None:
+                if self._most_cores is not None:
+                    self._cpu_now = max(self._cpu_now, cpu - seconds * self._most_cores)
                 self._cpu[phase] += max(cpu - self._cpu_now, 0.0)
         self._now = now
         if cpu is not None:
             self._cpu_now = cpu
+
+    def limit_cpu(self, most_cores: int | None) -> None:
+        """For a clock that counts many threads' CPU time."""
+        self._most_cores = most_cores
+
+    def change_cpu_clock(self, now: float) -> None:
+        self._cpu_now = now
+
+    def set_gradient_bytes(self, size: int) -> None:
+        self._gradient_bytes = size
 
     def enter(self, phase: int) -> None:
         """What a loader, a checkpoint or an evaluation does inside is part of its cost."""
@@ -83,12 +115,12 @@ class Ledger:
         """Starts what will have been an evaluation if it closes before any backward pass."""
         if len(self._passes) >= MOST_OPEN_PASSES:
             del self._passes[next(iter(self._passes))]
-        self._passes[key] = (self._seconds[:], self._cpu[:], self._batches, self._workers)
+        self._passes[key] = self._books()
 
     def close_pass(self, key: int) -> None:
         if key not in self._passes:
             return
-        seconds, cpu, batches, workers = self._passes.pop(key)
+        seconds, cpu, batches, workers, *_ = self._passes.pop(key)
         self._evaluated = True
         if self._evaluated_last_step:
             return  # What happens in every step, such as a teacher's pass, is part of the step.
@@ -97,6 +129,20 @@ class Ledger:
                 self._move(phase, EVALUATION, self._seconds[phase] - seconds[phase])
                 self._cpu[phase] = min(self._cpu[phase], cpu[phase])
         self._batches, self._workers = batches, workers
+
+    def forget_passes(self) -> None:
+        self._passes.clear()
+
+    def enter_evaluation(self) -> None:
+        """One that a trainer declares, so that nothing has to be inferred."""
+        if EVALUATION not in self._entered:
+            self._before_evaluation = (self._batches, self._workers, self._ambient, self._has_batch)
+        self.enter(EVALUATION)
+
+    def leave_evaluation(self) -> None:
+        self.leave()
+        self.forget_passes()
+        self._batches, self._workers, self._ambient, self._has_batch = self._before_evaluation
 
     def began_backward(self) -> None:
         self._passes.clear()
@@ -124,6 +170,47 @@ class Ledger:
         """Some jobs update each parameter during the backward pass, which then goes on."""
         self._ambient, self._has_batch = COMPUTE if self._in_backward else OTHER, False
 
+    def may_begin(self) -> None:
+        """If the step under way turns out to be a new experiment's first, it began here."""
+        self._between = self._books()
+
+    def begin_experiment(self, unix_time: float, by_hand: bool, is_in_doubt: bool) -> None:
+        """What came between the experiments leaves the books, unless they may prove to be one."""
+        between, self._between = self._between, None
+        if between and not by_hand and self._were_weights_exchanged(between):
+            return
+        after = self._outside_steps(between.seconds if between else [0.0] * len(PHASES))
+        self._on_note("experiment", self._step, time=unix_time, by_hand=by_hand, **after)
+        if between and not is_in_doubt:
+            self._drop(between)
+
+    def _were_weights_exchanged(self, between: _Books) -> bool:
+        """Local steps and then an exchange are a federated round, even with a new model."""
+        half = self._gradient_bytes / 2
+        return self._last_payload_bytes < half and not between.payload_bytes < half
+
+    def _drop(self, books: _Books) -> None:
+        left = [now - then for now, then in zip(self._seconds, books.seconds)]
+        renamed = -sum(seconds for seconds in left if seconds < 0)
+        for phase in (EVALUATION, COMPUTE):  # Where time goes that is named afterwards.
+            taken = max(min(renamed, left[phase]), 0.0)
+            left[phase] -= taken
+            renamed -= taken
+        self._seconds = [max(seconds, 0.0) for seconds in left]
+        cpu = zip(self._cpu, books.cpu, self._seconds)
+        self._cpu = [min(max(now - then, 0.0), most) for now, then, most in cpu]
+        self._batches = max(self._batches - books.batches, 0)
+        self._collectives -= books.collectives
+        self._payload_bytes -= books.payload_bytes
+        self._passes.clear()
+
+    def note_exit(self, has_failed: bool) -> None:
+        self._on_note("exit", self._step, failed=has_failed, **self._outside_steps(self._seconds))
+
+    @staticmethod
+    def _outside_steps(seconds: list[float]) -> dict[str, float]:
+        return {PHASES[phase]: seconds[phase] for phase in (EVALUATION, CHECKPOINT)}
+
     def end_step(self, steps: int, unix_time: float) -> None:
         self._step += steps
         seconds, cpu = self._seconds, self._cpu
@@ -139,11 +226,12 @@ class Ledger:
                 seconds[COMPUTE] if self._starved else 0.0,
                 self._collectives,
                 self._payload_bytes,
-                self.gradient_bytes,
+                self._gradient_bytes,
                 self._batches,
                 self._workers,
             )
         )
+        self._last_payload_bytes = self._payload_bytes
         self.ended_optimizer()
         self._open_books()
 

@@ -8,9 +8,16 @@ from typing import Any, Callable
 
 from .timeline import Timeline
 
+Timing = Generator[None, Any, None]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 # Gets a call's arguments and yields once, for the call itself. The yield gives the type of the
 # exception that the call raised, or None. Returning before the yield leaves the call untimed.
-Around = Callable[..., Generator[None, Any, None]]
+Around = Callable[..., Timing]
+
+
+def argument(arguments: Arguments, keywords: Keywords, index: int, name: str) -> Any:
+    return arguments[index] if len(arguments) > index else keywords.get(name)
 
 
 class _NativeMethod:
@@ -38,13 +45,15 @@ class Trail:
 
 
 class Patcher:
-    def __init__(self, torch: Any, timeline: Timeline) -> None:
-        self._timeline = timeline
-        self._frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-        compiler = getattr(torch, "compiler", None)
-        self._is_compiling = getattr(compiler, "is_compiling", None) or torch._utils.is_compiling
-        timeline.is_compiling = self._is_compiling
-        for entry in (Patcher._resume, Timeline.step, Timeline.enter_phase, Timeline.leave_phase):
+    def __init__(self, timeline: Timeline, torch: Any = None) -> None:
+        self._timeline, self._frames = timeline, None
+        if torch is not None:
+            self._frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+            is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
+            timeline.is_compiling = is_compiling or torch._utils.is_compiling
+        self._is_compiling = timeline.is_compiling
+        marks = (Timeline.step, Timeline.experiment, Timeline.enter_phase, Timeline.leave_phase)
+        for entry in (Patcher._resume, *marks):
             self._keep_eager(entry, callees_too=True)
         self._keep_eager(_NativeMethod.__get__)
 
@@ -54,6 +63,18 @@ class Patcher:
     def wrap_native(self, owner: type, name: str, around: Around) -> None:
         wrapper = self._wrapped(getattr(owner, name), around)
         setattr(owner, name, _NativeMethod(owner, vars(owner)[name], wrapper))
+
+    def watch(self, owner: Any, name: str, action: Callable[[Any], None]) -> None:
+        """Shows `action` what each call returns."""
+        original, seen = getattr(owner, name), self.hook(action)
+
+        @functools.wraps(original)
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            result = original(*arguments, **keywords)
+            seen(result)
+            return result
+
+        setattr(owner, name, wrapper)
 
     def hook(
         self, action: Callable[[Any], None], trail: Trail | None = None
@@ -96,7 +117,7 @@ class Patcher:
         self._keep_eager(wrapper)
         return wrapper
 
-    def _resume(self, timing: Generator[None, Any, None], raised: Any) -> bool:
+    def _resume(self, timing: Timing, raised: Any) -> bool:
         try:
             if not self._timeline.stopped:
                 timing.send(raised)

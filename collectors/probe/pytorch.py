@@ -6,22 +6,19 @@ import os
 import sys
 import weakref
 from _thread import get_ident
-from collections.abc import Generator, Iterable
 from time import perf_counter
-from typing import Any
+from typing import Any, Callable
 
+from .datasets import describe_loader
 from .device import DeviceClock
 from .faults import warn
-from .imports import after_import
 from .ledger import Ledger
-from .patches import Patcher, Trail
-from .records import CHECKPOINT, COMMUNICATION, DATA
+from .optimizers import Optimizers, bytes_in
+from .patches import Arguments, Keywords, Patcher, Timing, Trail, argument
+from .records import COMMUNICATION, DATA
+from .savers import PyTorchSavers
 from .steps import StepCounter
 from .timeline import Timeline
-
-Timing = Generator[None, Any, None]
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
 
 # Methods of ProcessGroup, whichever this version has. Wrapping `torch.distributed`'s functions
 # instead would miss names imported earlier, and hide them from torch.compile.
@@ -34,23 +31,7 @@ COLLECTIVES = (
     *("alltoall", "alltoall_base", "all_to_all_single"),
     *("send", "recv", "recv_anysource", "barrier", "monitored_barrier"),
 )
-SAVERS = (
-    ("torch.distributed.checkpoint", "save"),
-    ("torch.distributed.checkpoint", "async_save"),
-    ("safetensors.torch", "save_file"),
-)
 EVAL_MODE = 0  # The key of the pass from `eval()` to `train()`. A loader's is its id.
-
-
-def _bytes_in(tensors: Any) -> int:
-    if isinstance(tensors, (list, tuple)):
-        return sum(map(_bytes_in, tensors))
-    return int(tensors.numel() * tensors.element_size()) if hasattr(tensors, "numel") else 0
-
-
-def _reduces_natively(ddp: Any) -> bool:
-    """What a comm hook sends, often fewer bytes, is counted in the collectives that it calls."""
-    return bool(ddp.require_backward_grad_sync) and not getattr(ddp, "_comm_hooks", None)
 
 
 class PyTorchHooks:
@@ -58,9 +39,8 @@ class PyTorchHooks:
         self._torch = torch
         self._timeline = timeline
         self._mark = timeline.mark
-        self._patcher = Patcher(torch, timeline)
-        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._replicas: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._patcher = Patcher(timeline, torch)
+        self._optimizers = Optimizers(torch, timeline)
         self._compiled_update = Trail()
         self._on_cpu = False
         self._queue_final_wait = self._patcher.hook(self._queue_callback)
@@ -70,19 +50,22 @@ class PyTorchHooks:
     def _start_afresh(self) -> None:
         self._steps = StepCounter()
         self._compiled_update.subject = None
-        self._sized = False
+        self._clock: DeviceClock | None = None  # The timeline keeps a parent's alive.
+        self._last_fetched: Callable[[], Any] = lambda: None
         self._in_backward = self._in_final_wait = self._in_eval_mode = False
 
     def install(self) -> None:
         """Each part stands alone, so a version that lacks one name loses only that phase."""
-        self._timeline.describe = self._describe
+        self._timeline.describers.append(self._describe)
+        self._timeline.surveyors.append(self._survey)
+        savers = PyTorchSavers(self._timeline, self._patcher, self._may_time)
         os.register_at_fork(after_in_child=self._start_afresh)
         for what, part in (
             ("steps", self._hook_optimizers),
             ("backward passes", self._hook_backward),
             ("data loading", self._hook_loaders),
             ("collectives", self._hook_collectives),
-            ("checkpoints", self._hook_checkpoints),
+            ("checkpoints", lambda: savers.install(self._torch)),
         ):
             try:
                 part()
@@ -120,25 +103,16 @@ class PyTorchHooks:
             for name in vars(distributed.ProcessGroup).keys() & COLLECTIVES:
                 self._patcher.wrap_native(distributed.ProcessGroup, name, self._around_collective)
 
-    def _hook_checkpoints(self) -> None:
-        self._patcher.wrap(self._torch.serialization, "save", self._around_save)
-        self._torch.save = self._torch.serialization.save  # One object, so that it still pickles.
-        for name in ("fsync", "fdatasync"):
-            self._patcher.wrap(os, name, self._around_flush)
-        for module, name in SAVERS:
-            self._hook_saver(module, name)
-
-    def _hook_saver(self, module_name: str, name: str) -> None:
-        def hook(module: Any) -> None:
-            if hasattr(module, name):
-                self._patcher.wrap(module, name, self._around_save)
-
-        after_import(module_name, hook)
+    def _survey(self, is_first_step: bool) -> None:
+        self._optimizers.report(is_first_step)
+        if is_first_step and (iterator := self._last_fetched()) is not None:
+            facts = describe_loader(self._torch, iterator)
+            self._timeline.notes.add("data", self._timeline.steps, **facts)
 
     def _describe(self) -> dict[str, Any]:
         facts = {"pytorch": str(self._torch.__version__), "threads": self._torch.get_num_threads()}
-        if device := self._timeline.device:
-            facts.update(device="cuda", gpu=device.uuid())
+        if self._clock:
+            facts.update(device="cuda", gpu=self._clock.uuid())
         elif self._on_cpu:
             facts.update(device="cpu")
         if self._is_distributed():
@@ -156,19 +130,20 @@ class PyTorchHooks:
             self._in_backward and self._torch._C._current_graph_task_id() != -1
         )
 
+    def _may_time(self) -> bool:
+        """True on the training thread, once any step that has ended unseen is booked."""
+        if is_training_thread := self._is_training_thread():
+            self._notice_compiled_update()
+        return is_training_thread
+
     def _around_new_parameters(self, arguments: Arguments, _: Keywords) -> Timing:
-        yield
-        self._optimizers.add(arguments[0])
-        self._sized = False
+        if not (yield):
+            self._may_time()
+            self._optimizers.add(arguments[0])
 
     def _around_new_replica(self, arguments: Arguments, _: Keywords) -> Timing:
         if not (yield):
-            self._replicas[arguments[0]] = self._gradient_bytes(arguments[0].parameters())
-            self._sized = False
-
-    def _gradient_bytes(self, parameters: Iterable[Any]) -> int:
-        """A sharded parameter counts at its whole size."""
-        return sum({id(p): _bytes_in(p) for p in parameters if p.requires_grad}.values())
+            self._optimizers.add_replica(arguments[0])
 
     def _began_optimizer(self, _: Any) -> None:
         if self._is_training_thread() or not self._steps.backward_passes:
@@ -177,7 +152,10 @@ class PyTorchHooks:
     def _ended_optimizer(self, optimizer: Any) -> None:
         if self._is_training_thread() or not self._steps.backward_passes:
             self._mark(Ledger.ended_optimizer)
-            self._end_steps(self._steps.steps_ended(optimizer))
+            steps = self._steps.steps_ended(optimizer)
+            self._optimizers.updated(optimizer, leads=steps > 0)
+            if steps:
+                self._timeline.found_steps(steps)
 
     def _notice_compiled_update(self) -> None:
         """A compiled optimizer calls no hook, so its step ends at the next thing that we time."""
@@ -185,18 +163,9 @@ class PyTorchHooks:
         if optimizer is not None:
             self._ended_optimizer(optimizer)
 
-    def _end_steps(self, steps: int) -> None:
-        if not self._sized:
-            self._sized = True
-            groups = [group for each in self._optimizers for group in each.param_groups]
-            size = self._gradient_bytes(p for group in groups for p in group["params"])
-            self._timeline.ledger.gradient_bytes = size or sum(self._replicas.values())
-        if steps:
-            self._timeline.found_steps(steps)
-
     def _around_scaled_step(self, arguments: Arguments, keywords: Keywords) -> Timing:
         """On overflow the scaler skips the optimizer, yet the step took its time."""
-        optimizer = arguments[1] if len(arguments) > 1 else keywords.get("optimizer")
+        optimizer = argument(arguments, keywords, 1, "optimizer")
         self._began_optimizer(optimizer)
         if not (yield) and self._steps.backward_passes:
             self._ended_optimizer(optimizer)
@@ -204,7 +173,7 @@ class PyTorchHooks:
     def _around_backward(self, arguments: Arguments, keywords: Keywords) -> Timing:
         if self._in_backward:  # Activation checkpointing runs one pass inside another.
             return
-        loss = arguments[0] if arguments else keywords.get("tensors")
+        loss = argument(arguments, keywords, 0, "tensors")
         loss = loss[0] if isinstance(loss, (list, tuple)) and loss else loss
         self._timeline.thread = get_ident()
         self._notice_compiled_update()
@@ -227,23 +196,24 @@ class PyTorchHooks:
         else:
             self._look_at_device()
         self._mark(Ledger.ended_backward)
-        if not self._optimizers and not raised:  # The job updates its parameters by hand.
-            self._end_steps(1)
+        if not self._optimizers.all and not raised:  # The job updates its parameters by hand.
+            self._timeline.found_steps(1)
 
     def _autograd_is_compiled(self) -> bool:
         module = sys.modules.get("torch._dynamo.compiled_autograd")
         return bool(getattr(module, "compiled_autograd_enabled", False))
 
     def _choose_clock(self, loss: Any) -> None:
-        timeline, cuda = self._timeline, self._torch.cuda
+        cuda = self._torch.cuda
         if not getattr(loss, "is_cuda", False):
             self._on_cpu = getattr(loss, "is_cpu", False)
         elif not cuda.is_current_stream_capturing():
-            timeline.device = timeline.device or DeviceClock(cuda, loss.device, perf_counter())
-            timeline.device.follow_current_stream()
+            self._clock = self._clock or DeviceClock(cuda, loss.device, perf_counter())
+            self._clock.follow_current_stream()
+            self._timeline.device = self._clock
 
     def _look_at_device(self) -> None:
-        if (device := self._timeline.device) and not device.capturing():
+        if (device := self._clock) and not device.capturing():
             self._mark(Ledger.saw_device, device.has_caught_up())
 
     def _queue_callback(self, _: Any) -> None:
@@ -253,18 +223,18 @@ class PyTorchHooks:
     def _began_final_wait(self, _: Any) -> None:
         self._look_at_device()
         self._in_final_wait = True
-        if reduced := sum(size for ddp, size in self._replicas.items() if _reduces_natively(ddp)):
+        if reduced := self._optimizers.reduced_bytes():
             self._mark(Ledger.enter_collective, COMMUNICATION, reduced)
         else:
             self._mark(Ledger.enter, COMMUNICATION)
 
     def _holds_up_compute(self) -> bool:
-        device = self._timeline.device
+        device = self._clock
         return self._is_training_thread() and (device is None or device.on_compute_stream())
 
     def _around_collective(self, arguments: Arguments, _: Keywords) -> Timing:
         if self._holds_up_compute():
-            payload_bytes = max(map(_bytes_in, arguments[1:3]), default=0)
+            payload_bytes = max(map(bytes_in, arguments[1:3]), default=0)
             self._mark(Ledger.enter_collective, COMMUNICATION, payload_bytes)
             yield
             self._mark(Ledger.leave)
@@ -277,30 +247,19 @@ class PyTorchHooks:
         if self._is_distributed():
             yield from self._around_wait()
 
-    def _around_save(self, *_: Any) -> Timing:
-        if self._is_training_thread():
-            self._notice_compiled_update()
-            yield from self._inside(Ledger.enter, CHECKPOINT)
-
-    def _around_flush(self, *_: Any) -> Timing:
-        if self._is_training_thread():
-            yield from self._inside(Ledger.enter_flush)
-
     def _inside(self, *entry: Any) -> Timing:
         self._mark(*entry)
         yield
         self._mark(Ledger.leave)
 
     def _around_epoch_start(self, arguments: Arguments, _: Keywords) -> Timing:
-        if self._is_training_thread():
-            self._notice_compiled_update()
+        if self._may_time():
             self._mark(Ledger.open_pass, id(arguments[0].dataset))
             yield from self._inside(Ledger.enter, DATA)
 
     def _around_fetch(self, arguments: Arguments, _: Keywords) -> Timing:
-        if not self._is_training_thread():
+        if not self._may_time():
             return
-        self._notice_compiled_update()
         key = id(getattr(arguments[0], "_dataset", None))
         if not self._torch.is_grad_enabled():  # An evaluation, even if it breaks off early.
             self._mark(Ledger.close_pass, key)
@@ -308,6 +267,7 @@ class PyTorchHooks:
         self._mark(Ledger.enter, DATA)
         raised = yield
         if raised is None:
+            self._last_fetched = weakref.ref(arguments[0])
             self._mark(Ledger.got_batch, getattr(arguments[0], "_num_workers", 0))
         else:
             self._mark(Ledger.leave)
@@ -315,8 +275,7 @@ class PyTorchHooks:
 
     def _around_mode(self, arguments: Arguments, keywords: Keywords) -> Timing:
         evaluating = not (arguments[1] if len(arguments) > 1 else keywords.get("mode", True))
-        if evaluating != self._in_eval_mode and self._is_training_thread():
-            self._notice_compiled_update()
+        if evaluating != self._in_eval_mode and self._may_time():
             self._in_eval_mode = evaluating
             self._mark(Ledger.open_pass if evaluating else Ledger.close_pass, EVAL_MODE)
         yield from ()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 FORMAT = 1
+NOTES_SUFFIX = ".notes"  # Of the file beside a steps file.
+MOST_EXPERIMENTS = 1000  # A process that makes more models does so as part of one method.
 
 PHASES = ("data", "compute", "communication", "optimizer", "checkpoint", "evaluation", "other")
 DATA, COMPUTE, COMMUNICATION, OPTIMIZER, CHECKPOINT, EVALUATION, OTHER = range(len(PHASES))

@@ -14,9 +14,10 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, Callable
 
+from .exits import command_digest
 from .faults import warn
 from .pauses import PauseReporter
-from .records import FIELDS, FORMAT, LAYOUT
+from .records import FIELDS, FORMAT, LAYOUT, NOTES_SUFFIX
 
 FLUSH_SECONDS = 0.25
 CLOSE_SECONDS = 2.0  # The longest that a hung disk may delay the job's exit.
@@ -33,10 +34,17 @@ class SpoolWriter:
     """The training thread only appends to a bounded queue, and never waits for the disk."""
 
     def __init__(
-        self, folder: str, facts: dict[str, Any], progress: Callable[[], tuple[int, str]]
+        self,
+        folder: str,
+        facts: dict[str, Any],
+        progress: Callable[[], tuple[int, str]],
+        notes: deque[dict[str, Any]],
     ) -> None:
         self._header = {"format": FORMAT, "started": time.time(), **facts, "fields": FIELDS}
-        self._path = os.path.join(folder, f"rank{facts['rank']}-{os.urandom(6).hex()}.steps")
+        stem = os.path.join(folder, f"rank{facts['rank']}-{os.urandom(6).hex()}")
+        self._path, self._notes_path = f"{stem}.steps", stem + NOTES_SUFFIX
+        self._notes = notes
+        notes.appendleft({"format": FORMAT, "command": command_digest()})
         self._pauses = PauseReporter(f"{self._path}.pause", facts["rank"], progress)
         self._queue: deque[tuple[float, ...]] = deque()
         self._dropped = 0
@@ -69,6 +77,7 @@ class SpoolWriter:
                 while True:
                     last = self._closing.is_set()
                     queued = range(len(self._queue))
+                    self._write_notes()  # First, so that no step comes before its experiment.
                     data += b"".join([pack(*self._queue.popleft()) for _ in queued])
                     while data:
                         data = data[file.write(data) :]
@@ -78,3 +87,14 @@ class SpoolWriter:
                     self._closing.wait(FLUSH_SECONDS)
         except Exception as error:
             warn(f"steps are no longer recorded: {error}. The job goes on.")
+
+    def _write_notes(self) -> None:
+        if not self._notes:
+            return
+        lines = [json.dumps(self._notes.popleft()) + "\n" for _ in range(len(self._notes))]
+        # For the owner alone, as they hold paths and results.
+        descriptor = os.open(self._notes_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        with open(descriptor, "wb", buffering=0) as file:
+            with suppress(OSError):  # Root in a container writes for the user who started it.
+                os.fchown(descriptor, os.stat(os.path.dirname(self._notes_path)).st_uid, -1)
+            file.write("".join(lines).encode())

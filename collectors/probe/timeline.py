@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from _thread import get_ident
+from collections.abc import Mapping
 from time import perf_counter, thread_time, time
 from typing import TYPE_CHECKING, Any, Callable
 
+from .experiments import Experiments
 from .faults import warn
 from .ledger import Ledger
+from .notes import Notes, spacing
 from .records import COMMUNICATION, OTHER, PHASES
 
 if TYPE_CHECKING:
-    from .device import DeviceClock
+    from .device import Clock
     from .spool import SpoolWriter
 
 
 class Timeline:
     def __init__(self, spool: str) -> None:
         self._spool = spool
-        self.describe: Callable[[], dict[str, Any]] = dict  # A framework's facts about this rank.
+        self.describers: list[Callable[[], dict[str, Any]]] = []  # Facts about this rank.
+        # Called after a step now and then, and told whether it was an experiment's first.
+        self.surveyors: list[Callable[[bool], None]] = []
         self.is_compiling: Callable[[], bool] = bool  # True while a compiler traces the caller.
-        self.device: DeviceClock | None = None
-        self._inherited: list[DeviceClock] = []
+        self.device: Clock | None = None
+        self._inherited: list[Clock] = []
         self.reset()
 
     def reset(self) -> None:
@@ -29,7 +34,16 @@ class Timeline:
         if self.device is not None:
             self._inherited.append(self.device)  # Freeing its events would call CUDA after a fork.
         self.device = None
-        self.ledger = Ledger(self._write)
+        self.notes = Notes()
+        self.ledger = Ledger(self._write, self.notes.add)
+        self.experiments = Experiments(self._begin_experiment, self._rejoin)
+        self.cpu_clock: Callable[[], float] = thread_time
+        self.steps = 0  # That the host has seen end. A device, and so the ledger, may be behind.
+        self.has_trainer = False  # It counts the steps, and optimizers do not.
+        self.is_saving = False
+        self._next_survey = 0
+        self._may_have_begun: float | None = None
+        self._has_rejoined = False
         self.thread = get_ident()
         self.stopped = False
         self._marks = 0
@@ -47,7 +61,7 @@ class Timeline:
             return
         self._marks += 1
         try:
-            cpu = thread_time() if get_ident() == self.thread else None
+            cpu = self.cpu_clock() if get_ident() == self.thread else None
             if self.device is None:
                 self.ledger.advance(perf_counter(), cpu)
                 entry(self.ledger, *arguments)
@@ -57,9 +71,9 @@ class Timeline:
         except Exception as error:
             self.stop(error)
 
-    def found_steps(self, steps: int) -> None:
-        """A framework's hooks saw a step end. Marks made by hand overrule them."""
-        if not self._marked_by_hand:
+    def found_steps(self, steps: int, by_trainer: bool = False) -> None:
+        """A framework's hooks saw a step end. A trainer overrules them, and marks overrule both."""
+        if not self._marked_by_hand and (by_trainer or not self.has_trainer):
             self._steps_found += steps
             self._end_step(steps)
 
@@ -71,6 +85,29 @@ class Timeline:
         self._marked_by_hand = True
         if not counted_already:
             self._end_step(1)
+
+    def experiment(self) -> None:
+        if not self.is_compiling():
+            self.experiments.begin_by_hand(self.steps)
+            self.may_begin()
+            self.mark(Ledger.begin_experiment, time(), True, False)
+            self.survey_soon()
+
+    def may_begin(self) -> None:
+        """Something is being set up that may belong to a new experiment."""
+        if get_ident() == self.thread:
+            self.mark(Ledger.may_begin)
+        self._may_have_begun = time()
+
+    def survey_soon(self) -> None:
+        self._next_survey = 0
+
+    def set_gradient_bytes(self, size: int) -> None:
+        self.mark(Ledger.set_gradient_bytes, size)
+
+    def report(self, values: Mapping[Any, Any], is_evaluation: bool = False) -> None:
+        """Losses, scores or rates, as they stand after the newest step."""
+        self.notes.add_values(self.steps, self.experiments.began, values, is_evaluation)
 
     def enter_phase(self, name: str) -> bool:
         """False in a background thread: what it waits for costs the step nothing."""
@@ -102,29 +139,59 @@ class Timeline:
             self.ledger.advance(now, cpu)
             entry(self.ledger, *arguments)
 
-    def _end_step(self, steps: int) -> None:
-        """Opens the file now: by the time a GPU gets here, the job may be on its way out."""
-        try:
-            if self._writer is None and not self.stopped:
-                from .identity import identify
-                from .spool import SpoolWriter, at_exit
+    def _begin_experiment(self) -> None:
+        began = self._may_have_begun or time()
+        self.mark(Ledger.begin_experiment, began, False, self._has_rejoined)
+        self.survey_soon()
 
-                facts = {**identify(), **self.describe()}
-                self._writer = SpoolWriter(self._spool, facts, self._progress)
-                at_exit(self._finish)
+    def _rejoin(self, since: int) -> None:
+        self._has_rejoined = True
+        self.notes.add("rejoined", self.steps, since=since)
+
+    def _end_step(self, steps: int) -> None:
+        try:
+            if self.stopped or (self.device is not None and self.device.capturing()):
+                return
+            if self._writer is None:
+                self._open_spool()
+            if self.experiments.newcomers:
+                self.experiments.place_newcomers(self.steps)
+            self._may_have_begun = None
+            self.steps += steps
+            if self.steps >= self._next_survey:
+                taken = self.steps - self.experiments.began
+                self._next_survey = self.steps + spacing(taken)
+                for survey in self.surveyors:
+                    survey(taken == steps)
         except Exception as error:
             self.stop(error)
         self.mark(Ledger.end_step, steps, time())
+
+    def _open_spool(self) -> None:
+        """Not left to the ledger: by the time a GPU gets here, the job may be on its way out."""
+        from .exits import ExitWatch
+        from .identity import identify
+        from .spool import SpoolWriter, at_exit
+
+        facts = identify()
+        for describe in self.describers:
+            facts.update(describe())
+        self.notes.is_first_rank = facts["rank"] == 0
+        self._exit = ExitWatch()
+        self._writer = SpoolWriter(self._spool, facts, self._progress, self.notes.queue)
+        at_exit(self._finish)
 
     def _write(self, record: tuple[float, ...]) -> None:
         if self._writer is not None:
             self._writer.add(record)
 
     def _finish(self) -> None:
+        if self._writer is None:  # A forked child has its parent's exit handlers.
+            return
         try:
             if not self.stopped:
                 self._settle()
+            self.ledger.note_exit(self._exit.has_failed())
         except Exception as error:
             self.stop(error)
-        if self._writer is not None:
-            self._writer.close()
+        self._writer.close()

@@ -15,7 +15,18 @@ import pandas as pd
 from collectors import VERSION
 from collectors.metrics import Series
 from telemetry.counters import Counters, Span, Trace
-from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, RunSummary, Watch
+from telemetry.given import Given
+from telemetry.run import (
+    WINDOW_COLUMNS,
+    Checkpoint,
+    Curve,
+    Node,
+    Rank,
+    Run,
+    RunSummary,
+    TrainingSet,
+    Watch,
+)
 
 CACHE = "cache"  # In the home. All that it holds can be made again.
 FACTS = ("run_id", "world_size", "attempt", "attempts", "is_finished")
@@ -52,6 +63,13 @@ class Digest:
         facts = {name: getattr(run, name) for name in (*FACTS, "warnings", "step_percentiles")}
         facts["ranks"] = list(map(astuple, run.ranks))
         facts["watch"] = run.watch and astuple(run.watch)
+        facts["given"] = run.given.stated, sorted(run.given.from_log)
+        facts["curves"] = [
+            (each.name, each.kind, each.is_evaluation, each.steps.tolist(), each.values.tolist())
+            for each in run.curves
+        ]
+        facts["checkpoints"] = list(map(astuple, run.checkpoints))
+        facts["training_set"] = run.training_set and astuple(run.training_set)
         facts["nodes"] = [
             (node.name, node.span, [(*s, len(t.times)) for s, t in node.counters.traces.items()])
             for node in run.nodes
@@ -104,6 +122,16 @@ def _decoded(facts: dict[str, Any], saved: Any) -> Run:
         ranks=tuple(Rank(*rank) for rank in facts["ranks"]),
         windows=pd.DataFrame(saved["windows"], columns=list(WINDOW_COLUMNS), copy=False),
         watch=(seen := facts["watch"]) and Watch(seen[0], seen[1], tuple(seen[2])),
+        given=Given(**facts["given"][0], from_log=frozenset(facts["given"][1])),
+        curves=tuple(
+            Curve(name, kind, is_evaluation, np.array(steps), np.array(reported))
+            for name, kind, is_evaluation, steps, reported in facts["curves"]
+        ),
+        checkpoints=tuple(
+            Checkpoint(step, tuple(map(tuple, files)), seconds)
+            for step, files, seconds in facts["checkpoints"]
+        ),
+        training_set=facts["training_set"] and TrainingSet(*facts["training_set"]),
         warnings=tuple(facts["warnings"]),
         step_percentiles=facts["step_percentiles"] and tuple(facts["step_percentiles"]),
         single_steps=Trace(*steps) if len(steps := saved["single_steps"]) else None,

@@ -18,6 +18,7 @@ from telemetry.run import WINDOW_COLUMNS, Node, Run
 from telemetry.stores.attempts import Attempt
 from telemetry.stores.files import Records, StepFile, read_counters
 from telemetry.stores.folders import NodeFolder
+from telemetry.stores.sweeps import Experiment
 from telemetry.stores.thinning import thinned
 
 MOST_WINDOWS = 150_000  # Of all ranks together.
@@ -29,7 +30,13 @@ NOT_SUMMED = ("step", "end", "gradient_bytes", "workers")
 def read_whole(run_id: str, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run:
     frames = [file.windows(damaged=damaged) for _, file in attempt.step_files]
     windows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-    return _run(run_id, attempt, windows, lambda paths, _: read_counters(paths, damaged))
+
+    def counters(paths: list[Path], span: Span) -> Counters:
+        if isinstance(attempt, Experiment):  # The files hold the whole sweep's.
+            return read_counters(paths, damaged, partial(thinned, span=span, rows=MOST_ROWS))
+        return read_counters(paths, damaged)
+
+    return _run(run_id, attempt, windows, counters)
 
 
 def read_reduced(

@@ -16,7 +16,17 @@ from telemetry.stores.digests import CACHE, Digest, KeptSummary
 from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts, watch_of
 from telemetry.stores.glances import glance
+from telemetry.stores.noted import with_notes
 from telemetry.stores.reading import read_reduced, read_whole
+from telemetry.stores.sweeps import (
+    EXPERIMENT_ID,
+    Sweep,
+    choose,
+    experiment_summary,
+    sweep_summary,
+    sweeps,
+    tries_at,
+)
 
 LARGE_BYTES = 64 << 20  # Reading this much whole takes a few seconds.
 
@@ -33,20 +43,50 @@ class Recordings:
         return str(self.home)
 
     def summary(self, run_id: str) -> RunSummary | None:
-        folder = self._folder(run_id)
+        whole, number = self.split_id(run_id)
+        folder = self._folder(whole)
         if not any(folder.glob("*/")):
             return None
+        if number:
+            found = self._attempts(whole, [])
+            if all(len(sweep) == 1 for sweep in found):
+                return None
+            count = len(tries_at(found, whole, number))
+            tries = next(sweep[number - 1] for sweep in reversed(found) if number <= len(sweep))
+            return experiment_summary(run_id, tries, count)
         if (seen := glance(folder)).size_bytes < LARGE_BYTES:
-            return _summary(run_id, self._attempts(run_id, []))
+            return sweep_summary(run_id, self._attempts(run_id, []))
         kept = KeptSummary(self.home / CACHE / f"{folder.name}.summary", seen.stamp)
-        return kept.load() or kept.save(_summary(run_id, self._attempts(run_id, [])))
+        return kept.load() or kept.save(sweep_summary(run_id, self._attempts(run_id, [])))
+
+    def experiments(self, run_id: str, attempt: int | None = None) -> list[RunSummary]:
+        """Those of a sweep, in the order of their first steps. Empty for any other run.
+
+        `load(each.run_id, each.attempts)` gives one's run in this attempt of the sweep.
+        """
+        if self.split_id(run_id)[1]:
+            return []
+        found = self._attempts(run_id, [])
+        found = found[: attempt_number(run_id, attempt, len(found))]
+        return [
+            experiment_summary(f"{run_id}/{number}", tries, len(tries_at(found, run_id, number)))
+            for number, tries in enumerate(found[-1], 1)
+            if len(found[-1]) > 1
+        ]
+
+    def split_id(self, run_id: str) -> tuple[str, int | None]:
+        """`sweep/17` is an experiment of `sweep`, unless a run has that very id."""
+        parts = EXPERIMENT_ID.fullmatch(run_id)
+        if parts and not self._folder(run_id).exists():
+            return parts[1], int(parts[2])
+        return run_id, None
 
     def summaries(self, problems: list[str]) -> list[RunSummary]:
         """Newest first. A run that cannot be opened is added to `problems` instead."""
         summaries = []
         for run_id in self.run_ids():
             try:
-                summaries.append(_summary(run_id, self._attempts(run_id, [])))
+                summaries.append(sweep_summary(run_id, self._attempts(run_id, [])))
             except TelemetryError as error:
                 problems.append(str(error))
         return summaries
@@ -67,31 +107,38 @@ class Recordings:
         return list(dict.fromkeys(run_id for _, run_id in sorted(starts, reverse=True)))
 
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
-        """The newest attempt, unless another is asked for. A large one is reduced, and kept so."""
-        folder = self._folder(run_id)
-        seen = glance(folder)
+        """The newest attempt, unless another is asked for, and of a sweep its newest experiment.
+
+        A large one is reduced, and kept so.
+        """
+        whole, number = self.split_id(run_id)
+        folder = self._folder(whole)
+        seen, read = glance(folder), partial(self._read, whole, number, attempt)
         if seen.size_bytes < LARGE_BYTES:
-            run = self._read(run_id, attempt, read_whole)
+            run = read(read_whole)
         elif part:
-            run = self._read(run_id, attempt, partial(read_reduced, part=part))
+            run = read(partial(read_reduced, part=part))
         else:
-            digest = Digest(self.home / CACHE / f"{folder.name}.{attempt or 0}.npz", seen.stamp)
-            run = digest.load() or digest.save(self._read(run_id, attempt, read_reduced))
+            name = f"{folder.name}{f'@{number}' if number else ''}.{attempt or 0}.npz"
+            digest = Digest(self.home / CACHE / name, seen.stamp)
+            run = digest.load() or digest.save(read(read_reduced))
         return run.during(part) if part else run
 
-    def _read(self, run_id: str, attempt: int | None, read: Reader) -> Run:
+    def _read(self, whole: str, number: int | None, attempt: int | None, read: Reader) -> Run:
         damaged: list[Path] = []
-        found = self._attempts(run_id, damaged)
-        number = attempt_number(run_id, attempt, len(found))
+        run_id, tries, attempt = choose(self._attempts(whole, damaged), whole, number, attempt)
+        chosen = tries[attempt - 1]
+        run = with_notes(read(run_id, chosen, damaged), chosen, damaged)
+        warnings = (
+            f"{path} is damaged, and what could not be read was left out."
+            for path in dict.fromkeys(damaged)
+        )
         return replace(
-            read(run_id, found[number - 1], damaged),
-            attempt=number,
-            attempts=len(found),
-            watch=watch_of(found[number - 1].folders),
-            warnings=tuple(
-                f"{path} is damaged, and what could not be read was left out."
-                for path in dict.fromkeys(damaged)
-            ),
+            run,
+            attempt=attempt,
+            attempts=len(tries),
+            watch=watch_of(chosen.folders),
+            warnings=(*run.warnings, *warnings),
         )
 
     def _folder(self, run_id: str) -> Path:
@@ -101,7 +148,7 @@ class Recordings:
             return usual
         return next((path for path in self.home.glob("runs/*/") if path.name == run_id), usual)
 
-    def _attempts(self, run_id: str, damaged: list[Path]) -> list[Attempt[NodeFolder]]:
+    def _attempts(self, run_id: str, damaged: list[Path]) -> list[Sweep]:
         folders = []
         for path in sorted(self._folder(run_id).glob("*/")):
             try:
@@ -113,9 +160,4 @@ class Recordings:
                 f"nothing in {self._folder(run_id)} can be read. Check its permissions, "
                 "or copy it from the nodes again."
             )
-        return attempts(folders)
-
-
-def _summary(run_id: str, found: list[Attempt[NodeFolder]]) -> RunSummary:
-    steps = [step for _, file in found[-1].step_files for step in file.last_record()["step"]]
-    return found[-1].summary(run_id, int(max(steps, default=0)), len(found))
+        return sweeps(attempts(folders))

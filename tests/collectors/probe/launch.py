@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,8 @@ import pandas as pd
 from collectors.preparation import probed_environment
 from collectors.probe.identity import LAUNCHERS
 from telemetry.stores.files import StepFile
+from telemetry.stores.recordings import Recordings
+from tests.telemetry.stores.folders import write_node
 
 JOBS = Path(__file__).with_name("jobs")
 
@@ -84,6 +87,17 @@ class Jobs:
     def alone(self, name):
         (process,) = self[name]
         return process
+
+    def recorded(self, name):
+        """A store in which what this job's ranks left is the run `job`."""
+        home = self._folder / f"{name}.home"
+        if not home.exists():
+            node = write_node(home=home)
+            for process in self[name]:
+                steps = self.files[process.header["pid"]].path
+                for path in steps.parent.glob(f"{steps.stem}.*"):
+                    shutil.copy(path, node)
+        return Recordings(home)
 
     def _process(self, path):
         stderr = path.read_text()

@@ -1,0 +1,105 @@
+"""What a PyTorch job trains: with which optimizers, how many bytes of it, and at what rate."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, Callable
+
+from .experiments import Weights
+from .timeline import Timeline
+
+
+def bytes_in(tensors: Any) -> int:
+    if isinstance(tensors, (list, tuple)):
+        return sum(map(bytes_in, tensors))
+    return int(tensors.numel() * tensors.element_size()) if hasattr(tensors, "numel") else 0
+
+
+def _gradient_bytes(parameters: Iterable[Any]) -> int:
+    """A sharded parameter counts at its whole size."""
+    return sum({id(p): bytes_in(p) for p in parameters if p.requires_grad}.values())
+
+
+def _trained_by(optimizers: Iterable[Any]) -> Iterator[Any]:
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    return (p for group in groups for p in group["params"] if p.requires_grad)
+
+
+def _reduces_natively(ddp: Any) -> bool:
+    """What a comm hook sends, often fewer bytes, is counted in the collectives that it calls."""
+    return bool(ddp.require_backward_grad_sync) and not getattr(ddp, "_comm_hooks", None)
+
+
+class Optimizers:
+    def __init__(self, torch: Any, timeline: Timeline) -> None:
+        self.all: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._torch = torch
+        self._timeline = timeline
+        self._replicas: weakref.WeakKeyDictionary[Any, tuple[int, int]] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._lead: Callable[[], Any] = lambda: None
+        self._rate: Any = None
+        self._is_sized = False
+
+    def add(self, optimizer: Any) -> None:
+        """Also when one gains parameters, or has its state loaded."""
+        timeline, lead = self._timeline, self._lead()
+        self.all.add(optimizer)
+        is_heir = False
+        if lead is not None and lead is not optimizer and optimizer.param_groups:
+            added = optimizer.param_groups[-1]["params"]
+            is_heir = not set(map(id, _trained_by([lead]))).isdisjoint(map(id, added))
+        timeline.experiments.made(optimizer, timeline.steps, is_heir)
+        if timeline.steps:
+            timeline.may_begin()
+        elif getattr(optimizer, "state", None):
+            timeline.notes.add("resumed", 0)
+        self._resize()
+
+    def add_replica(self, ddp: Any) -> None:
+        self._replicas[ddp] = (_gradient_bytes(ddp.parameters()), self._timeline.steps)
+        self._resize()
+
+    def updated(self, optimizer: Any, leads: bool) -> None:
+        self._timeline.experiments.updated(optimizer, self._weights)
+        if leads and optimizer.param_groups:
+            self._lead, self._rate = weakref.ref(optimizer), optimizer.param_groups[0].get("lr")
+
+    def reduced_bytes(self) -> int:
+        """What DDP itself exchanges in this backward pass."""
+        return sum(size for ddp, (size, _) in self._replicas.items() if _reduces_natively(ddp))
+
+    def report(self, is_first_step: bool) -> None:
+        timeline = self._timeline
+        if is_first_step or not self._is_sized:
+            self._is_sized = True
+            self._forget_earlier_replicas()
+            current = [each for each in self.all if timeline.experiments.is_current(each)]
+            size = _gradient_bytes(_trained_by(current or self.all))
+            if size := size or sum(size for size, _ in self._replicas.values()):
+                timeline.set_gradient_bytes(size)
+        timeline.report({"learning_rate": self._rate})
+        self._rate = None
+
+    def _resize(self) -> None:
+        self._is_sized = False
+        self._timeline.survey_soon()
+
+    def _forget_earlier_replicas(self) -> None:
+        """An earlier experiment's model may live on until the garbage collector's next round."""
+        began = self._timeline.experiments.began
+        if current := {ddp: each for ddp, each in self._replicas.items() if each[1] >= began}:
+            self._replicas = weakref.WeakKeyDictionary(current)
+
+    def _weights(self, optimizer: Any) -> Weights:
+        """By their storage, as PyTorch refuses to swap a tensor that has a weak reference."""
+        weights: Weights = {}
+        for parameter in _trained_by([optimizer]):
+            with suppress(RuntimeError, AttributeError):  # A sparse one has no storage.
+                storage = parameter.untyped_storage()
+                reference = self._torch.multiprocessing.reductions.StorageWeakRef(storage)
+                weights[reference.cdata] = reference.expired
+        return weights

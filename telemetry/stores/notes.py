@@ -1,0 +1,96 @@
+"""Reads the notes that a probe keeps beside its steps. A recording may have none."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from collectors.probe.records import NOTES_SUFFIX
+from collectors.recording import json_lines
+from collectors.spool import open_plain_file
+from telemetry.stores.files import is_time
+
+Note = dict[str, Any]
+LARGEST = 1e18
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < LARGEST
+
+
+def _is_amount_or_none(value: Any) -> bool:
+    return value is None or _is_amount(value)
+
+
+def _are_sizes(value: Any) -> bool:
+    return isinstance(value, dict) and all(map(_is_amount, value.values()))
+
+
+def _are_numbers(value: Any) -> bool:
+    return isinstance(value, dict) and all(
+        isinstance(each, float) and math.isfinite(each) for each in value.values()
+    )
+
+
+OUTSIDE_STEPS = {"evaluation": _is_amount, "checkpoint": _is_amount}
+CHECKS = {
+    "experiment": OUTSIDE_STEPS,
+    "exit": OUTSIDE_STEPS,
+    "rejoined": {"since": _is_amount},
+    "values": {"values": _are_numbers},
+    "saved": {"files": _are_sizes, "seconds": _is_amount_or_none},
+    "plan": {"steps": _is_amount},
+    "data": dict.fromkeys(
+        ("samples", "bytes", "batch_size", "batches", "replicas"), _is_amount_or_none
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Each has a `kind`, a `time`, and as its `step` the number that had ended by then."""
+
+    path: Path
+    command: str | None = None  # A digest. None where there are no notes.
+    entries: tuple[Note, ...] = ()
+    is_damaged: bool = False
+
+    @classmethod
+    def beside(cls, steps: Path) -> "Notes":
+        path = steps.with_suffix(NOTES_SUFFIX)
+        try:
+            status = path.stat()
+            return _read(path, status.st_size, status.st_mtime_ns)
+        except OSError as error:
+            return cls(path, is_damaged=not isinstance(error, FileNotFoundError))
+
+    def of(self, kind: str) -> list[Note]:
+        return [note for note in self.entries if note["kind"] == kind]
+
+    def between(self, start: float, end: float, steps_before: int) -> "Notes":
+        inside = (note for note in self.entries if start <= note["time"] < end)
+        counted = ({**note, "step": note["step"] - steps_before} for note in inside)
+        return replace(self, entries=tuple(counted))
+
+
+@lru_cache(maxsize=128)  # A sweep's table reads the same files for each of its rows.
+def _read(path: Path, size: int, _modified: int) -> Notes:
+    with open_plain_file(path) as file:
+        data = file.read(size)
+    lines = [line for line in json_lines(data) if isinstance(line, dict)]
+    command = lines[0].get("command") if lines else None
+    entries = tuple(filter(_is_sound, lines))
+    is_damaged = 1 + len(entries) < data.count(b"\n")
+    return Notes(path, command if isinstance(command, str) else None, entries, is_damaged)
+
+
+def _is_sound(note: Note) -> bool:
+    kind, step = note.get("kind"), note.get("step")
+    return (
+        isinstance(kind, str)
+        and is_time(note.get("time"))
+        and isinstance(step, int)
+        and _is_amount(step)
+        and all(check(note.get(key)) for key, check in CHECKS.get(kind, {}).items())
+    )

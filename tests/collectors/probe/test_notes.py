@@ -1,0 +1,71 @@
+"""What a run learns from the probe besides its steps."""
+
+import stat
+
+import pytest
+
+from telemetry.run import TrainingSet
+
+from .jobs import MOST_OF_A_PAUSE, STEPS
+from .launch import Jobs, run_source
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    return Jobs(tmp_path_factory.mktemp("noted"), "noted")
+
+
+def run_of(jobs, name):
+    assert not any("telemetry:" in rank.stderr for rank in jobs[name])
+    return jobs.recorded(name).load("job")
+
+
+def test_files_saved_after_one_step_are_one_checkpoint(jobs):
+    checkpoints = run_of(jobs, "saves").checkpoints
+    assert [dict(each.files) for each in checkpoints] == jobs.alone("saves").answer
+    assert [(each.step, each.seconds > 0) for each in checkpoints] == [(2, True), (4, True)]
+
+
+def test_distributed_checkpoint_lists_every_ranks_shard(jobs):
+    waited, background = run_of(jobs, "sharded_saves").checkpoints
+    assert [dict(waited.files), dict(background.files)] == jobs["sharded_saves"][0].answer
+    assert len(waited.files) == 3
+    assert (waited.seconds > 0, background.seconds) == (True, None)
+
+
+def test_learning_rate_is_that_of_the_step_and_is_noted_ever_less_often(jobs):
+    (curve,) = run_of(jobs, "scheduled").curves
+    rates = jobs.alone("scheduled").answer
+    assert (curve.kind, curve.is_evaluation) == ("learning-rate", False)
+    assert list(curve.values) == [rates[int(step) - 1] for step in curve.steps]
+    assert list(curve.steps[:200]) == list(range(1, 201))
+    assert len(curve.steps) < 650
+    assert curve.steps[-1] >= 995
+
+
+def test_rate_in_a_tensor_is_not_read(jobs):
+    assert run_of(jobs, "rate_in_a_tensor").curves == ()
+
+
+def test_training_set_and_samples_a_step_come_from_the_training_loader(jobs):
+    run = run_of(jobs, "accumulated_tensors")
+    assert run.training_set == TrainingSet(48, 48 * 8 * 4)
+    assert run.given.stated == {"samples_per_step": 3 * 2 * 2}
+    assert run.given.from_log == {"samples_per_step"}
+
+
+def test_stream_is_not_asked_for_its_length(jobs):
+    run = run_of(jobs, "streamed")
+    assert (jobs.alone("streamed").answer, run.training_set) == (0, None)
+    assert run.given.samples_per_step == 5
+
+
+def test_evaluation_after_the_last_step_is_booked(jobs):
+    seconds = run_of(jobs, "evaluated_last").windows["evaluation"]
+    assert list(seconds >= MOST_OF_A_PAUSE) == [False] * (STEPS - 1) + [True]
+
+
+def test_other_users_cannot_read_the_notes_whatever_the_umask(spool):
+    run_source(spool, "import os, telemetry; os.umask(0); telemetry.step()")
+    (notes,) = spool.glob("*.notes")
+    assert stat.S_IMODE(notes.stat().st_mode) == 0o600
