@@ -128,6 +128,15 @@ JOB_PAUSED_SINCE = declare(
     "rank phase",
     "Since when a rank has done nothing that is timed. Absent while it makes progress.",
 )
+# By the metric that each stands in for. A recording holds a container's links under those names.
+JOB_LINKS = {
+    link: declare(
+        link.name.replace("telemetry", "job"),
+        "link direction",
+        f"As {link.name}, in the job's own network namespace.",
+    )
+    for link in (LINK_BYTES, LINK_ACTIVE_SECONDS, LINK_SUSTAINED_SECONDS, LINK_SUSTAINED_BYTES)
+}
 TCP_PACING_LIMIT = declare(
     "job_tcp_pacing_limit_bytes_per_second", "path", "A rate limit set on the job's busiest socket."
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collectors import probe
+from collectors.containers.commands import container_command
 from collectors.job import own_environment
 
 
@@ -26,4 +27,6 @@ def probed_environment(spool: Path) -> dict[str, str]:
 
 def prepared(command: Sequence[str], spool: Path) -> Start:
     """The one place where a job's command or environment is changed."""
+    if contained := container_command(command, spool):
+        return Start(contained, own_environment())
     return Start(command, probed_environment(spool))

@@ -4,21 +4,24 @@ It is apart from the wrapper, so that a crash in a driver or a hung disk cannot 
 it goes on recording if the wrapper is killed.
 """
 
+import os
 import random
 import signal
 import sys
 import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from collectors.containers.hatch import DETACHED, ELSEWHERE, Guests, Hatch
 from collectors.job import is_running
 from collectors.probe.faults import warn
 from collectors.probe.records import FORMAT
 from collectors.recording import STEP_FILES, CounterWriter, json_line
 from collectors.sampler import Reading, Sampler, samples_and_health
 from collectors.sources import job_sources, node_sources
-from collectors.sources.networks import JobInterfaces
+from collectors.sources.networks import JobInterfaces, as_the_jobs
 from collectors.sources.pauses import Pauses
 from collectors.sources.tree import JobTree
 from collectors.sources.writers import Writers
@@ -34,16 +37,22 @@ WAKE_SIGNALS = {signal.SIGUSR1, signal.SIGTERM}
 
 class Recorder:
     def __init__(self, spool: RunSpool, home: Path) -> None:
-        self._spool = spool
+        self._spool, self._home = spool, home
         self._folder = spool.recording_folder(home)
         self._counters = CounterWriter(self._folder)
         self._tree, self._writers = JobTree(), Writers()
         self._job_sources = job_sources(self._tree) | {"pauses": Pauses(self._tree, self._writers)}
-        self._sampler = Sampler(node_sources(JobInterfaces(self._tree)) | self._job_sources)
+        self._links = JobInterfaces(self._tree)
+        self._sampler = Sampler(node_sources(self._links) | self._job_sources)
+        self._hatch = Hatch(spool.folder)
+        self._guests = Guests(self._hatch)
+        self._is_standing_in = False
 
     def run(self) -> None:
         started = time.monotonic()
         while True:
+            if self._hatch.is_marked(DETACHED):
+                self._stand_in()
             jobs = self._spool.jobs()
             unended = [job for job in jobs if "ended" not in job]
             roots = [job["pid"] for job in unended if "pid" in job and is_running(job["pid"])]
@@ -51,6 +60,8 @@ class Recorder:
             over = not any(map(has_process, unended))
             self._find_processes(roots)
             now, readings = time.time(), self._sampler.read()
+            if self._hatch.is_marked(ELSEWHERE):  # This node's counters say nothing of it.
+                readings = {}
             self._publish(now, readings, self._end_state() if over else "running")
             saved = self._save(now, readings)
             if over:
@@ -62,10 +73,23 @@ class Recorder:
         if saved:
             self._spool.mark_copied(jobs)
 
-    def _find_processes(self, commands: list[int]) -> None:
-        folder = self._spool.folder
-        names = [path.name for path in folder.glob(STEP_FILES)]
-        self._writers.refresh(names, lambda name: open_plain_file(folder / name))
+    def _stand_in(self) -> None:
+        """Takes a wrapper's place for detached containers, whose exit status it cannot know."""
+        if not self._is_standing_in:
+            self._is_standing_in = True
+            self._spool.note_job(wrapper=os.getpid(), home=str(self._home))
+            # Whoever reads the wrapper's messages would wait for us.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        at_work = [job for job in self._spool.jobs() if "ended" not in job and has_process(job)]
+        if [job["wrapper"] for job in at_work] == [os.getpid()] and not self._guests.find():
+            self._spool.note_end(0)
+
+    def _find_processes(self, commands: Collection[int]) -> None:
+        if self._hatch.folder.exists():  # The commands only ask a runtime for containers.
+            commands = self._guests.find()
+        folders = (self._spool.folder, self._hatch.steps)
+        names = {path.name for folder in folders for path in folder.glob(STEP_FILES)}
+        self._writers.refresh(names, lambda name: open_plain_file(self._hatch.original(name)))
         self._tree.refresh([*commands, *self._writers.pids], self._writers.ranks)
 
     def _end_state(self) -> str:
@@ -73,7 +97,10 @@ class Recorder:
         return "finished" if all(job.get("status") == 0 for job in self._spool.jobs()) else "failed"
 
     def _publish(self, now: float, readings: dict[str, Reading], state: str) -> None:
-        own = samples_and_health({name: readings[name] for name in self._job_sources})
+        own = [*samples_and_health({n: r for n, r in readings.items() if n in self._job_sources})]
+        if self._links.are_its_own:
+            for name in readings.keys() & {"interfaces", "interface_bursts"}:
+                own += as_the_jobs(readings[name].samples)
         samples = [[series.name, dict(series.labels), value] for series, value in own]
         facts = {"format": FORMAT, "time": now, "samples": samples, "state": state}
         with suppress(OSError):  # The recording does not depend on it.
@@ -81,6 +108,7 @@ class Recorder:
 
     def _save(self, now: float, readings: dict[str, Reading]) -> bool:
         try:
+            self._hatch.pass_on()
             self._spool.copy_to(self._folder)
             self._counters.write(now, samples_and_health(readings))
         except OSError as error:

@@ -34,6 +34,19 @@ class Reading:
     reason: str = ""
 
 
+def take_reading(source: Source, asked_at: float | None = None) -> Reading:
+    asked_at = asked_at or time.monotonic()
+    samples: list[Sample] = []
+    state, reason = State.OK, ""
+    try:
+        samples.extend(source.read())
+    except AbsentError as absence:
+        state, reason = State.ABSENT, str(absence)
+    except Exception as error:
+        state, reason = State.FAILED, str(error) or type(error).__name__
+    return Reading(state, time.monotonic() - asked_at, tuple(samples), reason)
+
+
 class _Reader:
     """One source on a daemon thread: a call stuck in a driver cannot be cancelled or joined."""
 
@@ -72,16 +85,7 @@ class _Reader:
     def _serve(self) -> None:
         while self._asked.wait():
             self._asked.clear()
-            samples: list[Sample] = []
-            state, reason = State.OK, ""
-            try:
-                samples.extend(self._source.read())
-            except AbsentError as absence:
-                state, reason = State.ABSENT, str(absence)
-            except Exception as error:
-                state, reason = State.FAILED, str(error) or type(error).__name__
-            seconds = time.monotonic() - self._asked_at
-            self._reading = Reading(state, seconds, tuple(samples), reason)
+            self._reading = take_reading(self._source, self._asked_at)
             self._answered.set()
 
 

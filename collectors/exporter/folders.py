@@ -35,6 +35,7 @@ class Folder:
 
     _descriptor: int
     _uid: int
+    _is_open_to_all: bool
 
     def entries(self, pattern: str, allowance: Allowance) -> dict[str, os.stat_result]:
         found = {}
@@ -59,10 +60,14 @@ class Folder:
             yield folder
 
     def file(self, name: str) -> BinaryIO:
-        """Root's files count too: a job in a container writes as root into its starter's spool."""
+        """Root's files count too: a job in a container writes as root into its starter's spool.
+
+        So do anyone's where the owner lets anyone write, as a pod may run as any user.
+        """
         descriptor = os.open(name, FLAGS, dir_fd=self._descriptor)
         status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode) or status.st_uid not in (self._uid, ROOT):
+        is_welcome = self._is_open_to_all or status.st_uid in (self._uid, ROOT)
+        if not stat.S_ISREG(status.st_mode) or not is_welcome:
             os.close(descriptor)
             raise PermissionError(f"{name} is not a plain file of its folder's owner")
         return os.fdopen(descriptor, "rb")
@@ -72,9 +77,10 @@ class Folder:
 def owned_folder(path: Path | str, uid: int, parent: int | None = None) -> Iterator[Folder]:
     descriptor = os.open(path, FLAGS | os.O_DIRECTORY, dir_fd=parent)
     try:
-        if os.fstat(descriptor).st_uid != uid:
+        status = os.fstat(descriptor)
+        if status.st_uid != uid:
             raise PermissionError(f"{path} is another user's")
-        yield Folder(descriptor, uid)
+        yield Folder(descriptor, uid, bool(status.st_mode & stat.S_IWOTH))
     finally:
         os.close(descriptor)
 

@@ -24,6 +24,7 @@ KEEP_SECONDS = 300  # After a run's end: five scrapes at Prometheus's default in
 MOST_FOLDERS = 8
 MOST_RUNS = 64
 MOST_RANKS = 256
+MOST_PODS = 32
 MOST_JOB_SERIES = 4096
 MOST_ENTRIES_A_SEARCH = 50_000
 MOST_ENTRIES_A_READ = 8192
@@ -140,13 +141,16 @@ class _UserRuns:
 def _follow(runs: dict[RunTail, Folder], now: float, skipped: Counter[str]) -> None:
     size, series = Allowance(MOST_JOB_BYTES_A_READ), Allowance(MOST_JOB_SERIES)
     entries, ranks = Allowance(MOST_ENTRIES_A_READ), Allowance(MOST_RANKS)
+    pods = Allowance(MOST_PODS)
     for tail, folder in runs.items():
         tail.read_job_counters(folder, size, series)  # First, so the steps are no older than it.
         files = {}
         with suppress(OSError):
             files = folder.entries(STEP_FILES, entries)
         tail.follow(files, ranks, now)
-    skipped["limit"] += ranks.refused + entries.refused
+        if tail.pod and tail.ranks and pods.take(1):
+            tail.measure_pod(folder, now)
+    skipped["limit"] += pods.refused + ranks.refused + entries.refused
 
 
 def _advance(runs: dict[RunTail, Folder], skipped: Counter[str]) -> None:

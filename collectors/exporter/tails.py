@@ -4,11 +4,12 @@ import json
 import math
 import os
 import struct
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO
 
 from collectors.exporter.folders import Allowance, Folder
+from collectors.exporter.pods import PodMeter
 from collectors.exporter.totals import StepTotals
 from collectors.metrics import METRICS, SOURCE_DURATION, SOURCE_UP, Sample
 from collectors.probe.records import FIELDS, FORMAT, LAYOUT
@@ -141,6 +142,7 @@ class RunTail:
         self._state = "running"
         self._is_held = False
         self._job_samples: list[Sample] = []
+        self.pod = PodMeter() if facts.get("pod") else None
 
     def read_job_counters(self, folder: Folder, size: Allowance, series: Allowance) -> None:
         with suppress(OSError, *BAD_CONTENT):  # What was read before still stands.
@@ -149,14 +151,23 @@ class RunTail:
                 facts = _facts(file.read(size.take(length)))
             state = RUN_STATES[RUN_STATES.index(facts["state"])]
             self._seen_at, self._state = _time(facts["time"]), state
-            self._job_samples = [
-                metric.sample(
-                    float(value), **{key: _label(own[key]) for key in metric.labels}, **self.labels
-                )
-                for name, own, value in facts["samples"][: series.left]
-                if (metric := JOB_METRICS.get(name)) and 0 <= float(value) < math.inf
-            ]
+            self._keep(facts["samples"][: series.left])
         del self._job_samples[series.take(len(self._job_samples)) :]
+
+    def measure_pod(self, folder: Folder, now: float) -> None:
+        if self.pod and (samples := self.pod.read(folder, self.ranks)) is not None:
+            self._keep((name, dict(labels), value) for (name, labels), value in samples)
+            self._seen_at = self.needed_at = now
+        self._state = "finished" if self.pod and self.pod.has_ended else "running"
+
+    def _keep(self, samples: Iterable[Any]) -> None:
+        self._job_samples = [
+            metric.sample(
+                float(value), **{key: _label(own[key]) for key in metric.labels}, **self.labels
+            )
+            for name, own, value in samples
+            if (metric := JOB_METRICS.get(name)) and 0 <= float(value) < math.inf
+        ]
 
     def follow(self, files: Mapping[str, os.stat_result], ranks: Allowance, now: float) -> None:
         """Where there are too many, a rank at work keeps its place, and the oldest lose theirs."""
@@ -184,7 +195,10 @@ class RunTail:
             self.needed_at = now
 
     def samples(self, now: float) -> Iterator[Sample]:
-        state = "killed" if self.is_silent(now) and not self._is_held else self._state
+        if self.pod and not self.ranks:
+            return  # Nothing tells a pod that is still pulling its image from one that never ran.
+        ended = "finished" if self.pod else "killed"  # Only Kubernetes knows a pod's exit status.
+        state = ended if self.is_silent(now) and not self._is_held else self._state
         if self._is_behind():
             state = "running"  # An end comes with the last steps, so no reader takes it too early.
         for each in RUN_STATES:

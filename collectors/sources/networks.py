@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from collectors.metrics import DIRECTIONS, LINK_BYTES, METRICS, Sample, Series
+from collectors.metrics import DIRECTIONS, JOB_LINKS, LINK_BYTES, METRICS, Sample, Series
 from collectors.sources.interfaces import LOOPBACK, Interfaces
 from collectors.sources.tree import JobTree, Member, principals
 
@@ -31,6 +31,13 @@ def job_networks(members: Iterable[Member]) -> dict[int, int]:
 def numbered(link: str, number: int) -> str:
     """Containers on one node all have an `eth0`."""
     return f"{link}#{number}" if number > 1 else link
+
+
+def as_the_jobs(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Under names of their own, as the collector serves the node's links beside them."""
+    for (name, labels), value in samples:
+        if own := JOB_LINKS.get(METRICS[name]):
+            yield Sample(Series(own.name, labels), value)
 
 
 def _interfaces_of(pid: int) -> Interfaces:

@@ -8,17 +8,26 @@ import numpy as np
 from collectors import metrics, run_metrics
 from collectors.metrics import Metric, Series
 from collectors.run_metrics import NODE
+from collectors.sources.interfaces import LOOPBACK
+from collectors.sources.networks import numbered
 from telemetry.counters import Floats, Trace
-from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Launch, key_of
+from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Key, Launch, key_of
 from telemetry.stores.prometheus.client import Answer, Client, Grid
 from telemetry.stores.prometheus.promql import one_of, over_time
-from telemetry.stores.prometheus.traces import trace_of
+from telemetry.stores.prometheus.traces import summed, trace_of
 
 Traces = dict[Series, Trace]
 
 _OF_SOURCES = [m for m in vars(metrics).values() if isinstance(m, Metric)]
+LINK_OF = {own.name: link for link, own in metrics.JOB_LINKS.items()}
 JOB_METRICS = [m for m in _OF_SOURCES if m.name.startswith("telemetry_job_")]
 NODE_METRICS = [m for m in _OF_SOURCES if m not in (*JOB_METRICS, metrics.SOURCE_DURATION)]
+ADDED_UP = (
+    metrics.JOB_CPU_SECONDS,
+    metrics.JOB_DISK_BYTES,
+    metrics.JOB_MEMORY,
+    metrics.JOB_MEMORY_LIMIT,
+)
 
 
 def node_traces(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, Traces]:
@@ -41,17 +50,50 @@ def job_traces(
     client: Client, matcher: str, launches: Sequence[Launch], grid: Grid
 ) -> dict[str, Traces]:
     clock, ours = run_metrics.RUN_SAMPLE_TIME, {launch.key: launch for launch in launches}
-    answers = _ask(client, [clock, *JOB_METRICS, metrics.SOURCE_UP], LAUNCH_KEY, grid, matcher)
+    wanted = [clock, *JOB_METRICS, *metrics.JOB_LINKS.values(), metrics.SOURCE_UP]
+    answers = _ask(client, wanted, LAUNCH_KEY, grid, matcher)
     clocks = {key_of(answer, LAUNCH_KEY): answer.values for answer in answers.pop(clock)}
-    found: dict[str, Traces] = defaultdict(dict)
+    parts: dict[Key, Traces] = defaultdict(dict)
     for metric, own in answers.items():
         for answer in own:
             if (key := key_of(answer, LAUNCH_KEY)) in ours and key in clocks:
                 # A job's counters start from nothing, whenever they were first scraped.
+                is_from_zero = metric.is_counter and metric.name not in LINK_OF
                 times = np.append(ours[key].span.start, clocks[key])
-                values = np.append(0.0 if metric.is_counter else np.nan, answer.values)
-                _add(found[ours[key].node], metric, answer, times, values)
+                values = np.append(0.0 if is_from_zero else np.nan, answer.values)
+                _add(parts[key], metric, answer, times, values)
+    found: dict[str, Traces] = defaultdict(dict)
+    for node in {ours[key].node for key in parts}:
+        found[node] = _together([parts[key] for key in sorted(parts) if ours[key].node == node])
     return found
+
+
+def _together(pods: list[Traces]) -> Traces:
+    """Pods of one run on one node each have their own links, processes and limits."""
+    found: dict[Series, list[Trace]] = defaultdict(list)
+    for number, traces in enumerate(pods, 1):
+        for series, trace in traces.items():
+            if series.name in LINK_OF and (labels := dict(series.labels))["link"] != LOOPBACK:
+                labels["link"] = numbered(labels["link"], number)
+                series = Series(series.name, tuple(labels.items()))
+            found[series].append(trace)
+    added = {metric.name for metric in ADDED_UP}
+    if metrics.JOB_THROTTLED_SECONDS.series() in found:  # With no quota, each has the same cores.
+        added.add(metrics.JOB_CPU_LIMIT.name)
+    return {
+        series: summed(own) if series.name in added else max(own, key=lambda t: np.ptp(t.values))
+        for series, own in found.items()
+    }
+
+
+def with_job(of_node: Traces, of_job: Traces) -> Traces:
+    """A container's own interfaces take the place of the node's. RDMA ports are shared."""
+    links = {s: trace for s, trace in of_job.items() if s.name in LINK_OF}
+    return {
+        series: trace
+        for series, trace in (of_node | of_job).items()
+        if not (links and "/" not in dict(series.labels).get("link", "/"))
+    } | {Series(LINK_OF[series.name].name, series.labels): trace for series, trace in links.items()}
 
 
 def _ask(

@@ -24,6 +24,11 @@ def trace_of(series: Series, times: Floats, values: Floats) -> Trace | None:
     return Trace(times, values)
 
 
+def summed(traces: list[Trace]) -> Trace:
+    times = np.unique(np.concatenate([trace.times for trace in traces]))
+    return Trace(times, np.sum([np.interp(times, *trace) for trace in traces], axis=0))
+
+
 def within(trace: Trace, span: Span) -> Trace | None:
     """The samples that fell inside the span, if they cover enough of it to stand for it."""
     inside = (trace.times >= span.start) & (trace.times <= span.end)

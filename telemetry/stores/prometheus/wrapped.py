@@ -14,7 +14,7 @@ from telemetry.stores.attempts import CLOCK_SKEW_SECONDS, LOST
 from telemetry.stores.prometheus import traces
 from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Found, key_of
 from telemetry.stores.prometheus.client import Client, Grid
-from telemetry.stores.prometheus.collected import Traces, job_traces, node_traces
+from telemetry.stores.prometheus.collected import Traces, job_traces, node_traces, with_job
 from telemetry.stores.prometheus.promql import over_time, quoted
 from telemetry.stores.prometheus.windows import read_windows
 from telemetry.units import duration, listed
@@ -80,7 +80,7 @@ def read_run(
         scraped_at[name] = clock.times if clock else np.zeros(0)
         span, ends = attempt.span_on(name, windows), attempt.step_ends(name, windows)
         stepping = Span(ends.min(), ends.max()) if ends.nunique() > 1 else span
-        fitted, is_sparse = _fitted(of_nodes[name] | of_job[name], part or stepping)
+        fitted, is_sparse = _fitted(with_job(of_nodes[name], of_job[name]), part or stepping)
         nodes.append(Node(name, span, Counters(fitted)))
         sparse += [name] * is_sparse
 

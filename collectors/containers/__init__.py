@@ -1,0 +1,1 @@
+"""Jobs in containers: how the probe gets in, and how its steps get out."""

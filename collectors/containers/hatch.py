@@ -1,0 +1,116 @@
+"""The part of a run's spool that its containers are given, and the processes that have it mounted.
+
+A container may run as any user, so the folder for its steps is open to all, inside one that only we
+can enter. The job's command and the spool's other files stay out of its reach.
+"""
+
+import os
+import shutil
+import stat
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from collectors import probe
+from collectors.job import is_running
+from collectors.spool import open_plain_file
+
+PROBE_INSIDE, SPOOL_INSIDE = "/.telemetry/probe", "/.telemetry/spool"
+BOOT_INSIDE = f"{PROBE_INSIDE}/boot"
+DETACHED = "detached"  # The command returns as soon as the container has started.
+ELSEWHERE = "elsewhere"  # The container is on another machine.
+MOUNTING_SECONDS = 30.0  # A runtime starts a container's first process, and then makes its mounts.
+
+
+def copy_probe(target: Path) -> None:
+    """Readable by any user, wherever and under whatever umask we were installed."""
+    source = Path(probe.__file__).parent
+    for path in source.rglob("*.py"):
+        copy = target / path.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(path.read_bytes())
+    for path in target.rglob("*"):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+
+
+@dataclass(frozen=True)
+class Hatch:
+    spool: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.spool / "containers"
+
+    @property
+    def probe(self) -> Path:
+        return self.folder / "probe"
+
+    @property
+    def steps(self) -> Path:
+        return self.folder / "steps"
+
+    def open(self) -> None:
+        """Says that the job is a container's processes, and not the command that asks for them."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+
+    def fill(self) -> None:
+        """Several wrappers may do this at once, each for its own container."""
+        self.open()
+        self.steps.mkdir(exist_ok=True)
+        self.steps.chmod(0o777)  # Not sticky, or we could not remove what others wrote.
+        if not self.probe.exists():
+            with tempfile.TemporaryDirectory(dir=self.folder) as draft:
+                copy_probe(Path(draft, "probe"))
+                Path(draft, "probe").chmod(0o755)
+                with suppress(OSError):  # Another was quicker.
+                    Path(draft, "probe").rename(self.probe)
+
+    def mark(self, fact: str) -> None:
+        self.open()
+        (self.folder / fact).touch()
+
+    def is_marked(self, fact: str) -> bool:
+        return (self.folder / fact).exists()
+
+    def original(self, name: str) -> Path:
+        """The file that the probe itself writes, of which the spool may hold a copy."""
+        return self.steps / name if (self.steps / name).exists() else self.spool / name
+
+    def pass_on(self) -> None:
+        """Appends what the ranks wrote to files of our own, which the node's collector trusts."""
+        for path in self.steps.glob("rank*"):
+            if path.suffix == ".pause":
+                continue  # It is rewritten and removed, and is read where it lies.
+            with (
+                suppress(OSError),
+                open_plain_file(path) as source,
+                (self.spool / path.name).open("ab") as copy,
+            ):
+                os.fchmod(copy.fileno(), stat.S_IMODE(os.fstat(source.fileno()).st_mode) & 0o644)
+                source.seek(copy.tell())
+                shutil.copyfileobj(source, copy)
+
+
+class Guests:
+    """Any user may read a process's mounts, so this needs neither root nor the runtime's help."""
+
+    def __init__(self, hatch: Hatch) -> None:
+        self._mount = os.fsencode(f"/{hatch.steps.relative_to(hatch.spool.parent)} ")
+        self._found: set[int] = set()
+        self._strangers: set[int] = set()
+
+    def find(self) -> set[int]:
+        alive = set(psutil.pids())
+        self._strangers &= alive
+        for pid in alive - self._strangers - self._found:
+            with suppress(OSError, psutil.Error):  # It has exited.
+                if self._mount in Path(f"/proc/{pid}/mountinfo").read_bytes():
+                    self._found.add(pid)
+                elif time.time() - psutil.Process(pid).create_time() > MOUNTING_SECONDS:
+                    self._strangers.add(pid)
+        self._found = set(filter(is_running, self._found))
+        return self._found

@@ -1,0 +1,59 @@
+"""Measures a pod from outside, as it has a probe and no recorder. It needs the host's PIDs."""
+
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from collectors.exporter.folders import Folder
+from collectors.metrics import Sample
+from collectors.sampler import samples_and_health, take_reading
+from collectors.sources import job_sources
+from collectors.sources.bursts import INTERVAL_SECONDS, Bursts
+from collectors.sources.networks import JobInterfaces, as_the_jobs
+from collectors.sources.pauses import Pauses
+from collectors.sources.tree import JobTree
+from collectors.sources.writers import Writers
+
+FORGOTTEN_SECONDS = 10.0  # Fast sampling stops when nothing has read it for this long.
+
+
+class PodMeter:
+    """Its sources are read in turn, since a sampler's threads would outlive the pod."""
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self._tree, self._writers = JobTree(), Writers()
+        self._sources = job_sources(self._tree) | {"pauses": Pauses(self._tree, self._writers)}
+        self._links = JobInterfaces(self._tree)
+        self._bursts = Bursts(self._links)
+        self._thread = threading.Thread()
+        self._read_at = 0.0
+
+    def read(self, folder: Folder, step_files: Iterable[str]) -> list[Sample] | None:
+        """None while no rank is in sight."""
+        self._writers.refresh(step_files, folder.file)
+        if not self._writers.pids and not self._tree.members:
+            return None
+        self.has_ended = not self._writers.pids
+        if self.has_ended:
+            self._tree.members = ()  # One more read lets go of the pod's namespace.
+        else:
+            self._tree.refresh(self._writers.pids, self._writers.ranks)
+        readings = {name: take_reading(source) for name, source in self._sources.items()}
+        if self.has_ended:
+            return None
+        samples, links = list(samples_and_health(readings)), take_reading(self._links).samples
+        if self._links.are_its_own:
+            samples += as_the_jobs([*links, *self._bursts.samples()])
+            self._read_at = time.monotonic()
+            if not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._sample_links, daemon=True)
+                self._thread.start()
+        return samples
+
+    def _sample_links(self) -> None:
+        while time.monotonic() - self._read_at < FORGOTTEN_SECONDS:
+            with suppress(OSError):  # The rank has exited.
+                self._bursts.observe(time.monotonic())
+            time.sleep(INTERVAL_SECONDS)
