@@ -29,6 +29,7 @@ USER_FOLDERS = "telemetry-spool-*"
 JOB_COUNTERS_FILE = "job-counters.json"  # The job's newest sample, for the node's collector.
 KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
 LONGEST_HEADER = 1 << 16
+REMEMBERED_STARTS = 10_000
 LAST_SAMPLE_SECONDS = 3.0  # Enough for a recorder to see that its job is gone, and to end.
 
 
@@ -87,6 +88,17 @@ def _locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
             os.close(descriptor)
 
 
+def count_start(root: Path, key: str) -> int:
+    """How often this user has started something of this name here, this time included."""
+    user = user_folder(root)
+    with _locked(user / "lock"), open(user / "starts", "a+") as file:
+        file.seek(0)
+        keys = [*file.read().split()[-REMEMBERED_STARTS:], key]
+        file.truncate(0)
+        file.write("\n".join(keys))
+    return keys.count(key)
+
+
 @dataclass(frozen=True)
 class RunSpool:
     """One start of one run on one node. All wrappers that overlap there share it."""
@@ -94,21 +106,33 @@ class RunSpool:
     folder: Path
 
     @classmethod
-    def join(cls, root: Path, run_id: str) -> tuple["RunSpool", int]:
-        """The run's live spool, or a new one, and a descriptor that keeps it live."""
+    def join(cls, root: Path, run_id: str, origin: str | None = None) -> tuple["RunSpool", int]:
+        """The run's live spool, or a new one, and a descriptor that keeps it live.
+
+        All that one `origin` launches on this node share a spool, even if they come in turn.
+        """
         user, node = user_folder(root), socket.gethostname()
         prefix = f"{file_name(run_id)}@{file_name(node)}@"
         with _locked(user / "lock"):
-            spools = (cls(folder) for folder in user.glob(f"{prefix}*"))
-            spool = next((spool for spool in spools if spool._stays_live()), None)
+            spools = [cls(folder) for folder in user.glob(f"{prefix}*")]
+            spool = next((spool for spool in spools if origin and spool.origin() == origin), None)
+            spool = spool or next((spool for spool in spools if spool._stays_live()), None)
             if spool is None:
                 spool = cls(user / f"{prefix}{time.time_ns()}")
                 _make_readable_folder(spool.folder)
                 facts = {"format": FORMAT, "run_id": run_id, "node": node, "started": time.time()}
-                spool.publish(RUN_FILE, json_line(facts))
+                spool.publish(RUN_FILE, json_line(facts | ({"origin": origin} if origin else {})))
             presence = _lock(spool.folder / "live.lock", fcntl.LOCK_SH)
         assert presence is not None
         return spool, presence
+
+    @property
+    def start_name(self) -> str:
+        """`NODE@START`, as its folder in the recording is named."""
+        return self.folder.name.partition("@")[2]
+
+    def origin(self) -> str:
+        return str(read_facts(self.folder / RUN_FILE).get("origin", self.start_name))
 
     def is_live(self) -> bool:
         with _locked(self.folder / "live.lock", fcntl.LOCK_EX | fcntl.LOCK_NB) as free:
@@ -141,14 +165,14 @@ class RunSpool:
         with open(descriptor, "ab") as file:
             file.write(json_line({"format": FORMAT, **facts}))
 
-    def note_end(self, status: int) -> bool:
-        """True for the last of the node's wrappers to end, even if several end at once."""
+    def note_end(self, status: int) -> list[dict[str, Any]]:
+        """The wrappers still at work. Only the last gets none, even if several end at once."""
         with _locked(self.folder / "end.lock"):
             self.note_job(ended=time.time(), status=status)
-            return not self.has_work()
+            return self.at_work()
 
-    def has_work(self) -> bool:
-        return any(has_process(job) for job in self.jobs() if "ended" not in job)
+    def at_work(self) -> list[dict[str, Any]]:
+        return [job for job in self.jobs() if "ended" not in job and has_process(job)]
 
     def withdraw_job(self) -> None:
         self._own_job_file().unlink()
@@ -162,7 +186,7 @@ class RunSpool:
 
     def recording_folder(self, home: Path) -> Path:
         run_id = read_facts(self.folder / RUN_FILE)["run_id"]
-        return run_folder(home, run_id) / self.folder.name.split("@", 1)[1]
+        return run_folder(home, run_id) / self.start_name
 
     def copy_to(self, recording: Path) -> None:
         """Appends what the recording lacks. Its own size is the offset, so nothing comes twice."""

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,19 +13,24 @@ from pathlib import Path
 from typing import Any
 
 from collectors.job import Job, own_environment
+from collectors.launchers import deepspeed, naming, peers, relay
 from collectors.preparation import prepared
 from collectors.probe.faults import warn
+from collectors.probe.ticket import Ticket
 from collectors.spool import RunSpool, spool_root
 
+RECORDER = "collectors.recorder"
 FINISH_SECONDS = 5.0  # The longest that a hung disk may delay our exit.
 MOST_RESTARTS_A_MINUTE = 60
 LONGEST_COMMAND = 1 << 15  # In characters. A shell pattern can expand to megabytes.
+CANNOT_EXECUTE, NOT_FOUND = 126, 127  # As a shell has them.
 
 
 @dataclass(frozen=True)
 class Outcome:
     status: int
-    recorded: bool  # True for the one wrapper on this node that saw the recording to its end.
+    # Only for the one wrapper on this node that saw the recording to its end, and is no guest.
+    spool: RunSpool | None = None
 
 
 def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
@@ -35,15 +40,31 @@ def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Pop
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **options)
 
 
-class _Recording:
-    """This wrapper's part in a recording. It starts a recorder whenever the node has none."""
+class Recording:
+    """This wrapper's part in a recording. It starts a recorder whenever the node has none.
 
-    def __init__(self, run_id: str, command: Sequence[str], home: Path) -> None:
-        self.spool, self._presence = RunSpool.join(spool_root(), run_id)
+    With a ticket from an `outer` wrapper, it is a guest in that one's run.
+    """
+
+    def __init__(
+        self,
+        run_id: str,
+        command: Sequence[str],
+        home: Path,
+        outer: Ticket | None = None,
+        say: Callable[[str], None] = warn,
+    ) -> None:
+        root = relay.folder_for("TELEMETRY_SPOOL", outer and outer.spool_root) or spool_root()
+        self.spool, self._presence = RunSpool.join(root, run_id, outer and outer.origin)
         lengths = accumulate(len(word) + 1 for word in command)
         words = command[: sum(length <= LONGEST_COMMAND for length in lengths)]
-        self.spool.note_job(wrapper=os.getpid(), command=words, home=str(home))
-        self._home = home
+        facts: dict[str, Any] = {"guest": True} if outer else {}
+        if tasks := naming.tasks_of(os.environ):
+            facts |= {"task": tasks.own, "tasks": tasks.count}
+        self.spool.note_job(wrapper=os.getpid(), command=words, home=str(home), **facts)
+        # A launcher takes a task for alive while its stderr is open, and a recorder may outlive it.
+        self._is_quiet = bool(outer or tasks)
+        self._home, self._outer, self._say = home, outer, say
         self._recorder: subprocess.Popen[bytes] | None = None
         self._starts: list[float] = []
 
@@ -55,7 +76,7 @@ class _Recording:
             if len(self._starts) < MOST_RESTARTS_A_MINUTE:
                 self._start_recorder()
         except OSError as error:
-            warn(f"cannot start the recorder: {error}. The job goes on.")
+            self._say(f"cannot start the recorder: {error}. The job goes on.")
 
     def _start_recorder(self) -> None:
         if (office := self.spool.elect_recorder()) is None:
@@ -63,55 +84,90 @@ class _Recording:
         self._starts.append(time.monotonic())
         try:
             self._recorder = start_python(
-                "collectors.recorder",
+                RECORDER,
                 str(self.spool.folder),
                 str(self._home),
                 stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL if self._is_quiet else None,
                 pass_fds=(office, self._presence),
                 start_new_session=True,
             )
+            self.spool.note_job(recorder=self._recorder.pid)
         finally:
             os.close(office)
 
     def finish(self, status: int) -> bool:
-        if not self.spool.note_end(status):
-            return False  # Other wrappers are still at work here.
+        """Whether this was the node's last wrapper, and all is in the recording."""
+        if not self._outer:
+            self._wait_for_guests()
+        if others := self.spool.note_end(status):
+            # If only guests are still at work here, the verdict is ours all the same.
+            return not self._outer and all("guest" in job for job in others)
         deadline = time.monotonic() + FINISH_SECONDS
         # Twice, as the first recorder may be killed with the job, or have been ending as we joined.
         for _ in range(2):
             self.keep_recorder()
             if not self._recorder_ends_by(deadline):
-                warn(f"{self._home} does not answer, so the recording may lack its end.")
+                self._say(f"{self._home} does not answer, so the recording may lack its end.")
                 if self._recorder:
                     self._recorder.kill()
                 return False
             if self.spool.is_copied():
                 break
         os.close(self._presence)
-        return self.spool.is_copied()
+        if not self.spool.is_copied():
+            if self._is_quiet:
+                self._say(f"cannot write to {self._home}. The steps are in {self.spool.folder}.")
+            return False
+        if self._outer and (news := peers.whereabouts(self.spool, self._home, self._outer)):
+            self._say(news)
+        return True
+
+    def _wait_for_guests(self) -> None:
+        """A launcher that aborts a job does not wait for them."""
+        deadline = time.monotonic() + peers.PATIENCE_SECONDS
+        while any("guest" in job for job in self.spool.at_work()) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def _wake_recorder(self) -> None:
+        """Whoever started it. Its command line is checked, as the id may be another's by now."""
+        for pid in (job["recorder"] for job in self.spool.jobs() if "recorder" in job):
+            with suppress(OSError):
+                line = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes())
+                if f"{RECORDER}\0{self.spool.folder}\0" in line:
+                    os.kill(pid, signal.SIGUSR1)
 
     def _recorder_ends_by(self, deadline: float) -> bool:
-        if self._recorder:
-            self._recorder.send_signal(signal.SIGUSR1)
+        self._wake_recorder()
         while time.monotonic() < deadline:
             ours_ended = self._recorder is None or self._recorder.poll() is not None
             if ours_ended and (office := self.spool.elect_recorder()) is not None:
                 os.close(office)
                 return True
-            if self.spool.has_work():
+            if self.spool.at_work():
                 return True  # A late wrapper has joined, and will see the recording to its end.
             time.sleep(0.01)
         return False
 
 
-def record(run_id: str, command: Sequence[str], home: Path) -> Outcome:
-    """Raises OSError only if the command itself cannot be started."""
+def refusal(command: Sequence[str], error: OSError) -> int:
+    """Says why the command did not start, and gives the status that a shell would."""
+    hint = " Put `env` before NAME=VALUE." if "=" in command[0] else ""
+    warn(f"cannot run {command[0]!r}: {error.strerror}.{hint}")
+    return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_EXECUTE
+
+
+def record(
+    run_id: str, command: Sequence[str], home: Path, outer: Ticket | None = None, **facts: Any
+) -> Outcome:
+    """Raises OSError only if the command itself cannot be started. `facts` go in the job's file."""
     try:
-        recording = _Recording(run_id, command, home)
+        recording = Recording(run_id, command, home, outer)
     except OSError as error:
         warn(f"the job runs unrecorded: {error}. Set TELEMETRY_SPOOL to a local folder.")
-        return Outcome(Job(command, own_environment()).wait(lambda: None), recorded=False)
-    start = prepared(command, recording.spool.folder)
+        return Outcome(Job(command, own_environment()).wait(lambda: None))
+    ticket = outer or relay.issue(run_id, recording.spool, home)
+    start = relay.relayed(prepared(command, recording.spool.folder), ticket)
     try:
         job = Job(start.command, start.environment)
     except OSError:
@@ -119,10 +175,11 @@ def record(run_id: str, command: Sequence[str], home: Path) -> Outcome:
             recording.spool.withdraw_job()
         raise
     with suppress(OSError):
-        recording.spool.note_job(pid=job.pid)
+        recording.spool.note_job(pid=job.pid, **facts)
     status = job.wait(recording.keep_recorder)
     try:
-        return Outcome(status, recording.finish(status))
+        deepspeed.take_back(start.environment)
+        return Outcome(status, recording.spool if recording.finish(status) and not outer else None)
     except Exception as error:
         warn(f"the recording may lack its end: {error}.")
-        return Outcome(status, recorded=False)
+        return Outcome(status)

@@ -2,42 +2,77 @@
 
 import argparse
 import os
+import re
 import shlex
 import signal
+import socket
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 from collectors.job import end_like
+from collectors.launchers import naming, peers, relay
+from collectors.launchers.commands import Command
 from collectors.probe.faults import warn
-from collectors.recording import default_home
-from collectors.wrapper import record, start_python
+from collectors.recording import is_run_id
+from collectors.spool import RunSpool
+from collectors.wrapper import record, refusal, start_python
+from telemetry.cli.run_hosts import launch_facts
 
 VERDICT_SECONDS = 30  # A large run is better diagnosed when its nodes have been given back.
 STDERR = 2
-CANNOT_EXECUTE, NOT_FOUND = 126, 127  # As a shell has them.
+PREEMPTED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 def main(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command or not command[0]:
         options.usage_error("give the job's command after --")
-    run_id = options.run_id or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    if os.path.basename(command[0]) == "sbatch":
+        warn("sbatch only submits the job. Put `telemetry run --` before the script's srun line.")
+    line, outer = Command.read(command, os.environ), relay.outer_ticket()
+    if outer and options.run_id not in (None, outer.run_id):
+        outer = None
+    given = outer.run_id if outer else options.run_id or _inner_run_id(command)
+    run_id, home = given or naming.run_id_for(line, socket.gethostname()), relay.home_for(outer)
     try:
-        outcome = record(run_id, command, default_home())
+        outcome = record(run_id, command, home, outer, **launch_facts(line))
     except OSError as error:
-        hint = " Put `env` before NAME=VALUE." if "=" in command[0] else ""
-        warn(f"cannot run {command[0]!r}: {error.strerror}.{hint}")
-        return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_EXECUTE
-    if outcome.recorded and not _print_verdict(run_id, outcome.status):
-        words = ["--", run_id] if run_id.startswith("-") else [run_id]
-        warn(f"for the verdict, run: telemetry diagnose {shlex.join(words)}")
+        return refusal(command, error)
+    if outcome.spool:
+        with suppress(OSError, KeyError):
+            _conclude(run_id, outcome.spool, home, outcome.status)
     return end_like(outcome.status)
 
 
+def _inner_run_id(command: Sequence[str]) -> str | None:
+    """Where the ranks are wrapped as well, and named, the launcher joins their run."""
+    found = re.search(r"[\0/]telemetry\0run\0--run-id[=\0]([^\0]+)", "\0".join(command))
+    return found[1] if found and is_run_id(found[1]) else None
+
+
+def _conclude(run_id: str, spool: RunSpool, home: Path, status: int) -> None:
+    """A launcher gathers its tasks' output, so among them only the first one's node speaks."""
+    jobs, own = spool.jobs(), spool.recording_folder(home)
+    tasks = [job["task"] for job in jobs if "task" in job and "guest" not in job]
+    if tasks and min(tasks) > 0:
+        if peers.has_company(own):
+            return
+    else:
+        # A failed task must end at once, or its launcher would not stop the others.
+        if not (tasks and status) and status not in PREEMPTED:
+            peers.wait_for_company(own)
+        if _print_verdict(run_id, status):
+            return
+    words = ["--", run_id] if run_id.startswith("-") else [run_id]
+    warn(f"for the verdict, run: telemetry diagnose {shlex.join(words)}")
+
+
 def _print_verdict(run_id: str, status: int) -> bool:
-    if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
+    if status in PREEMPTED:
         return False  # Preempted: whoever sent that wants the node back now.
     if find_spec("pandas") is None:
         return False  # `fleet deploy` puts only the node's side here.

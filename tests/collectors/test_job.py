@@ -81,6 +81,8 @@ def test_environment_gains_only_what_loads_the_probe():
     seen = dict(line.split("=", 1) for line in answer.stdout.splitlines())
     assert seen.pop("PYTHONPATH").endswith("boot:theirs")
     assert seen.pop("TELEMETRY_RUN_SPOOL")
+    assert seen.pop("PYTHON_TELEMETRY_TICKET")
+    assert seen.pop("OMPI_MCA_orte_fork_agent") == seen.pop("PRTE_MCA_odls_base_exec_agent")
     assert seen == given
 
 

@@ -7,6 +7,7 @@ import os
 import sys
 
 _PRIVATE_NAME = "_cluster_telemetry_probe"
+_VARIABLES = ("TELEMETRY_RUN_SPOOL", "PYTHON_TELEMETRY_TICKET")
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -20,7 +21,9 @@ def _load_probe():
         raise ImportError(package)
     sys.modules[_PRIVATE_NAME] = probe = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(probe)
-    probe.install(os.environ["TELEMETRY_RUN_SPOOL"])
+    spool = importlib.import_module(_PRIVATE_NAME + ".arrival").find_spool()
+    if spool:
+        probe.install(spool)
 
 
 def _hand_over():
@@ -37,7 +40,7 @@ def _hand_over():
         sys.modules.setdefault("sitecustomize", ours)
 
 
-if sys.version_info >= (3, 9) and os.environ.get("TELEMETRY_RUN_SPOOL"):
+if sys.version_info >= (3, 9) and any(map(os.environ.get, _VARIABLES)):
     try:
         if _PRIVATE_NAME not in sys.modules:
             _load_probe()

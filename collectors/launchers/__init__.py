@@ -1,0 +1,1 @@
+"""How one run follows a job across mpirun, srun and the like. docs/launchers.md has the rules."""

@@ -1,0 +1,146 @@
+"""Names a run so that one job's wrappers agree, unaided, and two jobs' wrappers never do."""
+
+import hashlib
+import os
+import re
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from collectors.launchers import rendezvous
+from collectors.launchers.commands import Command
+from collectors.recording import LONGEST_RUN_ID, is_run_id
+from collectors.spool import count_start, spool_root
+
+NAMESPACE_FILE = "var/run/secrets/kubernetes.io/serviceaccount/namespace"
+FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps.
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Processes that one launcher started together, and whose output it gathers."""
+
+    name: str
+    own: int
+    count: int
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()[:10]
+
+
+def _joined(*parts: str) -> str:
+    return "-".join(filter(None, parts))
+
+
+def _slurm_job(variables: Mapping[str, str]) -> str:
+    job = variables.get("SLURM_JOB_ID", "")
+    array = [variables.get(f"SLURM_ARRAY_{name}_ID", "") for name in ("JOB", "TASK")]
+    job = "_".join([array[0] or job, array[1]]) if array[1] else job
+    return job and f"{variables.get('SLURM_CLUSTER_NAME') or 'slurm'}-{job}"
+
+
+def _slurm_step(variables: Mapping[str, str]) -> str:
+    job, step = _slurm_job(variables), variables.get("SLURM_STEP_ID", "")
+    return f"{job}.{step}" if job and step.isdecimal() and int(step) < FIRST_SPECIAL_STEP else ""
+
+
+def _hydra_port() -> str:
+    """MPICH and Intel MPI put no id in a rank's variables, but their proxy knows mpirun's port."""
+    process = Path("/proc/self")
+    while parent := re.search(r"^PPid:\s*(\d+)", _text(process / "status"), re.M):
+        process = process.with_name(parent[1])
+        line = _text(process / "cmdline")
+        if found := re.search(r"pmi_proxy\0.*--control-port\0([^\0]+)", line):
+            return found[1]
+    return ""
+
+
+def tasks_of(variables: Mapping[str, str]) -> Tasks | None:
+    """The innermost launcher's: under mpirun, Slurm's variables describe mpirun's daemons."""
+
+    def tasks(name: str, own: str, *counts: str) -> Tasks | None:
+        numbers = [variables.get(own, ""), next(filter(None, map(variables.get, counts)), "")]
+        if name and all(map(str.isdecimal, numbers)) and int(numbers[1]) > 1:
+            return Tasks(name, *map(int, numbers))
+        return None
+
+    def named(kind: str, *keys: str | None) -> str:
+        known = list(filter(None, keys))
+        return _joined(_slurm_job(variables), kind, _digest(*known)) if known else ""
+
+    get = variables.get
+    server = get("HOROVOD_GLOO_RENDEZVOUS_ADDR", "")
+    server = socket.gethostname() if server.startswith("127.") else server
+    horovod = named("horovod", server, get("HOROVOD_GLOO_RENDEZVOUS_PORT"))
+    # Up to version 4 the job's number has only 16 bits that vary. The key is random.
+    key = get("OMPI_MCA_orte_precondition_transports")
+    open_mpi = named("mpi", get("PMIX_NAMESPACE"), get("OMPI_MCA_ess_base_jobid"), key)
+    hydra = named("mpi", get("I_MPI_HYDRA_UUID") or _hydra_port()) if get("PMI_RANK") else ""
+    return (
+        tasks(horovod, "HOROVOD_RANK", "HOROVOD_SIZE")
+        or tasks(open_mpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+        or tasks(hydra, "PMI_RANK", "PMI_SIZE")
+        or tasks(_slurm_step(variables), "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+    )
+
+
+def _text(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text(errors="replace").strip()
+    return ""
+
+
+def _namespace(variables: Mapping[str, str], root: Path) -> str:
+    """A pod with no service account's files still searches its own namespace first."""
+    found = re.search(r"^search ([\w-]+)\.svc\.", _text(root / "etc/resolv.conf"), re.M)
+    return _text(root / NAMESPACE_FILE) or (
+        found[1] if found else variables.get("POD_NAMESPACE", "")
+    )
+
+
+def _name(command: Command, host: str, root: Path) -> str:
+    variables = command.variables
+    meeting, tasks = rendezvous.find(command), tasks_of(variables)
+    is_indexed = "JOB_COMPLETION_INDEX" in variables
+    is_pod = is_indexed or "KUBERNETES_SERVICE_HOST" in variables
+    scope = _slurm_job(variables) or (_namespace(variables, root) if is_pod else "")
+    if meeting is not rendezvous.ALONE:
+        # Before the rendezvous, whose host changes when a job is requeued.
+        if tasks and (meeting is None or meeting.members == tasks.count):
+            port = meeting.port if meeting else ""
+            return _joined(tasks.name, "" if port in rendezvous.USUAL_PORTS else port)
+        if meeting:
+            return _joined(scope, meeting.name(host))
+        has_peers = "RANK" in variables and variables.get("WORLD_SIZE", "1") != "1"
+        # Pods that talk to each other have a subdomain. Those of a sweep need none.
+        has_subdomain = re.search(
+            rf"\s{re.escape(host)}\.[\w-]+\.[\w-]+\.svc\b", _text(root / "etc/hosts")
+        )
+        if is_pod and (has_peers or (is_indexed and has_subdomain)):
+            return _joined(scope, re.sub(r"(-(master|chief|worker))?-\d+$", "", host))
+        if has_peers and scope:
+            return scope
+    if _slurm_job(variables):
+        name = _joined(_slurm_step(variables) or scope, f"task{tasks.own}" if tasks else "")
+        return _in_turn(name, variables.get("SLURM_RESTART_COUNT", "0"))
+    return _in_turn(_joined(scope, host), "") if is_indexed else ""
+
+
+def _in_turn(name: str, restart: str) -> str:
+    """Each wrapper in one batch script has a run of its own, and the same one after a requeue."""
+    with suppress(OSError):
+        turn = count_start(spool_root(), _digest(name, restart))
+        return name if turn == 1 else f"{name}-{turn}"
+    return ""
+
+
+def run_id_for(command: Command, host: str, root: Path = Path("/")) -> str:
+    name = _name(command, host, root)
+    if not name:
+        return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    readable = "".join(filter(str.isprintable, name))[: LONGEST_RUN_ID // 2]
+    return name if is_run_id(name) else f"{readable}-{_digest(name)}"
