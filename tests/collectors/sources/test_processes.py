@@ -256,6 +256,6 @@ def test_system_calls_count_as_kernel_time_and_arithmetic_does_not(start):
     job.heard()
     job.read()
     job.go_on()
-    computed = job.read()[JOB_KERNEL_SECONDS.series()]
+    computed = job.read().one(JOB_KERNEL_SECONDS)
     job.go_on()
-    assert computed < job.read()[JOB_KERNEL_SECONDS.series()] - 0.15
+    assert computed < job.read().one(JOB_KERNEL_SECONDS) - 0.15
