@@ -23,7 +23,7 @@ spec:
         app.kubernetes.io/name: telemetry-collector
     spec:
       hostNetwork: true # The node's links.
-      hostPID: true # The node's file locks, which tell a stalled run from a killed one.
+      hostPID: true # The pods' processes, and the file locks that tell which are at work.
       # runtimeClassName: nvidia # For the GPUs, unless it is the default. Request none of them.
       automountServiceAccountToken: false
       tolerations:

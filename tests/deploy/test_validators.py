@@ -57,10 +57,12 @@ def test_compose_accepts_its_file_and_the_collector_sees_the_node():
     assert {f"/tmp:{spool}:ro", "/sys:/sys:ro"} <= set(collector["volumes"])
 
 
-def test_the_daemonset_fits_the_kubernetes_schema():
-    path = DEPLOY / "kubernetes/daemonset.yml"
-    report = checked("kubernetes-validate", "--strict", "-k", "1.30", path)
-    assert report.count("passed for resource") == len(documents(path))
+def test_the_daemonset_and_the_example_job_fit_the_kubernetes_schema():
+    paths = [DEPLOY / "kubernetes" / name for name in ("daemonset.yml", "examples/job.yml")]
+    report = checked("kubernetes-validate", "--strict", "-k", "1.30", *paths)
+    assert report.count("passed for resource") == sum(len(documents(path)) for path in paths)
+    daemon, job = (documents(path)[-1]["spec"]["template"]["spec"] for path in paths)
+    assert job["initContainers"][0]["image"] == daemon["containers"][0]["image"]
 
 
 def test_the_daemonsets_collector_sees_the_node():

@@ -1,28 +1,20 @@
 """The real collector beside real wrapped jobs."""
 
-import os
-import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
-import prometheus_client
 import psutil
-import pynvml
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 import collectors
-import telemetry
 from collectors.metrics import METRICS
 from tests.collectors.exporter.scrapes import collecting, parsed
 from tests.collectors.exporter.spools import ALICE, COLLECTOR, MALLORY, needs_root
+from tests.collectors.exporter.users import SYSTEM_PYTHON, as_user, public_copy
 from tests.collectors.jobs import logged_times, python, stepping_until, wrapped
 from tests.collectors.sources import nvml
 from tests.commands import eventually
 from tests.servers import program
-
-SYSTEM_PYTHON = "/usr/bin/python3"
 
 
 def scraped_when(condition, collector):
@@ -91,33 +83,20 @@ def test_a_job_that_fails_is_shown_as_failed_with_its_steps():
 
 @pytest.fixture
 def public():
-    """The product and its node-side imports, where any user can read them."""
-    check = [SYSTEM_PYTHON, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
-    if not os.path.exists(SYSTEM_PYTHON) or subprocess.run(check).returncode:
-        pytest.skip(f"needs Python 3.11 or later at {SYSTEM_PYTHON}")
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        for package in (collectors, telemetry, psutil, prometheus_client):
-            shutil.copytree(package.__path__[0], Path(name, "library", package.__name__))
-        shutil.copy(pynvml.__file__, Path(name, "library"))
-        subprocess.run(["chmod", "-R", "a+rX", name], check=True)
-        os.chmod(name, 0o1777)
-        yield Path(name)
+    with public_copy() as folder:
+        yield folder
 
 
 @needs_root
 def test_a_collector_without_root_serves_the_runs_of_every_user(public):
-    def as_user(uid):
-        folders = {"PYTHONPATH": public / "library", "TELEMETRY_SPOOL": public}
-        environment = {**folders, "HOME": public / str(uid)}
-        identity = {"user": uid, "group": uid, "extra_groups": [], "umask": 0o077}
-        return {**identity, "env": environment, "cwd": public}
-
     command = (SYSTEM_PYTHON, "-m", "telemetry")
-    with collecting(command=command, **as_user(COLLECTOR)) as collector:
+    with collecting(command=command, **as_user(COLLECTOR, public)) as collector:
         for uid, steps in ((ALICE, 7), (MALLORY, 11)):
             job = [SYSTEM_PYTHON, "-c", f"import telemetry\nfor _ in [0]*{steps}: telemetry.step()"]
             run = [*command, "run", "--run-id", "same", "--", *job]
-            subprocess.run(run, check=True, capture_output=True, timeout=120, **as_user(uid))
+            subprocess.run(
+                run, check=True, capture_output=True, timeout=120, **as_user(uid, public)
+            )
         shown = scraped_when(lambda shown: shown.states() == ["finished"] * 2, collector)
         assert psutil.Process(collector.process.pid).uids().effective == COLLECTOR
     assert shown.by("owner", run_id="same") == {str(ALICE): 7, str(MALLORY): 11}
