@@ -15,6 +15,7 @@ RUN_FILE = "run.json"
 JOB_FILES = "job-*.jsonl"
 STEP_FILES = "*.steps"
 NOTE_FILES = f"*{NOTES_SUFFIX}"
+LOG_FILES = "log-*.jsonl"
 COUNTER_FILES = "counters-*.jsonl"
 LONGEST_RUN_ID = 200
 SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone or stuck.

@@ -16,6 +16,7 @@ from collectors.job import is_running
 from collectors.probe.records import FORMAT
 from collectors.recording import (
     JOB_FILES,
+    LOG_FILES,
     NOTE_FILES,
     RUN_FILE,
     STEP_FILES,
@@ -191,7 +192,7 @@ class RunSpool:
     def copy_to(self, recording: Path) -> None:
         """Appends what the recording lacks. Its own size is the offset, so nothing comes twice."""
         recording.mkdir(parents=True, exist_ok=True)
-        for pattern in (RUN_FILE, JOB_FILES, NOTE_FILES, STEP_FILES):
+        for pattern in (RUN_FILE, JOB_FILES, LOG_FILES, NOTE_FILES, STEP_FILES):
             for path in self.folder.glob(pattern):
                 if pattern == NOTE_FILES and not os.access(path, os.R_OK):
                     continue  # A container runs the job as another user.

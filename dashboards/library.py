@@ -22,6 +22,7 @@ from telemetry.stores.archives import Archives
 from telemetry.stores.choice import Store, find, fullest, own_name
 from telemetry.stores.digests import CACHE
 from telemetry.stores.glances import glance
+from telemetry.stores.imports import Imports
 from telemetry.stores.prometheus import Prometheus
 from telemetry.stores.prometheus.cluster import NOW_SECONDS
 from telemetry.stores.recordings import Recordings
@@ -52,7 +53,7 @@ class Library:
 
     def __init__(self, home: Path, prometheus: Callable[[str | None], Prometheus] | None) -> None:
         self.home, self._prometheus = home, prometheus
-        self._local: list[Store] = [Recordings(home), Archives(home)]
+        self._local: list[Store] = [Recordings(home), Archives(home), Imports(home)]
         self._listings = [Listing(self._scan_home, self._read_local, home / CACHE / "runs.json")]
         if prometheus:
             name = hashlib.sha256(prometheus(None).url.encode()).hexdigest()[:12]

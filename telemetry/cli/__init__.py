@@ -18,7 +18,8 @@ def _with_times_attached(words: Sequence[str]) -> list[str]:
     """argparse would take the `-2h` of `--start -2h` for a flag."""
     joined: list[str] = []
     for word in words:
-        if joined[-1:] in (["--start"], ["--end"]) and re.match(r"-\d", word) and words[0] != "run":
+        takes_time = joined[-1:] in (["--start"], ["--end"], ["--zone"])
+        if takes_time and re.match(r"-\d", word) and words[0] != "run":
             joined[-1] += f"={word}"
         else:
             joined.append(word)

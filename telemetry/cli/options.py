@@ -7,6 +7,7 @@ from typing import TypeVar
 from collectors.recording import LONGEST_RUN_ID, is_run_id
 from telemetry import changes, parsing
 from telemetry.cli.fleet_options import add_fleet_options
+from telemetry.cli.import_options import add_facts, add_import_options
 from telemetry.cli.watch_options import add_watch_options
 from telemetry.exchange import STRATEGIES
 
@@ -57,6 +58,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     add_watch_options(command("watch", "record and diagnose a job that is under way"), _run_id)
 
+    importing = command("import", "make a run out of logs and captures that you already have")
+    add_import_options(importing, _run_id, _checked)
+
     diagnose = command("diagnose", "say what bounds a run, and what to do about it")
     diagnose.add_argument("--json", action="store_true", help="print JSON instead of text")
     diagnose.add_argument("--html", metavar="FILE", help="also write a page that stands alone")
@@ -70,6 +74,8 @@ def build_parser() -> argparse.ArgumentParser:
         "changes with commas",
     )
     _add_choice_of_run(diagnose)
+    facts = diagnose.add_argument_group("what a run's files do not say, with --nodes N")
+    add_facts(facts.add_argument, _checked)
     _add_prometheus(diagnose)
 
     compare = command("compare", "say what changed between two runs, and why")
@@ -103,7 +109,11 @@ def _add_choice_of_run(parser: argparse.ArgumentParser) -> None:
     add("--attempt", type=int, metavar="N", help="default: the newest")
     add("--owner", metavar="USER", help="whose run, where users of one Prometheus share an id")
     add = parser.add_argument_group("a job that was never wrapped").add_argument
-    add("--nodes", metavar="A,B", help="its nodes, as a list or a range such as gpu[01-04]")
+    add(
+        "--nodes",
+        metavar="A,B",
+        help="its nodes, as a list or a range such as gpu[01-04]; after a RUN_ID, how many",
+    )
     add("--end", type=_checked(parsing.moment), metavar="TIME", help="default: now")
     add(
         "--link-rate",

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 
 from collectors.probe.faults import warn
 from collectors.recording import default_home
+from telemetry.cli.import_options import stated_facts
 from telemetry.errors import TelemetryError
 from telemetry.hosts import expand_hosts
 from telemetry.report import printable
 from telemetry.run import Run, RunSummary
 from telemetry.stores.archives import Archives
 from telemetry.stores.choice import Store, find, own_name
+from telemetry.stores.imports import Imports
 from telemetry.stores.recordings import Recordings
+from telemetry.stores.stated import with_facts
 
 if TYPE_CHECKING:
     from telemetry.stores.prometheus import Prometheus
@@ -22,7 +25,7 @@ MOST_NODES = 4096
 
 
 def local_stores() -> list[Store]:
-    return [Recordings(default_home()), Archives(default_home())]
+    return [store(default_home()) for store in (Recordings, Archives, Imports)]
 
 
 def prometheus(options: argparse.Namespace) -> "Prometheus":
@@ -42,7 +45,10 @@ def stores(options: argparse.Namespace) -> list[Store]:
 
 
 def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, RunSummary]:
-    if options.nodes is not None:
+    is_count = options.run_id and not options.start and (options.nodes or "").isdecimal()
+    if is_count and not 0 < int(options.nodes[:10]) < 1e9:
+        options.usage_error("--nodes takes a number above zero")
+    if options.nodes is not None and not is_count:
         run = _unwrapped_run(options)
         span = run.nodes[0].span
         summary = RunSummary(run.run_id, span.start, span.seconds, len(run.nodes), 0, 1, "finished")
@@ -55,7 +61,9 @@ def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, Ru
         if summary.owner not in (None, options.owner, own_name()):
             warn(printable(f"this is the run of the user {summary.owner}."))
         run = store.load(summary.run_id, options.attempt)
-    return (run.with_link_rate(options.link_rate) if options.link_rate else run), summary
+    if options.name == "archive" and options.link_rate:  # An archive keeps only what was measured.
+        run = run.with_link_rate(options.link_rate)
+    return with_facts(run, stated_facts(options, int(options.nodes) if is_count else None)), summary
 
 
 def found_run(among: list[Store], run_id: str) -> tuple[Store, RunSummary]:

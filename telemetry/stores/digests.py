@@ -29,7 +29,15 @@ from telemetry.run import (
 )
 
 CACHE = "cache"  # In the home. All that it holds can be made again.
-FACTS = ("run_id", "world_size", "attempt", "attempts", "is_finished")
+FACTS = (
+    "run_id",
+    "world_size",
+    "attempt",
+    "attempts",
+    "is_finished",
+    "has_phases",
+    "has_data_wait",
+)
 UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, KeyError, TypeError, ValueError)
 
 

@@ -12,6 +12,7 @@ from collectors.recording import RUN_FILE, file_name
 from collectors.spool import read_facts
 from telemetry.errors import TelemetryError
 from telemetry.stores.archives import archived_in
+from telemetry.stores.sources import IMPORT_FILES, read_header
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Glance:
         with suppress(TelemetryError, OSError):
             if archived := archived_in(self.folder):
                 return archived.run_id
+            for path in self.folder.glob(IMPORT_FILES):
+                return str(read_header(path)["run_id"])
         return name
 
 

@@ -15,6 +15,7 @@ from telemetry.stores.attempts import Attempt, attempt_number, attempts
 from telemetry.stores.digests import CACHE, Digest, KeptSummary
 from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts, watch_of
+from telemetry.stores.followed import summary_of, with_log, with_restarts
 from telemetry.stores.glances import glance
 from telemetry.stores.noted import with_notes
 from telemetry.stores.reading import read_reduced, read_whole
@@ -23,7 +24,6 @@ from telemetry.stores.sweeps import (
     Sweep,
     choose,
     experiment_summary,
-    sweep_summary,
     sweeps,
     tries_at,
 )
@@ -55,9 +55,9 @@ class Recordings:
             tries = next(sweep[number - 1] for sweep in reversed(found) if number <= len(sweep))
             return experiment_summary(run_id, tries, count)
         if (seen := glance(folder)).size_bytes < LARGE_BYTES:
-            return sweep_summary(run_id, self._attempts(run_id, []))
+            return summary_of(run_id, self._attempts(run_id, []))
         kept = KeptSummary(self.home / CACHE / f"{folder.name}.summary", seen.stamp)
-        return kept.load() or kept.save(sweep_summary(run_id, self._attempts(run_id, [])))
+        return kept.load() or kept.save(summary_of(run_id, self._attempts(run_id, [])))
 
     def experiments(self, run_id: str, attempt: int | None = None) -> list[RunSummary]:
         """Those of a sweep, in the order of their first steps. Empty for any other run.
@@ -86,7 +86,7 @@ class Recordings:
         summaries = []
         for run_id in self.run_ids():
             try:
-                summaries.append(sweep_summary(run_id, self._attempts(run_id, [])))
+                summaries.append(summary_of(run_id, self._attempts(run_id, [])))
             except TelemetryError as error:
                 problems.append(str(error))
         return summaries
@@ -129,6 +129,7 @@ class Recordings:
         run_id, tries, attempt = choose(self._attempts(whole, damaged), whole, number, attempt)
         chosen = tries[attempt - 1]
         run = with_notes(read(run_id, chosen, damaged), chosen, damaged)
+        run = with_log(run, chosen, damaged)
         warnings = (
             f"{path} is damaged, and what could not be read was left out."
             for path in dict.fromkeys(damaged)
@@ -160,4 +161,4 @@ class Recordings:
                 f"nothing in {self._folder(run_id)} can be read. Check its permissions, "
                 "or copy it from the nodes again."
             )
-        return sweeps(attempts(folders))
+        return with_restarts(sweeps(attempts(folders)), damaged)

@@ -1,0 +1,138 @@
+"""`telemetry import`."""
+
+import argparse
+import json
+import os
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from collectors.recording import default_home, is_run_id
+from telemetry.cli import import_report
+from telemetry.cli.diagnose import text_width
+from telemetry.cli.import_options import stated_facts, zone
+from telemetry.errors import TelemetryError
+from telemetry.importers import files
+from telemetry.importers.context import Context
+from telemetry.importers.text import RefusedError
+from telemetry.report import printable
+from telemetry.stores.choice import LATEST
+from telemetry.stores.imports import Batch, Imports
+from telemetry.stores.stated import with_facts
+
+CLOCK_OPTIONS = ("zone", "start", "interval")
+BAR_AFTER_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Named:
+    file: str  # As it was typed.
+    node: str | None
+
+    @classmethod
+    def of(cls, word: str) -> "Named":
+        node, _, file = word.partition("=")
+        if os.path.exists(word) or not file or "/" in node or not is_run_id(node):
+            return cls(word, None)
+        return cls(file, node)
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.expanduser(self.file))  # Not every shell expands NODE=~/FILE.
+
+    @property
+    def names(self) -> set[str | None]:
+        return {self.file, self.node, self.path.name, str(self.path)}
+
+    @property
+    def parts(self) -> list[Path]:
+        return files.event_files(self.path) if self.path.is_dir() else [self.path]
+
+
+def main(options: argparse.Namespace) -> int:
+    store, run_id = Imports(default_home()), options.run_id
+    named, facts = list(map(Named.of, options.files)), stated_facts(options, options.nodes)
+    _check(options, named, bool(facts), bool(store.paths(run_id)))
+    with store.adding(run_id) as batch:
+        outcomes = _read_all(named, options, batch)
+    store.state(run_id, facts)
+    assembly = store.assembly(run_id)
+    run = with_facts(assembly.run(None), store.facts(run_id))
+    found = import_report.of(assembly, run, outcomes)
+    if options.json:
+        print(json.dumps(found, indent=2, allow_nan=False))
+    else:
+        print(import_report.render(found, text_width()))
+    return 0
+
+
+def _check(options: argparse.Namespace, named: list[Named], has_facts: bool, exists: bool) -> None:
+    if options.run_id == LATEST:
+        options.usage_error(f"`{LATEST}` stands for the newest run, so choose another id")
+    if not named and not (exists and has_facts):
+        is_file = os.path.exists(options.run_id)
+        options.usage_error("give a RUN_ID first" if is_file else "give the files to import")
+    for option in CLOCK_OPTIONS:
+        for name, _ in getattr(options, option):
+            if not any(not name or name in each.names for each in named):
+                options.usage_error(f"--{option} needs its file: import {name or 'it'} again")
+
+
+def _read_all(
+    named: list[Named], options: argparse.Namespace, batch: Batch
+) -> dict[tuple[str, str | None], str]:
+    """What became of each file, by its content and node."""
+    outcomes: dict[tuple[str, str | None], str] = {}
+    refusals = []
+    total = sum(part.stat().st_size for each in named for part in each.parts if part.is_file())
+    style: dict[str, Any] = {"unit": "B", "unit_scale": True, "leave": False, "disable": None}
+    with tqdm(total=total or None, delay=BAR_AFTER_SECONDS, **style) as bar:
+        for each in named:
+            bar.set_description(printable(each.path.name), refresh=False)
+            try:
+                name, outcome = _read(each, options, batch, files.Reading(bar.update))
+            except RefusedError as error:
+                refusals.append(f"cannot import {each.file}: {error}.")
+            except OSError as error:
+                refusals.append(f"cannot import {each.file}: {error.strerror}.")
+            else:
+                header = batch.headers[name]
+                outcomes.setdefault((header["content"], header["node"]), outcome)
+    if refusals:
+        lines = "\n".join(map(printable, refusals))
+        raise TelemetryError(lines + "\nNothing was imported." * (len(named) > 1))
+    return outcomes
+
+
+def _read(
+    named: Named, options: argparse.Namespace, batch: Batch, reading: files.Reading
+) -> tuple[str, str]:
+    chosen: dict[str, Any] = {}
+    for option in CLOCK_OPTIONS:
+        for name, value in sorted(getattr(options, option), key=lambda pair: bool(pair[0])):
+            if not name or name in named.names:
+                chosen[option] = value
+    chosen |= {name: text for name in ("pattern", "columns") if (text := getattr(options, name))}
+    written = max((part.stat().st_mtime for part in named.parts), default=time.time())
+    its_zone = zone(chosen["zone"]) if "zone" in chosen else None
+    columns = tuple(name.strip() for name in (options.columns or "").split(",") if options.columns)
+    context = Context(written, its_zone, options.pattern, columns)
+    lines = files.read(named.path, context, reading)
+    then = datetime.fromtimestamp(context.began or written).astimezone(its_zone).utcoffset()
+    header = {
+        "run_id": options.run_id,
+        "file": named.file,
+        "path": os.path.abspath(named.path),
+        "node": named.node,
+        "content": reading.content,
+        "options": chosen,
+        "written": written,
+        "began": context.began,
+        "utc_offset": then.total_seconds() if then else 0.0,
+        "notes": list(reading.notes),
+    }
+    return batch.add(header, lines)

@@ -1,0 +1,190 @@
+"""What `telemetry import` took from each file, as JSON and as text."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from telemetry.diagnosis import SCHEMA
+from telemetry.importers import clock
+from telemetry.report import printable
+from telemetry.run import Run
+from telemetry.stores.assembly import Assembly, when
+from telemetry.stores.logs import StoredLog, quantiles
+from telemetry.stores.sources import Source, StoredCapture
+from telemetry.units import bit_rate, counted, duration, listed, size
+
+OUTCOMES = {"unchanged": " (imported before; nothing changed)", "replaced": " (read again)"}
+FACT_WORDS = {
+    "parameters": "{:,} parameters",
+    "gradient_bits": "{}-bit gradients",
+    "strategy": "{} training",
+    "planned_steps": "{:,} steps planned",
+    "samples_per_step": "{:,} samples a step",
+    "tokens_per_step": "{:,} tokens a step",
+}
+CAPTURE_KEYS = (
+    *("samples", "interval_seconds", "busiest_interface", "mean_receive_bytes_per_second"),
+    *("mean_transmit_bytes_per_second", "mean_cpu_busy", "gpus", "mean_gpu_utilization"),
+)
+
+
+def of(
+    assembly: Assembly, run: Run, outcomes: Mapping[tuple[str, str | None], str]
+) -> dict[str, Any]:
+    nodes = {source: name for name, source, _ in assembly.captures}
+    found = []
+    for source in assembly.sources:
+        header, content = source.header, source.content
+        if outcome := outcomes.get((header["content"], header["node"])):
+            is_log = isinstance(content, StoredLog)
+            notes = [*header["notes"], *content.state["notes"]]
+            found.append(
+                {
+                    "file": source.name,
+                    "outcome": outcome,
+                    "format": content.state["reader" if is_log else "capture"],
+                    "node": nodes.get(source, header["node"]),
+                    "start": source.span.start if source.is_placed else None,
+                    "end": source.span.end if source.is_placed else None,
+                    "steps": _steps(content) if isinstance(content, StoredLog) else None,
+                    "counters": None
+                    if isinstance(content, StoredLog)
+                    else _counters(source, content),
+                    "damaged": content.state["damaged"],
+                    "notes": [*notes, *_about_time(source)],
+                }
+            )
+    return {
+        "schema": SCHEMA,
+        "run_id": run.run_id,
+        "files": found,
+        "given": run.given.stated,
+        "from_log": sorted(run.given.from_log),
+        "warnings": list(run.warnings),
+    }
+
+
+def _steps(log: StoredLog) -> dict[str, Any]:
+    state, singles = log.state, log.singles
+    each = quantiles(singles[:, 1], singles[:, 3], 0.5)[0] if len(singles) else None
+    are_steps = state["unit"] == "step" and not state["epoch_steps"]
+    are_epochs = state["unit"] == "epoch" or state["epoch_steps"]
+    return {
+        **{key: state[key] for key in ("records", "repeats")},
+        **{key: state[key] if are_steps else None for key in ("first_step", "last_step")},
+        "median_step_seconds": each if are_steps else None,
+        "median_epoch_seconds": each * (state["epoch_steps"] or 1) if each and are_epochs else None,
+        "median_data_seconds": (
+            quantiles(log.waits[:, 0], log.waits[:, 1], 0.5)[0] if len(log.waits) else None
+        ),
+        "attempts": len(log.attempts),
+        "curves": [name for name, points in log.curves.items() if len(points)],
+    }
+
+
+def _counters(source: Source, capture: StoredCapture) -> dict[str, Any]:
+    figures = {key: capture.state["figures"].get(key) for key in CAPTURE_KEYS}
+    times = max((trace.times for trace in capture.traces.values()), key=len)
+    if figures["interval_seconds"] is None and source.is_placed and len(times) > 1:
+        usual = float(np.median(np.diff(times[:10_000])))
+        figures["interval_seconds"] = (
+            usual or source.span.seconds / (figures["samples"] - 1) or None
+        )
+    return figures
+
+
+def _about_time(source: Source) -> Iterator[str]:
+    is_counted = source.content.state["clock"] == clock.NONE
+    if isinstance(source.content, StoredCapture) and is_counted:
+        if "interval" not in source.header["options"]:
+            yield "Its samples have no times, and are taken to be 1 s apart unless --interval says."
+        if not source.is_placed:
+            return
+    if source.assumed:
+        yield f"{source.assumed}; --start sets it."
+
+
+def render(found: dict[str, Any], width: int) -> str:
+    lines = []
+
+    def add(text: str, indent: str = "  ") -> None:
+        lines.extend(
+            textwrap.wrap(
+                printable(text),
+                width,
+                initial_indent=indent,
+                subsequent_indent=indent,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        )
+
+    for file in found["files"]:
+        node = f", on {file['node']}" if file["node"] else ""
+        add(f"{file['file']}: {file['format']}{node}{OUTCOMES.get(file['outcome'], '')}", "")
+        for sentence in (*_taken(file), *_skipped(file), *file["notes"]):
+            add(sentence)
+    for heading, is_from_log in (("From the log", True), ("Given", False)):
+        facts = [
+            _fact(name, value)
+            for name, value in found["given"].items()
+            if (name in found["from_log"]) == is_from_log
+        ]
+        if facts:
+            add(f"{heading}, not measured: {', '.join(facts)}.", "")
+    for warning in found["warnings"]:
+        lines.append("")
+        add(warning, "")
+    words = ["--"] * found["run_id"].startswith("-") + [found["run_id"]]
+    return "\n".join([*lines, "", f"For the verdict, run: telemetry diagnose {shlex.join(words)}"])
+
+
+def _taken(file: dict[str, Any]) -> Iterator[str]:
+    if steps := file["steps"]:
+        parts = [counted(steps["records"], "record")]
+        if steps["last_step"] is not None:
+            parts[0] += f" of steps {steps['first_step']:,} to {steps['last_step']:,}"
+        parts += [f"in {steps['attempts']:,} attempts"] * (steps["attempts"] > 1)
+        for name, words in (("step", "step"), ("epoch", "epoch"), ("data", "wait for data")):
+            if (seconds := steps[f"median_{name}_seconds"]) is not None:
+                parts.append(f"median {words} {duration(seconds)}")
+        yield ", ".join(parts) + "."
+        if steps["curves"]:
+            yield f"Curves: {listed(steps['curves'])}."
+    if counters := file["counters"]:
+        parts = [counted(counters["samples"], "sample")]
+        if counters["interval_seconds"]:
+            parts[0] += f", {duration(counters['interval_seconds'])} apart"
+        if link := counters["busiest_interface"]:
+            received, sent = (counters[key] or 0.0 for key in CAPTURE_KEYS[3:5])
+            parts.append(f"{link} receives {size(received)}/s and sends {size(sent)}/s on average")
+        if counters["mean_cpu_busy"] is not None:
+            parts.append(f"CPUs {counters['mean_cpu_busy']:.1%} busy")
+        if counters["gpus"]:
+            parts.append(counted(counters["gpus"], "GPU"))
+            if counters["mean_gpu_utilization"] is not None:
+                parts[-1] += f" at {counters['mean_gpu_utilization']:.1%} mean utilization"
+        yield "; ".join(parts) + "."
+    if file["start"] is not None:
+        yield f"From {when(file['start'])} to {when(file['end'])}, in this machine's zone."
+
+
+def _skipped(file: dict[str, Any]) -> Iterator[str]:
+    repeats = file["steps"]["repeats"] if file["steps"] else 0
+    parts = [f"{counted(repeats, 'record')} of a step already seen"] * bool(repeats)
+    parts += [f"{counted(file['damaged'], 'torn or unreadable record')}"] * bool(file["damaged"])
+    if parts:
+        yield f"Skipped {' and '.join(parts)}."
+
+
+def _fact(name: str, value: Any) -> str:
+    if name == "link_bytes_per_second":
+        return f"a link of {bit_rate(value)}"
+    if name in ("nodes", "gpus"):
+        return counted(value, "node" if name == "nodes" else "GPU")
+    if value == "model":
+        return "model parallelism"
+    return FACT_WORDS[name].format(value)

@@ -1,0 +1,146 @@
+"""nmon's files, from Linux or AIX. Each row holds the mean rates since the row before.
+
+ZZZZ,T0002,09:39:42,08-AUG-2019
+NET,T0002,192336.0,0.1,186027.0,0.1
+"""
+
+import re
+from collections import defaultdict
+
+from collectors import metrics
+from collectors.metrics import DIRECTIONS, RECEIVE, TRANSMIT
+from telemetry.importers import cells
+from telemetry.importers.capture import MEBIBYTE, Mean, series_of
+from telemetry.importers.context import Context
+from telemetry.importers.reader import CounterReader, Match, on
+
+KIBIBYTE = 1024
+LINK = re.compile(r"(.+)-(read|write)-KB/s")
+# These repeat the bytes of an interface or a disk beneath them.
+UPPER_LINK = re.compile(
+    r"(veth|docker|br-|br\d|virbr|vnet|macvtap|bond|team|tun|tap|cni|cali|flannel|lxc|vxlan).*|.+\.\d+"
+)
+UPPER_DISK = re.compile(r"(dm-|loop|md|ram|zram|sr)\d+.*|([shv]|xv)d[a-z]+\d+|.+\dp\d+")
+CPU_MODES = {"busy": ("User%", "Sys%"), "iowait": ("Wait%",), "idle": ("Idle%",)}
+GPU_SECTIONS = {
+    "GPU_UTIL": (metrics.GPU_UTILIZATION, 0.01),
+    "GPU_WATTS": (metrics.GPU_POWER, 1),
+    "GPU_TEMP": (metrics.GPU_TEMPERATURE, 1),
+    "GPU_MEM": (metrics.GPU_MEMORY_USED, MEBIBYTE),
+}
+SECTIONS = r"ZZZZ|AAA|CPU_ALL|NET|MEM|DISK(?:READ|WRITE|BUSY)\d*|GPU_[A-Z]+"
+
+
+class Nmon(CounterReader):
+    name = "nmon"
+    sign = "ZZZZ"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._headings: dict[str, list[str]] = {}
+        self._tag = 0
+        self._interval = 0.0
+        self._stamp: tuple[int, float | None] = 0, None
+        self._cpu = Mean()
+        self._links: dict[tuple[str, str], Mean] = defaultdict(Mean)
+
+    def read(self, block: str) -> None:
+        if self._headings or "AAA" in block or "CPU_ALL" in block:
+            super().read("\n" + block)
+
+    @on(rf'\n"?({SECTIONS})"?([,;\t])([^\n]*)')
+    def _line(self, found: Match) -> None:
+        section, (first, *rest) = found[1], cells.split(found[3], found[2])
+        if section == "AAA":
+            self._headings.setdefault(section, [])
+            if first == "host" and rest:
+                self.capture.host = rest[0][:200] or None
+            elif first == "interval" and rest and 0 < (interval := float(rest[0])) < 1e6:
+                self._interval = self.capture.figures["interval_seconds"] = interval
+        elif not re.fullmatch(r"T\d{1,9}", first):
+            if section != "GPU_MEM" or "MB" in first:  # In some builds it is how busy memory is.
+                self._headings[section] = rest
+        elif section == "ZZZZ":
+            self._stamp = int(first[1:]), self.clock.read(" ".join(rest[1::-1]))
+        elif heading := self._headings.get(section):
+            if len(rest) < len(list(filter(None, heading))) or any(rest[len(heading) :]):
+                raise ValueError(section)  # Torn, or an interface came or went.
+            row = {n: cells.number(v, True) for n, v in zip(heading, rest, strict=False) if n and v}
+            self._at(int(first[1:]))
+            self._row(section, row)
+
+    def _at(self, tag: int) -> None:
+        if tag != self._tag:
+            time = self._stamp[1] if self._stamp[0] == tag else None
+            if time is None and self.capture.time > 1e8:  # Its ZZZZ line is torn.
+                time = self.capture.time + self._interval * min(max(tag - self._tag, 1), 1000)
+                self.damaged += 1
+            self.sample(time)
+            if tag < self._tag:  # nmon was started again, and the time between was not measured.
+                self.capture.elapsed = 0.0
+            self._tag = tag
+
+    def _row(self, section: str, row: dict[str, float]) -> None:
+        capture = self.capture
+        if section == "CPU_ALL":
+            self._cpus(row)
+        elif section == "NET":
+            for name, value in row.items():
+                if (found := LINK.fullmatch(name)) and 0 <= value < 1e12:
+                    link = "lo" if found[1] == "lo0" else found[1]
+                    way = RECEIVE if found[2] == "read" else TRANSMIT
+                    self._links[link, way].add(value * KIBIBYTE)
+                    series = series_of(metrics.LINK_BYTES, link=link, direction=way)
+                    capture.rate(series, value * KIBIBYTE)
+        elif section == "MEM" and "memtotal" in row:
+            free = sum(row.get(name, 0.0) for name in ("memfree", "cached", "buffers"))
+            capture.gauge(series_of(metrics.MEMORY_SIZE), row["memtotal"] * MEBIBYTE)
+            capture.gauge(series_of(metrics.MEMORY_AVAILABLE), free * MEBIBYTE)
+        elif section.startswith("DISK"):
+            self._disks(section[4:].rstrip("0123456789").lower(), row)
+        elif section in GPU_SECTIONS:
+            metric, scale = GPU_SECTIONS[section]
+            for index, value in enumerate(row.values()):
+                capture.gpu_gauge(str(index), metric, value * scale)
+                if metric is metrics.GPU_UTILIZATION:
+                    capture.gpu(str(index))
+
+    def _cpus(self, row: dict[str, float]) -> None:
+        cpus = row.get("CPUs") or row.get("PhysicalCPUs") or 1
+        for mode, columns in (CPU_MODES | {"steal": ("Steal%",)}).items():
+            share = sum(row.get(name, 0.0) for name in columns) / 100
+            self.capture.rate(series_of(metrics.CPU_SECONDS, mode=mode), share * cpus)
+            if mode == "busy" and 0 <= share < 2:
+                self._cpu.add(share)
+
+    def _disks(self, kind: str, row: dict[str, float]) -> None:
+        for disk, value in row.items():
+            if UPPER_DISK.fullmatch(disk):
+                continue
+            if kind == "busy":
+                self.capture.rate(series_of(metrics.DISK_BUSY_SECONDS, disk=disk), value / 100)
+            else:
+                series = series_of(metrics.DISK_BYTES, disk=disk, operation=kind)
+                self.capture.rate(series, value * KIBIBYTE)
+
+    def finish(self) -> None:
+        capture, links = self.capture, self._links
+        if "AAA" in self._headings:
+            self.objection = "nmon wrote no sample to it"
+        capture.figures["mean_cpu_busy"] = self._cpu.value
+        names = dict.fromkeys(link for link, _ in links if link != "lo")
+        moved = {link: sum(links[link, way].total for way in DIRECTIONS) for link in names}
+        upper = set(filter(UPPER_LINK.fullmatch, moved))
+        # In a container, such an interface may be the only one.
+        lower = [moved[link] for link in moved if link not in upper]
+        if lower and 2 * sum(lower) >= max(moved.values()):
+            for link in upper:
+                del moved[link]
+                for way in DIRECTIONS:
+                    capture.series.pop(
+                        series_of(metrics.LINK_BYTES, link=link, direction=way), None
+                    )
+        if moved:
+            busiest = capture.figures["busiest_interface"] = max(moved, key=moved.__getitem__)
+            for way in DIRECTIONS:
+                capture.figures[f"mean_{way}_bytes_per_second"] = links[busiest, way].value

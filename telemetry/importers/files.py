@@ -1,0 +1,134 @@
+"""Reads one file, or a folder of TensorBoard's, into the lines that are stored for it."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+from telemetry.importers import events
+from telemetry.importers.context import Context
+from telemetry.importers.scanner import Scanner
+from telemetry.importers.steps.tensorboard import TensorBoard
+from telemetry.importers.text import Lines, RefusedError
+
+BLOCK_BYTES = 1 << 18
+MOST_EVENT_FILES = 500
+GZIP = b"\x1f\x8b"
+PACKED = (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
+NOTHING = (
+    "it holds no steps and no counters in a known format. If the job prints its steps, describe "
+    "such a line with --pattern"
+)
+
+
+@dataclass
+class Reading:
+    """`content` is the same for the same bytes, packed or not."""
+
+    on_progress: Callable[[int], object]
+    checksum: int = 0
+    size: int = 0
+    notes: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def content(self) -> str:
+        return f"{self.size:x}-{self.checksum:08x}"
+
+
+class _Stream(io.RawIOBase):
+    """A file's bytes, unpacked, up to where its packing is damaged."""
+
+    def __init__(self, file: io.BufferedReader, reading: Reading) -> None:
+        self._file, self._reading, self._position = file, reading, 0
+        self._unpacked = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        reading = self._reading
+        try:
+            data = self._unpacked.read1(len(buffer))
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            reading.notes["Its gzip data is cut short or damaged, and the rest was skipped."] = None
+            self._unpacked, data = io.BufferedReader(io.BytesIO()), b""
+        reading.checksum, reading.size = (
+            zlib.crc32(data, reading.checksum),
+            reading.size + len(data),
+        )
+        position = self._file.tell() if self._file.seekable() else self._position + len(data)
+        reading.on_progress(position - self._position)
+        self._position = position
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def event_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*tfevents*") if path.is_file())
+
+
+def read(path: Path, context: Context, reading: Reading) -> Iterator[dict[str, Any]]:
+    """Raises RefusedError at once if there is nothing to use."""
+    paths = event_files(path) if path.is_dir() else [path]
+    if not 0 < len(paths) <= MOST_EVENT_FILES:
+        raise RefusedError(
+            f"it is a folder with {len(paths):,} TensorBoard event files, where 1 to "
+            f"{MOST_EVENT_FILES} can be read. Name the files, or one run's folder"
+        )
+    scanner = Scanner(context)
+    with ExitStack() as stack:
+        files = [stack.enter_context(each.open("rb")) for each in paths]
+        streams = [io.BufferedReader(_Stream(file, reading)) for file in files]
+        head = streams[0].peek(events.HEADER.size)
+        if path.is_dir() or events.is_frame(head[: events.HEADER.size]):
+            folders = [each.parent.name if each.parent != path else "" for each in paths]
+            _read_events(scanner, streams, folders if path.is_dir() else [""])
+        elif head.startswith(PACKED):
+            raise RefusedError("it is an archive or a workbook. Unpack it, or save it as CSV")
+        else:
+            _read_text(scanner, streams[0])
+    scanner.finish()
+    return _found(scanner, reading)
+
+
+def _read_events(scanner: Scanner, streams: Sequence[IO[bytes]], folders: list[str]) -> None:
+    reader = TensorBoard(scanner.context)
+    scanner.step_readers = [reader]
+
+    def on_damage() -> None:
+        reader.damaged += 1
+
+    scalars = (events.scalars(stream.read, on_damage) for stream in streams)
+    reader.read_files(zip(folders, scalars, strict=True))
+
+
+def _read_text(scanner: Scanner, stream: IO[bytes]) -> None:
+    lines = Lines()
+    while data := stream.read(BLOCK_BYTES):
+        scanner.read(lines.feed(data))
+    scanner.read(lines.rest())
+
+
+def _found(scanner: Scanner, reading: Reading) -> Iterator[dict[str, Any]]:
+    best = scanner.best()
+    steps = [scanner.line(*best, is_last=True)] if best and best[1].window_count else []
+    counters = [reader for reader in scanner.counter_readers if reader.has_records]
+    if counters:
+        most = max(counters, key=lambda reader: reader.capture.samples)
+        most.capture.damaged = most.damaged
+        return chain(steps, most.capture.lines())
+    if steps:
+        return iter(steps)
+    if not reading.size and not reading.notes:
+        raise RefusedError("it is empty")
+    readers = (*scanner.step_readers, *scanner.counter_readers)
+    objection = next((reader.objection for reader in readers if reader.objection), None)
+    if best and not (objection and best[1].format == TensorBoard.name):
+        reason = "too few to time" if best[1].records < 3 else "no time can be told from them"
+        objection = f"it has {best[1].records:,} records of {best[1].format}, but {reason}"
+    raise RefusedError(". ".join([objection or NOTHING, *(n.rstrip(".") for n in reading.notes)]))

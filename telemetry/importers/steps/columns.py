@@ -1,0 +1,225 @@
+"""Rows whose values have names, as a table's columns and a pattern's groups do."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from telemetry.importers import clock, names
+from telemetry.importers.cells import number, whole_number
+from telemetry.importers.context import Context
+from telemetry.importers.reader import StepReader
+from telemetry.importers.text import RefusedError
+
+Row = Mapping[str, Any]
+
+_STEP = r"(step|iter|iteration|batch|it|update)"
+ROLES = {
+    "step": rf"(global|current|total|num) ?{_STEP}s?|{_STEP}s?( (num|number|no|idx|id|count))?",
+    "epoch": r"epoch",
+    "rank": r"(global |local )?rank|worker",
+    "seconds": rf"{_STEP} ?(time|duration|latency)|(time|duration) (per )?{_STEP}|duration|dt"
+    r"|end to end",
+    "elapsed": r"elapsed( time)?|time elapsed|run ?time|relative( time)?|total time",
+    "data": r"data( ?(time|wait|loading|load))?( time)?|(load|loading|dataloader) time",
+    "time": r"time|t",
+    "timestamp": r"time ?stamp|ts|wall ?(time|clock)|date ?time|date|(unix|epoch) time|clock",
+}
+UNITS = {
+    name: seconds
+    for spelt, seconds in {
+        "s sec secs second seconds": 1.0,
+        "ms msec millis milliseconds": 1e-3,
+        "us microseconds": 1e-6,
+        "min minutes": 60.0,
+    }.items()
+    for name in spelt.split()
+}
+CLOCKS = ("seconds", "elapsed", "time", "timestamp")
+ROWS_TO_JUDGE = 12
+SPREADSHEET_DAYS = (30_000, 80_000)
+
+
+@lru_cache(maxsize=4096)
+def role_of(name: str) -> tuple[str, float] | None:
+    """What a column is for, and the seconds in its unit."""
+    if "%" in name or names.is_evaluation(name):
+        return None
+    parts = names.words(name.replace("µ", "u").rpartition("/")[2] if "/s" not in name else name)
+    words = [word for word in parts.split() if word not in ("train", "in")]
+    units = [UNITS[word] for word in words if word in UNITS]
+    rest = " ".join(word for word in words if word not in UNITS)
+    if units and re.fullmatch(rf"((per )?{_STEP})?", rest):
+        is_rate = bool(rest) and words[0] not in UNITS and "/" in name  # As `it/s` is.
+        return None if is_rate else ("seconds", units[0])
+    found = next((role for role, form in ROLES.items() if re.fullmatch(form, rest)), None)
+    return (found, units[0] if units else 1.0) if found else None
+
+
+class Columns(StepReader):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        pairs = (each.partition("=") for each in context.columns if "=" in each)
+        self._renamed = {theirs.strip(): ours.strip() for ours, _, theirs in pairs}
+        self._layouts: dict[tuple[str, ...], tuple[dict[str, tuple[str, float]], list[str]]] = {}
+        self._time_means: str | None = None
+        self._held: list[tuple[Row, str, float | None]] = []
+        self._elapsed: float | None = None
+        self._epoch: float | None = None
+        self._earlier_steps = self._rows = 0
+        self._rank: Any = None
+        self.has_decimal_comma = False
+
+    def layout(self, columns: tuple[str, ...]) -> tuple[dict[str, tuple[str, float]], list[str]]:
+        """Each role's column and unit, and the columns that are curves."""
+        if columns not in self._layouts:
+            roles: dict[str, tuple[str, float]] = {}
+            # What the user named comes first, then `global_step` and `step` before `batch`.
+            for name in sorted(columns, key=lambda n: (n not in self._renamed, *_plainness(n))):
+                if role := role_of(self._renamed.get(name, name)):
+                    roles.setdefault(role[0], (name, role[1]))
+            if len(self._layouts) > 1000:
+                self._layouts.clear()
+            curves = [name for name in columns if names.curve_kind(self._renamed.get(name, name))]
+            self._layouts[columns] = roles, curves
+        return self._layouts[columns]
+
+    def add(self, row: Row, before: str = "") -> None:
+        """`before` is the text that came ahead of the values."""
+        roles, _ = self.layout(tuple(row))
+        if "time" in roles and self._time_means is None:
+            self._held.append((row, before, self.context.arrival))
+            if len(self._held) >= ROWS_TO_JUDGE:
+                self.finish()
+            return
+        try:
+            self._add(row, before)
+        except (ValueError, ArithmeticError, TypeError):
+            self.damaged += 1
+
+    def finish(self) -> None:
+        held, self._held, arrival = self._held, [], self.context.arrival
+        if held:
+            self._judge_time([row for row, _, _ in held])
+        for row, before, self.context.arrival in held:
+            self.add(row, before)
+        self.context.arrival = arrival
+
+    def _judge_time(self, rows: list[Row]) -> None:
+        """A column that is only called `time` may be a clock, a stopwatch or one step's length."""
+        values, name = [], "time"
+        for row in rows:
+            name, _ = self.layout(tuple(row))[0]["time"]
+            try:
+                values.append(number(row[name], self.has_decimal_comma))
+            except (ValueError, TypeError, OverflowError):
+                continue
+        rises = [later - earlier for earlier, later in pairwise(values)]
+        if 2 * len(values) < len(rows) or min(values) > clock.EARLIEST:
+            self._time_means = "timestamp"
+        elif len(rises) > 1 and min(rises) >= 0 and max(rises) > 0:
+            self._time_means = "elapsed"
+            self.log.note(f'"{name}" only rises, so it is taken as the time since the start.')
+        else:
+            self._time_means = "seconds"
+            self.log.note(f'"{name}" is taken as the length of one step.')
+
+    def _add(self, row: Row, before: str) -> None:
+        (roles, curves), log, comma = self.layout(tuple(row)), self.log, self.has_decimal_comma
+        cells = {role: (row[name], unit) for role, (name, unit) in roles.items() if _has(row[name])}
+        if "time" in cells:
+            if self._time_means == "timestamp" and "timestamp" in cells:  # Date and time apart.
+                cells["timestamp"] = f"{cells['timestamp'][0]} {cells['time'][0]}", 1.0
+            cells.setdefault(self._time_means or "time", cells["time"])
+        if "rank" in cells:
+            self._rank = cells["rank"][0] if self._rank is None else self._rank
+            if cells["rank"][0] != self._rank:
+                log.records, log.repeats = log.records + 1, log.repeats + 1
+                return
+        step = self._step(cells, "step" in roles)
+        time = self._timestamp(*cells["timestamp"]) if "timestamp" in cells else None
+        if before and not time:
+            time = self.clock.read(before)
+        if time:
+            log.clock = self.clock.kind
+        seconds, data, elapsed = (
+            _length(*cells[role], comma) if role in cells else None
+            for role in ("seconds", "data", "elapsed")
+        )
+        lasted = None
+        if elapsed is not None and self._elapsed is not None and elapsed >= self._elapsed:
+            lasted = elapsed - self._elapsed
+        tick = 1.0 if elapsed is not None and lasted is not None and not lasted % 1 else 0.0
+        if lasted is None and time and not time % 60:
+            tick = 60.0
+        is_timed = time or self.context.arrival or seconds is not None or elapsed is not None
+        at, repeats = log.at, log.repeats
+        if step is not None and is_timed:
+            if log.step(step, time, seconds, lasted, tick, data, speaker=before):
+                self._elapsed = elapsed
+            elif step != at:
+                return
+        for name in curves:
+            if _has(row[name]) and (log.repeats == repeats or names.is_evaluation(name)):
+                log.value(self._renamed.get(name, name), number(row[name], comma), step)
+
+    def _step(self, cells: dict[str, tuple[Any, float]], is_counted: bool) -> int | None:
+        if not is_counted:
+            self._rows += 1
+            return self._rows
+        if "step" not in cells:
+            return None
+        step, at = whole_number(cells["step"][0]), self.log.at
+        if "epoch" in cells:
+            epoch = number(cells["epoch"][0], self.has_decimal_comma)
+            if at is not None and self._epoch is not None and epoch != self._epoch:
+                if epoch < self._epoch - 1:
+                    self._earlier_steps = 0
+                elif epoch < self._epoch:
+                    return None  # Another rank is still in the epoch before.
+                elif self._earlier_steps + step < at or self._earlier_steps:
+                    self._earlier_steps = at + (step == 0)
+            self._epoch = epoch
+        return self._earlier_steps + step
+
+    def _timestamp(self, cell: Any, _: float) -> float:
+        try:
+            value = number(cell, self.has_decimal_comma)
+        except ValueError:
+            time = self.clock.cell(str(cell))
+        else:
+            if re.fullmatch(r"\d[.,]\d{1,6}E\+\d+", str(cell)):
+                raise RefusedError(
+                    f"a spreadsheet has rounded its times to {cell}. Format that column as a "
+                    "number, and save it again"
+                )
+            if SPREADSHEET_DAYS[0] < value < SPREADSHEET_DAYS[1]:
+                time = self.clock.read(clock.spreadsheet_time(value))
+            else:
+                times = (value / 1000**power for power in range(4))
+                time = next((each for each in times if 1e9 < each < clock.LATEST), None)
+                self.clock.kind = clock.ZONED
+        if time is None:
+            self.objection = f"{str(cell)[:40]!r} is not a time that can be read"
+            raise ValueError(cell)
+        return time
+
+
+def _plainness(name: str) -> tuple[bool, bool]:
+    return "global" not in name.lower(), "step" not in name.lower()
+
+
+def _has(cell: Any) -> bool:
+    return cell is not None and cell != ""
+
+
+def _length(cell: Any, unit: float, has_decimal_comma: bool) -> float:
+    """Seconds, from `0.35`, `350ms` or `0:00:01.5`."""
+    if isinstance(cell, str) and not cell[-1:].isdecimal():
+        digits = cell.rstrip("abcdefghijklmnopqrstuvwxyz ")
+        cell, unit = digits, UNITS.get(cell[len(digits) :].strip(), float("nan"))
+    elif isinstance(cell, str) and ":" in cell:
+        parts = enumerate(reversed(cell.split(":")))
+        return sum(number(part, has_decimal_comma) * 60.0**power for power, part in parts)
+    return number(cell, has_decimal_comma) * unit

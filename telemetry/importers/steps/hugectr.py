@@ -1,0 +1,61 @@
+"""HugeCTR, under each of the prefixes that it has had.
+
+[HCTR][04:50:23.224][INFO][RK0][main]: Iter: 200 Time(100 iters): 0.360846s Loss: 0.126 lr:0.004
+"""
+
+from telemetry.importers.context import Context
+from telemetry.importers.reader import NUMBER, Match, StepReader, on
+
+
+class HugeCtr(StepReader):
+    name = "HugeCTR"
+    sign = " iters): "
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.facts["strategy"] = "model"  # Each GPU holds a part of the embedding tables.
+        self._evaluation_interval = 1
+        self._saving_since: float | None = None
+
+    @on(rf"Iter: (\d+) Time\((\d+) iters\): ({NUMBER})s(?: Loss: ({NUMBER})(?: lr: ?({NUMBER}))?)?")
+    def _iteration(self, found: Match) -> None:
+        steps, self._saving_since = int(found[2]), None
+        if self.step(found, int(found[1]), seconds=float(found[3]) / steps, steps=steps):
+            for name, value in (("Loss", found[4]), ("lr", found[5])):
+                if value:
+                    self.log.value(name, float(value))
+
+    @on(rf"Evaluation, (\w+): ({NUMBER})")
+    def _result(self, found: Match) -> None:
+        step = self.log.at or 0
+        step += -step % self._evaluation_interval
+        self.log.value(f"Evaluation {found[1]}", float(found[2]), step)
+
+    @on(rf"Eval Time for \d+ iters: ({NUMBER})s")
+    def _evaluated(self, found: Match) -> None:
+        self.log.pause("evaluation", float(found[1]))
+
+    @on(r"Dump(?:ing)? (?:hash table|sparse|dense|untrainable)")
+    def _saves(self, found: Match) -> None:
+        time = self.time(found)
+        if time and self._saving_since:
+            self.log.pause("checkpoint", time - self._saving_since)
+        self._saving_since = time
+
+    @on(r"Evaluation interval: ([1-9]\d*)")
+    def _interval(self, found: Match) -> None:
+        self._evaluation_interval = int(found[1])
+
+    @on(r"HugeCTR Version: ")
+    @on(r"Initial seed is ")
+    def _starts(self, found: Match) -> None:
+        self.log.start(self.time(found))
+
+    @on(r"Training batchsize: (\d+)")
+    @on(r"with batchsize:? (\d+) in ")
+    def _batch(self, found: Match) -> None:
+        self.facts["samples_per_step"] = int(found[1])
+
+    @on(r"mode with number of iterations: (\d+)")
+    def _planned(self, found: Match) -> None:
+        self.facts["planned_steps"] = int(found[1])

@@ -1,0 +1,92 @@
+"""Megatron-LM, Megatron-DeepSpeed and GPT-NeoX.
+
+iteration  2/  500 | consumed samples: 160 | elapsed time per iteration (ms): 7734.4 | lm loss: ...
+"""
+
+import re
+
+from telemetry.importers.context import Context
+from telemetry.importers.reader import NUMBER, Match, StepReader, on
+
+RATE, LOSS = " learning rate: ", " lm loss: "
+SPLITS = ("tensor_model_parallel_size", "pipeline_model_parallel_size", "model_parallel_size")
+SPLITS_TOO = ("expert_model_parallel_size", "context_parallel_size", "pipe_parallel_size")
+UNSPLIT = ("0", "1", "None")
+SHARDS = ("use_megatron_fsdp", "use_custom_fsdp", "use_torch_fsdp2")
+OTHERS = ("global_batch_size", "seq_length", "zero_stage", "grad_reduce_in_bf16")
+SETTINGS = "|".join((*SPLITS, *SPLITS_TOO, *SHARDS, *OTHERS, "accumulate_allreduce_grads_in_fp32"))
+
+
+class Megatron(StepReader):
+    name = "Megatron"
+    sign = "elapsed time per iteration"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._settings: dict[str, str] = {}
+        self._parameters: dict[str, int] = {}
+
+    @on(
+        r" iteration +(\d+)/ *(\d+) \|(?:[^|\n]*+\|){0,4}? elapsed time per iteration \((m?)s\): "
+        r"([\d.]+) \|([^\n]*)",
+        sign,
+    )
+    def _iteration(self, found: Match) -> None:
+        step, planned, milli, printed, rest = found.groups()
+        if not self.step(found, int(step), seconds=float(printed) / (1000 if milli else 1)):
+            return
+        self.facts["planned_steps"] = int(planned)
+        for name in (RATE, LOSS if LOSS in rest else " lm_loss: "):
+            value, bar, _ = rest.partition(name)[2].partition("|")
+            if bar:
+                self.log.value(name[1:-2], float(value))
+
+    @on(r" validation (?:loss|results) at iteration (\d+)([^\n]{1,2000})")
+    def _validated(self, found: Match) -> None:
+        for name, value in re.findall(rf"\| ([\w -]{{1,40}}) value: ({NUMBER})", found[2]):
+            self.log.value(f"validation {name}", float(value), int(found[1]))
+
+    @on(r"save-checkpoint[ .]*: \([\d.]+, ([\d.]+)\)")
+    def _saved(self, found: Match) -> None:
+        self.log.pause("checkpoint", float(found[1]) / 1000, is_inside=False)
+
+    @on(r"time \(ms\) \| save.checkpoint: ([\d.]+)")
+    def _saved_with_timer_running(self, found: Match) -> None:
+        self.log.pause("checkpoint", float(found[1]) / 1000)
+
+    @on(r" evaluate \.+: \([\d.]+, ([\d.]+)\)")
+    def _evaluated(self, found: Match) -> None:
+        self.log.pause("evaluation", float(found[1]) / 1000, is_inside=False)
+
+    @on(r"using world size: (\d+)")
+    def _starts(self, found: Match) -> None:
+        self.log.start(self.time(found))
+        self._parameters.clear()
+        self.facts["gpus"] = int(found[1])
+
+    @on(r"number of parameters on [^\n]{0,40}model parallel rank ([^:\n]{1,20}): (\d+)")
+    def _part(self, found: Match) -> None:
+        self._parameters[found[1]] = int(found[2])
+        parts = 1
+        for name in SPLITS[:2]:
+            parts *= int(self._settings.get(name, "1"))
+        if len(self._parameters) >= parts:  # Or else the other parts are in other nodes' logs.
+            self.facts["parameters"] = sum(self._parameters.values())
+
+    @on(rf"  ({SETTINGS}) \.{{3,}} (\w+)", " ........")
+    def _setting(self, found: Match) -> None:
+        settings = self._settings
+        settings[found[1]] = found[2]
+        is_split = any(settings.get(name, "1") not in UNSPLIT for name in SPLITS + SPLITS_TOO)
+        is_sharded = settings.get("zero_stage") == "3" or "True" in map(settings.get, SHARDS)
+        self.facts["strategy"] = "model" if is_split else "sharded" if is_sharded else "all-reduce"
+        if settings.get("accumulate_allreduce_grads_in_fp32") == "True":
+            self.facts["gradient_bits"] = 32
+        elif settings.get("grad_reduce_in_bf16") == "True":
+            self.facts["gradient_bits"] = 16
+        if "zero_stage" in settings:  # Then DeepSpeed does the exchange, by its own settings.
+            self.facts.pop("gradient_bits", None)
+        if (batch := settings.get("global_batch_size", "")).isdecimal():
+            self.facts["samples_per_step"] = int(batch)
+            if (length := settings.get("seq_length", "")).isdecimal():
+                self.facts["tokens_per_step"] = int(batch) * int(length)

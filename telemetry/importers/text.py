@@ -1,0 +1,43 @@
+"""Turns a stream of bytes into blocks of whole lines, without what was meant for a terminal."""
+
+import codecs
+import json
+import re
+
+LONGEST_LINE = 1 << 20  # In characters.
+ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+
+
+class RefusedError(Exception):
+    """Why a file cannot be used, in words that follow its name."""
+
+
+class Lines:
+    """A carriage return ends a line, so that each frame of a progress bar is one."""
+
+    def __init__(self) -> None:
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._rest = ""
+
+    def feed(self, data: bytes) -> str:
+        """The lines that these bytes complete."""
+        if self._decoder is None:
+            encoding = json.detect_encoding(data.lstrip(b"\0"))
+            self._decoder = codecs.getincrementaldecoder(encoding)("replace")
+        text = self._decoder.decode(data).replace("\0", "").replace("\b", "")
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        first, end = text.find("\n"), text.rfind("\n") + 1
+        if len(self._rest) + (first if end else len(text)) > LONGEST_LINE:
+            self._rest = ""
+            raise RefusedError(f"it has a line of more than {LONGEST_LINE:,} characters")
+        if not end:
+            self._rest += text
+            return ""
+        block, self._rest = self._rest + text[:end], text[end:]
+        return ESCAPES.sub("", block) if "\x1b" in block else block
+
+    def rest(self) -> str:
+        """The last line, if nothing ended it."""
+        block, self._rest = self._rest, ""
+        return ESCAPES.sub("", block) + "\n" if block else ""
