@@ -138,9 +138,13 @@ def _in_turn(name: str, restart: str) -> str:
     return ""
 
 
+def timed_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
 def run_id_for(command: Command, host: str, root: Path = Path("/")) -> str:
     name = _name(command, host, root)
     if not name:
-        return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        return timed_run_id()
     readable = "".join(filter(str.isprintable, name))[: LONGEST_RUN_ID // 2]
     return name if is_run_id(name) else f"{readable}-{_digest(name)}"

@@ -67,6 +67,11 @@ def _is(kind: re.Pattern[str], process: Process) -> bool:
     return bool(kind.fullmatch(os.path.basename(process.program)))
 
 
+def _world(process: Process) -> Hashable:
+    """Counters are read in one network namespace, so no job spans two."""
+    return process.network, process.user, process.rendezvous, process.place and process.place[1]
+
+
 def is_tool(process: Process) -> bool:
     return _is(TOOL, process) or bool(EDITOR_PARTS.search(process.program))
 
@@ -96,7 +101,9 @@ class ProcessTable:
         trainers: dict[int, Hashable] = {}
         groups: defaultdict[Hashable, list[Process]] = defaultdict(list)
         for process in sorted(self.processes.values(), key=lambda p: len(list(self.above(p)))):
-            if process.pid in left_out or not self._signs[process.pid] or self._spawns(process):
+            if process.pid in left_out or not self._signs[process.pid]:
+                continue
+            if self._spawns(process) or self._stands_by(process):
                 continue
             elder = next((each for each in self.above(process) if each.pid in trainers), None)
             if elder and self._signs[process.pid] < Sign.DEVICE and process.place == elder.place:
@@ -131,6 +138,15 @@ class ProcessTable:
             for each in self.below(process)
         )
 
+    def _stands_by(self, process: Process) -> bool:
+        """In a pod, every script inherits the job's variables."""
+        if self._signs[process.pid] > Sign.LAUNCHED or not process.place or process.is_busy:
+            return False
+        return any(
+            self._signs[each.pid] > Sign.LAUNCHED and _world(each) == _world(process)
+            for each in self.processes.values()
+        )
+
     def _launcher(self, process: Process, left_out: set[int]) -> Process | None:
         for each in self.above(process):
             if each.name == SLURM_STEP:  # A batch script or a shell may hold many jobs.
@@ -145,10 +161,10 @@ class ProcessTable:
         return None
 
     def _key(self, process: Process, left_out: set[int]) -> Hashable:
-        """The same for the ranks of one job. Counters are read in one network namespace."""
+        """The same for the ranks of one job."""
         has_peers = process.place is not None and process.place[1] > 1
         if has_peers and process.rendezvous:
-            return process.network, process.user, process.rendezvous
+            return _world(process)
         if launcher := self._launcher(process, left_out):
             return process.network, launcher.pid
         if has_peers:

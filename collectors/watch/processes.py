@@ -119,6 +119,15 @@ def _process(handle: psutil.Process, command: list[str], gpus: frozenset[str]) -
     )
 
 
+def output_of(pid: int) -> str | None:
+    """None unless that is a plain file, and has the same name here."""
+    with suppress(OSError):
+        path = os.readlink(descriptor := f"/proc/{pid}/fd/1")
+        if os.path.isfile(descriptor) and os.path.samefile(descriptor, path):
+            return path
+    return None
+
+
 def _ask_nvml(gpus: dict[int, set[str]]) -> None:
     """Fills in the UUIDs of the GPUs that each process computes on."""
     with suppress(pynvml.NVMLError):

@@ -16,6 +16,7 @@ class Found:
     ranks: list[int | None]  # For each training process.
     world_size: int  # 0 if it is not known.
     is_readable: bool  # False for another user's job, whose environment and disk use are hidden.
+    output: str | None  # The file that its standard output goes to.
     notes: list[str]
 
 

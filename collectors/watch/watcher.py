@@ -21,7 +21,7 @@ from collectors.sources.interfaces import LOOPBACK
 from collectors.sources.tree import JobTree
 from collectors.watch.choice import Choice
 from collectors.watch.jobs import ProcessTable, RunningJob
-from collectors.watch.processes import look_at
+from collectors.watch.processes import look_at, output_of
 from collectors.watch.records import Found, Update
 
 LOAD_SECONDS = 3.0  # The live view's figures are means over this long.
@@ -43,6 +43,7 @@ def watch(
         ranks=list(job.ranks.values()),
         world_size=job.world_size,
         is_readable=first.is_readable,
+        output=output_of(first.pid),
         notes=notes,
     )
     started = time.monotonic()

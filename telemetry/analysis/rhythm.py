@@ -76,8 +76,7 @@ class _Cut:
     def is_clear(self) -> bool:
         pieces = self.at.pieces
         held = pieces[_alike(pieces, self.step_bytes)].sum() / pieces.sum()
-        is_even = self.evenness >= thresholds.CLEAR_RHYTHM and held >= thresholds.NEARLY_ALWAYS
-        return self.is_distinct and bool(is_even)
+        return self.is_distinct and bool(min(self.evenness, held) >= thresholds.NEARLY_ALWAYS)
 
 
 def find_rhythm(nodes: Sequence[Node]) -> Rhythm | None:
@@ -115,9 +114,11 @@ def _of_node(node: Node, writes: list[Trace]) -> Rhythm | None:
     busy = None if link.is_rdma else view.rate(metrics.TCP_BUSY_SECONDS, path=link.tcp_path)
     if sending > thresholds.NEARLY_ALWAYS and busy is not None and busy < thresholds.SELDOM:
         return None
-    steps = np.round(cut.at.pieces / cut.step_bytes)
-    edges = cut.at.starts[np.append(True, steps > 0)]
-    return Rhythm(node.name, link.name, edges, steps[steps > 0])
+    # A stray silence has no whole step on either side.
+    is_whole = _alike(cut.at.pieces, cut.step_bytes)
+    at = cut.at.only(np.append(is_whole, False) | np.append(False, is_whole))
+    steps = np.round(at.pieces / cut.step_bytes)
+    return Rhythm(node.name, link.name, at.starts[np.append(True, steps > 0)], steps[steps > 0])
 
 
 def _carries_the_exchange(link: LinkUse) -> bool:
@@ -144,11 +145,14 @@ def _clear_cut(sent: Trace, writes: list[Trace]) -> _Cut | None:
     if _hold_checkpoints(best.at.starts[:-1], best.at.starts[1:], writes, 0.0):
         return None
     # Equal steps with a pause after every few look just like equal buckets in one step.
-    coarser = [cut for cut in cuts if cut.is_distinct and not _alike(cut.step_bytes, finest)]
+    has_rival = any(cut.is_distinct and not _alike(cut.step_bytes, finest) for cut in cuts)
+    # So do equal layers, whose backward pass is slower than their forward pass.
+    has_rival |= _repeats(np.diff(best.at.starts), float(np.median(np.diff(sent.times))))
+    has_rival |= _repeats(best.at.pieces, 0.0)
     edges = np.concatenate([sent.times[:1], best.at.starts, sent.times[-1:]])
     usual = float(np.median(np.diff(best.at.starts)))
     excess = np.maximum(np.diff(edges) - thresholds.PAUSED_STEP * usual, 0.0)
-    if not coarser and excess.sum() <= (1 - thresholds.NEARLY_ALWAYS) * np.ptp(edges):
+    if not has_rival and excess.sum() <= (1 - thresholds.NEARLY_ALWAYS) * np.ptp(edges):
         return best
     starts, ends = edges[:-1][excess > 0], edges[1:][excess > 0]
     return best if _hold_checkpoints(starts - usual, ends, writes, finest) else None
@@ -179,6 +183,15 @@ def _cuts(sent: Trace) -> Iterator[_Cut]:
 
 def _alike(some: Floats | float, others: Floats | float) -> np.ndarray:
     return np.asarray(np.abs(some - others) <= thresholds.SAME_BYTES * np.maximum(some, others))
+
+
+def _repeats(values: Floats, resolution: float) -> bool:
+    """Whether they vary, and in a pattern that comes round again."""
+    if values.std() <= max(thresholds.VARIES * values.mean(), resolution):
+        return False
+    power = np.abs(np.fft.rfft(values - values.mean(), 2 * len(values))) ** 2
+    likeness = np.fft.irfft(power)
+    return bool(likeness[2 : len(values) // 2].max() > thresholds.EXPLAINS * likeness[0])
 
 
 def _is_a_drivers_refresh(sent: Trace, cut: _Cut) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from collectors.probe.records import PHASES
 from telemetry.analysis import gaps, thresholds
 from telemetry.analysis.rhythm import Rhythm, find_rhythm
 from telemetry.diagnosis import Diagnosis, OutsideSteps, Steps
@@ -23,18 +24,26 @@ def with_best_evidence(run: Run) -> Run:
     if (watch := run.watch) is None:
         return run
     nodes = tuple(node for node in run.nodes if node.span.seconds >= thresholds.FEWEST_SECONDS)
-    if len(run.windows) > thresholds.FEWEST_STEPS:
+    if _suffice(run.windows):
         return replace(run, nodes=nodes or run.nodes)
     run = replace(run, nodes=nodes or run.nodes, ranks=(), windows=run.windows[:0])
-    if (rhythm := find_rhythm(nodes)) is None:
+    if (rhythm := find_rhythm(nodes)) is None or not _suffice(windows := _windows(rhythm)):
         return run
     return replace(
         run,
         ranks=(Rank(0, rhythm.node),),
         world_size=max(watch.world_size, watch.ranks),
-        windows=_windows(rhythm),
+        windows=windows,
         has_phases=False,
         watch=replace(watch, rhythm=f"{rhythm.link} on {rhythm.node}"),
+    )
+
+
+def _suffice(windows: pd.DataFrame) -> bool:
+    """Counters are judged over the steps' time, so too few steps would lose their verdict."""
+    seconds = windows[list(PHASES)].to_numpy(float).sum()
+    return bool(
+        windows["steps"].sum() > thresholds.FEWEST_STEPS and seconds >= thresholds.FEWEST_SECONDS
     )
 
 

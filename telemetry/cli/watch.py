@@ -1,16 +1,15 @@
 """`telemetry watch`. The analysis is imported only once the recording has ended."""
 
 import argparse
-import os
 import shlex
 import signal
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from collectors.launchers.naming import timed_run_id
 from collectors.recording import default_home
 from collectors.watch.choice import brief
 from collectors.watch.folder import WatchFolder
@@ -41,7 +40,7 @@ class _Watch:
         usual = {number: signal.signal(number, self._stop) for number in STOP_SIGNALS}
         try:
             self._feeds.start()
-            # A host that joined after the rest had ended would make an attempt of its own.
+            # Once one host has had its time, none that has yet to answer is waited for.
             while not self._is_stopped and (self._open if self._is_time_up else self._awaited):
                 if news := self._feeds.next(TICK_SECONDS):
                     self._take(*news)
@@ -75,6 +74,8 @@ class _Watch:
     def _begin(self, host: str, found: Found) -> None:
         if any(found.node == other.node for other in self.found.values()):
             found = replace(found, node=host)  # Nodes from one image may all be `localhost`.
+        # One start for all, or a host that is lost before the next begins would be an attempt.
+        found = replace(found, started=next(iter(self.found.values()), found).started)
         self._open[host] = WatchFolder(self._home, self._run_id, found)
         self.found[host] = found
         count, size = len(found.ranks), found.world_size
@@ -106,7 +107,7 @@ class _Watch:
 
 
 def main(options: argparse.Namespace) -> int:
-    run_id = options.run_id or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    run_id = options.run_id or timed_run_id()
     home = default_home()
     watch = _Watch(options, run_id, home)
     _check_writable(home)

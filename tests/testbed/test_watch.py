@@ -1,0 +1,103 @@
+"""`telemetry watch` on one real job, whose bottleneck is changed under it. Nobody here is root."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from telemetry.analysis import diagnose
+from telemetry.stores.recordings import Recordings
+from tests.testbed import sshd, trial
+from tests.testbed.cluster import STORE
+from tests.testbed.scenarios import MEGABYTE, Scenario
+from tests.testbed.under_way import ROUND_STEPS, under_way
+
+BOUNDS = {
+    "plain": Scenario("plain", "compute", "cpu"),
+    "link": Scenario("link", "network", "bandwidth", link_megabits=70),
+    "disk": Scenario("disk", "io", "disk", disk_bytes_per_second=4 * MEGABYTE),
+}
+SECONDS = {"plain": "5.5s", "link": "6.5s", "disk": "7s"}  # Steps must span five.
+HOME = ".local/share/telemetry"
+
+
+def recipe(heading, **stand_ins):
+    """The manual's command, for this testbed."""
+    manual = (sshd.REPOSITORY / "docs/watch.md").read_text()
+    line = re.search(rf"## {heading}\n.*?```sh\n(.*?)\n", manual, re.S)[1]
+    for word, instead in {"gpu[01-16]": "host[0-1]", **stand_ins}.items():
+        line = line.replace(word, str(instead))
+    return shlex.split(line, comments=True)
+
+
+@pytest.fixture(scope="module")
+def logins(cluster):
+    if reason := sshd.why_not():
+        pytest.skip(reason)
+    with sshd.Logins(cluster) as logins:
+        yield logins
+
+
+@pytest.fixture(scope="module")
+def job(logins, disk):
+    with under_way(logins, disk / "job", batch=768, disk_bytes=2 * MEGABYTE, workers=1) as job:
+        yield job
+
+
+@pytest.fixture(scope="module")
+def watched(logins, job):
+    """By scenario and by where the command ran: what it printed, and its recording."""
+    found = {}
+    for name in BOUNDS:
+        trial.set_caps(logins.cluster, job.folder, BOUNDS[name])
+        job.wait_for(3)  # The loader has two batches in hand.
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        length = {"60s": SECONDS[name]}
+        commands = {"host1": recipe("On one node", **length)}
+        commands[STORE] = recipe("On several nodes", **length)
+        watches = {
+            place: logins.start(place, [*words, "--run-id", name], **pipes)
+            for place, words in commands.items()
+        }
+        for place, watch in watches.items():
+            said = watch.communicate(timeout=60)[0]
+            assert watch.returncode == 0, said
+            found[name, place] = said, Recordings(logins.home(place) / HOME).load(name)
+    return found
+
+
+@pytest.mark.parametrize("place", ["host1", STORE])
+@pytest.mark.parametrize("name", BOUNDS)
+def test_class_is_right(name, place, watched):
+    said, run = watched[name, place]
+    found, truth = diagnose(run), BOUNDS[name]
+    assert (found.verdict, found.cause) == (truth.verdict, truth.cause), said
+    assert f"-BOUND ({truth.cause})" in said
+    assert found.confidence != "high"
+    assert [node.name for node in found.nodes] == (
+        ["host0", "host1"] if place == STORE else [place]
+    )
+    assert ("1 of 2 ranks, so a slow peer" in said) == (place != STORE)
+
+
+@pytest.mark.parametrize("place", ["host1", STORE])
+def test_steps_are_inferred_from_the_traffic_and_marked_so(place, watched, job):
+    said, run = watched["disk", place]
+    found = diagnose(run)
+    assert found.steps_inferred, said
+    assert "(inferred)" in said
+    assert found.step_seconds.mean == pytest.approx(job.step_seconds(run.clock.span), rel=0.1)
+
+
+def test_loader_workers_are_told_from_their_trainer(watched):
+    series = watched["disk", "host1"][1].nodes[0].counters.traces
+    labels = [dict(each.labels) for each in series if "role" in dict(each.labels)]
+    assert {(each["rank"], each["role"]) for each in labels} == {("1", "trainer"), ("1", "loader")}
+
+
+def test_losses_are_bit_identical_to_those_before_the_watch(watched, job):
+    losses = [loss for _, loss in job.steps()]
+    assert len(set(losses[:ROUND_STEPS])) == ROUND_STEPS
+    assert len(losses) > 10 * ROUND_STEPS
+    assert losses[ROUND_STEPS:] == losses[:-ROUND_STEPS]
