@@ -67,6 +67,18 @@ class Watch:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """What the wrappers knew of a job's nodes, whether or not those were recorded."""
+
+    launcher: str | None = None
+    hosts: tuple[str, ...] = ()  # As the launcher was given them. It may not have used them all.
+    tasks: tuple[int, ...] = ()  # The launcher's tasks that were recorded, by number.
+    task_count: int = 0
+    has_guests: bool = False  # The launcher carried the run to at least one of its tasks.
+    home: str | None = None  # Of the recording, if it is not the default.
+
+
+@dataclass(frozen=True)
 class Run:
     """`windows` has a row for each rank and stretch of steps, with these columns:
 
@@ -103,6 +115,7 @@ class Run:
     # One rank's step times by when they ended, where windows sum many and would hide a slow one.
     single_steps: Trace | None = None
     watch: Watch | None = None
+    launch: Launch = field(default_factory=Launch)
 
     def with_link_rate(self, bytes_per_second: float) -> "Run":
         """The user's word for what each link gives, in place of the speed that it reports."""

@@ -1,8 +1,10 @@
-"""Which rank this process is, as its launcher tells it."""
+"""Which rank this process is, and of which job, as its launcher tells it."""
 
 from __future__ import annotations
 
+import json
 import os
+from contextlib import suppress
 from typing import Any
 
 # The first that is set wins: when srun starts torchrun, Slurm's variables count torchruns.
@@ -10,8 +12,17 @@ LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
     ("HOROVOD_RANK", "HOROVOD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+# Variables that all ranks of a job share, if the launcher that sets the first started them all.
+JOB_MARKS = (
+    ("WORLD_SIZE", "MASTER_PORT"),
+    ("HOROVOD_SIZE", "HOROVOD_GLOO_RENDEZVOUS_PORT"),
+    ("OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_JOB_ID"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"),
 )
 
 
@@ -20,13 +31,28 @@ def _number(name: str) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
+def _tensorflow_rank() -> tuple[int, int] | None:
+    """Parameter servers and evaluators take no steps."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        config = json.loads(os.environ["TF_CONFIG"])
+        roles = [(role, len(config["cluster"].get(role, ()))) for role in ("chief", "worker")]
+        trainers = [(role, index) for role, count in roles for index in range(count)]
+        return trainers.index((config["task"]["type"], config["task"]["index"])), len(trainers)
+    return None
+
+
 def identify() -> dict[str, Any]:
     """Asked at the first step, as some launchers set their variables after the process starts."""
     pairs = ((_number(rank), _number(size)) for rank, size in LAUNCHERS)
-    rank, size = next((pair for pair in pairs if None not in pair), (0, 1))
+    given = _tensorflow_rank() or next((pair for pair in pairs if None not in pair), None)
+    rank, size = given or (0, 1)
+    sizes = {size, _number("GROUP_WORLD_SIZE")} - {None, 1}  # Of ranks, or of torchruns.
+    marks = (mark for count, mark in JOB_MARKS if _number(count) in sizes and mark in os.environ)
     return {
         "rank": rank,
         "world_size": size,
+        "has_rank": given is not None,
+        "job": {mark: os.environ[mark] for mark in marks},
         "restart": _number("TORCHELASTIC_RESTART_COUNT") or 0,
         "pid": os.getpid(),
     }

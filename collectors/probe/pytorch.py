@@ -118,6 +118,7 @@ class PyTorchHooks:
         if self._is_distributed():
             distributed = self._torch.distributed
             facts.update(rank=distributed.get_rank(), world_size=distributed.get_world_size())
+            facts.update(has_rank=True)
         return facts
 
     def _is_distributed(self) -> bool:

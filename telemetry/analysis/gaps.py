@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from collectors import metrics
 from collectors.probe.records import PHASES
 from telemetry.analysis import thresholds
+from telemetry.analysis.absences import absence
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.path import Path
 from telemetry.diagnosis import Confidence
@@ -73,6 +74,8 @@ def few_steps(steps: int) -> Iterator[Gap]:
 def store_gaps(run: Run) -> Iterator[Gap]:
     for warning in run.warnings:
         yield Confidence.MEDIUM, warning
+    if sentence := absence(run):
+        yield Confidence.MEDIUM, sentence
 
 
 def gaps(evidence: Evidence, path: Path) -> Iterator[Gap]:
@@ -80,23 +83,12 @@ def gaps(evidence: Evidence, path: Path) -> Iterator[Gap]:
     yield from few_steps(evidence.table.step_count)
     if not any(evidence.table[phase].any() for phase in PHASES if phase != "other"):
         yield Confidence.MEDIUM, NO_PHASES
-    yield from _absent_ranks(evidence)
+    yield from _lost_steps(evidence)
     yield from _absent_counters(evidence)
     yield from _unexplained(evidence, path)
 
 
-def _absent_ranks(evidence: Evidence) -> Iterator[Gap]:
-    if evidence.absent_ranks:
-        present = {rank.rank for rank in evidence.table.ranks}
-        ranks = range(min(evidence.run.world_size, len(present) + 9))
-        absent = [str(rank) for rank in ranks if rank not in present]
-        yield (
-            Confidence.MEDIUM,
-            f"{evidence.absent_ranks:,} of {evidence.run.world_size:,} ranks "
-            f"({', '.join(absent[:8])}{', …' * (len(absent) > 8)}), so a slow peer cannot be ruled "
-            "out. Wrap the job on every node, and share TELEMETRY_HOME between them or copy their "
-            "folders together.",
-        )
+def _lost_steps(evidence: Evidence) -> Iterator[Gap]:
     table = evidence.table
     if lost := int(table["step"][-1, 0] - table["step"][0, 0] - table.steps[1:].sum()):
         sure = Confidence.HIGH if lost < table.step_count else Confidence.MEDIUM

@@ -53,7 +53,7 @@ def _of_counters(run: Run) -> Diagnosis:
     finding = replace(
         finding,
         missing=[*gaps.without_steps(run), *diagnosis.missing],
-        confidence=Confidence.LOW if run.warnings else finding.confidence,
+        confidence=Confidence.LOW if any(gaps.store_gaps(run)) else finding.confidence,
     )
     return _with(diagnosis, Judgement(verdict, shares, finding))
 

@@ -14,6 +14,7 @@ from telemetry.errors import TelemetryError
 from telemetry.run import Rank, RunSummary
 
 CLOCK_SKEW_SECONDS = 900
+TRANSLATED = {"MASTER_PORT"}  # Behind NAT, the nodes of one job may differ in it.
 LOST = "lost"  # Its collector fell silent while it ran.
 
 
@@ -131,7 +132,19 @@ def _fit(own: Sequence[Process], theirs: Sequence[Process]) -> bool:
         bool(own and theirs)
         and len({file.header["world_size"] for file in (*own, *theirs)}) == 1
         and {file.rank for file in own}.isdisjoint(file.rank for file in theirs)
+        and differing_marks(own[0], theirs[0]) <= TRANSLATED
     )
+
+
+def _marks(process: Process) -> dict[str, str]:
+    """What its launcher gave to all ranks of its job."""
+    marks = process.header.get("job")
+    return {name: str(mark) for name, mark in marks.items()} if isinstance(marks, dict) else {}
+
+
+def differing_marks(one: Process, other: Process) -> set[str]:
+    marks = _marks(other)
+    return {name for name, mark in _marks(one).items() if marks.get(name, mark) != mark}
 
 
 def _started(processes: Processes[F]) -> float:
@@ -141,12 +154,12 @@ def _started(processes: Processes[F]) -> float:
 def _rounds(launch: list[F]) -> list[list[Processes[F]]]:
     """For each node, the sets of processes that ran together there, oldest first."""
     files = [(folder, file) for folder in launch for file in folder.step_files]
-    seen: Counter[tuple[int, int, int]] = Counter()
+    seen: Counter[object] = Counter()
     nodes: dict[str, dict[object, Processes[F]]] = defaultdict(dict)
     for folder, file in sorted(files, key=lambda pair: pair[1].header["started"]):
-        job = (file.header["restart"], file.header["world_size"])
-        nodes[folder.node].setdefault((job, seen[*job, file.rank]), []).append((folder, file))
-        seen[*job, file.rank] += 1
+        job = (file.header["restart"], file.header["world_size"], *_marks(file).items())
+        nodes[folder.node].setdefault((job, seen[job, file.rank]), []).append((folder, file))
+        seen[job, file.rank] += 1
     return [list(rounds.values()) for rounds in nodes.values()]
 
 
@@ -154,14 +167,16 @@ def _restarts(launch: list[F]) -> list[Attempt[F]]:
     """Under one wrapper, a rank's second process belongs to a second attempt.
 
     Each node's torchrun counts only the failures that it saw itself, so nodes are matched by the
-    order of their rounds, or by the clock if one missed a round.
+    order of their rounds, or by the clock if one missed a round or two jobs ran at once.
     """
     groups: list[Processes[F]] = []
     for rounds in sorted(_rounds(launch), key=len, reverse=True):
         known = groups[:]
         for number, processes in enumerate(rounds):
-            distances = [abs(_started(group) - _started(processes)) for group in known]
-            if known and len(rounds) != len(known):
+            rivals = [bool(differing_marks(group[0][1], processes[0][1])) for group in known]
+            gaps = (abs(_started(group) - _started(processes)) for group in known)
+            distances = list(zip(rivals, gaps, strict=True))
+            if known and (len(rounds) != len(known) or rivals[number]):
                 number = distances.index(min(distances))
             if known and _fit([f for _, f in processes], [f for _, f in known[number]]):
                 known[number] += processes

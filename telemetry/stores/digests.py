@@ -20,6 +20,7 @@ from telemetry.run import (
     WINDOW_COLUMNS,
     Checkpoint,
     Curve,
+    Launch,
     Node,
     Rank,
     Run,
@@ -71,6 +72,7 @@ class Digest:
         facts = {name: getattr(run, name) for name in (*FACTS, "warnings", "step_percentiles")}
         facts["ranks"] = list(map(astuple, run.ranks))
         facts["watch"] = run.watch and astuple(run.watch)
+        facts["launch"] = astuple(run.launch)
         facts["given"] = run.given.stated, sorted(run.given.from_log)
         facts["curves"] = [
             (each.name, each.kind, each.is_evaluation, each.steps.tolist(), each.values.tolist())
@@ -125,11 +127,13 @@ def _decoded(facts: dict[str, Any], saved: Any) -> Run:
             rows = slice(start, start := start + count)
             traces[Series(metric, tuple(map(tuple, labels)))] = Trace(times[rows], values[rows])
         nodes.append(Node(name, Span(*span), Counters(traces)))
+    launcher, hosts, tasks, *more = facts["launch"]
     return Run(
         nodes=tuple(nodes),
         ranks=tuple(Rank(*rank) for rank in facts["ranks"]),
         windows=pd.DataFrame(saved["windows"], columns=list(WINDOW_COLUMNS), copy=False),
         watch=(seen := facts["watch"]) and Watch(seen[0], seen[1], tuple(seen[2])),
+        launch=Launch(launcher, tuple(hosts), tuple(tasks), *more),
         given=Given(**facts["given"][0], from_log=frozenset(facts["given"][1])),
         curves=tuple(
             Curve(name, kind, is_evaluation, np.array(steps), np.array(reported))

@@ -17,7 +17,9 @@ from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts, watch_of
 from telemetry.stores.followed import summary_of, with_log, with_restarts
 from telemetry.stores.glances import glance
+from telemetry.stores.launches import doubles, with_launch
 from telemetry.stores.noted import with_notes
+from telemetry.stores.rankless import numbered
 from telemetry.stores.reading import read_reduced, read_whole
 from telemetry.stores.sweeps import (
     EXPERIMENT_ID,
@@ -135,11 +137,11 @@ class Recordings:
             for path in dict.fromkeys(damaged)
         )
         return replace(
-            run,
+            with_launch(run, chosen.folders),
             attempt=attempt,
             attempts=len(tries),
             watch=watch_of(chosen.folders),
-            warnings=(*run.warnings, *warnings),
+            warnings=(*run.warnings, *doubles(chosen), *warnings),
         )
 
     def _folder(self, run_id: str) -> Path:
@@ -161,4 +163,4 @@ class Recordings:
                 f"nothing in {self._folder(run_id)} can be read. Check its permissions, "
                 "or copy it from the nodes again."
             )
-        return with_restarts(sweeps(attempts(folders)), damaged)
+        return with_restarts(sweeps(attempts(numbered(folders))), damaged)

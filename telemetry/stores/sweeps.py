@@ -14,6 +14,7 @@ from telemetry.errors import TelemetryError
 from telemetry.run import RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number
 from telemetry.stores.folders import NodeFolder
+from telemetry.stores.launches import only_launched
 from telemetry.stores.notes import Notes
 from telemetry.stores.slices import Slice, slices
 
@@ -122,6 +123,7 @@ def sweep_summary(run_id: str, found: list[Sweep]) -> RunSummary:
     """Of the newest attempt of the whole run."""
     newest = [tries[-1] for tries in found[-1]]
     summary = Attempt(newest[0].folders).summary(run_id, sum(map(_steps, newest)), len(found))
+    summary = replace(summary, nodes=summary.nodes - len(only_launched(newest[0].folders)))
     return replace(summary, experiments=len(newest)) if len(newest) > 1 else summary
 
 
