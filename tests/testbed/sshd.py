@@ -46,6 +46,7 @@ def _mounts():
     A closed folder above it, such as root's home, is covered by one that holds only what we need.
     """
     lines, covers = ["mount -t tmpfs -o mode=755 tmpfs /run", "mkdir /run/sshd"], {}
+    lines.append("mkdir -m 1777 /run/lock")  # The one folder that no other host or login can see.
     for needed in sorted({Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), REPOSITORY}):
         closed = [above for above in needed.parents if not above.stat().st_mode & stat.S_IXOTH]
         if closed:
