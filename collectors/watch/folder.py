@@ -42,7 +42,7 @@ class WatchFolder:
             if number not in self._counter_files:
                 self._counter_files[number] = COUNTER_FILES.replace("*", os.urandom(4).hex())
                 self._note(self._counter_files[number])
-            self._append(self._counter_files[number], lines.encode())
+            self.append(self._counter_files[number], lines.encode())
             self._newest = update.time
 
     def end(self) -> None:
@@ -50,9 +50,9 @@ class WatchFolder:
         self._note(self._job_file, ended=self._newest, status=0)
 
     def _note(self, name: str, **facts: object) -> None:
-        self._append(name, json_line({"format": FORMAT, **facts}))
+        self.append(name, json_line({"format": FORMAT, **facts}))
 
-    def _append(self, name: str, data: bytes) -> None:
+    def append(self, name: str, data: bytes) -> None:
         with (self.path / name).open("ab") as file:
             file.write(data)
 

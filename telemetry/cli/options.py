@@ -56,7 +56,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     run.add_argument("command", nargs=argparse.REMAINDER, help="the job, as you would type it")
 
-    add_watch_options(command("watch", "record and diagnose a job that is under way"), _run_id)
+    watch = command("watch", "record and diagnose a job that is already running")
+    add_watch_options(watch, _run_id, _checked)
 
     importing = command("import", "make a run out of logs and captures that you already have")
     add_import_options(importing, _run_id, _checked)

@@ -5,21 +5,23 @@ import shlex
 import signal
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from collectors.launchers.naming import timed_run_id
-from collectors.recording import default_home
+from collectors.recording import SILENT_SECONDS, default_home
 from collectors.watch.choice import brief
 from collectors.watch.folder import WatchFolder
 from collectors.watch.records import Found, Update, WatchError
 from telemetry.cli.watch_feeds import Ended, Feeds
+from telemetry.cli.watch_log import WatchedLog
 from telemetry.cli.watch_view import LiveView
 from telemetry.errors import TelemetryError
+from telemetry.importers.follower import POLL_SECONDS
 from telemetry.units import counted, duration
 
-TICK_SECONDS = 0.1
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -29,9 +31,11 @@ class _Watch:
     def __init__(self, options: argparse.Namespace, run_id: str, home: Path) -> None:
         self._run_id, self._home, self._seconds = run_id, home, options.seconds
         self._feeds = Feeds(options)
+        self._log = options.log and WatchedLog(Path(options.log).expanduser(), options.pattern)
         self._view = LiveView(self._feeds.hosts, options.seconds)
         self._awaited = set(self._feeds.hosts)
         self._open: dict[str, WatchFolder] = {}
+        self._heard: dict[str, float] = {}
         self._is_stopped = self._is_time_up = False
         self.found: dict[str, Found] = {}
         self.has_failed = False
@@ -42,21 +46,33 @@ class _Watch:
             self._feeds.start()
             # Once one host has had its time, none that has yet to answer is waited for.
             while not self._is_stopped and (self._open if self._is_time_up else self._awaited):
-                if news := self._feeds.next(TICK_SECONDS):
+                if news := self._feeds.next(POLL_SECONDS):
                     self._take(*news)
+                else:
+                    self._end_silent_hosts()
+                if self._log:
+                    self._log.poll()
                 self._view.draw()
         finally:
             for number, handler in usual.items():
                 signal.signal(number, handler)
             self._feeds.stop(*self._feeds.hosts)
             self._view.clear()
+        if self._log:
+            self._log.close()
         for host in sorted(self._awaited):
             self._end(host, "" if host in self._open else "stopped before its watch had begun.")
 
     def _stop(self, *_: object) -> None:
         self._is_stopped = True
 
+    def _end_silent_hosts(self) -> None:
+        now = time.monotonic()
+        for host in [host for host in self._open if now - self._heard[host] > SILENT_SECONDS]:
+            self._end(host, f"no sample for {SILENT_SECONDS} s. Those before are kept.")
+
     def _take(self, host: str, report: Found | Update | Ended) -> None:
+        self._heard[host] = time.monotonic()
         try:
             if isinstance(report, Found):
                 self._begin(host, report)
@@ -86,6 +102,10 @@ class _Watch:
         )
         for note in found.notes:
             self._view.say(note)
+        if self._log:
+            self._log.begin(self._open[host].append)
+        elif found.output and not self._feeds.is_remote:
+            self._view.say(f"If it prints its steps, add --log {shlex.quote(found.output)}")
 
     def _add(self, host: str, update: Update) -> None:
         self._open[host].add(update)
@@ -107,6 +127,8 @@ class _Watch:
 
 
 def main(options: argparse.Namespace) -> int:
+    if options.pattern and not options.log:
+        options.usage_error("--pattern goes with --log")
     run_id = options.run_id or timed_run_id()
     home = default_home()
     watch = _Watch(options, run_id, home)

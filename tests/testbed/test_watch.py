@@ -19,6 +19,7 @@ BOUNDS = {
     "disk": Scenario("disk", "io", "disk", disk_bytes_per_second=4 * MEGABYTE),
 }
 SECONDS = {"plain": "5.5s", "link": "6.5s", "disk": "7s"}  # Steps must span five.
+PATTERN = r"step (?P<step>\d+) loss (?P<loss>\S+)"
 HOME = ".local/share/telemetry"
 
 
@@ -56,6 +57,9 @@ def watched(logins, job):
         length = {"60s": SECONDS[name]}
         commands = {"host1": recipe("On one node", **length)}
         commands[STORE] = recipe("On several nodes", **length)
+        if name == "link":
+            logged = recipe("Step times", **length, **{"train.log": job.log})
+            commands["host1"] = [*logged, "--pattern", PATTERN]
         watches = {
             place: logins.start(place, [*words, "--run-id", name], **pipes)
             for place, words in commands.items()
@@ -88,6 +92,15 @@ def test_steps_are_inferred_from_the_traffic_and_marked_so(place, watched, job):
     assert found.steps_inferred, said
     assert "(inferred)" in said
     assert found.step_seconds.mean == pytest.approx(job.step_seconds(run.clock.span), rel=0.1)
+
+
+def test_steps_come_from_the_log_if_there_is_one(watched, job):
+    said, run = watched["link", "host1"]
+    found = diagnose(run)
+    assert not found.steps_inferred, said
+    assert job.steps()[found.steps.last - 1][0] == pytest.approx(run.clock.span.end, abs=3)
+    assert found.step_seconds.mean == pytest.approx(job.step_seconds(run.clock.span), rel=0.1)
+    assert f"add --log {job.folder}/host1.log" in watched["plain", "host1"][0]
 
 
 def test_loader_workers_are_told_from_their_trainer(watched):

@@ -176,6 +176,8 @@ def test_job_is_found_by_its_gpu_and_others_gpus_are_left_out(tmp_path):
         ("--hosts a,b --pid 7", 2, "write --pid a=7"),
         ("--hosts a --pid b=7", 2, "not among --hosts"),
         ("--hosts gpu[1-999]", 2, "1 to 200 names"),
+        ("--pattern (?P<step>.)", 2, "goes with --log"),
+        ("--log /", 1, "is not a file that this user can read"),
         ("--pid 999999999", 1, "no process 999999999"),
     ],
 )

@@ -77,6 +77,7 @@ def test_hosts_hold_no_named_file_and_a_kill_leaves_nothing(logins):
     assert len(recordings(logins).load("w").nodes) == 2
 
 
+@pytest.mark.extended
 def test_host_whose_connection_ends_keeps_its_samples_and_the_other_goes_on(logins):
     with job(logins):
         watcher = start(logins, "host[0-1]", "--for", "3s")
@@ -92,9 +93,10 @@ def test_host_whose_connection_ends_keeps_its_samples_and_the_other_goes_on(logi
 @pytest.mark.extended
 def test_watcher_ends_itself_when_the_network_goes_silent(logins):
     port = f"ip -n {logins.cluster.switch} link set host1"
-    with job(logins), running(start(logins, "host[0-1]", "--for", "2s")):
+    with job(logins), running(start(logins, "host[0-1]", "--for", "2s")) as watcher:
         sh(f"{port} down")
         try:
+            assert "host1: no sample for" in watcher.communicate()[1]
             eventually(
                 lambda: "calls import" not in str(logins.processes("host1")),
                 visit.GRACE_SECONDS + 20,
@@ -103,6 +105,7 @@ def test_watcher_ends_itself_when_the_network_goes_silent(logins):
             sh(f"{port} up")
 
 
+@pytest.mark.extended
 def test_several_jobs_are_listed_with_their_host_and_one_can_be_named(logins):
     with job(logins), job(logins, port=2):
         said = logins.run(STORE, "telemetry", "watch", "--hosts", "host0").stderr
