@@ -11,7 +11,7 @@ from dashboards.addresses import Address
 from dashboards.failures import described
 from dashboards.gate import Gate
 from dashboards.library import Library
-from dashboards.pages import cluster, compare, parts, run, runs
+from dashboards.pages import cluster, compare, parts, run, runs, sweep
 from dashboards.pages.parts import Part
 
 ANY_PREFIX = "/any-prefix/"
@@ -66,7 +66,7 @@ def build_app(library: Library, logins: Collection[str] = ()) -> WSGIApplication
             back = dcc.Link("See all runs", href=addresses.RUNS, className="button")
             return parts.empty("This cannot be shown", parts.notice(described(error)), back)
 
-    for page in (runs, run, compare, cluster):
+    for page in (runs, run, sweep, compare, cluster):
         page.connect(app, library)
     return Gate(app.server, logins, app.csp_hashes())
 
@@ -74,7 +74,9 @@ def build_app(library: Library, logins: Collection[str] = ()) -> WSGIApplication
 def _page(library: Library, search: str) -> Part:
     query = addresses.query_of(search)
     if "run" in query:
-        return run.page(library, Address.of(search))
+        address = Address.of(search)
+        found = library.sweep(address)
+        return sweep.page(found, address) if found else run.page(library, address)
     if query.get("page") == "compare":
         return compare.page(library, *(addresses.compared(query, side) for side in "ab"))
     return cluster.page(library) if query.get("page") == "cluster" else runs.page(library)

@@ -5,6 +5,7 @@ from typing import Any
 
 from telemetry.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict
 from telemetry.run import RunSummary
+from telemetry.sweeps.verdicts import Judged
 
 
 def lost_seconds(diagnosis: Diagnosis) -> float | None:
@@ -26,6 +27,7 @@ class Brief:
     cause: Cause | None
     confidence: Confidence
     shares: Shares
+    seconds: float  # That the shares divide.
     step_seconds: float | None
     lost_seconds: float | None
     ranks: int
@@ -35,10 +37,7 @@ class Brief:
     @classmethod
     def of(cls, diagnosis: Diagnosis) -> "Brief":
         return cls(
-            diagnosis.verdict,
-            diagnosis.cause,
-            diagnosis.confidence,
-            diagnosis.shares,
+            *Judged.of(diagnosis),
             diagnosis.step_seconds.mean,
             lost_seconds(diagnosis),
             diagnosis.ranks,
@@ -69,11 +68,13 @@ class Entry:
     summary: RunSummary | None = None
     brief: Brief | None = None
     problem: str | None = None
+    members: tuple["Entry", ...] = ()  # Of a sweep: its experiments, the newest first.
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Entry":
         summary, brief = RunSummary(**saved["summary"]), Brief.from_json(saved["brief"])
-        return replace(cls(**saved), summary=summary, brief=brief)
+        members = tuple(map(cls.from_json, saved["members"]))
+        return replace(cls(**saved), summary=summary, brief=brief, members=members)
 
     @property
     def is_live(self) -> bool:

@@ -4,13 +4,16 @@ import hashlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from collectors.recording import run_folder
 from dashboards.addresses import Address
 from dashboards.briefs import Brief, Entry
 from dashboards.failures import described
+from dashboards.groups import grouped, summed
 from dashboards.listing import Entries, Listing
 from dashboards.memory import Memory
 from dashboards.views import View
@@ -26,6 +29,8 @@ from telemetry.stores.imports import Imports
 from telemetry.stores.prometheus import Prometheus
 from telemetry.stores.prometheus.cluster import NOW_SECONDS
 from telemetry.stores.recordings import Recordings
+from telemetry.sweeps.members import Members, experiments_in, run_or_sweep
+from telemetry.sweeps.whole import Sweep
 
 FRESH_SECONDS = 2.0
 FIRST_SCAN_SECONDS = 1.5  # The list waits this long for a place, and then shows without it.
@@ -61,6 +66,7 @@ class Library:
             self._listings.append(Listing(self._scan_server, self._read_scraped, file))
         self._opened = Memory[Opened](KEPT_RUNS, FRESH_SECONDS)
         self._parts = Memory[View](KEPT_RUNS, FRESH_SECONDS)
+        self._sweeps = Memory[tuple[Sweep | None]](KEPT_RUNS, FRESH_SECONDS)
         self._nodes = Memory[list[NodeState]](1, FRESH_SECONDS)
 
     @property
@@ -82,11 +88,27 @@ class Library:
         for entry in map(_fullest, copies.values()):
             is_shared = owners[entry.run_id] > 1
             runs.append((Address(entry.run_id, entry.owner if is_shared else None), entry))
+        runs = grouped(runs)
         problems = [problem for listing in self._listings for problem in listing.problems]
         return Overview(sorted(runs, key=lambda run: -run[1].started), problems, is_complete)
 
     def open(self, address: Address, renew: bool = True) -> Opened:
         return self._opened.get(address, lambda old: self._open(address, old), renew)
+
+    def sweep(self, address: Address) -> Sweep | None:
+        """None where the address is that of one run."""
+
+        def read(_: object) -> tuple[Sweep | None]:
+            stores = self._local
+            with suppress(TelemetryError):  # Then the run's page says what is wrong.
+                if not any(store.summary(address.run_id) for store in stores):
+                    stores = [*stores, *self._servers(address, stores)]
+                found = run_or_sweep(stores, address.run_id, partial(find, stores), address.attempt)
+                if isinstance(found, Members):
+                    return (found.read(),)
+            return (None,)
+
+        return self._sweeps.get(address, read)[0]
 
     def part(self, opened: Opened, address: Address, seconds: Span) -> View:
         """Between two times since the run's start, read anew and diagnosed by itself."""
@@ -127,12 +149,16 @@ class Library:
                 )
         return list((recorded | nodes).values()), problems
 
+    def _folder(self, address: Address) -> Path:
+        """An experiment's is that of its sweep."""
+        return run_folder(self.home, Recordings(self.home).split_id(address.run_id)[0])
+
     def _server(self, owner: str | None) -> Prometheus:
         assert self._prometheus
         return self._prometheus(owner)
 
     def _open(self, address: Address, old: Opened | None) -> Opened:
-        seen = glance(run_folder(self.home, address.run_id))
+        seen = glance(self._folder(address))
         stores = self._local if address.owner in (None, seen.owner) else []
         notices: tuple[str, ...] = ()
         try:
@@ -157,7 +183,7 @@ class Library:
         """A server that the list has found failing does not hold up a run that is here."""
         if not self._prometheus:
             return []
-        is_here = bool(local) and run_folder(self.home, address.run_id).exists()
+        is_here = bool(local) and self._folder(address).exists()
         if is_here and (failure := self._listings[-1].failure):
             self._listings[-1].entries()  # It tries again, in the background.
             raise TelemetryError(failure)
@@ -191,14 +217,12 @@ def _stamp(summary: RunSummary) -> str:
 
 
 def _diagnosed(entry: Entry, store: Store, summary: RunSummary) -> Entry:
-    return replace(
-        entry,
-        owner=summary.owner or entry.owner or own_name(),
-        started=summary.started,
-        kind=store.kind,
-        summary=summary,
-        brief=Brief.of(diagnose(store.load(summary.run_id))),
-    )
+    owner = summary.owner or entry.owner or own_name()
+    entry = replace(entry, owner=owner, started=summary.started, kind=store.kind, summary=summary)
+    if split := experiments_in(store, summary):
+        members = (_diagnosed(replace(entry, run_id=s.run_id), store, s) for _, s in split.found)
+        return summed(entry, list(members))
+    return replace(entry, brief=Brief.of(diagnose(store.load(summary.run_id))))
 
 
 def _fullest(copies: list[Entry]) -> Entry:

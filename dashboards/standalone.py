@@ -1,6 +1,7 @@
 """A run's page as one file that needs no server and no network."""
 
 import json
+from dataclasses import replace
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -9,49 +10,62 @@ from dash import dcc, html
 from plotly.offline import get_plotlyjs
 
 from collectors import VERSION
-from dashboards.pages import answer, parts, sections
+from dashboards.pages import answer, parts, sections, sweep
 from dashboards.pages.parts import Part
 from dashboards.views import View
 from telemetry.diagnosis import Diagnosis
 from telemetry.errors import TelemetryError
 from telemetry.run import Run
+from telemetry.summary.saved import Saved
+from telemetry.sweeps.whole import Sweep
 
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 
 
-def write_page(path: Path, run: Run, diagnosis: Diagnosis) -> None:
+def write_page(path: Path, run: Run, diagnosis: Diagnosis, saved: Saved | None = None) -> None:
+    _write(path, page(replace(View.of(run, diagnosis), saved=saved)))
+
+
+def write_sweep_page(path: Path, found: Sweep) -> None:
+    _write(path, _document(found.name, sweep.facts(found), sweep.body(found), has_charts=False))
+
+
+def _write(path: Path, text: str) -> None:
     try:
-        path.write_text(page(View.of(run, diagnosis)), encoding="utf-8", errors="replace")
+        path.write_text(text, encoding="utf-8", errors="replace")
     except OSError as error:
         raise TelemetryError(f"cannot write {path}: {error.strerror}.") from None
 
 
 def page(view: View) -> str:
-    found, assets = view.diagnosis, files("dashboards") / "assets"
+    found = view.diagnosis
     facts = [answer.size_of(found), f"began {parts.when(view.origin)}"]
     facts += [f"attempt {found.attempt} of {found.attempts}"] * (found.attempts > 1)
-    title = html.Div([html.H1(found.run_id), parts.note(" · ".join(facts))])
+    return _document(found.run_id, " · ".join(facts), sections.body(view, {}), has_charts=True)
+
+
+def _document(name: str, facts: str, content: list[Part], has_charts: bool) -> str:
+    assets = files("dashboards") / "assets"
+    hint = " Drag across a chart to zoom; double-click to undo." * has_charts
     body = [
-        html.Header(title, className="title"),
-        *sections.body(view, {}),
-        parts.note(
-            f"Made by telemetry {VERSION}. Drag across a chart to zoom; double-click to undo."
-        ),
+        html.Header(html.Div([html.H1(name), parts.note(facts)]), className="title"),
+        *content,
+        parts.note(f"Made by telemetry {VERSION}.{hint}"),
     ]
+    scripts = (get_plotlyjs(), (assets / "standalone.js").read_text("utf-8")) if has_charts else ()
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(found.run_id)} · telemetry</title>
+<title>{escape(name)} · telemetry</title>
 <link rel="icon" href="data:,">
 <style>{(assets / "style.css").read_text("utf-8")}</style>
 </head>
 <body>
 <main>{_markup(body)}</main>
-<script>{get_plotlyjs()}</script>
-<script>{(assets / "standalone.js").read_text("utf-8")}</script>
+{"".join(f"<script>{script}</script>" for script in scripts)}
 </body>
 </html>
 """

@@ -10,6 +10,9 @@ from telemetry.analysis.steps import StepTable, first_steady_row
 from telemetry.counters import Floats, Span
 from telemetry.diagnosis import Diagnosis
 from telemetry.run import Run
+from telemetry.summary import summarize
+from telemetry.summary.figures import Summary
+from telemetry.summary.saved import Saved
 
 SKEWED_SECONDS = 2.0
 
@@ -21,11 +24,16 @@ class View:
     origin: float  # When the whole run began, by its clock node.
     seconds: Span  # Since then.
     is_part: bool = False
+    saved: Saved | None = None
 
     @classmethod
     def of(cls, run: Run, diagnosis: Diagnosis | None = None) -> "View":
         span = run.clock.span
         return cls(run, diagnosis or diagnose(run), span.start, Span(0.0, max(span.seconds, 1e-3)))
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarize(self.run, self.diagnosis, self.saved)
 
     @cached_property
     def table(self) -> StepTable:

@@ -4,20 +4,34 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from telemetry.diagnosis import Diagnosis, Prediction, Verdict
+from telemetry.diagnosis import Diagnosis, Prediction, Shares, Verdict
 from telemetry.units import counted, duration
 
 BAR_CELLS = 20
+SHARE_NAMES = {
+    "compute": "compute",
+    "network": "network",
+    "io": "I/O",
+    "unexplained": "unexplained",
+}
 EIGHTHS = " ▏▎▍▌▋▊▉"
 GLOSSES = {
     "gradients=0.5x": "(16-bit)",
     "accumulate=4": "(batches a step)",
 }
-TITLES = {
-    Verdict.COMPUTE: "COMPUTE-BOUND",
-    Verdict.NETWORK: "NETWORK-BOUND",
-    Verdict.IO: "I/O-BOUND",
-    Verdict.INCONCLUSIVE: "INCONCLUSIVE",
+CHANGES = {
+    "network=2x": "A network twice as fast",
+    "gradients=0.5x": "16-bit gradients",
+    "io=2x": "Storage and loading twice as fast",
+    "compute=2x": "Compute twice as fast",
+    "stragglers=none": "No rank slower than the rest",
+    "accumulate=4": "Accumulating 4 batches a step",
+}
+NAMES = {
+    Verdict.COMPUTE: "compute-bound",
+    Verdict.NETWORK: "network-bound",
+    Verdict.IO: "I/O-bound",
+    Verdict.INCONCLUSIVE: "inconclusive",
 }
 
 
@@ -38,43 +52,54 @@ def headline(diagnosis: Diagnosis) -> str:
         before = f"; before that {headline(replace(diagnosis, stall=None))}" * is_judged
         return f"STALLED for {duration(diagnosis.stall.seconds)}{before}"
     if diagnosis.verdict is Verdict.INCONCLUSIVE:
-        return TITLES[diagnosis.verdict]
+        return NAMES[diagnosis.verdict].upper()
     cause = f" ({diagnosis.cause})" if diagnosis.cause else ""
-    return f"{TITLES[diagnosis.verdict]}{cause}, {diagnosis.confidence} confidence"
+    return f"{NAMES[diagnosis.verdict].upper()}{cause}, {diagnosis.confidence} confidence"
 
 
 def render(diagnosis: Diagnosis, width: int = 100) -> str:
-    blocks = (
-        [_title(diagnosis)],
-        _answer(diagnosis),
-        _wrapped(diagnosis.evidence, width),
-        _what_if(diagnosis.what_if),
-        _section("What to do", diagnosis.advice, width),
-        _section("Missing", diagnosis.missing, width),
-        _wrapped(footnotes(diagnosis), width),
+    return joined(
+        [title(diagnosis)],
+        answer(diagnosis),
+        wrapped(diagnosis.evidence, width),
+        what_if(diagnosis.what_if),
+        section("What to do", diagnosis.advice, width),
+        section("Missing", diagnosis.missing, width),
+        wrapped(footnotes(diagnosis), width),
     )
+
+
+def joined(*blocks: Iterable[str]) -> str:
+    """Blocks of lines, with a blank line between those that have any."""
     return "\n\n".join(filter(None, ("\n".join(map(printable, block)) for block in blocks)))
 
 
-def _title(diagnosis: Diagnosis) -> str:
+def sizes(diagnosis: Diagnosis) -> list[str]:
     gpus = sum(node.gpus or 0 for node in diagnosis.nodes)
     counts = ((len(diagnosis.nodes), "node"), (gpus, "GPU") if gpus else (diagnosis.ranks, "rank"))
-    parts = ", ".join(
-        counted(*pair) for pair in (*counts, (diagnosis.steps.count or 0, "step")) if pair[0]
-    )
+    return [counted(*pair) for pair in (*counts, (diagnosis.steps.count or 0, "step")) if pair[0]]
+
+
+def title(diagnosis: Diagnosis, *first: str) -> str:
+    parts = ", ".join([*first, *sizes(diagnosis)])
     joint = " in" if diagnosis.steps.count else ","
     return f"{diagnosis.run_id}   {parts}{joint} {duration(diagnosis.seconds)}"
 
 
-def _answer(diagnosis: Diagnosis) -> Iterator[str]:
+def is_shown(shares: Shares, key: str) -> bool:
+    """Where no compute was seen, a share of nothing is unknown and not zero."""
+    return getattr(shares, key) >= 0.005 or (key != "unexplained" and shares.compute > 0)
+
+
+def answer(diagnosis: Diagnosis) -> Iterator[str]:
     step, shares = diagnosis.step_seconds.mean, diagnosis.shares
     timed = f"step {duration(step or 0)}{' (inferred)' * diagnosis.steps_inferred}"
     yield f"{headline(diagnosis):<48}  {timed}" if step else headline(diagnosis)
     if not step or shares.unexplained == 1:
         return
-    rows = {"compute": shares.compute, "network": shares.network, "I/O": shares.io}
-    if shares.unexplained >= 0.005:
-        rows["unexplained"] = shares.unexplained
+    rows = {
+        name: getattr(shares, key) for key, name in SHARE_NAMES.items() if is_shown(shares, key)
+    }
     for name, share in sorted(rows.items(), key=lambda row: -row[1]):
         cells, eighths = divmod(round(share * BAR_CELLS * 8), 8)
         bar = ("█" * cells + EIGHTHS[eighths]).ljust(BAR_CELLS + 1)
@@ -82,7 +107,7 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
         yield f"  {name:<{max(map(len, rows))}}  {bar}{share:>4.0%}{seconds}"
 
 
-def _what_if(predictions: Sequence[Prediction]) -> Iterator[str]:
+def what_if(predictions: Sequence[Prediction]) -> Iterator[str]:
     if predictions:
         yield "What if"
         names = [
@@ -118,18 +143,22 @@ def footnotes(diagnosis: Diagnosis) -> Iterator[str]:
     ]
     if parts:
         yield f"Not in the step time: {', '.join(parts)}."
+    yield from attempts(diagnosis)
+
+
+def attempts(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.attempts > 1:
         which = f"attempt {diagnosis.attempt} of {diagnosis.attempts}"
         yield f"This is {which}; see others with --attempt N."
 
 
-def _section(title: str, items: Sequence[str], width: int) -> Iterator[str]:
+def section(heading: str, items: Sequence[str], width: int) -> Iterator[str]:
     if items:
-        yield title
-        yield from _wrapped(items, width, "  - ")
+        yield heading
+        yield from wrapped(items, width, "  - ")
 
 
-def _wrapped(sentences: Iterable[str], width: int, bullet: str = "") -> Iterator[str]:
+def wrapped(sentences: Iterable[str], width: int, bullet: str = "") -> Iterator[str]:
     for sentence in sentences:
         yield from textwrap.wrap(
             sentence,

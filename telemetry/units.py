@@ -12,6 +12,11 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
     return f"{_three_digits(value)} {units[power]}"
 
 
+def figure(value: float, digits: int = 3) -> str:
+    """A number of any size, such as a loss or a learning rate."""
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return _scaled(round(seconds * 1e6), ("µs", "ms"))

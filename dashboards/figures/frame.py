@@ -121,6 +121,10 @@ def time_axis(span: Span, title: str = "Time since the run began", **more: Any) 
     )
 
 
+def panel_title(text: str, top: float) -> Spec:
+    return label(text, 0, top, xref="paper", yanchor="bottom", yshift=4, font={"size": 13})
+
+
 def label(text: str, x: float, y: float, **more: Any) -> Spec:
     place = {"x": x, "y": y, "xanchor": "left", "yanchor": "top", "yref": "paper"}
     return {"text": text, "showarrow": False, "font": {"size": 11}, **place, **more}

@@ -223,8 +223,7 @@ def _figure(panels: list[Panel], span: Span) -> Spec:
         )
         layout[f"legend{n}"] = frame.legend(top)
         title = f"<b>{panel.title}</b>  {frame.plain(panel.remark)}"
-        place = {"xref": "paper", "yanchor": "bottom", "yshift": 4, "font": {"size": 13}}
-        layout["annotations"].append(frame.label(title, 0, top, **place))
+        layout["annotations"].append(frame.panel_title(title, top))
         axes = {"xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"}
         traces += [trace | axes for trace in _traces(panel, span, scale, unit)]
     return {"data": traces, "layout": layout}

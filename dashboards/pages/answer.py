@@ -1,6 +1,6 @@
 """A diagnosis as page content. The run's page, the report and the comparison all show these."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dash import html
 
@@ -10,24 +10,14 @@ from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT, RESOURCES, TITLES
 from telemetry import report
 from telemetry.diagnosis import Diagnosis, NodeSummary, Prediction, Verdict
+from telemetry.summary.figures import Summary
 from telemetry.units import bit_rate, counted, duration, listed
 
 MOST_NODES = 6
-CHANGES = {
-    "network=2x": "A network twice as fast",
-    "gradients=0.5x": "16-bit gradients",
-    "io=2x": "Storage and loading twice as fast",
-    "compute=2x": "Compute twice as fast",
-    "stragglers=none": "No rank slower than the rest",
-    "accumulate=4": "Accumulating 4 batches a step",
-}
 
 
 def size_of(diagnosis: Diagnosis) -> str:
-    gpus = sum(node.gpus or 0 for node in diagnosis.nodes)
-    counts = ((len(diagnosis.nodes), "node"), (gpus, "GPU") if gpus else (diagnosis.ranks, "rank"))
-    said = [counted(*pair) for pair in (*counts, (diagnosis.steps.count or 0, "step")) if pair[0]]
-    return " · ".join([*said, duration(diagnosis.seconds)])
+    return " · ".join([*report.sizes(diagnosis), duration(diagnosis.seconds)])
 
 
 def headline(diagnosis: Diagnosis) -> Part:
@@ -50,8 +40,13 @@ def verdict(diagnosis: Diagnosis) -> Part:
         ("What to do", diagnosis.advice),
         ("Not measured", diagnosis.missing),
     )
+    return card(diagnosis, lists, [t for t in report.footnotes(diagnosis) if "--attempt" not in t])
+
+
+def card(
+    diagnosis: Diagnosis, lists: Iterable[tuple[str, Sequence[str]]], footnotes: Sequence[str] = ()
+) -> Part:
     blocks = [html.Div([html.H3(title), parts.bullets(texts)]) for title, texts in lists if texts]
-    footnotes = [text for text in report.footnotes(diagnosis) if "--attempt" not in text]
     return html.Section(
         [
             html.Div([headline(diagnosis), _figures(diagnosis)], className="lead"),
@@ -84,12 +79,22 @@ def shares(diagnosis: Diagnosis) -> Part:
     step, keys = diagnosis.step_seconds.mean, []
     for resource in RESOURCES:
         share = getattr(diagnosis.shares, resource.key)
-        if share >= 0.005 or resource.key != "unexplained":
+        if report.is_shown(diagnosis.shares, resource.key):
             seconds = html.Small(duration(share * step)) if step and share >= 0.005 else None
             name = [parts.swatch(resource.key), resource.name, html.B(f"{share:.0%}"), seconds]
             keys.append(html.Span(name))
     bar = parts.share_bar(diagnosis.shares)
     return html.Div([bar, html.Div(keys, className="keys")], className="shares")
+
+
+def details(summary: Summary) -> Part:
+    return html.Dl(
+        [
+            html.Div([html.Dt(each.question), html.Dd(parts.sentence(" ".join(each.sentences)))])
+            for each in summary.answers
+        ],
+        className="details",
+    )
 
 
 def predictions(found: Sequence[Prediction], step_seconds: float | None) -> Part:
@@ -99,7 +104,8 @@ def predictions(found: Sequence[Prediction], step_seconds: float | None) -> Part
     rows = [["As it ran", _range_bar(step_seconds, None, longest), duration(step_seconds)]]
     for each in found:
         code = html.Code(each.change.replace(",", ", "))
-        name = parts.two_lines(CHANGES[each.change], code) if each.change in CHANGES else code
+        words = report.CHANGES.get(each.change)
+        name = parts.two_lines(words, code) if words else code
         bar = _range_bar(each.step_seconds, each, longest) if each.step_seconds else None
         rows.append([name, bar, report.outcome(each)])
     return parts.table(("Change", "Step time", "Prediction (range)"), rows, "predictions")

@@ -6,6 +6,7 @@ from dash import Dash, Input, Output, dcc, html
 
 from dashboards.addresses import Address, comparison_link
 from dashboards.failures import described
+from dashboards.groups import ungrouped
 from dashboards.library import Library
 from dashboards.pages import answer, parts
 from dashboards.pages.parts import Part
@@ -17,7 +18,7 @@ from telemetry.units import duration
 
 
 def page(library: Library, a: Address | None, b: Address | None) -> Part:
-    known = [*filter(None, (a, b)), *(address for address, _ in library.overview().runs)]
+    known = [*filter(None, (a, b)), *(address for address, _ in ungrouped(library.overview().runs))]
     options = {address.link: address.label for address in known}
     choices = [
         parts.field(
@@ -48,7 +49,8 @@ def _compared(library: Library, addresses: tuple[Address, Address]) -> Part:
     diagnoses, sides = [], []
     for address in addresses:
         try:
-            diagnoses.append(replace(library.open(address).view.diagnosis, run_id=address.label))
+            found = library.sweep(address) or library.open(address).view
+            diagnoses.append(replace(found.diagnosis, run_id=address.label))
             sides.append(_side(address, diagnoses[-1]))
         except Exception as error:
             sides.append(parts.notice(described(error)))

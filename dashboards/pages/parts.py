@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dash import dcc, html
 
+from dashboards.addresses import Address
 from dashboards.figures.frame import CONFIG, Spec
 from dashboards.resources import OF_VERDICT, RESOURCES, TITLES
-from telemetry.diagnosis import Shares, Verdict
+from telemetry.diagnosis import Diagnosis, Shares, Verdict
 
 Part = Any  # A component, text, None, or a list of these.
 UNKNOWN = "–"
+MOST_ATTEMPTS = 12
 STATES = {"running": "live", "lost": "lost from sight"}
 
 
@@ -84,6 +87,18 @@ def tag(text: str, kind: str = "") -> Part:
 
 def state_tag(state: str) -> Part:
     return tag(STATES.get(state, state), state)
+
+
+def attempt_links(address: Address, found: Diagnosis) -> list[Part]:
+    numbers = range(max(found.attempts - MOST_ATTEMPTS, 0) + 1, found.attempts + 1)
+    return [
+        dcc.Link(
+            f"Attempt {number}",
+            href=replace(address, attempt=number).link,
+            className="button chosen" if number == found.attempt else "button",
+        )
+        for number in (numbers if found.attempts > 1 else ())
+    ]
 
 
 def share_bar(shares: Shares, length: float = 1.0) -> Part:

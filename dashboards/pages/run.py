@@ -13,10 +13,10 @@ from dashboards.pages import answer, parts, sections, what_if
 from dashboards.pages.parts import Part
 from dashboards.views import View
 from telemetry.counters import Span
+from telemetry.sweeps.members import sweep_name
 
 REFRESH_MILLISECONDS = 3000
 ZOOMABLE = ("shares", "timeline", "ranks")
-MOST_ATTEMPTS = 12
 
 
 def page(library: Library, address: Address) -> Part:
@@ -49,7 +49,7 @@ def page(library: Library, address: Address) -> Part:
 
 def _has_ended(opened: Opened) -> bool:
     """One that was killed or lost from sight may only be silent, and come back."""
-    return opened.summary.state in ("finished", "failed")
+    return opened.summary.state in ("finished", "failed", "imported")
 
 
 def _node_names(view: View) -> dict[str, str]:
@@ -70,21 +70,17 @@ def _heading(opened: Opened, address: Address) -> Part:
     found = view.diagnosis
     facts = [answer.size_of(found), f"began {parts.when(view.origin)}"]
     facts += [f"by {summary.owner}"] * bool(summary.owner) + [f"from {opened.store.kind}"]
-    numbers = range(max(found.attempts - MOST_ATTEMPTS, 0) + 1, found.attempts + 1)
-    attempts = [
-        dcc.Link(
-            f"Attempt {number}",
-            href=replace(address, attempt=number).link,
-            className="button chosen" if number == found.attempt else "button",
-        )
-        for number in (numbers if found.attempts > 1 else ())
-    ]
+    attempts = parts.attempt_links(address, found)
     state = summary.state if found.attempt == found.attempts else "restarted"
     compare = dcc.Link("Compare with…", href=comparison_link(address, None), className="button")
     title = html.Div(
         [html.H1([found.run_id, parts.state_tag(state)]), parts.note(" · ".join(facts))]
     )
-    actions = html.Div([*attempts, compare], className="actions")
+    name = sweep_name(found.run_id)
+    whole = dcc.Link(
+        "Whole sweep", href=Address(f"{name}/", address.owner).link, className="button"
+    )
+    actions = html.Div([*attempts, whole if name else None, compare], className="actions")
     return [html.Header([title, actions], className="title"), *map(parts.notice, opened.notices)]
 
 
@@ -154,6 +150,18 @@ def connect(app: Dash, library: Library) -> None:
         except Exception as error:
             values = {("answer", "children"): parts.notice(described(error))}
         return [values.get(output, no_update) for output in outputs]
+
+    @app.callback(
+        Output("summary", "children"),
+        Input("stamp", "data"),
+        State("address", "data"),
+        prevent_initial_call=True,
+    )
+    def summarize(_: str, link: str) -> Part:
+        try:
+            return sections.summary(viewed(link, None)[1])
+        except Exception as error:
+            return parts.notice(described(error))
 
     @app.callback(
         Output("predictions", "children"),

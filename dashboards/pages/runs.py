@@ -7,12 +7,14 @@ from dash import Dash, Input, Output, State, ctx, dcc, html, no_update
 
 from dashboards.addresses import Address
 from dashboards.briefs import Brief, Entry
+from dashboards.groups import Runs, ungrouped
 from dashboards.library import Library, Overview
 from dashboards.pages import parts
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT, TITLES
 from telemetry.analysis import thresholds
 from telemetry.diagnosis import Verdict
+from telemetry.sweeps.text import mix
 from telemetry.units import counted, duration
 
 REFRESH_MILLISECONDS = 2000
@@ -31,8 +33,6 @@ HEADINGS = (
 VERDICTS = {"": "Any verdict", **{str(verdict): title for verdict, title in TITLES.items()}}
 VERDICTS |= {"stalled": "Stalled", "straggler": "With a straggler"}
 STATES = {"": "Live or ended", "live": "Live", "ended": "Ended"}
-
-Runs = list[tuple[Address, Entry]]
 
 
 def _lost(entry: Entry) -> float:
@@ -109,7 +109,7 @@ def connect(app: Dash, library: Library) -> None:
             return [no_update] * 7
         rows = [_row(*run) for run in runs[first : first + PAGE_ROWS]]
         count = f"{first + 1:,} to {first + len(rows):,} of {counted(len(runs), 'run')}"
-        if pending := sum(entry.is_pending for _, entry in found.runs):
+        if pending := sum(entry.is_pending for _, entry in ungrouped(found.runs)):
             count += f" · {pending:,} still to be diagnosed"
         return [
             _overview(found, library),
@@ -123,6 +123,8 @@ def connect(app: Dash, library: Library) -> None:
 
 
 def chosen(runs: Runs, search: str, verdict: str, state: str, order: str) -> Runs:
+    """A search or a verdict looks inside the sweeps."""
+
     def matches(entry: Entry) -> bool:
         kinds = _kinds(entry.brief) if entry.brief else []
         text = " ".join([entry.run_id, entry.owner or "", *kinds]).casefold()
@@ -132,6 +134,8 @@ def chosen(runs: Runs, search: str, verdict: str, state: str, order: str) -> Run
             and state in ("", "live" if entry.is_live else "ended")
         )
 
+    if search.strip() or verdict:
+        runs = ungrouped(runs)
     return sorted(
         (run for run in runs if matches(run[1])), key=lambda run: ORDERS[order][1](run[1])
     )
@@ -207,8 +211,16 @@ def _row(address: Address, entry: Entry) -> list[Part]:
             duration(brief.step_seconds) if brief.step_seconds else UNKNOWN,
             UNKNOWN if brief.lost_seconds is None else lost,
         ]
+    name: list[Part] = [dcc.Link(entry.run_id, href=address.link)]
+    if entry.members:
+        name.append(parts.tag(counted(len(entry.members), "experiment")))
+        if brief:
+            judged[0] = [
+                *_verdict(brief)[:-1],
+                html.Small(mix(m.brief.verdict for m in entry.members if m.brief)),
+            ]
     return [
-        parts.two_lines(dcc.Link(entry.run_id, href=address.link), began),
+        parts.two_lines(name, began),
         *judged,
         f"{summary.nodes:,}" if summary else UNKNOWN,
         entry.owner or UNKNOWN,

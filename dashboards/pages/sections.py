@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from dash import html
 
+from dashboards.figures.curves import curves_by_step
 from dashboards.figures.frame import Chart
 from dashboards.figures.ranks import ranks_by_time
 from dashboards.figures.scatter import step_against_traffic
@@ -26,6 +27,13 @@ def charts(view: View, node: str | None = None) -> dict[str, Chart]:
     return dict(zip(CHARTS, found, strict=True))
 
 
+def summary(view: View) -> Part:
+    """Always of the whole run, since a span of it cannot say whether training has levelled off."""
+    chart = curves_by_step(view)
+    plots = [parts.graph("curves", chart.figure), parts.note(*chart.notes)] if chart.figure else []
+    return parts.card("Summary of the run", answer.details(view.summary), *plots)
+
+
 def body(view: View, controls: Mapping[str, Part], node: str | None = None) -> list[Part]:
     """`controls` go under the heading of the section whose id they have."""
     diagnosis, drawn = view.diagnosis, charts(view, node)
@@ -41,6 +49,7 @@ def body(view: View, controls: Mapping[str, Part], node: str | None = None) -> l
         html.Div(answer.verdict(diagnosis), id="answer"),
         chart("Where the step goes", "shares"),
         parts.card("What if", controls.get("predictions"), html.Div(predictions, id="predictions")),
+        html.Div(summary(view), id="summary"),
         chart("Steps and hardware", "timeline", nodes),
         chart("Ranks over time", "ranks"),
         chart("Step time against network I/O", "scatter"),

@@ -4,11 +4,13 @@ import argparse
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from telemetry import report
 from telemetry.analysis import diagnose
 from telemetry.analysis.comparison import NAMES, Comparison, compare, conclusion, signed
 from telemetry.cli.selection import found_run, stores
+from telemetry.sweeps.members import Members, run_or_sweep
 from telemetry.units import duration
 
 
@@ -17,8 +19,11 @@ def main(options: argparse.Namespace) -> int:
     for run_id, attempt in zip(
         (options.a, options.b), options.attempts or (None, None), strict=True
     ):
-        store, summary = found_run(among, run_id)
-        diagnosis = diagnose(store.load(summary.run_id, attempt))
+        found = run_or_sweep(among, run_id, partial(found_run, among), attempt)
+        if isinstance(found, Members):
+            diagnosis = found.read().diagnosis
+        else:
+            diagnosis = diagnose(found[0].load(found[1].run_id, attempt))
         if attempt and not options.json:
             diagnosis = replace(diagnosis, run_id=f"{diagnosis.run_id} (attempt {attempt})")
         diagnoses.append(diagnosis)

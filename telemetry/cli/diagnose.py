@@ -3,11 +3,21 @@
 import argparse
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 from telemetry import report
 from telemetry.analysis import diagnose
-from telemetry.cli.selection import chosen_run, stores
+from telemetry.cli.selection import as_stated, chosen_run_or_sweep, stores
+from telemetry.diagnosis import Diagnosis
+from telemetry.run import Run
+from telemetry.summary import summarize
+from telemetry.summary import text as summary_text
+from telemetry.summary.disk import look_at
+from telemetry.summary.figures import Summary
+from telemetry.sweeps import text as sweep_text
+from telemetry.sweeps.members import Members
+from telemetry.sweeps.whole import Sweep
 
 
 def text_width() -> int:
@@ -15,14 +25,42 @@ def text_width() -> int:
 
 
 def main(options: argparse.Namespace) -> int:
-    run, _ = chosen_run(options, stores(options))
+    found = chosen_run_or_sweep(options, stores(options))
+    print(_sweep(options, found) if isinstance(found, Members) else _run(options, found))
+    return 0
+
+
+def _run(options: argparse.Namespace, run: Run) -> str:
     diagnosis = diagnose(run, options.what_if)
+    is_detailed = options.details or options.checkpoints or options.training_set
+    if not (is_detailed or options.json or options.html):
+        return report.render(diagnosis, text_width())
+    saved = look_at(options.checkpoints, options.training_set)
+    summary = summarize(run, diagnosis, saved)
     if options.html:
         from dashboards.standalone import write_page
 
-        write_page(Path(options.html), run, diagnosis)
+        write_page(Path(options.html), run, diagnosis, saved)
     if options.json:
-        print(json.dumps(diagnosis.to_json(), indent=2, allow_nan=False))
-    else:
-        print(report.render(diagnosis, text_width()))
-    return 0
+        return _json(diagnosis, summary)
+    details = [summary_text.render(summary, text_width())] if is_detailed else []
+    return "\n\n".join([report.render(diagnosis, text_width()), *details])
+
+
+def _sweep(options: argparse.Namespace, members: Members) -> str:
+    if options.checkpoints or options.training_set:
+        example = report.printable(members.found[0][1].run_id)
+        options.usage_error(f"paths go with one experiment of a sweep, such as {example}")
+    sweep = members.read(options.what_if, lambda run: as_stated(options, run))
+    if options.html:
+        from dashboards.standalone import write_sweep_page
+
+        write_sweep_page(Path(options.html), sweep)
+    if options.json:
+        return _json(sweep.diagnosis, Summary(), sweep)
+    return sweep_text.render(sweep, text_width(), options.details)
+
+
+def _json(diagnosis: Diagnosis, summary: Summary, sweep: Sweep | None = None) -> str:
+    more = {"summary": asdict(summary), "sweep": sweep.to_json() if sweep else None}
+    return json.dumps(diagnosis.to_json() | more, indent=2, allow_nan=False)

@@ -8,6 +8,7 @@ from collectors.recording import LONGEST_RUN_ID, is_run_id
 from telemetry import changes, parsing
 from telemetry.cli.fleet_options import add_fleet_options
 from telemetry.cli.import_options import add_facts, add_import_options
+from telemetry.cli.summary_options import add_summary_options
 from telemetry.cli.watch_options import add_watch_options
 from telemetry.exchange import STRATEGIES
 
@@ -74,6 +75,7 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"predict the step after {', '.join(changes.FORMS.values())}; repeat it, or join "
         "changes with commas",
     )
+    add_summary_options(diagnose)
     _add_choice_of_run(diagnose)
     facts = diagnose.add_argument_group("what a run's files do not say, with --nodes N")
     add_facts(facts.add_argument, _checked)

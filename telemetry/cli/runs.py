@@ -4,12 +4,15 @@ import argparse
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from telemetry import report
 from telemetry.cli.selection import stores
 from telemetry.errors import TelemetryError
-from telemetry.stores.choice import fullest, own_name
-from telemetry.units import duration
+from telemetry.run import RunSummary
+from telemetry.stores.choice import Store, fullest, own_name
+from telemetry.sweeps.members import Found, sweep_name, together
+from telemetry.units import counted, duration
 
 HEADINGS = ("RUN", "STARTED", "LENGTH", "NODES", "STEPS", "ATTEMPTS", "STATE", "OWNER", "FROM")
 
@@ -24,21 +27,11 @@ def main(options: argparse.Namespace) -> int:
         except TelemetryError as error:
             problems.append(str(error))
             status = 1
-    rows = [
-        (
-            run.run_id,
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
-            duration(run.seconds),
-            f"{run.nodes:,}",
-            f"{run.steps:,}",
-            str(run.attempts),
-            run.state,
-            run.owner or "-",
-            store.kind,
-        )
-        for store, run in sorted(map(fullest, copies.values()), key=lambda p: -p[1].started)
-        if run.started + run.seconds >= (options.start or 0)
+    newest_first = sorted(map(fullest, copies.values()), key=lambda found: -found[1].started)
+    recent = [
+        (s, run) for s, run in newest_first if run.started + run.seconds >= (options.start or 0)
     ]
+    rows = list(_rows(recent))
     for problem in problems:
         print(f"telemetry: {problem}", file=sys.stderr)
     if rows:
@@ -48,3 +41,31 @@ def main(options: argparse.Namespace) -> int:
         place = " or ".join(dict.fromkeys(store.place for store in among))
         print(f"No runs in {place} yet. Record one with `telemetry run -- COMMAND`.")
     return status
+
+
+def _rows(runs: Sequence[Found]) -> Iterator[tuple[str, ...]]:
+    """Runs that were wrapped one by one as `NAME/1`, `NAME/2` stand under their sweep."""
+    groups: dict[tuple[str, str | None, str], list[Found]] = defaultdict(list)
+    for store, run in runs:
+        name = sweep_name(run.run_id)
+        groups[name, run.owner, "" if name else run.run_id].append((store, run))
+    for (name, *_), members in groups.items():
+        is_sweep = len(members) > 1
+        if is_sweep:
+            yield _row(members[0][0], together(name, [run for _, run in members]))
+        yield from (_row(store, run, "  " * is_sweep) for store, run in members)
+
+
+def _row(store: Store, run: RunSummary, indent: str = "") -> tuple[str, ...]:
+    count = f" ({counted(run.experiments, 'experiment')})" * bool(run.experiments)
+    return (
+        indent + run.run_id + count,
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
+        duration(run.seconds),
+        f"{run.nodes:,}",
+        f"{run.steps:,}",
+        str(run.attempts),
+        run.state,
+        run.owner or "-",
+        store.kind,
+    )

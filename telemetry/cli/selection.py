@@ -3,6 +3,7 @@
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from collectors.probe.faults import warn
@@ -17,6 +18,7 @@ from telemetry.stores.choice import Store, find, own_name
 from telemetry.stores.imports import Imports
 from telemetry.stores.recordings import Recordings
 from telemetry.stores.stated import with_facts
+from telemetry.sweeps.members import Members, run_or_sweep
 
 if TYPE_CHECKING:
     from telemetry.stores.prometheus import Prometheus
@@ -45,25 +47,49 @@ def stores(options: argparse.Namespace) -> list[Store]:
 
 
 def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, RunSummary]:
-    is_count = options.run_id and not options.start and (options.nodes or "").isdecimal()
-    if is_count and not 0 < int(options.nodes[:10]) < 1e9:
-        options.usage_error("--nodes takes a number above zero")
-    if options.nodes is not None and not is_count:
+    if _names_nodes(options):
         run = _unwrapped_run(options)
         span = run.nodes[0].span
         summary = RunSummary(run.run_id, span.start, span.seconds, len(run.nodes), 0, 1, "finished")
     else:
-        if options.run_id is None:
-            options.usage_error("give a RUN_ID or `latest`, or --nodes with --start")
-        if options.end:
-            options.usage_error("--end goes with --nodes and --start")
-        store, summary = found_run(among, options.run_id)
-        if summary.owner not in (None, options.owner, own_name()):
-            warn(printable(f"this is the run of the user {summary.owner}."))
-        run = store.load(summary.run_id, options.attempt)
+        store, summary = found_run(among, _run_id(options))
+        run = _loaded(options, store, summary)
     if options.name == "archive" and options.link_rate:  # An archive keeps only what was measured.
         run = run.with_link_rate(options.link_rate)
-    return with_facts(run, stated_facts(options, int(options.nodes) if is_count else None)), summary
+    return as_stated(options, run), summary
+
+
+def chosen_run_or_sweep(options: argparse.Namespace, among: list[Store]) -> Run | Members:
+    if _names_nodes(options):
+        return chosen_run(options, among)[0]
+    found = run_or_sweep(among, _run_id(options), partial(found_run, among), options.attempt)
+    return found if isinstance(found, Members) else as_stated(options, _loaded(options, *found))
+
+
+def as_stated(options: argparse.Namespace, run: Run) -> Run:
+    nodes = None if options.nodes is None or _names_nodes(options) else int(options.nodes)
+    return with_facts(run, stated_facts(options, nodes))
+
+
+def _names_nodes(options: argparse.Namespace) -> bool:
+    is_count = options.run_id and not options.start and (options.nodes or "").isdecimal()
+    if is_count and not 0 < int(options.nodes[:10]) < 1e9:
+        options.usage_error("--nodes takes a number above zero")
+    return options.nodes is not None and not is_count
+
+
+def _run_id(options: argparse.Namespace) -> str:
+    if options.run_id is None:
+        options.usage_error("give a RUN_ID or `latest`, or --nodes with --start")
+    if options.end:
+        options.usage_error("--end goes with --nodes and --start")
+    return str(options.run_id)
+
+
+def _loaded(options: argparse.Namespace, store: Store, summary: RunSummary) -> Run:
+    if summary.owner not in (None, options.owner, own_name()):
+        warn(printable(f"this is the run of the user {summary.owner}."))
+    return store.load(summary.run_id, options.attempt)
 
 
 def found_run(among: list[Store], run_id: str) -> tuple[Store, RunSummary]:

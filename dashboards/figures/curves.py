@@ -1,0 +1,118 @@
+"""Loss, scores and learning rate against the step."""
+
+from collections.abc import Iterator
+from itertools import cycle
+
+import numpy as np
+
+from dashboards.figures import frame, sampling
+from dashboards.figures.frame import Chart, Spec
+from dashboards.resources import NEUTRAL_COLOUR
+from dashboards.views import View
+from telemetry.counters import Floats
+from telemetry.run import Curve
+from telemetry.summary import schedule
+from telemetry.summary.progress import judged_curves
+from telemetry.summary.trends import LARGEST, smoothed, tidied
+from telemetry.units import counted
+
+MOST_POINTS, SMOOTH_POINTS, MARKED_POINTS = 600, 60, 40
+MOST_LINES, MOST_SCORES, LONGEST_NAME = 4, 3, 32
+PANEL_PIXELS, GAP_PIXELS = 150, 62
+LOG_RANGE = 5  # Over a wider one, a linear axis would show only the first fall.
+COLOURS = ("#7b74e6", "#d55e00", "#c2458f", NEUTRAL_COLOUR)  # None of them is a resource's.
+
+
+def _panels(view: View) -> Iterator[tuple[str, list[Curve]]]:
+    """Scores share a panel only with those of their own scale."""
+    judged = judged_curves(view.run.curves)
+    yield "Loss", [each for each in judged if each.kind == "loss"][:MOST_LINES]
+    scores: dict[tuple[str, bool], list[Curve]] = {}
+    for each in judged:
+        if each.kind != "loss":
+            scores.setdefault((each.kind, bool(each.values.max() > 1)), []).append(each)
+    for (kind, _), curves in list(scores.items())[:MOST_SCORES]:
+        yield kind.capitalize(), curves[:MOST_LINES]
+    rates = (each for each in view.run.curves if each.kind == schedule.KIND and each.steps.size)
+    yield "Learning rate", list(rates)[:MOST_LINES]
+
+
+def curves_by_step(view: View) -> Chart:
+    panels = [(title, curves) for title, curves in _panels(view) if curves]
+    if not panels:
+        return Chart(None)
+    each = PANEL_PIXELS + GAP_PIXELS
+    inner = len(panels) * each - GAP_PIXELS
+    layout = frame.layout(inner + 74, showlegend=True, annotations=[], shapes=[])
+    traces: list[Spec] = []
+    for row, (title, curves) in enumerate(panels):
+        n, top = str(row + 1) if row else "", 1 - row * each / inner
+        points = list(map(_finite, curves))
+        values = np.concatenate([values for _, values in points])
+        is_log = title == "Loss" and 0 < LOG_RANGE * values.min(initial=np.inf) < values.max(
+            initial=0
+        )
+        x_title = "Step" * (row == len(panels) - 1)
+        layout[f"xaxis{n}"] = frame.axis(
+            x_title,
+            anchor=f"y{n}",
+            matches="x" if row else None,
+            showgrid=False,
+            rangemode="normal",
+        )
+        layout[f"yaxis{n}"] = frame.axis(
+            "log scale" * is_log,
+            anchor=f"x{n}",
+            domain=[max(top - PANEL_PIXELS / inner, 0), top],
+            type="log" if is_log else "linear",
+            rangemode="tozero" if curves[0].kind == schedule.KIND else "normal",
+            tickformat="~g",
+            nticks=6,
+        )
+        layout[f"legend{n}"] = frame.legend(top)
+        layout["annotations"].append(frame.panel_title(f"<b>{title}</b>", top))
+        axes = {"xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"}
+        for curve, pair, colour in zip(curves, points, cycle(COLOURS)):
+            traces += [trace | axes for trace in _traces(curve, *pair, colour)]
+    _mark_turns(view, layout)
+    notes = ["Thick lines are smoothed."] * any("opacity" in trace for trace in traces)
+    if hidden := len(view.run.curves) - sum(len(curves) for _, curves in panels):
+        notes.append(f"{counted(hidden, 'more curve')} not drawn.")
+    return Chart({"data": traces, "layout": layout}, notes)
+
+
+def _finite(curve: Curve) -> tuple[Floats, Floats]:
+    steps, values = tidied(curve)
+    return steps[np.abs(values) < LARGEST], values[np.abs(values) < LARGEST]
+
+
+def _traces(curve: Curve, steps: Floats, values: Floats, colour: str) -> Iterator[Spec]:
+    role = "" if curve.kind == schedule.KIND else " (evaluation)" * curve.is_evaluation
+    name = frame.plain(curve.name[:LONGEST_NAME]) + role
+    rows = sampling.extremes(values, MOST_POINTS)
+    line: Spec = {
+        "name": name,
+        "legendgroup": name,
+        "x": frame.numbers(steps[rows], 12),
+        "y": frame.numbers(values[rows]),
+        "mode": "lines+markers" if len(steps) <= MARKED_POINTS else "lines",
+        "line": {"color": colour, "width": 2},
+        "hovertemplate": f"{name} %{{y:.4~g}} at step %{{x:,}}<extra></extra>",
+    }
+    if curve.kind == schedule.KIND or len(steps) < 4 * SMOOTH_POINTS:
+        yield line
+        return
+    yield line | {"opacity": 0.35, "line": {"color": colour, "width": 1}, "showlegend": False}
+    middles, levels = smoothed(steps, values, SMOOTH_POINTS)
+    yield line | {"x": frame.numbers(middles, 12), "y": frame.numbers(levels)}
+
+
+def _mark_turns(view: View, layout: Spec) -> None:
+    found = view.summary.progress
+    turns = (("Level", found.level_from_step), ("Overfitting", found.overfitting_from_step))
+    for row, (name, step) in enumerate(pair for pair in turns if pair[1] is not None):
+        assert step is not None
+        line = {"color": NEUTRAL_COLOUR, "width": 1.5, "dash": "dash"}
+        place = {"x0": step, "x1": step, "yref": "paper", "y0": 0, "y1": 1}
+        layout["shapes"].append({"type": "line", **place, "line": line})
+        layout["annotations"].append(frame.label(f" {name} from here", step, 1, yshift=-16 * row))

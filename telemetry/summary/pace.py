@@ -1,0 +1,79 @@
+"""How long did it take, how long is a step, at what throughput, and when will it end?"""
+
+from collections.abc import Iterator
+
+from telemetry.analysis.nodes import ratio
+from telemetry.summary.figures import Pace
+from telemetry.summary.setting import Setting
+from telemetry.units import counted, duration, figure
+
+
+def measure(setting: Setting) -> Pace:
+    given, step = setting.run.given, setting.diagnosis.step_seconds.mean
+    return Pace(
+        samples_per_second=ratio(given.samples_per_step, step),
+        tokens_per_second=ratio(given.tokens_per_step, step),
+        planned_steps=given.planned_steps,
+        remaining_seconds=_remaining_seconds(setting),
+    )
+
+
+def _remaining_seconds(setting: Setting) -> float | None:
+    found, planned = setting.diagnosis, setting.run.given.planned_steps
+    step, last = found.step_seconds.mean, found.steps.last
+    if planned is None or last is None or not step or last > planned or found.stall:
+        return None
+    if found.segments:  # The bottleneck has changed, and the present one sets the pace.
+        step = found.segments[-1].step_seconds
+    steady = setting.steady
+    return (planned - last) * (step + float(steady["evaluation"].max(1).sum()) / steady.step_count)
+
+
+def describe(setting: Setting, pace: Pace) -> Iterator[str]:
+    found, step = setting.diagnosis, setting.diagnosis.step_seconds
+    if not found.steps.count:
+        yield f"The record covers {duration(found.seconds)}, and has no steps."
+        yield "For step times, add the job's log with `telemetry import`, or use `telemetry run`."
+        return
+    which = f" ({found.steps.first:,} to {found.steps.last:,})" * (found.steps.first != 1)
+    yield f"{counted(found.steps.count, 'step')}{which} took {duration(found.seconds)}."
+    if not (step.mean and step.median and step.p95):
+        yield "That is too few to say how long a step takes."
+        return
+    yield (
+        f"A step takes {duration(step.mean)} (median {duration(step.median)}, "
+        f"95th percentile {duration(step.p95)})."
+    )
+    yield from _throughput(setting, pace, step.mean)
+    yield _end(setting, pace)
+
+
+def _throughput(setting: Setting, pace: Pace, step_seconds: float) -> Iterator[str]:
+    rates = {"samples": pace.samples_per_second, "tokens": pace.tokens_per_second}
+    for unit, rate in rates.items():
+        if rate:
+            each = f"{figure(rate * step_seconds)} a step, {setting.source(f'{unit}_per_step')}"
+            yield f"That is {figure(rate)} {unit} a second ({each})."
+    if not any(rates.values()):
+        yield f"That is {figure(3600 / step_seconds)} steps an hour; the batch size is not known."
+
+
+def _end(setting: Setting, pace: Pace) -> str:
+    run, found, planned = setting.run, setting.diagnosis, pace.planned_steps
+    if found.stall:
+        return "It has stalled, so no end is in sight."
+    if planned is None:
+        is_over = run.is_finished and run.has_phases  # A log may stop anywhere.
+        return (
+            "It has ended." if is_over else "When it ends depends on the planned steps, not known."
+        )
+    plan = f"{counted(planned, 'planned step')} ({setting.source('planned_steps')})"
+    if pace.remaining_seconds is None:
+        return f"It has gone past its {plan}."
+    if not pace.remaining_seconds:
+        return f"It did all {plan}."
+    left = planned - (found.steps.last or 0)
+    return (
+        f"Of {plan}, {left:,} were left: {duration(pace.remaining_seconds)} more at this pace, "
+        f"and {duration(found.seconds + pace.remaining_seconds)} in all."
+    )

@@ -1,0 +1,37 @@
+"""What every question is answered from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from telemetry.analysis.steps import StepTable, first_steady_row
+from telemetry.diagnosis import Diagnosis
+from telemetry.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    run: Run
+    diagnosis: Diagnosis
+
+    @cached_property
+    def table(self) -> StepTable:
+        return StepTable.of(self.run)
+
+    @cached_property
+    def steady(self) -> StepTable:
+        return self.table.rows(slice(first_steady_row(self.table) if len(self.table) else 0, None))
+
+    def seconds_between(self, first_step: float, last_step: float) -> float | None:
+        """By the wall clock. Steps that were not recorded are taken to be of the mean length."""
+        step = self.diagnosis.step_seconds.mean
+        if step is None:
+            return None
+        steps, asked = self.table["step"][:, 0], np.array([first_step, last_step])
+        ends = np.interp(asked, steps, self.table["end"][:, 0])
+        return float(np.diff(ends + (asked - np.clip(asked, steps[0], steps[-1])) * step)[0])
+
+    def source(self, fact: str) -> str:
+        """Who stated a field of `Given`, as a remark."""
+        return "given by the job" if fact in self.run.given.from_log else "given"

@@ -1,0 +1,13 @@
+"""A summary as text."""
+
+from telemetry import report
+from telemetry.summary.figures import Summary
+
+
+def render(summary: Summary, width: int) -> str:
+    return report.joined(
+        *(
+            [each.question, *report.wrapped([" ".join(each.sentences)], width, "  ")]
+            for each in summary.answers
+        )
+    )

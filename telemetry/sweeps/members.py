@@ -1,0 +1,113 @@
+"""Finds a sweep's experiments, and reads them one at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from telemetry.changes import Scenario
+from telemetry.errors import TelemetryError
+from telemetry.run import Run, RunSummary
+from telemetry.stores.choice import Store, fullest
+from telemetry.stores.recordings import Recordings
+from telemetry.sweeps.experiments import Experiment
+from telemetry.sweeps.whole import Sweep
+
+Found = tuple[Store, RunSummary]
+
+
+def sweep_name(run_id: str) -> str:
+    """Empty for an id that has no slash inside it."""
+    name, _, own = run_id.rpartition("/")
+    return name if own else ""
+
+
+def together(name: str, members: Sequence[RunSummary]) -> RunSummary:
+    """Runs that were wrapped one by one, as a list shows their sweep."""
+    started, states = min(each.started for each in members), {each.state for each in members}
+    return RunSummary(
+        run_id=name,
+        started=started,
+        seconds=max(each.started + each.seconds for each in members) - started,
+        nodes=max(each.nodes for each in members),
+        steps=sum(each.steps for each in members),
+        attempts=max(each.attempts for each in members),
+        state="running" if "running" in states else max(members, key=lambda m: m.started).state,
+        owner=members[0].owner,
+        experiments=len(members),
+    )
+
+
+@dataclass(frozen=True)
+class Members:
+    name: str
+    found: tuple[Found, ...]
+    problems: tuple[str, ...] = ()
+    attempt: int | None = None
+    whole: RunSummary | None = None  # The run that holds them, if one does.
+
+    def read(
+        self, what_if: Sequence[Scenario] = (), prepared: Callable[[Run], Run] = lambda run: run
+    ) -> Sweep:
+        """One experiment that cannot be read does not cost the others their table."""
+        experiments, problems = [], list(self.problems)
+        for store, listed in self.found:
+            try:
+                attempt = listed.attempts if self.whole else self.attempt
+                run = prepared(store.load(listed.run_id, attempt))
+                experiments.append(Experiment.of(run, listed, what_if))
+            except TelemetryError as error:
+                problems.append(str(error))
+        if not experiments:
+            raise TelemetryError(problems[0])
+        experiments.sort(key=lambda each: each.span)
+        sweep = Sweep(self.name, tuple(experiments), tuple(problems), bool(what_if))
+        if not (whole := self.whole):
+            return sweep
+        attempt = self.attempt or whole.attempts
+        seconds = whole.seconds if attempt == whole.attempts else 0.0
+        return replace(sweep, wrapped_seconds=seconds, attempts=(attempt, whole.attempts))
+
+
+def run_or_sweep(
+    stores: Sequence[Store], run_id: str, find: Callable[[str], Found], attempt: int | None = None
+) -> Found | Members:
+    """A run that has steps of its own keeps its name, and `NAME/` then gives those below it."""
+    try:
+        store, listed = find(run_id)
+    except TelemetryError:
+        name = run_id.removesuffix("/")
+        if members := _named(stores, name, attempt):
+            return members
+        if name in ("", run_id):
+            raise
+        store, listed = find(name)
+    if split := experiments_in(store, listed, attempt):
+        return split
+    return (
+        (store, listed)
+        if listed.steps
+        else _named(stores, listed.run_id, attempt) or (store, listed)
+    )
+
+
+def experiments_in(store: Store, listed: RunSummary, attempt: int | None = None) -> Members | None:
+    """Those that one wrapper recorded."""
+    if not isinstance(store, Recordings) or not (listed.experiments or attempt):
+        return None
+    found = tuple((store, each) for each in store.experiments(listed.run_id, attempt))
+    return Members(listed.run_id, found, attempt=attempt, whole=listed) if found else None
+
+
+def _named(stores: Iterable[Store], name: str, attempt: int | None) -> Members | None:
+    copies: dict[str, list[Found]] = {}
+    problems = []
+    for store in stores:
+        with suppress(TelemetryError):  # A server that is down has been reported already.
+            for run_id in (each for each in store.run_ids() if name and sweep_name(each) == name):
+                try:
+                    if listed := store.summary(run_id):
+                        copies.setdefault(run_id, []).append((store, listed))
+                except TelemetryError as error:
+                    problems.append(str(error))
+    found = tuple(map(fullest, copies.values()))
+    return Members(name, found, tuple(problems), attempt) if found else None
