@@ -169,6 +169,15 @@ def _cpus_wait_for_peers(loads: list[Load]) -> Guess | None:
     return Guess(Verdict.NETWORK, share, finding)
 
 
+def _quota_runs_out(loads: list[Load]) -> list[str]:
+    shares = {
+        load.view.name: load.view.rate(metrics.JOB_THROTTLED_SECONDS) or 0.0 for load in loads
+    }
+    name = max(shares, key=shares.__getitem__)
+    sentence = f"The CPU quota on {name} ran out in {min(shares[name], 1):.0%} of the periods."
+    return [sentence] if shares[name] >= thresholds.THROTTLED_TIME else []
+
+
 def _all_compute(loads: list[Load]) -> Guess | None:
     share = max(load.working or 0.0 for load in loads)  # The others may be waiting for that node.
     wire = max((time_at_ceiling(link) for load in loads for link in load.links), default=0.0)
@@ -190,6 +199,9 @@ def _all_compute(loads: list[Load]) -> Guess | None:
             ["Use a GPU or more cores, or do less arithmetic."],
             confidence=Confidence.LOW,
         )
+        if quota := _quota_runs_out(loads):
+            evidence, advice = [*finding.evidence, *quota], ["Raise the job's CPU limit."]
+            finding = Finding(Cause.THROTTLED, evidence, advice, confidence=Confidence.LOW)
     else:
         return None
     return Guess(Verdict.COMPUTE, share, finding)
@@ -210,6 +222,7 @@ def _observations(loads: list[Load]) -> list[str]:
         sent, received = bit_rate(link.transmit.moved_bytes), bit_rate(link.receive.moved_bytes)
         seen.append(f"{link.name} sends {sent} and receives {received} on average")
     sentences = [f"On {view.name}, {listed(seen)}."] if seen else []
+    sentences += _quota_runs_out(loads)
     if load.gpu_busy is None and (cpu or 0.0) >= thresholds.NEARLY_ALWAYS:
         sentences.append(
             "The CPUs are the limit, but a node's counters cannot tell the model's arithmetic "

@@ -109,6 +109,12 @@ def _absent_counters(evidence: Evidence) -> Iterator[Gap]:
                 up = node.mean(metric, **{label: name})
                 if up is not None and up < thresholds.EXPLAINS:
                     broken.setdefault(what.format(name), []).append(node.name)
+    if names := broken.pop("The tcp source", None):
+        yield (
+            Confidence.MEDIUM,
+            f"TCP's own figures on {listed(names)}, which show loss, round trips and whose the "
+            "traffic is. For a container or another user's job, they may need root.",
+        )
     for what, names in broken.items():
         yield Confidence.MEDIUM, f"{what} failed on {listed(names)}: run `telemetry doctor` there."
 

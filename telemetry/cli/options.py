@@ -117,6 +117,8 @@ def _add_choice_of_run(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="its nodes, as a list or a range such as gpu[01-04]; after a RUN_ID, how many",
     )
+    add("--namespace", metavar="NAME", help="or, on Kubernetes, its namespace")
+    add("--pod", metavar="PATTERN", help="and its pods, such as 'wmt-worker-*'")
     add("--end", type=_checked(parsing.moment), metavar="TIME", help="default: now")
     add(
         "--link-rate",

@@ -47,8 +47,8 @@ def stores(options: argparse.Namespace) -> list[Store]:
 
 
 def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, RunSummary]:
-    if _names_nodes(options):
-        run = _unwrapped_run(options)
+    if _names_pods(options) or _names_nodes(options):
+        run = _run_of_pods(options) if _names_pods(options) else _unwrapped_run(options)
         span = run.nodes[0].span
         summary = RunSummary(run.run_id, span.start, span.seconds, len(run.nodes), 0, 1, "finished")
     else:
@@ -60,7 +60,7 @@ def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, Ru
 
 
 def chosen_run_or_sweep(options: argparse.Namespace, among: list[Store]) -> Run | Members:
-    if _names_nodes(options):
+    if _names_pods(options) or _names_nodes(options):
         return chosen_run(options, among)[0]
     found = run_or_sweep(among, _run_id(options), partial(found_run, among), options.attempt)
     return found if isinstance(found, Members) else as_stated(options, _loaded(options, *found))
@@ -69,6 +69,10 @@ def chosen_run_or_sweep(options: argparse.Namespace, among: list[Store]) -> Run 
 def as_stated(options: argparse.Namespace, run: Run) -> Run:
     nodes = None if options.nodes is None or _names_nodes(options) else int(options.nodes)
     return with_facts(run, stated_facts(options, nodes))
+
+
+def _names_pods(options: argparse.Namespace) -> bool:
+    return options.pod is not None or options.namespace is not None
 
 
 def _names_nodes(options: argparse.Namespace) -> bool:
@@ -80,9 +84,9 @@ def _names_nodes(options: argparse.Namespace) -> bool:
 
 def _run_id(options: argparse.Namespace) -> str:
     if options.run_id is None:
-        options.usage_error("give a RUN_ID or `latest`, or --nodes with --start")
+        options.usage_error("give a RUN_ID or `latest`, --nodes with --start, or --pod")
     if options.end:
-        options.usage_error("--end goes with --nodes and --start")
+        options.usage_error("--end goes with --nodes and --start, or with --pod")
     return str(options.run_id)
 
 
@@ -106,6 +110,19 @@ def found_run(among: list[Store], run_id: str) -> tuple[Store, RunSummary]:
             raise error from None
         warn(f"{error} This is the copy in {found[0].place}.")
         return found
+
+
+def _run_of_pods(options: argparse.Namespace) -> Run:
+    from telemetry.stores.prometheus.pod_names import Pods
+
+    if options.pod is None or options.namespace is None or options.nodes is not None:
+        options.usage_error("give --namespace with --pod, and no --nodes")
+    try:
+        pods = Pods.matching(options.namespace, options.pod)
+    except ValueError as error:
+        options.usage_error(str(error))
+    run = prometheus(options).load_pods(pods, options.end)
+    return replace(run, run_id=options.run_id or run.run_id)
 
 
 def _unwrapped_run(options: argparse.Namespace) -> Run:

@@ -1,4 +1,4 @@
-"""Starts the containers of a pod's manifest under Podman, as a kubelet would have its runtime do."""
+"""Starts the containers of a pod's manifest under Podman, as a kubelet would."""
 
 import re
 import subprocess

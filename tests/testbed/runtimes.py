@@ -5,7 +5,6 @@ The image holds only the job, and borrows the host's /usr for its Python.
 
 import json
 import os
-import resource
 import shutil
 import subprocess
 from contextlib import contextmanager, suppress
@@ -41,9 +40,8 @@ class Engine:
     words: list
 
     def run(self, *options, subcommand=("run",)):
-        """A command line, up to the image. It asks for no higher limits than we have."""
-        limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
-        ulimits = [f"--ulimit={k}={resource.getrlimit(v)[1]}" for k, v in limits.items()]
+        """A command line, up to the image. Podman's default limits need CAP_SYS_RESOURCE."""
+        ulimits = ["--ulimit", "nofile=1024", "--ulimit", "nproc=1024"]
         network = [] if "--network" in options else ["--network", "none"]
         usual = ["--rm", "-v", "/usr:/usr:ro", f"--cgroup-parent=/{PARENT}", *ulimits, *network]
         return [*self.words, *subcommand, *usual, *map(str, options)]

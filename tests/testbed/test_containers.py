@@ -12,7 +12,7 @@ import pytest
 from collectors import metrics, probe
 from collectors.containers.commands import container_command
 from tests import servers
-from tests.collectors.exporter.scrapes import Running
+from tests.collectors.exporter.scrapes import Running, get
 from tests.collectors.exporter.spools import ALICE
 from tests.collectors.exporter.users import as_user, public_copy
 from tests.collectors.jobs import load, summaries, wrapped
@@ -173,8 +173,10 @@ def test_pods_with_only_the_probe_are_measured_by_the_daemonset(podman, cluster,
         targets = [each.address for each in collectors]
         url = stack.enter_context(servers.prometheus(tmp_path / "server", targets))
         assert [pod.wait() for pod in [*map(subprocess.Popen, pods)]] == [0, 0]
-        eventually(lambda: all(each.scrape().states() == ["finished"] for each in collectors))
-        eventually(lambda: "finished" in telemetry("runs", "--prometheus", url).stdout)
+        ended = {"query": 'telemetry_run_state{state="finished"} offset 2s == 1'}
+        eventually(
+            lambda: len(get(f"{url}/api/v1/query", params=ended).json()["data"]["result"]) > 1
+        )
         found = diagnosed("team.wmt", "--prometheus", url)
         assert collectors[0].scrape().values("job_cpu_limit_cores") == [0.5]
     assert_bound_by_own_link(found)

@@ -13,6 +13,8 @@ from telemetry.stores.choice import own_name
 from telemetry.stores.prometheus.access import connect
 from telemetry.stores.prometheus.catalog import Found, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
+from telemetry.stores.prometheus.pod_names import Pods
+from telemetry.stores.prometheus.pods import read_pods
 from telemetry.stores.prometheus.unwrapped import read_nodes
 from telemetry.stores.prometheus.wrapped import read_run
 from telemetry.units import duration, listed
@@ -76,8 +78,15 @@ class Prometheus:
         return read_cluster(self._client, self._span.end)
 
     def load_nodes(self, nodes: Sequence[str], end: float | None) -> Run:
-        span = Span(self._span.start, min(end or self._span.end, self._span.end))
-        return read_nodes(self._client, nodes, span, self._names)
+        return read_nodes(self._client, nodes, self._until(end), self._names)
+
+    def load_pods(self, pods: Pods, end: float | None) -> Run:
+        return read_pods(self._client, pods, self._until(end), self._names)
+
+    def _until(self, end: float | None) -> Span:
+        if end and end <= self._span.start:
+            raise TelemetryError(f"--end is before {self.place}. Give an earlier --start.")
+        return Span(self._span.start, min(end or self._span.end, self._span.end))
 
     def _attempts(self, run_id: str) -> list[Found]:
         """Runs of different owners never mix, so that none can tamper with another's."""

@@ -23,6 +23,7 @@ UPPER_LINKS = (
 UPPER_DISKS = r"(dm-|md|loop|z?ram|sr).*|(nvme|mmcblk).*p\d+|(sd|vd|xvd)[a-z]+\d+"
 NODE_NAMES = ("nodename", "node", "kubernetes_node", "instance")  # Labels, the best first.
 GPU_NODE_NAMES = ("hostname", "Hostname", "node", "kubernetes_node", "instance")
+GPU_LABELS = ("UUID", "gpu", "GPU_I_ID")
 ALWAYS_THERE = ("node_uname_info", "node_boot_time_seconds", "node_network_receive_bytes_total")
 DOMAIN = r"\.[a-z][^:]*$"
 MEBIBYTE = 1 << 20
@@ -100,6 +101,23 @@ def node_named(answer: Answer, labels: Sequence[str], nodes: Mapping[str, str]) 
     return None
 
 
+def gpu_traces(answers: Mapping[str, list[Answer]], times: Floats) -> Traces:
+    """From dcgm-exporter's series, by their usual names."""
+    found: Traces = {}
+    for each in DCGM_EXPORTER:
+        for answer in answers[each.theirs]:
+            card = answer.labels.get("UUID") or answer.labels.get("gpu", "")
+            gpu = "/".join(filter(None, (card, answer.labels.get("GPU_I_ID"))))
+            series = each.ours.series(gpu=gpu)
+            trace, known = trace_of(series, times, answer.values * each.scale), found.get(series)
+            # After some faults the profiling figures read 0 on a GPU that works.
+            if trace and (known is None or not known.values.any()):
+                found[series] = trace
+                info = metrics.GPU_INFO.series(gpu=gpu, index=answer.labels.get("gpu", ""))
+                found[info] = Trace(trace.times, np.ones(len(trace.times)))
+    return found
+
+
 @dataclass(frozen=True)
 class Exporters:
     """Traces are by node, and by the server's clock."""
@@ -157,26 +175,16 @@ class Exporters:
         return found
 
     def dcgm_exporter(self) -> dict[str, Traces]:
-        labels = (*GPU_NODE_NAMES, "UUID", "gpu", "GPU_I_ID")
+        labels = (*GPU_NODE_NAMES, *GPU_LABELS)
         queries = {
             each.theirs: self._on_nodes("avg", each.theirs, labels, GPU_NODE_NAMES)
             for each in DCGM_EXPORTER
         }
-        answers = self.client.over(queries, self.grid)
-        found: dict[str, Traces] = defaultdict(dict)
-        for each in DCGM_EXPORTER:
-            for node, answer in self._by_node(answers[each.theirs], GPU_NODE_NAMES):
-                card = answer.labels.get("UUID") or answer.labels.get("gpu", "")
-                gpu = "/".join(filter(None, (card, answer.labels.get("GPU_I_ID"))))
-                series = each.ours.series(gpu=gpu)
-                trace = trace_of(series, self.grid.times, answer.values * each.scale)
-                known = found[node].get(series)
-                # After some faults the profiling figures read 0 on a GPU that works.
-                if trace and (known is None or not known.values.any()):
-                    found[node][series] = trace
-                    info = metrics.GPU_INFO.series(gpu=gpu, index=answer.labels.get("gpu", ""))
-                    found[node][info] = Trace(trace.times, np.ones(len(trace.times)))
-        return found
+        by_node: dict[str, dict[str, list[Answer]]] = {n: defaultdict(list) for n in self.nodes}
+        for name, answers in self.client.over(queries, self.grid).items():
+            for node, answer in self._by_node(answers, GPU_NODE_NAMES):
+                by_node[node][name].append(answer)
+        return {node: gpu_traces(own, self.grid.times) for node, own in by_node.items()}
 
     def _instances(self) -> dict[str, str]:
         """One node_exporter for each node, though it may be scraped under two addresses."""

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from itertools import product
 
 RENAMED = "exported_"  # What Prometheus puts before a label of ours that clashes with a target's.
 
@@ -21,16 +22,22 @@ def one_of(label: str, values: Iterable[str]) -> str:
 
 
 def over_time(
-    function: str, name: str, seconds: float, labels: Iterable[str], *matchers: str
+    function: str,
+    name: str,
+    seconds: float,
+    labels: Iterable[str],
+    *matchers: str,
+    renamed: int = 1,
 ) -> str:
     """One series for each set of `labels`, however many scrapers stored it.
 
-    The first matcher is also tried under its renamed label.
+    The first `renamed` matchers are also tried under their renamed labels.
     """
-    selectors = [",".join(matchers)]
-    if matchers:
-        label = re.split("[=!]", matchers[0])[0]
-        selectors = [f'{selectors[0]},{RENAMED}{label}=""', RENAMED + selectors[0]]
+    spellings = [
+        (f'{matcher},{RENAMED}{re.split("[=!]", matcher)[0]}=""', RENAMED + matcher)
+        for matcher in matchers[:renamed]
+    ]
+    selectors = [",".join((*each, *matchers[renamed:])) for each in product(*spellings)]
     window = f"[{max(round(seconds), 1)}s]"
     series = " or ".join(f"{function}_over_time({name}{{{each}}}{window})" for each in selectors)
     kept = ",".join(f"{label},{RENAMED}{label}" for label in labels)

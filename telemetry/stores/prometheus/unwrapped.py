@@ -26,26 +26,39 @@ def read_nodes(client: Client, nodes: Sequence[str], span: Span, names: Mapping[
     exporters = Exporters(client, nodes, grid, names)
     ours, theirs = _from_our_collectors(client, nodes, grid), exporters.node_exporter()
     gpus = exporters.dcgm_exporter()
-    found, coverages = [], {}
+    found = {}
     for node in nodes:
         own = ours.get(node) or theirs.get(node, {})
-        if not any(series.name == metrics.GPU_INFO.name for series in own):
-            own = own | gpus.get(node, {})
-        longest = max((trace.times for trace in own.values()), key=len, default=np.zeros(0))
-        coverages[node] = traces.coverage(longest, span)
-        found.append(Node(node, span, Counters(own)))
-    if not any(node.counters.traces for node in found):
+        has_gpus = any(series.name == metrics.GPU_INFO.name for series in own)
+        found[node] = own if has_gpus else own | gpus[node]
+    if not any(found.values()):
         raise TelemetryError(
             f"{client.url} has nothing from node_exporter, dcgm-exporter or telemetry on "
             f"{listed(list(nodes))} at that time. {_known_nodes(client, span)}"
         )
+    return unwrapped_run(client, listed(list(nodes), 3), found, span)
+
+
+def unwrapped_run(
+    client: Client,
+    run_id: str,
+    nodes: Mapping[str, Traces],
+    span: Span,
+    warnings: Sequence[str] = (),
+) -> Run:
+    coverages = {
+        name: traces.coverage(
+            max((trace.times for trace in own.values()), key=len, default=np.zeros(0)), span
+        )
+        for name, own in nodes.items()
+    }
     return Run(
-        run_id=listed(list(nodes), 3),
-        nodes=tuple(found),
+        run_id=run_id,
+        nodes=tuple(Node(name, span, Counters(own)) for name, own in nodes.items()),
         ranks=(),
         world_size=0,
         windows=pd.DataFrame(columns=list(WINDOW_COLUMNS), dtype=float),
-        warnings=tuple(coverage_warnings(coverages, client)),
+        warnings=(*coverage_warnings(coverages, client), *warnings),
         coverage=sum(coverages.values()) / len(coverages),
         is_wrapped=False,
     )

@@ -1,0 +1,122 @@
+"""Finds a job among the containers of some pods: which of them trained together, and when."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from telemetry.counters import Span
+from telemetry.errors import TelemetryError
+from telemetry.stores.prometheus.client import Answer, Client, Grid
+from telemetry.stores.prometheus.pod_names import Pods
+from telemetry.units import listed
+
+CPU_USAGE = "container_cpu_usage_seconds_total"
+# The first that the pods have shows when they lived.
+SIGNS_OF_LIFE = (CPU_USAGE, "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE")
+NO_CONTAINER = ("", "POD")  # The pod's own cgroup, which repeats the rest, and its pause container.
+IDLE = 0.02  # Of the busiest pod's CPU. Below it are launchers and dashboards.
+FEWEST_SCRAPES = 4  # A container that crashed as it started has fewer.
+MOST_PODS = 1024
+POINTS, FINEST_STEP_SECONDS = 300, 2
+
+
+class Container(NamedTuple):
+    """One start of one container. A restart has another cgroup."""
+
+    pod: str
+    name: str
+    cgroup: str
+
+    @classmethod
+    def of(cls, answer: Answer) -> "Container":
+        return cls(*(answer.labels.get(label, "") for label in LABELS))
+
+
+LABELS = ("pod", "container", "id")
+
+
+@dataclass(frozen=True)
+class PodJob:
+    containers: list[Container]  # One for each pod.
+    span: Span
+    others: list[Container]  # They worked too, at another time.
+
+
+def find_job(client: Client, pods: Pods, span: Span, names: Mapping[str, str]) -> PodJob:
+    """The container that started last, and those of the other pods that ran beside it."""
+    for sign in SIGNS_OF_LIFE:
+        if workers := _workers(client, pods, span, names.get(sign, sign), sign == CPU_USAGE):
+            break
+    else:
+        raise TelemetryError(
+            f"{client.url} has nothing from cAdvisor or dcgm-exporter on pods named "
+            f"{pods.pattern} in {pods.namespace} at that time. {_known_pods(client, pods, span)}"
+        )
+    window = span
+    while True:  # Each round looks more closely at the newest life.
+        grid = Grid.over(*window, POINTS)
+        lives = _lives(client, pods, grid, names.get(sign, sign), workers)
+        newest = max(lives.values())
+        closer = Span(max(newest.start - grid.step, span.start), newest.end)
+        if grid.step <= FINEST_STEP_SECONDS or closer.seconds > window.seconds / 2:
+            break
+        window = closer
+    middle = newest.start + newest.seconds / 2
+    peers = {each.pod: each for each in sorted(lives, key=lives.__getitem__)}.values()
+    together = sorted(each for each in peers if lives[each].end >= middle)
+    if len(together) > MOST_PODS:
+        raise TelemetryError(f"{pods.pattern} matches over {MOST_PODS:,} pods. Narrow it.")
+    end = max(min(lives[each].end for each in together) - grid.step, newest.start)
+    return PodJob(together, Span(newest.start, end), sorted(workers - set(together)))
+
+
+def _workers(client: Client, pods: Pods, span: Span, name: str, is_cpu: bool) -> set[Container]:
+    """Each pod's busiest container, which leaves out sidecars, in all of its starts."""
+    queries = {
+        function: pods.query(function, name, span.seconds, *LABELS[1:], "cpu")
+        for function in ("count", "min", "max")
+    }
+    answers = client.at(queries, span.end)
+    scrapes = {
+        container: answer.values[0]
+        for answer in answers["count"]
+        if (container := Container.of(answer)).name not in NO_CONTAINER or not is_cpu
+    }
+    used: dict[Container, float] = defaultdict(float)
+    for function, sign in (("max", 1), ("min", -1)) if is_cpu else ():
+        for answer in answers[function]:
+            used[Container.of(answer)] += sign * answer.values[0]
+    by_name: dict[str, Counter[str]] = defaultdict(Counter)
+    for each in scrapes:
+        by_name[each.pod][each.name] += int(used[each])
+    main = [each for each in scrapes if each.name == by_name[each.pod].most_common(1)[0][0]]
+    lasting = [each for each in main if scrapes[each] >= FEWEST_SCRAPES] or main
+    busiest = max((used[each] / scrapes[each] for each in lasting), default=0.0)
+    return {each for each in lasting if used[each] / scrapes[each] >= IDLE * busiest}
+
+
+def _lives(
+    client: Client, pods: Pods, grid: Grid, name: str, workers: set[Container]
+) -> dict[Container, Span]:
+    """Each end is the point that follows the scrape."""
+    query = pods.query("count", name, grid.step, *LABELS[1:])
+    lives = {
+        container: Span(float(seen[0]), float(seen[-1]))
+        for answer in client.over({"seen": query}, grid)["seen"]
+        if (container := Container.of(answer)) in workers
+        and (seen := grid.times[np.isfinite(answer.values)]).size
+    }
+    if not lives:
+        raise TelemetryError(f"{client.url} has too few scrapes of {pods.pattern} so far.")
+    return lives
+
+
+def _known_pods(client: Client, pods: Pods, span: Span) -> str:
+    query = Pods.matching(pods.namespace, "*").query("count", CPU_USAGE, span.seconds)
+    answers = client.at({"pods": query}, span.end)["pods"]
+    if known := sorted(filter(None, (answer.labels.get("pod") for answer in answers))):
+        return f"That namespace had {listed(known)}."
+    return "It has no pod at all there: check --namespace, --start and --end."
