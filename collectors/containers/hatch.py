@@ -6,7 +6,6 @@ can enter. The job's command and the spool's other files stay out of its reach.
 
 import os
 import shutil
-import stat
 import tempfile
 import time
 from contextlib import suppress
@@ -17,6 +16,7 @@ import psutil
 
 from collectors import probe
 from collectors.job import is_running
+from collectors.recording import STEP_FILES
 from collectors.spool import open_plain_file
 
 PROBE_INSIDE, SPOOL_INSIDE = "/.telemetry/probe", "/.telemetry/spool"
@@ -90,7 +90,7 @@ class Hatch:
                 open_plain_file(path) as source,
                 (self.spool / path.name).open("ab") as copy,
             ):
-                os.fchmod(copy.fileno(), stat.S_IMODE(os.fstat(source.fileno()).st_mode) & 0o644)
+                os.fchmod(copy.fileno(), 0o644 if path.match(STEP_FILES) else 0o600)
                 source.seek(copy.tell())
                 shutil.copyfileobj(source, copy)
 

@@ -96,5 +96,8 @@ class SpoolWriter:
         descriptor = os.open(self._notes_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         with open(descriptor, "wb", buffering=0) as file:
             with suppress(OSError):  # Root in a container writes for the user who started it.
-                os.fchown(descriptor, os.stat(os.path.dirname(self._notes_path)).st_uid, -1)
+                folder = os.stat(os.path.dirname(self._notes_path))
+                if folder.st_mode & 0o7777 == 0o777:  # A container's, inside a private one.
+                    os.fchmod(descriptor, 0o644)
+                os.fchown(descriptor, folder.st_uid, -1)
             file.write("".join(lines).encode())

@@ -75,6 +75,9 @@ spec:
             - name: sys
               mountPath: /sys
               readOnly: true
+            - name: cgroups # The pods' limits. A runtime may cover these with the container's own.
+              mountPath: /sys/fs/cgroup
+              readOnly: true
       volumes:
         - name: spool
           hostPath:
@@ -83,4 +86,8 @@ spec:
         - name: sys
           hostPath:
             path: /sys
+            type: Directory
+        - name: cgroups
+          hostPath:
+            path: /sys/fs/cgroup
             type: Directory

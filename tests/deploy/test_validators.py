@@ -71,7 +71,8 @@ def test_the_daemonsets_collector_sees_the_node():
     sources = {volume["name"]: volume["hostPath"]["path"] for volume in pod["volumes"]}
     mounts = {mount["mountPath"]: sources[mount["name"]] for mount in container["volumeMounts"]}
     environment = {each["name"]: each.get("value") for each in container["env"]}
-    assert mounts == {environment["TELEMETRY_SPOOL"]: "/tmp", "/sys": "/sys"}
+    assert mounts.pop(environment["TELEMETRY_SPOOL"]) == "/tmp"
+    assert mounts == {path: path for path in ("/sys", "/sys/fs/cgroup")}
     assert pod["hostNetwork"]
     assert container["image"].endswith(f":{VERSION}")
     assert set(re.findall(r"\$\((\w+)\)", " ".join(container["args"]))) <= environment.keys()

@@ -56,7 +56,8 @@ class Pod:
             folder.mkdir(exist_ok=True)
             folder.chmod(0o777)
             return folder
-        folder = {"/tmp": self._node, "/sys": Path("/sys")}[volume["hostPath"]["path"]]
+        path = volume["hostPath"]["path"]
+        folder = self._node if path == "/tmp" else Path(path)
         mode = folder.stat().st_mode
         for part in Path(sub_path).parts:  # Root makes each, with the volume's own mode.
             folder /= part

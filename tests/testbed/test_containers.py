@@ -12,7 +12,7 @@ import pytest
 from collectors import metrics, probe
 from collectors.containers.commands import container_command
 from tests import servers
-from tests.collectors.exporter.scrapes import Running, get
+from tests.collectors.exporter.scrapes import get
 from tests.collectors.exporter.spools import ALICE
 from tests.collectors.exporter.users import as_user, public_copy
 from tests.collectors.jobs import load, summaries, wrapped
@@ -149,6 +149,7 @@ def test_in_doubt_the_job_runs_unchanged_with_one_warning(podman, tmp_path, capf
     assert reason in warning
 
 
+@pytest.mark.extended
 def test_pods_with_only_the_probe_are_measured_by_the_daemonset(podman, cluster, public, tmp_path):
     daemon = documents("kubernetes/daemonset.yml")[1]["spec"]["template"]["spec"]
     job = documents("kubernetes/examples/job.yml")[0]["spec"]["template"]["spec"]
@@ -156,29 +157,29 @@ def test_pods_with_only_the_probe_are_measured_by_the_daemonset(podman, cluster,
     container["command"] = train(35, 0.01)
     container["env"][-1]["value"] += f":{IMAGE_PATH}"
     with ExitStack() as stack:
-        collectors, pods = [], []
+        targets, pods = [], []
         for host, variables in ranks(cluster):
             node, port = public / host, servers.free_port()
             node.mkdir()
             node.chmod(0o1777)
-            arguments = [word.replace("10950", str(port)) for word in collector["args"]]
-            command = Pod(daemon, podman, node, public / "library").command(
-                collector | {"args": arguments}
-            )
+            own = collector | {"args": [w.replace("10950", str(port)) for w in collector["args"]]}
+            command = Pod(daemon, podman, node, public / "library").command(own)
             stack.callback(stack.enter_context(subprocess.Popen(command)).terminate)
-            collectors.append(Running(f"http://127.0.0.1:{port}"))
+            targets.append(f"127.0.0.1:{port}")
             pod = Pod(job, podman, node, public / "library", cluster.namespace(host))
             pod.initialize()
             pods.append(pod.command(container, "--user=1234", *variables))
-        targets = [each.address for each in collectors]
         url = stack.enter_context(servers.prometheus(tmp_path / "server", targets))
+
+        def is_true_of_both(query):
+            answer = get(f"{url}/api/v1/query", params={"query": query}).json()
+            return len(answer["data"]["result"]) == 2
+
+        eventually(lambda: is_true_of_both("up == 1"))
         assert [pod.wait() for pod in [*map(subprocess.Popen, pods)]] == [0, 0]
-        ended = {"query": 'telemetry_run_state{state="finished"} offset 2s == 1'}
-        eventually(
-            lambda: len(get(f"{url}/api/v1/query", params=ended).json()["data"]["result"]) > 1
-        )
+        eventually(lambda: is_true_of_both('telemetry_run_state{state="finished"} offset 2s == 1'))
+        assert is_true_of_both("min_over_time(telemetry_job_cpu_limit_cores[5m]) == 0.5")
         found = diagnosed("team.wmt", "--prometheus", url)
-        assert collectors[0].scrape().values("job_cpu_limit_cores") == [0.5]
     assert_bound_by_own_link(found)
     assert found["steps"]["count"] == 35
     assert 0.03 < found["nodes"][0]["cpu_busy"] < 0.5

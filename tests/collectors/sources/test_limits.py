@@ -103,3 +103,14 @@ def test_rank_that_has_exited_does_not_hide_the_quota(tmp_path):
     files = {"job/cpu.max": "50000 100000"}
     assert limits(tmp_path, V2, files, [gone.pid, os.getpid()])[0] == 0.5
     assert limits(tmp_path, V2, files, [gone.pid]) == (None, None, None)
+
+
+@pytest.mark.parametrize(("of_both", "cores"), [("max", 0.75), (60000, 0.6)])
+def test_limits_of_separate_containers_add_up_under_one_that_they_share(tmp_path, of_both, cores):
+    write(tmp_path, {f"proc/{os.getppid()}/cgroup": "0::/job/other"})
+    files = {
+        "job/step/cpu.max": "50000 100000",
+        "job/other/cpu.max": "25000 100000",
+        "job/cpu.max": f"{of_both} 100000",
+    }
+    assert limits(tmp_path, V2, files, [os.getpid(), os.getppid()])[0] == cores

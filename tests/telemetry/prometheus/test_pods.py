@@ -5,6 +5,7 @@ import json
 import pytest
 
 from telemetry import cli
+from tests.commands import diagnosed
 from tests.telemetry.prometheus import test_unwrapped
 from tests.telemetry.prometheus.scrapes import prometheus_with, victoria_with
 from tests.telemetry.prometheus.test_unwrapped import GIGABIT, NOW, SPINNING
@@ -63,9 +64,32 @@ def pod(name, host="spare", life=(0, 900), cores=0.4, limit=4, traffic=1e3, **mo
     return series(life, gauges, rates)
 
 
+def served_by_our_collector(*loads):
+    """For pods on one node. The node's own card carries far more than they do."""
+    link = {"node": "gpu1", "link": "ens5", "direction": "receive"}
+    yield from series((0, 900), rates=[("telemetry_link_bytes_total", link, 1e9)])
+    clocks = [("telemetry_sample_timestamp_seconds", {"node": "gpu1"}, 1)]
+    for load in loads:
+        run = {
+            "node": "gpu1",
+            "owner": "root",
+            "run_id": "probed",
+            "started": f"{START + load:.3f}",
+        }
+        clocks.append(("telemetry_run_sample_timestamp_seconds", run, 1))
+        rates = [
+            ("telemetry_job_link_bytes_total", link | run | {"link": "eth0"}, load * 1e6),
+            ("telemetry_job_cpu_seconds_total", run, load),
+            ("telemetry_job_throttled_seconds_total", run, 0),
+        ]
+        yield from series((0, 900), [("telemetry_job_cpu_limit_cores", run, 4)], rates)
+    yield from ((when, name, labels, when) for when, name, labels, _ in series((0, 900), clocks))
+
+
 WORKING = {"DEV_GPU_UTIL": 100, "PROF_SM_ACTIVE": 0.8}
 node = test_unwrapped.node
 HISTORY = [
+    *served_by_our_collector(1, 2),
     *pod("full-0", "a", traffic=0.85 * GIGABIT),
     *pod("full-1", "b", life=(120, 780), traffic=0.85 * GIGABIT),
     *pod("full-launcher", cores=0.001),
@@ -169,3 +193,9 @@ def test_pattern_stays_text_and_an_unknown_one_lists_the_pods(ask):
     assert "check --namespace" in ask("*", namespace="nobody")[1]
     assert ask('x"} or up{a="')[0] == ask("full-0", namespace='team",a="')[0] == 2
     assert ask("full-0", "--nodes", "a")[0] == 2
+
+
+def test_probed_pods_on_one_node_add_up_and_keep_their_own_links(url):
+    (summary,) = diagnosed("probed", "--prometheus", url)["nodes"]
+    assert summary["receive_bytes_per_second"] == pytest.approx(3e6, rel=0.02)
+    assert summary["cpu_busy"] == pytest.approx(3 / 8, rel=0.02)
