@@ -41,8 +41,8 @@ class Command:
         return cls(launcher, words[start + 1 :], script, {**environment, **dict(pairs)})
 
     def option(self, *names: str) -> str | None:
-        """The first of these that is given. A dash and an underscore are the same."""
-        for word, following in pairwise([*self.options, ""]):
+        """The last of these that is given. A dash and an underscore are the same."""
+        for word, following in reversed([*pairwise([*self.options, ""])]):
             name, has_value, value = word.partition("=")
             if name.replace("_", "-") in names:
                 return value if has_value else following

@@ -7,8 +7,8 @@
 #
 # sbatch train.sbatch train.py --epochs 3
 #
-# One wrapper on each node, around torchrun, and the same run id on all of them. A requeued job
-# keeps its id and becomes a new attempt.
+# One wrapper in front of srun records every node, and prints the verdict in the job's output. A
+# requeued job keeps its id and becomes a new attempt.
 set -euo pipefail
 
 # Where each job has a /tmp of its own (job_container/tmpfs), the collector cannot see into it.
@@ -19,8 +19,8 @@ run_id="$SLURM_JOB_NAME-$SLURM_JOB_ID"
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 
 echo "For the verdict, now or later: telemetry diagnose ${run_id@Q}"
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    telemetry run --run-id "$run_id" -- \
+telemetry run --run-id "$run_id" -- \
+    srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
     torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc-per-node=gpu \
     --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID" --rdzv-endpoint="${nodes[0]}:29500" \
     "$@"

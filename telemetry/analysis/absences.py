@@ -26,7 +26,7 @@ def absence(run: Run) -> str | None:
             "ruled out."
         )
     elif not size and not launch.has_guests and (unheard or launch.launcher == "srun"):
-        lead = f"The nodes that {launch.launcher or 'the launcher'} started the job on."
+        lead = f"Any other node that {launch.launcher or 'the launcher'} ran the job on."
     else:
         return None
     return " ".join([lead, *_remedies(run, unheard)])

@@ -66,7 +66,7 @@ def test_ranks_that_take_no_steps_are_counted_by_their_wrappers():
 
 def test_login_node_alone_says_that_the_job_ran_elsewhere():
     node("login", launcher="srun", hosts="gpu[01-02]")
-    assert "started the job on. Nothing came from gpu01, gpu02." in missing()
+    assert "ran the job on. Nothing came from gpu01, gpu02." in missing()
     assert diagnose(load()).confidence == "low"
 
 
