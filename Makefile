@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-extended lint testbed testbed-prometheus accuracy screenshot benchmark-dashboard
+.PHONY: demo test test-extended lint testbed testbed-prometheus accuracy screenshot benchmark-dashboard benchmark-import
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
@@ -28,6 +28,9 @@ screenshot: .venv/with-test
 
 benchmark-dashboard: .venv/with-test
 	$(BIN)/python -m benchmarks.dashboard $(ARGS)
+
+benchmark-import: .venv/with-test
+	$(BIN)/python -m benchmarks.importing $(ARGS)
 
 # These three need root and an otherwise idle machine.
 testbed: .venv/with-test

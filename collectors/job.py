@@ -85,13 +85,25 @@ class Job:
     From here on this process has the forwarded signals blocked, and so do its helpers.
     """
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        outputs: Mapping[int, int] | None = None,
+    ) -> None:
+        """`outputs` are descriptors to give it in place of our standard output or error."""
+        actions = [(os.POSIX_SPAWN_DUP2, new, old) for old, new in (outputs or {}).items()]
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, the exit status is lost.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED | {signal.SIGCHLD})
 
         def spawn(words: Sequence[str]) -> int:
             return os.posix_spawnp(
-                words[0], list(words), environment, setsigmask=mask, setsigdef=IGNORED_BY_PYTHON
+                words[0],
+                list(words),
+                environment,
+                file_actions=actions,
+                setsigmask=mask,
+                setsigdef=IGNORED_BY_PYTHON,
             )
 
         try:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from collectors.job import Job, own_environment
 from collectors.launchers import deepspeed, naming, peers, relay
@@ -18,6 +18,9 @@ from collectors.preparation import prepared
 from collectors.probe.faults import warn
 from collectors.probe.ticket import Ticket
 from collectors.spool import RunSpool, spool_root
+
+if TYPE_CHECKING:
+    from collectors.tap import Tap
 
 RECORDER = "collectors.recorder"
 FINISH_SECONDS = 5.0  # The longest that a hung disk may delay our exit.
@@ -158,7 +161,12 @@ def refusal(command: Sequence[str], error: OSError) -> int:
 
 
 def record(
-    run_id: str, command: Sequence[str], home: Path, outer: Ticket | None = None, **facts: Any
+    run_id: str,
+    command: Sequence[str],
+    home: Path,
+    outer: Ticket | None = None,
+    tap: "Tap | None" = None,
+    **facts: Any,
 ) -> Outcome:
     """Raises OSError only if the command itself cannot be started. `facts` go in the job's file."""
     try:
@@ -168,16 +176,27 @@ def record(
         return Outcome(Job(command, own_environment()).wait(lambda: None))
     ticket = outer or relay.issue(run_id, recording.spool, home)
     start = relay.relayed(prepared(command, recording.spool.folder), ticket)
+    environment, outputs = tap.open(start.environment) if tap else (start.environment, {})
     try:
-        job = Job(start.command, start.environment)
+        job = Job(start.command, environment, outputs)
     except OSError:
         with suppress(OSError):
             recording.spool.withdraw_job()
         raise
     with suppress(OSError):
         recording.spool.note_job(pid=job.pid, **facts)
-    status = job.wait(recording.keep_recorder)
+    if tap:
+        tap.start(job.pid, recording.spool.folder)
+
+    def keep_helpers() -> None:
+        recording.keep_recorder()
+        if tap:
+            tap.keep()
+
+    status = job.wait(keep_helpers)
     try:
+        if tap:
+            tap.close()
         deepspeed.take_back(start.environment)
         return Outcome(status, recording.spool if recording.finish(status) and not outer else None)
     except Exception as error:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from collectors.recording import LONGEST_RUN_ID, is_run_id
 from telemetry import changes, parsing
 from telemetry.cli.fleet_options import add_fleet_options
-from telemetry.cli.import_options import add_facts, add_import_options
+from telemetry.cli.import_options import add_facts, add_import_options, add_pattern
 from telemetry.cli.summary_options import add_summary_options
 from telemetry.cli.watch_options import add_watch_options
 from telemetry.exchange import STRATEGIES
@@ -50,11 +50,13 @@ def build_parser() -> argparse.ArgumentParser:
     run = command(
         "run",
         "run a job unchanged, record it, and print the verdict on stderr",
-        "telemetry run [--run-id ID] -- COMMAND ...",
+        "telemetry run [--run-id ID] [--log FILE|-] -- COMMAND ...",
     )
     run.add_argument(
         "--run-id", type=_run_id, metavar="ID", help="the same on every node (default: the time)"
     )
+    run.add_argument("--log", metavar="FILE", help="read steps from this file, or - for its output")
+    add_pattern(run.add_argument, _checked)
     run.add_argument("command", nargs=argparse.REMAINDER, help="the job, as you would type it")
 
     watch = command("watch", "record and diagnose a job that is already running")

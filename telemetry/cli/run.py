@@ -19,11 +19,13 @@ from collectors.launchers.commands import Command
 from collectors.probe.faults import warn
 from collectors.recording import is_run_id
 from collectors.spool import RunSpool
+from collectors.tap import OWN_OUTPUT, Tap
 from collectors.wrapper import record, refusal, start_python
 from telemetry.cli.run_hosts import launch_facts
 
 VERDICT_SECONDS = 30  # A large run is better diagnosed when its nodes have been given back.
 STDERR = 2
+LOG_READER = "telemetry.importers.live"
 PREEMPTED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
@@ -38,8 +40,10 @@ def main(options: argparse.Namespace) -> int:
         outer = None
     given = outer.run_id if outer else options.run_id or _inner_run_id(command)
     run_id, home = given or naming.run_id_for(line, socket.gethostname()), relay.home_for(outer)
+    log = options.log or (OWN_OUTPUT if options.pattern else None)
+    tap = Tap(log, LOG_READER, options.pattern) if log else None
     try:
-        outcome = record(run_id, command, home, outer, **launch_facts(line))
+        outcome = record(run_id, command, home, outer, tap, **launch_facts(line))
     except OSError as error:
         return refusal(command, error)
     if outcome.spool:

@@ -44,9 +44,12 @@ class Scanner:
 
     def _drop_outranked(self) -> None:
         sure = [log.priority for _, log in self._logs() if log.window_count >= SURE_RECORDS]
-        self.step_readers = [
-            reader for reader in self.step_readers if reader.priority >= max(sure, default=0)
-        ]
+        if sure:
+            self.step_readers = [
+                reader
+                for reader in self.step_readers
+                if reader.priority + reader.has_records > max(sure) and reader.priority >= max(sure)
+            ]
 
     def _logs(self) -> list[tuple[StepReader, Log]]:
         return [(reader, log) for reader in self.step_readers for log in reader.logs if log.records]

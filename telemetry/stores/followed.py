@@ -15,6 +15,7 @@ from telemetry.stores.logs import BAD_CONTENT, LogAttempt, StoredLog, joined
 from telemetry.stores.sources import overlap
 from telemetry.stores.sweeps import Sweep, sweep_summary
 
+HELD_BACK_SECONDS = 10  # A buffer may let go of a short job's lines only as it exits.
 NO_STEPS = (
     "Steps: the log had none in a known format. Describe the line that the job prints with "
     "--pattern."
@@ -86,7 +87,7 @@ def with_log(run: Run, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run
     stepping = Span(run.windows["end"].min(), run.windows["end"].max())
     logged = _fullest(attempt, damaged)[1]
     shared = [overlap(each.stepping, stepping) for each in logged]
-    if max(shared, default=-1) < 0:
+    if not shared or max(shared) < -HELD_BACK_SECONDS:
         return run
     return _with_values(run, logged[: shared.index(max(shared)) + 1])
 
