@@ -19,10 +19,7 @@ def beside_step_times(evidence: Evidence, is_inconclusive: bool) -> Iterator[str
             wanted += [] if given.parameters else ["--parameters"]
             wanted += [] if given.gpus or given.nodes else ["--nodes", "--gpus-per-node"]
         if wanted:
-            yield (
-                "If the job is on several nodes, whether its traffic fills the link: give "
-                f"{', '.join(wanted)} to `telemetry import`."
-            )
+            yield f"Whether traffic between nodes fills the link: give {', '.join(wanted)}."
     if not has_links:
         yield (
             "Counters from the time of these steps: run `telemetry watch --log FILE` beside the "

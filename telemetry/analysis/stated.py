@@ -70,6 +70,10 @@ class Exchange:
     def is_assumed(self) -> bool:
         return None in (self.given.gradient_bits, self.given.nodes, self.given.gpus)
 
+    def explains(self, moved_bytes: float) -> bool:
+        carried = moved_bytes * GOODPUT / self.moved_bytes
+        return 1 / thresholds.PROTOCOL_OVERHEAD < carried < thresholds.PROTOCOL_OVERHEAD
+
     def basis(self) -> str:
         given = self.given
         facts = {
@@ -80,18 +84,16 @@ class Exchange:
             "strategy": f"{given.strategy} training",
             "link_bytes_per_second": f"a link of {bit_rate(given.link_bytes_per_second or 0)}",
         }
-        stated = [
-            text + " (from the log)" * (name in given.from_log)
-            for name, text in facts.items()
-            if name in given.stated
-        ]
+        logged = [text for name, text in facts.items() if name in given.from_log]
+        told = [text for name, text in facts.items() if name in given.stated and text not in logged]
+        stated = [listed(told), f"by the log, {listed(logged)}" * bool(logged)]
         defaults = {
             "gradient_bits": f"{USUAL_GRADIENT_BITS}-bit gradients",
             "nodes": "several nodes",
             "gpus": "one rank a node",
         }
         assumed = [text for name, text in defaults.items() if name not in given.stated]
-        sentence = f"Given, not measured: {listed(stated)}."
+        sentence = f"Given, not measured: {'; '.join(filter(None, stated))}."
         return f"{sentence} Assumed: {listed(assumed)}." if assumed else sentence
 
     def cannot_fit(self, step_seconds: float) -> str | None:
@@ -106,6 +108,10 @@ class Exchange:
         )
 
 
-def least_exposed(wire_share: float) -> float:
-    """The share of a step spent waiting, even if all that the backward pass can hide is hidden."""
-    return max((wire_share - BACKWARD) / (1 - BACKWARD), 0.0)
+def least_exposed(wire_share: float, given: Given) -> float:
+    """The share of a step spent waiting, even if all that compute can hide is hidden.
+
+    Gradients travel only under the backward pass. Parameters and activations use both passes.
+    """
+    hidden = thresholds.UNBROKEN if given.strategy in ("sharded", "model") else BACKWARD
+    return max((wire_share - hidden) / (1 - hidden), 0.0)

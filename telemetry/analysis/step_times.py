@@ -9,23 +9,23 @@ from dataclasses import asdict, replace
 from telemetry.analysis import gaps, thresholds
 from telemetry.analysis.counters_only import judge_counters
 from telemetry.analysis.evidence import Evidence, Finding
+from telemetry.analysis.full_link import with_full_link
 from telemetry.analysis.judgement import Judgement
 from telemetry.analysis.log_gaps import beside_step_times
 from telemetry.analysis.model import StepModel
-from telemetry.analysis.network import SEND_LESS
-from telemetry.analysis.stated import Exchange, least_exposed
+from telemetry.analysis.stated import least_exposed
 from telemetry.analysis.traffic import describe_traffic, relate_to_traffic
 from telemetry.analysis.what_if import Basis
-from telemetry.diagnosis import Cause, Confidence, Network, Shares, Verdict, least_sure
+from telemetry.diagnosis import Cause, Confidence, Shares, Verdict, least_sure
 from telemetry.exchange import GOODPUT
-from telemetry.units import bit_rate, duration, size
+from telemetry.units import duration
 
 
 def judge_step_times(evidence: Evidence) -> Judgement:
     table, run = evidence.table, evidence.run
     nodes = [replace(node, span=evidence.nodes[node.name].span) for node in run.nodes]
     judged = Judgement(*judge_counters(nodes), network=relate_to_traffic(evidence))
-    judged = _with_stated_link(_with_printed_waits(judged, evidence), evidence)
+    judged = with_full_link(_with_printed_waits(judged, evidence), evidence)
     is_open = judged.verdict is Verdict.INCONCLUSIVE
     waited = None if is_open else judged.shares.network * table.step_seconds
     found_gaps = [*gaps.store_gaps(run), *gaps.few_steps(table.step_count)]
@@ -77,77 +77,6 @@ def _with_printed_waits(judged: Judgement, evidence: Evidence) -> Judgement:
     return replace(judged, verdict=Verdict.IO, shares=shares, finding=finding)
 
 
-def _with_stated_link(judged: Judgement, evidence: Evidence) -> Judgement:
-    """A mean rate decides only if it leaves the link so little rest that ranks must wait."""
-    given, step = evidence.run.given, evidence.table.step_seconds
-    exchange, rate, link = Exchange.of(given), given.link_bytes_per_second, evidence.link
-    if link and not link.is_exchange:
-        return judged
-    if link:
-        moved, notes = link.most_bytes, _against_the_gradients(exchange, link.most_bytes)
-        wire = rate and min(moved / rate, step)
-    elif exchange:
-        moved, notes, wire = exchange.moved_bytes, [exchange.basis()], exchange.wire_seconds
-        judged = replace(judged, network=Network(gradient_bytes=round(exchange.gradient_bytes)))
-        if impossible := exchange.cannot_fit(step):
-            return _noting(judged, impossible, *notes)
-    else:
-        return judged
-    if not wire or not rate:
-        needs = (
-            f"Each step would move {size(moved)} each way, so a link of about "
-            f"{bit_rate(moved / step / GOODPUT)} would be full."
-        )
-        return _noting(judged, *[needs] * (not link), *notes)
-    share = min(wire / step, 1.0)
-    sentence = (
-        f"Each step {'moves' if link else 'has to move'} {size(moved)} each way, which takes "
-        f"{duration(wire)} of its {duration(step)} at the given {bit_rate(rate)}."
-    )
-    if judged.verdict not in (Verdict.INCONCLUSIVE, Verdict.NETWORK) or not least_exposed(share):
-        if share < thresholds.WORTH_FIXING:
-            sentence += " So a faster link would gain little."
-        elif judged.verdict is Verdict.INCONCLUSIVE:
-            sentence += " Compute may hide that much, so it decides nothing."
-        return _noting(judged, sentence, *notes)
-    is_firm = least_exposed(share) >= thresholds.EXPLAINS
-    is_firm &= bool(link or (exchange and not exchange.is_assumed))
-    finding = Finding(
-        Cause.BANDWIDTH,
-        [f"{sentence} That is more than the backward pass can hide.", *notes, *_spinning(evidence)],
-        [SEND_LESS, "Use a faster link, or fewer nodes."],
-        confidence=Confidence.MEDIUM if is_firm else Confidence.LOW,
-    )
-    io = min(judged.shares.io, 1 - share)
-    shares = Shares(0.0, share, io, 1 - share - io)
-    return replace(judged, verdict=Verdict.NETWORK, shares=shares, finding=finding)
-
-
-def _noting(judged: Judgement, *sentences: str) -> Judgement:
-    finding = judged.finding
-    return replace(judged, finding=replace(finding, evidence=[*finding.evidence, *sentences]))
-
-
-def _against_the_gradients(exchange: Exchange | None, moved_bytes: float) -> list[str]:
-    if exchange is None:
-        return []
-    bits = 8 * exchange.gradient_bytes / (exchange.given.parameters or 1)
-    carried = moved_bytes * GOODPUT / exchange.moved_bytes
-    if 1 / thresholds.PROTOCOL_OVERHEAD < carried < thresholds.PROTOCOL_OVERHEAD:
-        return [f"That traffic fits {bits:.0f}-bit gradients. {exchange.basis()}"]
-    return [
-        f"The traffic is {carried:.2g} times the {size(exchange.moved_bytes)} a step that the "
-        f"gradients would need. {exchange.basis()}"
-    ]
-
-
-def _spinning(evidence: Evidence) -> list[str]:
-    busy = max(node.summary().gpu_utilization or 0.0 for node in evidence.nodes.values())
-    if busy < thresholds.NEARLY_ALWAYS:
-        return []
-    return [f"GPUs read {busy:.0%} busy, but waiting in a collective counts as busy."]
-
-
 def _basis(judged: Judgement, evidence: Evidence) -> Basis:
     table, run, shares = evidence.table, evidence.run, judged.shares
     step, given = table.step_seconds, run.given
@@ -161,7 +90,7 @@ def _basis(judged: Judgement, evidence: Evidence) -> Basis:
     if loading:  # Workers may load in the background, and then they take the whole step.
         others.append(replace(model, loading=0.0, loader=step))
     if exposed and evidence.own_wire_seconds is None:
-        for waited in (least_exposed(shares.network) * step, exposed + unseen):
+        for waited in (least_exposed(shares.network, given) * step, exposed + unseen):
             rest = replace(work, compute=work.compute + exposed - waited)
             others.append(rest.with_exchange(waited, max(waited, exposed)))
     stated = given.link_bytes_per_second and given.link_bytes_per_second * GOODPUT

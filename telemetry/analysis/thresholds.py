@@ -61,6 +61,7 @@ SLOWEST_LINK = 10e6 / 8  # In bytes a second. A wait with less traffic is for so
 
 # Stated facts
 
+SAMPLES_A_STEP = 8  # With fewer, a short fast burst averages into a long slow one.
 RATE_TOLERANCE = 1.1  # Rates are rounded, and jumbo frames carry more than the usual payload.
 
 # Predictions

@@ -69,7 +69,7 @@ def describe_traffic(network: Network, waited: float | None) -> list[str]:
     if network.gradient_bytes:
         sentence += f" (the gradients are {size(network.gradient_bytes)})"
     if (wire := network.wire_seconds_per_step) is None:
-        sentence += ", in bursts too short to time."
+        sentence += "; its time on the wire could not be measured."
     elif waited is not None and waited < thresholds.EXPLAINS * wire:
         sentence += f": {duration(wire)} on the wire, of which ranks wait {duration(waited)}."
     else:

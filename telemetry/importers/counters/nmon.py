@@ -28,7 +28,9 @@ GPU_SECTIONS = {
     "GPU_TEMP": (metrics.GPU_TEMPERATURE, 1),
     "GPU_MEM": (metrics.GPU_MEMORY_USED, MEBIBYTE),
 }
-SECTIONS = r"ZZZZ|AAA|CPU_ALL|NET|MEM|DISK(?:READ|WRITE|BUSY)\d*|GPU_[A-Z]+"
+# Kernel modules of NVIDIA's, AMD's, Intel's, Amazon's, Google's and Huawei's accelerators.
+GPU_DRIVERS = r"nvidia|amdgpu|habanalabs|xe|neuron|gasket|tpu\w*|vfio_pci|drv_davinci\w*"
+SECTIONS = r"ZZZZ|AAA|CPU_ALL|CPU\d+|NET|MEM|DISK(?:READ|WRITE|BUSY)\d*|GPU_[A-Z]+"
 
 
 class Nmon(CounterReader):
@@ -42,6 +44,9 @@ class Nmon(CounterReader):
         self._interval = 0.0
         self._stamp: tuple[int, float | None] = 0, None
         self._cpu = Mean()
+        self._busiest: tuple[float, float] | None = None  # This sample's user and system shares.
+        self._drivers: set[str] | None = None  # None if the modules are not listed.
+        self._is_windows = False  # WSL reaches a GPU with no module.
         self._links: dict[tuple[str, str], Mean] = defaultdict(Mean)
 
     def read(self, block: str) -> None:
@@ -69,6 +74,14 @@ class Nmon(CounterReader):
             self._at(int(first[1:]))
             self._row(section, row)
 
+    @on(rf'/proc/modules"?(?:[,;\t]"*({GPU_DRIVERS}) )?')
+    def _module(self, found: Match) -> None:
+        self._drivers = (self._drivers or set()) | ({found[1]} - {None})
+
+    @on(r"/proc/version[^\n]*[Mm]icrosoft")
+    def _windows(self, found: Match) -> None:
+        self._is_windows = True
+
     def _at(self, tag: int) -> None:
         if tag != self._tag:
             time = self._stamp[1] if self._stamp[0] == tag else None
@@ -78,12 +91,15 @@ class Nmon(CounterReader):
             self.sample(time)
             if tag < self._tag:  # nmon was started again, and the time between was not measured.
                 self.capture.elapsed = 0.0
-            self._tag = tag
+            self._tag, self._busiest = tag, None
 
     def _row(self, section: str, row: dict[str, float]) -> None:
         capture = self.capture
         if section == "CPU_ALL":
             self._cpus(row)
+        elif section.startswith("CPU"):
+            core = row.get("User%", 0.0) / 100, row.get("Sys%", 0.0) / 100
+            self._busiest = max(self._busiest or core, core)
         elif section == "NET":
             for name, value in row.items():
                 if (found := LINK.fullmatch(name)) and 0 <= value < 1e12:
@@ -112,6 +128,10 @@ class Nmon(CounterReader):
             self.capture.rate(series_of(metrics.CPU_SECONDS, mode=mode), share * cpus)
             if mode == "busy" and 0 <= share < 2:
                 self._cpu.add(share)
+        for mode, share in zip(("user", "kernel"), self._busiest or (), strict=False):
+            self.capture.rate(series_of(metrics.BUSIEST_CPU_SECONDS, mode=mode), share)
+        if self._drivers is not None and not self._is_windows:
+            self.capture.gauge(series_of(metrics.GPU_DRIVERS), len(self._drivers))
 
     def _disks(self, kind: str, row: dict[str, float]) -> None:
         for disk, value in row.items():

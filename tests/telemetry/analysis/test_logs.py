@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from collectors import metrics
 from collectors.metrics import DIRECTIONS
 from telemetry import changes
 from telemetry.analysis import diagnose
+from telemetry.counters import Counters, Trace
 from telemetry.given import Given
 from tests.telemetry.analysis.generated import MB, capped, generated, gpu
 
@@ -128,6 +130,28 @@ def test_traffic_that_fills_the_stated_link_outweighs_gpus_that_read_full():
 def test_capture_of_nodes_with_no_gpu_is_judged_by_the_busiest_core(counters, verdict):
     found = diagnose(logged(1, counters))
     assert (found.verdict, found.confidence) == (verdict, "low")
+
+
+@pytest.mark.parametrize(
+    ("sending", "step", "verdict"),
+    [(0.9, 30, "network"), (0.5, 30, "inconclusive"), (0.9, 2, "inconclusive")],
+)
+def test_capture_that_resolves_a_step_shows_the_links_plateau(sending, step, verdict):
+    run = logged(step, capture(0, drivers=1), **JOB)
+    times = np.arange(*run.nodes[0].span, 1.0)
+    steps, within = np.divmod((times - times[0]) / step, 1)
+    trace = Trace(times, 158 * MB * (steps + np.minimum(within / sending, 1)))
+    traffic = {metrics.LINK_BYTES.series(link="eth0", direction=way): trace for way in DIRECTIONS}
+    nodes = (replace(n, counters=Counters(n.counters.traces | traffic)) for n in run.nodes)
+    found = diagnose(replace(run, nodes=tuple(nodes)))
+    assert (found.verdict, found.confidence) == (verdict, "low")
+    assert "fits 32-bit gradients" in said(found)
+
+
+def test_sharded_training_can_hide_its_traffic_under_both_passes():
+    run = logged(2.4, link_bytes_per_second=GIGABIT, strategy="sharded", **JOB)
+    assert "takes 1.91 s of its 2.4 s" in said(diagnose(run))
+    assert diagnose(run).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(("data", "verdict"), [(0.8, "io"), (0.3, "inconclusive")])
