@@ -24,8 +24,8 @@ def step() -> None:
 
 def experiment() -> None:
     """Begins a sweep's next experiment. Call it before each one, on every rank."""
-    if timeline := _timeline():
-        timeline.experiment()
+    if begin := getattr(_timeline(), "experiment", None):  # A copy of this file may be the newer.
+        begin()
 
 
 @contextmanager

@@ -55,6 +55,13 @@ def _count(value: Any) -> str:
     return str(int(value))
 
 
+def _without_retired(files: Mapping[str, os.stat_result], now: float) -> list[str]:
+    """A sweep leaves a file for each experiment, which would use up its owner's ranks."""
+    by_age = sorted(files, key=lambda name: files[name].st_mtime)
+    newest = set({name.partition("-")[0]: name for name in by_age}.values())
+    return [n for n in by_age if n in newest or now - files[n].st_mtime < EARLY_SECONDS]
+
+
 class RankTail:
     """Sums a steps file from its start, so a restarted collector needs no state of its own."""
 
@@ -176,7 +183,8 @@ class RunTail:
             written_at = files[name].st_mtime
             return name in self.ranks and now - written_at < SILENT_SECONDS, written_at
 
-        names = sorted(files, key=claim, reverse=True)[: ranks.take(len(files))]
+        current = _without_retired(files, now)
+        names = sorted(current, key=claim, reverse=True)[: ranks.take(len(current))]
         self.ranks = {
             name: self.ranks.get(name) or RankTail(name, files[name].st_size)
             for name in sorted(names)

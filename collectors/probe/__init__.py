@@ -26,4 +26,23 @@ def install(spool: str) -> None:
 
         PyTorchHooks(torch, installed).install()
 
+    def hook_hugging_face(module: object) -> None:
+        from .trainers.huggingface import HuggingFaceHooks
+
+        HuggingFaceHooks(installed).install(module)
+
+    def hook_lightning(package: object) -> None:
+        from .trainers.lightning import LightningHooks
+
+        LightningHooks(installed).install(package)
+
+    def hook_keras(keras: object) -> None:
+        from .trainers.keras import KerasHooks
+
+        KerasHooks(installed).install(keras)
+
     after_import("torch", hook_pytorch)
+    after_import("transformers.trainer", hook_hugging_face)
+    after_import("lightning.pytorch", hook_lightning)
+    after_import("pytorch_lightning", hook_lightning)
+    after_import("keras", hook_keras)

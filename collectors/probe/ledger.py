@@ -77,12 +77,8 @@ class Ledger:
         if cpu is not None:
             self._cpu_now = cpu
 
-    def limit_cpu(self, most_cores: int | None) -> None:
-        """For a clock that counts many threads' CPU time."""
-        self._most_cores = most_cores
-
-    def change_cpu_clock(self, now: float) -> None:
-        self._cpu_now = now
+    def change_cpu_clock(self, cpu: float, most_cores: int | None) -> None:
+        self._cpu_now, self._most_cores = cpu, most_cores
 
     def set_gradient_bytes(self, size: int) -> None:
         self._gradient_bytes = size

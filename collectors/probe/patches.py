@@ -64,15 +64,18 @@ class Patcher:
         wrapper = self._wrapped(getattr(owner, name), around)
         setattr(owner, name, _NativeMethod(owner, vars(owner)[name], wrapper))
 
-    def watch(self, owner: Any, name: str, action: Callable[[Any], None]) -> None:
-        """Shows `action` what each call returns."""
-        original, seen = getattr(owner, name), self.hook(action)
+    def adapt(self, owner: Any, name: str, change: Callable[[Any], Any]) -> None:
+        """Passes what each call returns through `change`."""
+        original, timeline = getattr(owner, name), self._timeline
 
         @functools.wraps(original)
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             result = original(*arguments, **keywords)
-            seen(result)
-            return result
+            try:
+                return result if timeline.stopped else change(result)
+            except Exception as error:
+                timeline.stop(error)
+                return result
 
         setattr(owner, name, wrapper)
 

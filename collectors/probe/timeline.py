@@ -37,7 +37,7 @@ class Timeline:
         self.notes = Notes()
         self.ledger = Ledger(self._write, self.notes.add)
         self.experiments = Experiments(self._begin_experiment, self._rejoin)
-        self.cpu_clock: Callable[[], float] = thread_time
+        self._cpu_clock: Callable[[], float] = thread_time
         self.steps = 0  # That the host has seen end. A device, and so the ledger, may be behind.
         self.has_trainer = False  # It counts the steps, and optimizers do not.
         self.is_saving = False
@@ -61,7 +61,7 @@ class Timeline:
             return
         self._marks += 1
         try:
-            cpu = self.cpu_clock() if get_ident() == self.thread else None
+            cpu = self._cpu_clock() if get_ident() == self.thread else None
             if self.device is None:
                 self.ledger.advance(perf_counter(), cpu)
                 entry(self.ledger, *arguments)
@@ -93,9 +93,17 @@ class Timeline:
             self.mark(Ledger.begin_experiment, time(), True, False)
             self.survey_soon()
 
+    def is_own_thread(self) -> bool:
+        return get_ident() == self.thread
+
+    def use_cpu_clock(self, clock: Callable[[], float], most_cores: int | None) -> None:
+        """One that counts many threads needs a limit, to stand for the training thread's."""
+        self.mark(Ledger.change_cpu_clock, clock(), most_cores)
+        self._cpu_clock = clock
+
     def may_begin(self) -> None:
         """Something is being set up that may belong to a new experiment."""
-        if get_ident() == self.thread:
+        if self.is_own_thread():
             self.mark(Ledger.may_begin)
         self._may_have_begun = time()
 

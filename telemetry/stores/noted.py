@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from telemetry.given import Given
-from telemetry.run import Checkpoint, Run, TrainingSet
+from telemetry.importers import names
+from telemetry.run import Checkpoint, Curve, Run, TrainingSet
 from telemetry.stores.attempts import Attempt
-from telemetry.stores.curves import curves_of
 from telemetry.stores.files import StepFile
 from telemetry.stores.folders import NodeFolder
 from telemetry.stores.notes import Note, Notes
@@ -29,7 +30,8 @@ def with_notes(run: Run, attempt: Attempt[NodeFolder], damaged: list[Path]) -> R
     if not any(notes.entries for notes in ranks):
         return run
     first = ranks[0]
-    data = next((note for notes in ranks for note in reversed(notes.of("data"))), {})
+    told = next(filter(None, (notes.of("data") for notes in ranks)), [])
+    data = {key: value for note in reversed(told) for key, value in note.items() if value}
     training_set = TrainingSet(_whole(data.get("samples")), _whole(data.get("bytes")))
     closings = [
         file.closing if isinstance(file, Slice) else next(iter(notes.of("exit")), None)
@@ -39,7 +41,7 @@ def with_notes(run: Run, attempt: Attempt[NodeFolder], damaged: list[Path]) -> R
         run,
         windows=_with_last_evaluation(run.windows, files[0], [each for each in closings if each]),
         given=_given(run, first, data).overridden_by(run.given),
-        curves=run.curves or curves_of(_values(first)),
+        curves=run.curves or tuple(_curves(first)),
         checkpoints=_checkpoints(ranks),
         training_set=training_set if training_set.samples else None,
         warnings=(*run.warnings, *[HIDDEN_INPUT] * bool(first.of("hidden-input"))),
@@ -50,11 +52,16 @@ def _whole(number: float | None) -> int | None:
     return int(number) if number else None
 
 
-def _values(notes: Notes) -> Iterator[tuple[str, bool, float, float]]:
+def _curves(notes: Notes) -> Iterator[Curve]:
+    """Of two values at one step the first holds: the second may be a reloaded model's."""
+    found: dict[tuple[str, bool], dict[int, float]] = defaultdict(dict)
     for note in notes.of("values"):
-        if note["step"] > 0:
-            for name, value in note["values"].items():
-                yield name, bool(note.get("is_evaluation")), note["step"], value
+        for name, value in note["values"].items() if note["step"] > 0 else ():
+            found[name, bool(note.get("is_evaluation"))].setdefault(note["step"], value)
+    for (name, is_evaluation), points in found.items():
+        if kind := names.curve_kind(name):
+            steps, values = np.array(sorted(points.items()), float).T
+            yield Curve(name, kind, is_evaluation or names.is_evaluation(name), steps, values)
 
 
 def _checkpoints(ranks: list[Notes]) -> tuple[Checkpoint, ...]:

@@ -162,6 +162,20 @@ def test_live_runs_and_ranks_beyond_the_limits_do_not_take_turns(spool):
     assert after.skipped("limit") == 2
 
 
+def test_long_sweep_counts_each_experiment_and_leaves_room_for_other_runs(spool):
+    sweep, other, seen = spool.run("sweep"), spool.run("other").steps(3), {}
+    for number in range(41):
+        spool.now = sweep.now = other.now = spool.now + 200
+        for rank in range(8):
+            steps = header(rank, spool.now) + record(1, spool.now) + record(2, spool.now)
+            sweep.write(f"rank{rank}-{number}.steps", steps)
+        other.report()
+        shown = spool.read()
+        seen |= shown.by("first_step", run_id="sweep", rank="7")
+    assert list(seen.values()) == [2] * 41
+    assert (shown.values("steps_total", run_id="other"), shown.skipped("limit")) == ([3], 0)
+
+
 def test_two_files_that_claim_one_series_do_not_take_turns(spool):
     run = spool.run().steps(3).write("twin.steps", header() + record(1, spool.now))
     before = spool.read().values("steps_total")

@@ -9,7 +9,6 @@ from collectors.recording import default_home, json_line
 from telemetry.counters import Span
 from telemetry.errors import TelemetryError
 from telemetry.stores import recordings
-from telemetry.stores.curves import curves_of
 from tests.commands import telemetry
 from tests.telemetry.stores.folders import EPOCH, load, write_node, write_run, write_steps
 
@@ -192,23 +191,6 @@ def test_damaged_note_is_named_and_costs_no_other(line):
     assert shape() == SWEEP
     (warning,) = load("job/1").warnings
     assert warning.startswith(f"{path} is damaged")
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("train_loss_epoch", ("loss", False)),
-        ("val/CrossEntropy", ("loss", True)),
-        ("eval_accuracy", ("score", True)),
-        ("val_mean_absolute_error", ("error", True)),
-        ("lr-AdamW", ("learning-rate", False)),
-        ("learning_rate", ("learning-rate", False)),
-        *((name, None) for name in ("epoch", "grad_norm", "loss_scale", "eval_steps_per_second")),
-    ],
-)
-def test_curves_kind_follows_from_its_name(name, expected):
-    found = [(each.kind, each.is_evaluation) for each in curves_of([(name, False, 1, 1.0)])]
-    assert found == [expected] * bool(expected)
 
 
 LOOP = """

@@ -1,0 +1,68 @@
+"""Time as an asynchronous backend sees it, from the moments when Keras gets each step's result."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from time import perf_counter, process_time
+from typing import Any
+
+from ..ledger import Ledger
+
+LONG_AGO = (0.0, 0.0)
+
+
+class _Step:
+    def __init__(self, logs: dict[str, Any]) -> None:
+        self.result: Any = next(iter(logs.values()), None)
+        self.done: tuple[float, float] | None = None  # The time, and the process's CPU time.
+
+
+class DispatchClock:
+    """JAX returns before a step has run. Keras waits for it on a thread, and we only look on."""
+
+    def __init__(self) -> None:
+        self._pending: deque[tuple[float, _Step | None, Any]] = deque()
+        self._running: dict[int, _Step] = {}
+        self._newest: _Step | None = None
+        self._now = LONG_AGO
+
+    def dispatched(self, logs: dict[str, Any]) -> None:
+        self._newest = self._running[id(logs)] = _Step(logs)
+
+    def finished(self, key: int) -> None:
+        """For any thread. `key` is the id of the step's logs."""
+        if (step := self._running.pop(key, None)) and step.done is None:
+            step.done = (perf_counter(), process_time())
+
+    def finish_all(self) -> None:
+        for key in list(self._running):
+            self.finished(key)
+
+    def got_batch(self) -> None:
+        """If the device was already waiting for it, the fetch set the pace and owns its time."""
+        with suppress(AttributeError, RuntimeError):
+            if self._newest and self._newest.result.is_ready():
+                self._newest.done = LONG_AGO
+
+    def capturing(self) -> bool:
+        return False
+
+    def stamp(self, note: Any) -> None:
+        self._pending.append((perf_counter(), self._newest, note))
+
+    def last_note(self) -> Any:
+        with suppress(IndexError):
+            return self._pending[-1][2]
+
+    def reached(self) -> Iterator[tuple[float, Any]]:
+        while self._pending:
+            stamped, step, (cpu, entry, arguments) = self._pending[0]
+            if (done := step.done if step else LONG_AGO) is None:
+                return
+            self._pending.popleft()
+            self._now = max(self._now, done, (stamped, self._now[1] if cpu is None else cpu))
+            if entry is Ledger.end_step:
+                arguments = (arguments[0], arguments[1] + self._now[0] - stamped)
+            yield self._now[0], (self._now[1], entry, arguments)
