@@ -13,6 +13,9 @@ test: .venv/with-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/testbed $(ARGS)
 	$(BIN)/pytest tests/testbed $(ARGS)
 
+# Only Horovod's launcher is tested, so its library is not built.
+.venv/with-extended: export HOROVOD_SKIP_COMPILE = 1
+
 test-extended: .venv/with-extended
 	$(BIN)/pytest -m extended $(ARGS)
 

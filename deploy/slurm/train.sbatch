@@ -19,7 +19,8 @@ run_id="$SLURM_JOB_NAME-$SLURM_JOB_ID"
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 
 echo "For the verdict, now or later: telemetry diagnose ${run_id@Q}"
-telemetry run --run-id "$run_id" -- \
+# With exec, Slurm waits for the wrapper when it cancels the job.
+exec telemetry run --run-id "$run_id" -- \
     srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
     torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc-per-node=gpu \
     --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID" --rdzv-endpoint="${nodes[0]}:29500" \

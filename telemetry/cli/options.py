@@ -53,7 +53,10 @@ def build_parser() -> argparse.ArgumentParser:
         "telemetry run [--run-id ID] [--log FILE|-] -- COMMAND ...",
     )
     run.add_argument(
-        "--run-id", type=_run_id, metavar="ID", help="the same on every node (default: the time)"
+        "--run-id",
+        type=_run_id,
+        metavar="ID",
+        help="the same on every node (default: from Slurm, MPI, the rendezvous, or the time)",
     )
     run.add_argument("--log", metavar="FILE", help="read steps from this file, or - for its output")
     add_pattern(run.add_argument, _checked)

@@ -3,8 +3,8 @@
     with Logins(cluster, shared_home=True) as logins, Slurm(logins) as slurm:
         logins.run(STORE, "srun", "--nodes=2", "hostname", environment=slurm.variables)
 
-Where the machine has the freezer of cgroup v1, Slurm tracks a step's processes with it, and so kills
-even daemons when the step ends, as on most clusters.
+Where the machine has the freezer of cgroup v1, Slurm tracks a step's processes with it, and so
+kills even daemons when the step ends, as on most clusters.
 """
 
 import shutil

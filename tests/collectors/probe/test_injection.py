@@ -130,6 +130,10 @@ def test_child_process_writes_its_own_steps_and_not_its_parents(spool, method):
 SLURM = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
 
 
+TF_CONFIG = """{"cluster": {"ps": ["a:1"], "worker": ["b:1", "c:1"], "chief": ["d:1"]},
+    "task": {"type": "worker", "index": 1}}"""
+
+
 @pytest.mark.parametrize(
     ("variables", "identity"),
     [
@@ -139,6 +143,7 @@ SLURM = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
         ({"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "8"}, (3, 8, 0)),
         ({"PMI_RANK": "3", "PMI_SIZE": "8"}, (3, 8, 0)),
         (SLURM, (1, 2, 0)),
+        ({"TF_CONFIG": TF_CONFIG}, (2, 3, 0)),
         ({**SLURM, "RANK": "11", "WORLD_SIZE": "16"}, (11, 16, 0)),
         ({**SLURM, "RANK": "-1", "WORLD_SIZE": ""}, (1, 2, 0)),
     ],
@@ -147,6 +152,12 @@ def test_rank_comes_from_the_innermost_launcher(spool, variables, identity):
     run_source(spool, ONE_STEP, **variables)
     (file,) = step_files(spool)
     assert tuple(file.header[key] for key in ("rank", "world_size", "restart")) == identity
+
+
+@pytest.mark.parametrize(("size", "marks"), [("2", {"SLURM_STEP_ID": "5"}), ("16", {})])
+def test_step_marks_the_job_only_if_it_holds_all_of_it(spool, size, marks):
+    run_source(spool, ONE_STEP, **SLURM, SLURM_STEP_ID="5", RANK="1", WORLD_SIZE=size)
+    assert [file.header["job"] for file in step_files(spool)] == [marks]
 
 
 def test_rank_may_be_set_after_the_process_starts(spool):
