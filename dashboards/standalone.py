@@ -39,7 +39,7 @@ def _write(path: Path, text: str) -> None:
 
 def page(view: View) -> str:
     found = view.diagnosis
-    facts = [answer.size_of(found), f"began {parts.when(view.origin)}"]
+    facts = [answer.size_of(found, view.run.given), f"began {parts.when(view.origin)}"]
     facts += [f"attempt {found.attempt} of {found.attempts}"] * (found.attempts > 1)
     return _document(found.run_id, " · ".join(facts), sections.body(view, {}), has_charts=True)
 

@@ -2,12 +2,14 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
-from telemetry.diagnosis import Diagnosis, Prediction, Shares, Verdict
+from telemetry.diagnosis import Diagnosis, NodeSummary, Prediction, Shares, Verdict
+from telemetry.given import Given
 from telemetry.units import counted, duration
 
 BAR_CELLS = 20
+SLIGHT = 0.005  # A smaller share rounds to 0%.
 SHARE_NAMES = {
     "compute": "compute",
     "network": "network",
@@ -57,9 +59,9 @@ def headline(diagnosis: Diagnosis) -> str:
     return f"{NAMES[diagnosis.verdict].upper()}{cause}, {diagnosis.confidence} confidence"
 
 
-def render(diagnosis: Diagnosis, width: int = 100) -> str:
+def render(diagnosis: Diagnosis, width: int = 100, given: Given | None = None) -> str:
     return joined(
-        [title(diagnosis)],
+        [title(diagnosis, given=given)],
         answer(diagnosis),
         wrapped(diagnosis.evidence, width),
         what_if(diagnosis.what_if),
@@ -74,28 +76,44 @@ def joined(*blocks: Iterable[str]) -> str:
     return "\n\n".join(filter(None, ("\n".join(map(printable, block)) for block in blocks)))
 
 
-def sizes(diagnosis: Diagnosis) -> list[str]:
-    gpus = sum(node.gpus or 0 for node in diagnosis.nodes)
-    counts = ((len(diagnosis.nodes), "node"), (gpus, "GPU") if gpus else (diagnosis.ranks, "rank"))
-    return [counted(*pair) for pair in (*counts, (diagnosis.steps.count or 0, "step")) if pair[0]]
+def is_measured(node: NodeSummary) -> bool:
+    return any(value is not None for value in astuple(node)[1:])
 
 
-def title(diagnosis: Diagnosis, *first: str) -> str:
-    parts = ", ".join([*first, *sizes(diagnosis)])
-    joint = " in" if diagnosis.steps.count else ","
-    return f"{diagnosis.run_id}   {parts}{joint} {duration(diagnosis.seconds)}"
+def sizes(diagnosis: Diagnosis, given: Given | None = None) -> list[str]:
+    """A log is written by one rank on one node, which says nothing of the job's size."""
+    given, nodes = given or Given(), diagnosis.nodes
+    is_seen = len(nodes) > 1 or any(map(is_measured, nodes))
+    gpus, ranks = sum(node.gpus or 0 for node in nodes), diagnosis.ranks
+    is_logged = ranks == 1 and (len(nodes) > 1 or not is_seen or bool(given.gpus))
+    counts = (
+        (len(nodes) * is_seen, given.nodes, "node"),
+        (gpus, given.gpus, "GPU") if gpus or is_logged else (ranks, None, "rank"),
+        (diagnosis.steps.count or 0, None, "step"),
+    )
+    return [
+        f"{counted(stated, noun)} (given)" if stated and stated > seen else counted(seen, noun)
+        for seen, stated, noun in counts
+        if seen or stated
+    ]
+
+
+def title(diagnosis: Diagnosis, *first: str, given: Given | None = None) -> str:
+    parts = ", ".join([*first, *sizes(diagnosis, given)])
+    joint = " in " if diagnosis.steps.count else ", " * bool(parts)
+    return f"{diagnosis.run_id}   {parts}{joint}{duration(diagnosis.seconds)}"
 
 
 def is_shown(shares: Shares, key: str) -> bool:
     """Where no compute was seen, a share of nothing is unknown and not zero."""
-    return getattr(shares, key) >= 0.005 or (key != "unexplained" and shares.compute > 0)
+    return getattr(shares, key) >= SLIGHT or (key != "unexplained" and shares.compute > 0)
 
 
 def answer(diagnosis: Diagnosis) -> Iterator[str]:
     step, shares = diagnosis.step_seconds.mean, diagnosis.shares
     timed = f"step {duration(step or 0)}{' (inferred)' * diagnosis.steps_inferred}"
     yield f"{headline(diagnosis):<48}  {timed}" if step else headline(diagnosis)
-    if not step or shares.unexplained == 1:
+    if not step or shares.unexplained > 1 - SLIGHT:
         return
     rows = {
         name: getattr(shares, key) for key, name in SHARE_NAMES.items() if is_shown(shares, key)
@@ -103,7 +121,7 @@ def answer(diagnosis: Diagnosis) -> Iterator[str]:
     for name, share in sorted(rows.items(), key=lambda row: -row[1]):
         cells, eighths = divmod(round(share * BAR_CELLS * 8), 8)
         bar = ("█" * cells + EIGHTHS[eighths]).ljust(BAR_CELLS + 1)
-        seconds = f"  {duration(share * step)}" if share >= 0.005 else ""
+        seconds = f"  {duration(share * step)}" if share >= SLIGHT else ""
         yield f"  {name:<{max(map(len, rows))}}  {bar}{share:>4.0%}{seconds}"
 
 

@@ -1,7 +1,8 @@
 """Loss, scores and learning rate against the step."""
 
+import math
 from collections.abc import Iterator
-from itertools import cycle
+from itertools import product
 
 import numpy as np
 
@@ -20,7 +21,9 @@ MOST_POINTS, SMOOTH_POINTS, MARKED_POINTS = 600, 60, 40
 MOST_LINES, MOST_SCORES, LONGEST_NAME = 4, 3, 32
 PANEL_PIXELS, GAP_PIXELS = 150, 62
 LOG_RANGE = 5  # Over a wider one, a linear axis would show only the first fall.
-COLOURS = ("#7b74e6", "#d55e00", "#c2458f", NEUTRAL_COLOUR)  # None of them is a resource's.
+# By whether a curve is of evaluation. None of the colours is a resource's.
+COLOURS = {False: ("#7b74e6", NEUTRAL_COLOUR), True: ("#d55e00", "#c2458f")}
+DASHES = ("solid", "dot")
 
 
 def _panels(view: View) -> Iterator[tuple[str, list[Curve]]]:
@@ -61,19 +64,22 @@ def curves_by_step(view: View) -> Chart:
             rangemode="normal",
         )
         layout[f"yaxis{n}"] = frame.axis(
-            "log scale" * is_log,
+            "log scale" if is_log else "",
             anchor=f"x{n}",
             domain=[max(top - PANEL_PIXELS / inner, 0), top],
             type="log" if is_log else "linear",
             rangemode="tozero" if curves[0].kind == schedule.KIND else "normal",
             tickformat="~g",
-            nticks=6,
+            **_log_ticks(values) if is_log else {"nticks": 6},
         )
         layout[f"legend{n}"] = frame.legend(top)
         layout["annotations"].append(frame.panel_title(f"<b>{title}</b>", top))
         axes = {"xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"}
-        for curve, pair, colour in zip(curves, points, cycle(COLOURS)):
-            traces += [trace | axes for trace in _traces(curve, *pair, colour)]
+        styles = {role: product(DASHES, colours) for role, colours in COLOURS.items()}
+        for curve, pair in zip(curves, points, strict=True):
+            dash, colour = next(styles[curve.is_evaluation])
+            style = {"color": colour, "width": 2, "dash": dash}
+            traces += [trace | axes for trace in _traces(curve, *pair, style)]
     _mark_turns(view, layout)
     notes = ["Thick lines are smoothed."] * any("opacity" in trace for trace in traces)
     if hidden := len(view.run.curves) - sum(len(curves) for _, curves in panels):
@@ -81,12 +87,17 @@ def curves_by_step(view: View) -> Chart:
     return Chart({"data": traces, "layout": layout}, notes)
 
 
+def _log_ticks(values: Floats) -> Spec:
+    decades = float(np.ptp(np.log10(values)))
+    return {"dtick": "D2" if decades < 2 else math.ceil(decades / 6)}
+
+
 def _finite(curve: Curve) -> tuple[Floats, Floats]:
     steps, values = tidied(curve)
     return steps[np.abs(values) < LARGEST], values[np.abs(values) < LARGEST]
 
 
-def _traces(curve: Curve, steps: Floats, values: Floats, colour: str) -> Iterator[Spec]:
+def _traces(curve: Curve, steps: Floats, values: Floats, style: Spec) -> Iterator[Spec]:
     role = "" if curve.kind == schedule.KIND else " (evaluation)" * curve.is_evaluation
     name = frame.plain(curve.name[:LONGEST_NAME]) + role
     rows = sampling.extremes(values, MOST_POINTS)
@@ -96,13 +107,13 @@ def _traces(curve: Curve, steps: Floats, values: Floats, colour: str) -> Iterato
         "x": frame.numbers(steps[rows], 12),
         "y": frame.numbers(values[rows]),
         "mode": "lines+markers" if len(steps) <= MARKED_POINTS else "lines",
-        "line": {"color": colour, "width": 2},
+        "line": style,
         "hovertemplate": f"{name} %{{y:.4~g}} at step %{{x:,}}<extra></extra>",
     }
     if curve.kind == schedule.KIND or len(steps) < 4 * SMOOTH_POINTS:
         yield line
         return
-    yield line | {"opacity": 0.35, "line": {"color": colour, "width": 1}, "showlegend": False}
+    yield line | {"opacity": 0.35, "line": style | {"width": 1}, "showlegend": False}
     middles, levels = smoothed(steps, values, SMOOTH_POINTS)
     yield line | {"x": frame.numbers(middles, 12), "y": frame.numbers(levels)}
 

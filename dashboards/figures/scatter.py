@@ -21,7 +21,7 @@ def step_against_traffic(view: View) -> Chart:
     found, table = view.diagnosis.network, view.steady
     node = next((node for node in view.run.nodes if node.name == found.node), None)
     if not len(table) or node is None or found.link is None:
-        return Chart(None, ["No link was seen to carry these steps' traffic."])
+        return Chart(None, ["It takes steps, and a link that was seen to carry their traffic."])
     edges = table.edges(node.name)
     _, rows = np.unique((edges - edges[0]) // SHORTEST_POINT_SECONDS, return_index=True)
     steps = np.diff(np.concatenate([[0], np.cumsum(table.steps)])[rows])

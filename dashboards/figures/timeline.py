@@ -117,7 +117,7 @@ def timeline(view: View, node_name: str | None = None) -> Chart:
 
 def _steps(view: View) -> Panel:
     table, lines = view.table, []
-    table = table.rows(slice(int(len(table) and table["step"][0, 0] == table.steps[0]), None))
+    table = table.rows(slice(int(len(table) and table["step"][0, 0] <= table.steps[0]), None))
     if len(table):
         ends, seconds = view.starts_and_ends(table)[1], table.seconds / table.steps
         gaps = ends[sampling.breaks_in(table["step"][:, 0], table.steps)] - 1e-3

@@ -10,14 +10,15 @@ from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT, RESOURCES, TITLES
 from telemetry import report
 from telemetry.diagnosis import Diagnosis, NodeSummary, Prediction, Verdict
+from telemetry.given import Given
 from telemetry.summary.figures import Summary
 from telemetry.units import bit_rate, counted, duration, listed
 
 MOST_NODES = 6
 
 
-def size_of(diagnosis: Diagnosis) -> str:
-    return " · ".join([*report.sizes(diagnosis), duration(diagnosis.seconds)])
+def size_of(diagnosis: Diagnosis, given: Given | None = None) -> str:
+    return " · ".join([*report.sizes(diagnosis, given), duration(diagnosis.seconds)])
 
 
 def headline(diagnosis: Diagnosis) -> Part:
@@ -74,13 +75,15 @@ def _figures(diagnosis: Diagnosis) -> Part:
 
 
 def shares(diagnosis: Diagnosis) -> Part:
-    if diagnosis.shares.unexplained == 1:
+    if diagnosis.shares.unexplained > 1 - report.SLIGHT:
         return None
     step, keys = diagnosis.step_seconds.mean, []
     for resource in RESOURCES:
         share = getattr(diagnosis.shares, resource.key)
         if report.is_shown(diagnosis.shares, resource.key):
-            seconds = html.Small(duration(share * step)) if step and share >= 0.005 else None
+            seconds = (
+                html.Small(duration(share * step)) if step and share >= report.SLIGHT else None
+            )
             name = [parts.swatch(resource.key), resource.name, html.B(f"{share:.0%}"), seconds]
             keys.append(html.Span(name))
     bar = parts.share_bar(diagnosis.shares)
@@ -121,6 +124,8 @@ def _range_bar(seconds: float, prediction: Prediction | None, longest: float) ->
 
 
 def nodes(diagnosis: Diagnosis, chosen: str | None) -> Part:
+    if not diagnosis.stragglers and not any(map(report.is_measured, diagnosis.nodes)):
+        return None
     slow: dict[str, list[str]] = {}
     for each in diagnosis.stragglers:
         lag = f"rank {each.rank} is {duration(each.seconds_per_step)} a step behind"

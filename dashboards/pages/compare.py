@@ -14,6 +14,7 @@ from dashboards.resources import RESOURCES
 from telemetry.analysis.comparison import Comparison, compare, conclusion, signed
 from telemetry.diagnosis import Diagnosis
 from telemetry.errors import TelemetryError
+from telemetry.summary.changes import compared_part
 from telemetry.units import duration
 
 
@@ -72,13 +73,10 @@ def _difference(found: Comparison) -> Part:
     ]
     rows: list[list[Part]] = []
     for resource in RESOURCES:
-        seconds = [
-            getattr(r.exposed_shares, resource.key) * s for r, s in zip(runs, steps, strict=True)
-        ]
-        if max(seconds) >= 0.005 * max(steps):
+        if cells := compared_part(found, resource.key):
             cause = parts.tag("accounts for it") if found.resource == resource.key else None
             name = [parts.swatch(resource.key), resource.name, cause]
-            rows.append([name, *map(duration, seconds), signed(found.change_seconds[resource.key])])
+            rows.append([name, *cells])
     whole = ("Whole step", *map(duration, steps), signed(found.step_change_seconds))
     headings = ("Part of the step", ">Before", ">After", ">Change")
     return parts.card(

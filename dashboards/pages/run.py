@@ -24,10 +24,11 @@ def page(library: Library, address: Address) -> Part:
     view = opened.view
     address = replace(address, run_id=view.run.run_id)  # `latest` must not move on under a zoom.
     node = parts.field("Node", parts.choice("node", _node_names(view), ""))
+    is_log_alone = view.run.is_finished and not any(n.counters.traces for n in view.run.nodes)
     controls = {
         "shares": _zoom_controls(),
         "predictions": what_if.controls(view),
-        "timeline": html.Div(node, className="controls corner"),
+        "timeline": html.Div(node, className="controls corner", hidden=is_log_alone),
         "ranks": html.P("Click a row to open its node above.", className="note corner"),
     }
     return [
@@ -68,7 +69,7 @@ def _zoom_controls() -> Part:
 def _heading(opened: Opened, address: Address) -> Part:
     summary, view = opened.summary, opened.view
     found = view.diagnosis
-    facts = [answer.size_of(found), f"began {parts.when(view.origin)}"]
+    facts = [answer.size_of(found, view.run.given), f"began {parts.when(view.origin)}"]
     facts += [f"by {summary.owner}"] * bool(summary.owner) + [f"from {opened.store.kind}"]
     attempts = parts.attempt_links(address, found)
     state = summary.state if found.attempt == found.attempts else "restarted"

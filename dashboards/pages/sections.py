@@ -31,7 +31,8 @@ def summary(view: View) -> Part:
     """Always of the whole run, since a span of it cannot say whether training has levelled off."""
     chart = curves_by_step(view)
     plots = [parts.graph("curves", chart.figure), parts.note(*chart.notes)] if chart.figure else []
-    return parts.card("Summary of the run", answer.details(view.summary), *plots)
+    flags = parts.note("The flags are those of `telemetry diagnose`.")
+    return parts.card("Summary of the run", answer.details(view.summary), flags, *plots)
 
 
 def body(view: View, controls: Mapping[str, Part], node: str | None = None) -> list[Part]:

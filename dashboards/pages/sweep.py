@@ -93,10 +93,7 @@ def body(sweep: Sweep, named: Naming = html.B) -> list[Part]:
         ("What to do", found.advice),
         ("Not measured", found.missing),
     )
-    savings = [
-        [text.CHANGES.get(each.change, each.change), text.saving(sweep, each)]
-        for each in sweep.savings
-    ]
+    savings = [text.saving(sweep, each) for each in sweep.savings]
     odd = [
         html.Li([named(each.run_id), f": {'; '.join(each.reasons)}."])
         for each in sweep.outliers[:MOST_OUTLIERS]
@@ -105,7 +102,7 @@ def body(sweep: Sweep, named: Naming = html.B) -> list[Part]:
     sides = [
         parts.card(
             "What would save most",
-            parts.table(("Change", "Saves"), savings, "savings") if savings else None,
+            parts.table(("Change", ">Saves", ">Where"), savings, "savings") if savings else None,
             parts.note(*["No change is predicted to save much."] * (not savings)),
             id="savings",
         ),

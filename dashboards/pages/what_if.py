@@ -7,6 +7,7 @@ from dashboards.pages.parts import Part
 from dashboards.views import View
 from telemetry import changes
 from telemetry.analysis import diagnose
+from telemetry.diagnosis import Verdict
 
 SPEEDS = {"": "As it is", **{f"{n}x": f"{n}× as fast" for n in (1.5, 2, 4, 10)}, "0.5x": "Half"}
 RATES = {f"{n}Gbit/s": f"{n} Gbit/s" for n in (1, 10, 25, 100, 200, 400)}
@@ -26,9 +27,11 @@ def controls(view: View) -> Part:
         parts.field(name, parts.choice(f"if-{kind}", options, ""))
         for kind, (name, options) in CHOICES.items()
     ]
-    count = str(len(view.run.nodes))
+    count = str(max(len(view.run.nodes), view.run.given.nodes or 0))
     nodes = dcc.Input(id="if-nodes", type="text", inputMode="numeric", placeholder=count)
-    can_predict = bool(view.diagnosis.step_seconds.mean) or not view.run.is_finished
+    found, run = view.diagnosis, view.run
+    may_be_judged = run.has_phases or found.verdict is not Verdict.INCONCLUSIVE
+    can_predict = (found.step_seconds.mean and may_be_judged) or not run.is_finished
     return html.Div(
         [*fields, parts.field("Nodes", nodes, "narrow")],
         className="controls even",

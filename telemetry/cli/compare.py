@@ -10,6 +10,7 @@ from telemetry import report
 from telemetry.analysis import diagnose
 from telemetry.analysis.comparison import NAMES, Comparison, compare, conclusion, signed
 from telemetry.cli.selection import found_run, stores
+from telemetry.summary.changes import compared_part
 from telemetry.sweeps.members import Members, run_or_sweep
 from telemetry.units import duration
 
@@ -45,8 +46,5 @@ def _rows(found: Comparison) -> Iterator[list[str]]:
     yield ["verdict", *map(report.headline, runs), ""]
     yield ["step", *map(duration, steps), signed(found.step_change_seconds)]
     for key, name in NAMES.items():
-        parts = [
-            getattr(run.exposed_shares, key) * step for run, step in zip(runs, steps, strict=True)
-        ]
-        if max(parts) >= 0.005 * max(steps):
-            yield [f"  {name}", *map(duration, parts), signed(found.change_seconds[key])]
+        if cells := compared_part(found, key):
+            yield [f"  {name}", *cells]

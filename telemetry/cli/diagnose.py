@@ -3,13 +3,14 @@
 import argparse
 import json
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from telemetry import report
 from telemetry.analysis import diagnose
 from telemetry.cli.selection import as_stated, chosen_run_or_sweep, stores
 from telemetry.diagnosis import Diagnosis
+from telemetry.given import Given
 from telemetry.run import Run
 from telemetry.summary import summarize
 from telemetry.summary import text as summary_text
@@ -32,9 +33,12 @@ def main(options: argparse.Namespace) -> int:
 
 def _run(options: argparse.Namespace, run: Run) -> str:
     diagnosis = diagnose(run, options.what_if)
-    is_detailed = options.details or options.checkpoints or options.training_set
+    is_detailed = options.details or _asks_of_one_run(options)
+    text = report.render(diagnosis, text_width(), run.given)
     if not (is_detailed or options.json or options.html):
-        return report.render(diagnosis, text_width())
+        return text
+    facts = Given(planned_steps=options.planned_steps, samples_per_step=options.samples_per_step)
+    run = replace(run, given=run.given.overridden_by(facts))
     saved = look_at(options.checkpoints, options.training_set)
     summary = summarize(run, diagnosis, saved)
     if options.html:
@@ -43,14 +47,18 @@ def _run(options: argparse.Namespace, run: Run) -> str:
         write_page(Path(options.html), run, diagnosis, saved)
     if options.json:
         return _json(diagnosis, summary)
-    details = [summary_text.render(summary, text_width())] if is_detailed else []
-    return "\n\n".join([report.render(diagnosis, text_width()), *details])
+    return f"{text}\n\n{summary_text.render(summary, text_width())}" if is_detailed else text
+
+
+def _asks_of_one_run(options: argparse.Namespace) -> bool:
+    paths = options.checkpoints or options.training_set
+    return bool(paths or options.planned_steps or options.samples_per_step)
 
 
 def _sweep(options: argparse.Namespace, members: Members) -> str:
-    if options.checkpoints or options.training_set:
+    if _asks_of_one_run(options):
         example = report.printable(members.found[0][1].run_id)
-        options.usage_error(f"paths go with one experiment of a sweep, such as {example}")
+        options.usage_error(f"the summary is of one experiment, such as {example}")
     sweep = members.read(options.what_if, lambda run: as_stated(options, run))
     if options.html:
         from dashboards.standalone import write_sweep_page

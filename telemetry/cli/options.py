@@ -80,7 +80,7 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"predict the step after {', '.join(changes.FORMS.values())}; repeat it, or join "
         "changes with commas",
     )
-    add_summary_options(diagnose)
+    add_summary_options(diagnose, _checked)
     _add_choice_of_run(diagnose)
     facts = diagnose.add_argument_group("what a run's files do not say, with --nodes N")
     add_facts(facts.add_argument, _checked)

@@ -2,8 +2,11 @@
 
 import argparse
 
+from telemetry import parsing
+from telemetry.cli.import_options import Checked
 
-def add_summary_options(parser: argparse.ArgumentParser) -> None:
+
+def add_summary_options(parser: argparse.ArgumentParser, checked: Checked) -> None:
     add = parser.add_argument_group("the run's summary").add_argument
     add(
         "--details",
@@ -15,3 +18,6 @@ def add_summary_options(parser: argparse.ArgumentParser) -> None:
         ("--training-set", "the files or folders of the training data"),
     ):
         add(flag, nargs="+", action="extend", default=[], metavar="PATH", help=text)
+    count = checked(parsing.count)
+    add("--planned-steps", type=count, metavar="N", help="the step at which it will end")
+    add("--samples-per-step", type=count, metavar="N", help="on all ranks together")

@@ -18,7 +18,7 @@ FACTS: dict[str, Callable[[Any], str]] = {
     "gradient_bits": lambda bits: f"{bits}-bit gradients",
     "nodes": lambda count: counted(count, "node"),
     "gpus": lambda count: counted(count, "GPU"),
-    "strategy": lambda name: f"the {name} strategy",
+    "strategy": lambda name: f"{'model-parallel' if name == 'model' else name} training",
     "planned_steps": lambda count: counted(count, "planned step"),
     "samples_per_step": lambda count: f"{figure(count)} samples a step",
     "tokens_per_step": lambda count: f"{figure(count)} tokens a step",

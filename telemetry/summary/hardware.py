@@ -11,6 +11,7 @@ from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.nodes import NodeView
 from telemetry.analysis.stated import Exchange
 from telemetry.diagnosis import Cause, Verdict
+from telemetry.report import is_shown
 from telemetry.summary.figures import Gpus
 from telemetry.summary.setting import Setting
 from telemetry.units import bit_rate, counted, duration, size
@@ -139,7 +140,10 @@ def describe_network(setting: Setting) -> Iterator[str]:
     else:
         each = f", or {duration(share * step)} a step" if step and share >= 0.005 else ""
         yield f"{'Yes' if is_bound else 'No'}, with {found.confidence} confidence."
-        yield f"It takes {share:.0%} of the time{each}."
+        if is_shown(found.shares, "network"):
+            yield f"It takes {share:.0%} of the time{each}."
+        if found.cause is Cause.REMOTE_STORAGE:
+            yield "That is the ranks' exchange. Waiting for data from a remote store counts as I/O."
     moved = max(link.transmit_bytes_per_step or 0.0, link.receive_bytes_per_step or 0.0)
     if moved and step:
         rate = moved / step

@@ -1,8 +1,10 @@
 """How long did it take, how long is a step, at what throughput, and when will it end?"""
 
+import time
 from collections.abc import Iterator
 
 from telemetry.analysis.nodes import ratio
+from telemetry.parsing import LATEST
 from telemetry.summary.figures import Pace
 from telemetry.summary.setting import Setting
 from telemetry.units import counted, duration, figure
@@ -55,7 +57,8 @@ def _throughput(setting: Setting, pace: Pace, step_seconds: float) -> Iterator[s
             each = f"{figure(rate * step_seconds)} a step, {setting.source(f'{unit}_per_step')}"
             yield f"That is {figure(rate)} {unit} a second ({each})."
     if not any(rates.values()):
-        yield f"That is {figure(3600 / step_seconds)} steps an hour; the batch size is not known."
+        yield f"That is {figure(3600 / step_seconds)} steps an hour."
+        yield "For samples a second, give `--samples-per-step N`."
 
 
 def _end(setting: Setting, pace: Pace) -> str:
@@ -64,16 +67,17 @@ def _end(setting: Setting, pace: Pace) -> str:
         return "It has stalled, so no end is in sight."
     if planned is None:
         is_over = run.is_finished and run.has_phases  # A log may stop anywhere.
-        return (
-            "It has ended." if is_over else "When it ends depends on the planned steps, not known."
-        )
+        return "It has ended." if is_over else "For when it will end, give `--planned-steps N`."
     plan = f"{counted(planned, 'planned step')} ({setting.source('planned_steps')})"
     if pace.remaining_seconds is None:
         return f"It has gone past its {plan}."
     if not pace.remaining_seconds:
         return f"It did all {plan}."
     left = planned - (found.steps.last or 0)
+    end = time.localtime(min(run.clock.span.end + pace.remaining_seconds, LATEST))
+    # An imported log may have no true clock, and a run that is over will not go on.
+    date = time.strftime(", ending about %Y-%m-%d %H:%M", end) * (not run.is_finished)
     return (
         f"Of {plan}, {left:,} were left: {duration(pace.remaining_seconds)} more at this pace, "
-        f"and {duration(found.seconds + pace.remaining_seconds)} in all."
+        f"and {duration(found.seconds + pace.remaining_seconds)} in all{date}."
     )

@@ -1,5 +1,6 @@
 """Has training levelled off, and is it overfitting?"""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -19,8 +20,9 @@ GROUPS = (
     *(("loss", False), ("loss", True), ("score", True), ("error", True)),
     *(("score", False), ("error", False)),
 )
-SPENT_RATE, LIVELY_RATE = 0.1, 0.5  # Of the learning rate's peak.
+SPENT_RATE, LIVELY_RATE = 0.05, 0.5  # Of the learning rate's peak.
 MOVING = (Trend.IMPROVING, Trend.RECOVERING)
+SAYS_ITS_ROLE = re.compile("train|val|test", re.IGNORECASE)
 CUT_SHORT = 0.9  # Of the steps. A training loss that stops before is likely to have become NaN.
 
 
@@ -88,7 +90,8 @@ def _with_overfitting(progress: Progress, curves: list[Curve]) -> Progress:
 
 
 def _name(curve: CurveSummary) -> str:
-    return f"{'Evaluation' if curve.is_evaluation else 'Training'} {curve.kind} `{curve.name}`"
+    role = "Evaluation " if curve.is_evaluation else "Training "
+    return f"{role * (not SAYS_ITS_ROLE.search(curve.name))}`{curve.name}`"
 
 
 def _value(value: float | None) -> str:
@@ -97,9 +100,10 @@ def _value(value: float | None) -> str:
 
 def _course(curve: CurveSummary) -> str:
     if curve.points == 1:
-        return f"{_name(curve)} was read once: {_value(curve.last)} at step {curve.last_step:,}."
+        when = f"at step {curve.last_step:,}" if curve.last_step > 1 else "before any training"
+        return f"{_name(curve)} was read once: {_value(curve.last)}, {when}."
     best = f"its best of {_value(curve.best)} at step {curve.best_step:,}"
-    unclear = "no trend stands out from its noise"
+    unclear = "noise hides its latest trend"
     if curve.points < FEWEST_POINTS:
         unclear = f"{counted(curve.points, 'point')} cannot show a trend"
     gain = figure(abs(curve.recent_change or 0.0), 2)
@@ -171,8 +175,8 @@ def describe_overfitting(setting: Setting, progress: Progress) -> Iterator[str]:
         yield f"Yes. {change}, while the fit to the training set went on improving."
         if after:
             yield f"{duration(after)} of training came after that step."
-        for other in (each for each in evaluated if each.trend is Trend.IMPROVING):
-            yield f"{_name(other)} was still improving, though, so choose a checkpoint by it."
+        for other in (e for e in evaluated if e.trend in (Trend.IMPROVING, Trend.LEVEL)):
+            yield f"{_name(other)} got no worse, though, and may be the better guide."
     elif progress.is_overfitting is False:
         yield f"No. {change}, but training got worse too: it is diverging."
     elif _main(progress.curves, False):

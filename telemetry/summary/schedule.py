@@ -109,6 +109,6 @@ def describe(run: Run, rate: LearningRate) -> Iterator[str]:
         if rate.decay == "none":
             yield f"It stayed there until {end}."
         else:
-            yield f"It then {DECAYS[rate.decay]} to {last} at {end}."
+            yield f"Then it {DECAYS[rate.decay]} to {last} by {end}."
     if (groups := sum(each.kind == KIND for each in run.curves)) > 1:
         yield f"That is the highest of {counted(groups, 'rate')}."

@@ -41,7 +41,8 @@ def measure_checkpoints(setting: Setting, saved: Saved) -> Checkpoints:
     waits = table["checkpoint"].max(axis=1)
     is_save = waits > NO_SAVE * waits.max(initial=0.0)
     timed = table["step"][is_save, 0]
-    is_each_seen = bool(timed.size) and table.steps[is_save].max() == 1
+    # A window of many steps holds one save, unless saves are in nearly every window.
+    is_each_seen = bool(timed.size and (table.steps[is_save].max() == 1 or is_save.mean() <= 0.5))
     steps = _without_last_save([float(each.step) for each in probed])
     steps = steps or _steps_in_names(setting, found) or (timed.tolist() if is_each_seen else [])
     every_steps = float(np.median(np.diff(steps))) if len(steps) > 1 else None
@@ -117,7 +118,7 @@ def describe_checkpoints(setting: Setting, found: Checkpoints, saved: Saved) -> 
         yield f"One is written every {', or '.join(rhythms)}."
     if found.share is not None or found.seconds_each:
         each = f" for {duration(found.seconds_each)}" if found.seconds_each else ""
-        share = f", which is {found.share:.1%} of the steps' time" if found.share else ""
+        share = f" ({found.share:.2%} of the steps' time)" if found.share else ""
         yield f"A save holds training up{each}{share}."
     elif setting.run.has_phases and len(setting.steady):
         yield "None was seen to hold up the steady steps."

@@ -106,8 +106,10 @@ class Course:
     @cached_property
     def tolerance(self) -> float:
         """A first steep fall must not make later gains look small, nor a level near 0 large."""
-        level = abs(float(self.levels[self.best]))
-        return NEGLIGIBLE * float(np.clip(level, self.gain / 4, self.gain) if self.gain else level)
+        best = float(self.levels[self.best])
+        later = float(self.levels[-(-len(self.levels) // 10)]) - best  # After the first tenth.
+        scale = max(abs(best), min(later, self.gain / 4))
+        return NEGLIGIBLE * min(scale, self.gain or scale)
 
     def slope(self, tail: float) -> Slope:
         count = max(round(len(self.steps) * tail), FEWEST_FITTED)
@@ -123,16 +125,19 @@ class Course:
     def setback(self) -> Trend | None:
         """For a curve that ends clearly worse than it has been."""
         levels, best = self.levels, float(self.levels[self.best])
-        least = max(self.tolerance, NEGLIGIBLE / 2 * abs(best), CLEAR * self.noise)
+        # A cut in the learning rate brings the best value, and far less noise after it.
+        since = levels[self.best :]
+        noise = _scatter(since) if len(since) >= FITTED_BLOCKS else self.noise
+        least = max(self.tolerance, NEGLIGIBLE / 2 * abs(best), CLEAR * max(noise, self.noise / 2))
         has_blown_up = levels[-1] - levels[: max(self.best, 1)].max() > 2 * least
         has_risen = levels[-2:].min() - (levels[1:] + levels[:-1]).min() / 2 > least
-        is_rising = (np.diff(levels[self.best :]) > 0).all() and (
-            len(levels) - self.best > STEADY_RISES
+        is_rising = (np.diff(since) > 0).all() and (
+            len(since) > STEADY_RISES
             and levels[-1] - best > max(STEADY_RISE * abs(best), self.tolerance)
         )
         if not (has_risen or is_rising or has_blown_up):
             return None
-        worst = float(levels[self.best :].max())
+        worst = float(since.max())
         is_mending = worst - levels[-1] > max((worst - best) / 2, least)
         return Trend.RECOVERING if is_mending else Trend.WORSENING
 
@@ -149,8 +154,7 @@ class Course:
 
     def is_level(self, tail: float) -> bool:
         gain, margin = self.slope(tail)
-        hidden = max(NOISE_MAY_HIDE * self.tolerance, min(self.scatter, NEGLIGIBLE * self.gain / 2))
-        return gain <= self.tolerance and abs(gain) + margin <= hidden
+        return gain <= self.tolerance and abs(gain) + margin <= NOISE_MAY_HIDE * self.tolerance
 
     def level_from(self) -> float | None:
         """The step at which it came to its last level for good, if that was long enough ago."""
@@ -176,13 +180,15 @@ class Course:
             return Trend.LEVEL
         if self.is_improving(TAILS[1]) and self.slope(TAILS[0]).gain > self.tolerance:
             return Trend.IMPROVING
-        is_quiet = self.noise <= NEGLIGIBLE * abs(self.levels[self.best])
+        is_quiet = max(self.noise, abs(self.levels[0] - self.levels[-1])) <= self.tolerance
         return Trend.FLAT if is_quiet and not self.gain else None
 
 
 def summarized(curve: Curve) -> CurveSummary:
     steps, values = tidied(curve)
     sign = -1 if curve.kind == "score" else 1
+    if curve.kind == "score" and len(steps) > 1 and steps[0] <= 1 and values[0] > values[1]:
+        steps, values = steps[1:], values[1:]  # An untrained model's BLEU can read nearly 1.
     course = Course(steps, sign * values)
     trend = course.trend() if len(steps) >= FEWEST_POINTS else None
     # An evaluation's best is a checkpoint to go back to. One lucky batch is nothing of the kind.

@@ -36,7 +36,7 @@ def overview(sweep: Sweep) -> Iterator[str]:
     said = ", ".join(f"{name} {duration(s)}" for name, s in parts.items() if s > least)
     idle = sum(sweep.idle)
     is_parallel = sweep.experiment_seconds > (1 + WORTH_NAMING) * (sweep.inner_seconds - idle)
-    together = ", some side by side" * is_parallel
+    together = ", some side by side" if is_parallel else ""
     yield f"The experiments took {duration(sweep.experiment_seconds)}{together}: {said}."
     if idle:
         yield (
@@ -47,10 +47,11 @@ def overview(sweep: Sweep) -> Iterator[str]:
         yield f"Before the first and after the last, the script took {duration(outside)}."
 
 
-def saving(sweep: Sweep, found: Saving) -> str:
+def saving(sweep: Sweep, found: Saving) -> list[str]:
     share = found.seconds / max(sweep.experiment_seconds + sum(sweep.idle), sweep.seconds)
     among = f"{found.experiments:,} of {len(sweep.experiments):,} experiments"
-    return f"{duration(found.seconds)} ({share:.0%}), in {among}"
+    name = CHANGES.get(found.change, found.change)
+    return [name, f"{duration(found.seconds)} ({share:.0%})", f"in {among}"]
 
 
 def render(sweep: Sweep, width: int, is_whole: bool = False) -> str:
@@ -76,10 +77,7 @@ def render(sweep: Sweep, width: int, is_whole: bool = False) -> str:
 def _savings(sweep: Sweep) -> Iterator[str]:
     asked = sweep.diagnosis.what_if if sweep.is_asked else ()
     yield from report.what_if(asked)
-    rows = [
-        [f"  {CHANGES.get(each.change, each.change)}", saving(sweep, each)]
-        for each in sweep.savings[:MOST_SAVINGS]
-    ]
+    rows = [["", *saving(sweep, each)] for each in sweep.savings[:MOST_SAVINGS]]
     if rows:
         yield from [""] * bool(asked)
         yield "What would save most"

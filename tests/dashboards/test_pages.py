@@ -19,6 +19,7 @@ from tests.dashboards.browser import choose, chromium, dashboard, drag, drawn, p
 from tests.telemetry.stores.folders import write_node, write_run
 
 NAMES = ("plain", "link-ddp", "disk", "slow-rank", "changing", "restart", "hang")
+SWEEP = "<i>sweep"
 MARKUP = '<img src="//example.org/x"></script>%{x}&run=../é'
 
 
@@ -28,6 +29,10 @@ def home(tmp_path_factory):
     for name in NAMES:
         homes.add(home, name)
     write_node("no-steps", home=home)
+    homes.add_log(home, "logged")
+    for number in (1, 2):
+        write_run(f"{SWEEP}/{number}", start=20 * number, home=home)
+    homes.add(home, "preprocessing", f"{SWEEP}/3")
     folder = homes.add(home, "link-ddp", MARKUP)
     for path in folder.glob("*/run.json"):
         path.write_text(path.read_text().replace('"host', "\"<a href='//example.org'>"))
@@ -76,7 +81,7 @@ def names(page):
 
 def test_list_is_searched_filtered_and_sorted_and_opens_a_run_by_keyboard(page, url):
     page.goto(url)
-    expect(page.locator("#count")).to_have_text("1 to 10 of 10 runs")
+    expect(page.locator("#count")).to_have_text("1 to 12 of 12 runs")
     row = page.get_by_role("row")
     expect(row.filter(has_text="ruined")).to_contain_text("cannot be read")
     expect(row.filter(has_text="link-ddp")).to_contain_text(re.compile("Network-bound.*finished"))
@@ -216,6 +221,42 @@ def test_report_stands_alone_with_the_pages_figures_and_both_keep_names_as_text(
     drag(page, "shares", 0.6, 0.9)
     assert eventually(lambda: drawn(page, "ranks")["layout"]["xaxis"]["range"][0] > 5)
     assert [each for each in asked if not each.startswith("data:")] == [report]
+
+
+def test_imported_log_shows_its_summary_and_curves_on_the_page_and_in_the_report(
+    page, url, tmp_path
+):
+    answers = diagnosed("logged")["summary"]["answers"]
+    printed("diagnose", "logged", "--html", tmp_path / "report.html")
+    for address in (f"{url}?run=logged", (tmp_path / "report.html").as_uri()):
+        page.goto(address)
+        said = [" ".join(each["sentences"]).replace("`", "") for each in answers]
+        expect(page.locator("#summary dd")).to_have_text(said)
+        expect(page.locator("#curves")).to_contain_text("Overfitting from here")
+        names = {each["name"] for each in drawn(page, "curves")["data"]}
+        assert names == {"loss", "val_loss (evaluation)", "lr"}
+        expect(page.locator("header")).not_to_contain_text("1 rank")
+
+
+def test_sweep_is_one_row_that_leads_to_its_table_and_its_experiments(page, url, tmp_path):
+    page.goto(url)
+    row = page.get_by_role("row").filter(has_text="3 experiments")
+    expect(row).to_contain_text("2 compute-bound, 1 I/O-bound")
+    page.get_by_label("Search").first.fill("sweep preprocessing")
+    expect(names(page)).to_have_text([f"{SWEEP}/3"])
+    page.get_by_label("Search").first.fill("")
+    row.get_by_role("link").click()
+    expect(page.locator("#savings")).to_be_visible()
+    rows = page.locator("#experiments tbody tr")
+    expect(rows).to_have_count(3)
+    served = rows.all_inner_texts()
+    rows.get_by_role("link", name=f"{SWEEP}/3").click()
+    expect(page.locator("#answer h2")).to_have_text("I/O-bound")
+    page.get_by_role("link", name="Whole sweep").click()
+    expect(page.locator("h1")).to_have_text(f"{SWEEP}sweep")
+    printed("diagnose", SWEEP, "--html", tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    assert rows.all_inner_texts() == served
 
 
 def test_empty_home_says_how_to_begin_and_fills_though_prometheus_is_down(browser, tmp_path):

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from collectors import metrics
+from telemetry.analysis import diagnose
+from telemetry.analysis.comparison import compare
 from telemetry.given import Given
-from tests.telemetry.analysis.generated import MB, generated, gpu, link
+from telemetry.summary.changes import compared_part
+from tests.telemetry.analysis.generated import MB, capped, generated, gpu, link
 from tests.telemetry.summary.curves import curve, logged, plateau, said, summary_of
 
 MEMORY = {
@@ -62,6 +65,19 @@ def test_bare_log_gets_nulls_and_what_to_add():
     assert "nvidia-smi" in said(summary, "GPUs")
     assert "--checkpoints" in said(summary, "checkpoint")
     assert "ran on CPUs" in said(summary_of(generated(compute=1.0)), "GPUs")
+
+
+def test_saves_that_a_log_timed_give_their_rhythm_and_cost():
+    run = logged()
+    windows = run.windows.assign(checkpoint=40.0 * (run.windows["step"] % 1000 == 0))
+    found = summary_of(replace(run, windows=windows)).checkpoints
+    assert (found.count, found.every_steps, found.seconds_each) == (10, 1000, 40)
+    assert found.share == pytest.approx(400 / (400 + 9900 * 3.6))
+
+
+def test_share_that_a_log_cannot_show_is_compared_as_unknown_and_not_as_zero():
+    found = compare(diagnose(capped()), diagnose(logged()))
+    assert compared_part(found, "network") == ["800 ms", "unknown", ""]
 
 
 def rate(shape, points=400):

@@ -112,7 +112,7 @@ def test_wrong_paths_are_refused_by_name(tmp_path, monkeypatch):
 def test_summary_is_added_to_the_report_and_changes_nothing_in_it(tmp_path, capsys):
     def printed(*flags):
         assert cli.main(["diagnose", "job", *map(str, flags)]) == 0
-        return capsys.readouterr().out
+        return " ".join(capsys.readouterr().out.split())
 
     write_run("job")
     write(tmp_path / "out", {"last\x1b[2J.pt": 100})
@@ -120,6 +120,8 @@ def test_summary_is_added_to_the_report_and_changes_nothing_in_it(tmp_path, caps
     assert "levelled" not in plain
     assert printed("--details").startswith(plain)
     assert "`last?[2J.pt` takes 100 B" in detailed
+    assert "90 were left: 90 s more" in printed("--planned-steps", 100)
+    assert "1,024 samples a second" in printed("--samples-per-step", "1,024")
     before, after = (json.loads(printed("--json", *f)) for f in ((), ("--checkpoints", tmp_path)))
     assert [each.pop("summary")["checkpoints"]["bytes"] for each in (before, after)] == [None, 100]
     assert before == after

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dashboards.figures.curves import curves_by_step
+from dashboards.views import View
 from telemetry.analysis import diagnose
 from telemetry.run import Curve
-from telemetry.summary import summarize
 from telemetry.summary.trends import summarized
 from tests.telemetry.summary.curves import (
     curve,
@@ -84,6 +85,17 @@ def test_short_stretch_of_a_long_run_is_not_called_level():
     assert summarized(replace(found, steps=found.steps + 90_000)).trend in (None, "flat")
 
 
+def test_huge_first_value_does_not_make_later_gains_look_small():
+    found = curve(lambda done: np.where(done, 2.2 - 0.4 * done, 5000), 17, kind="error")
+    assert summarized(found).trend == "improving"
+
+
+def test_untrained_models_freak_score_is_not_its_best():
+    bleu = evaluation(lambda done: np.where(done, 0.2 + done / 5, 0.95), name="BLEU", kind="score")
+    progress = summary_of(logged(curve(power_law), bleu)).progress
+    assert (progress.is_overfitting, progress.curves[1].best_step) == (False, 10_000)
+
+
 def test_hours_after_the_plateau_are_counted():
     summary = summary_of(logged(curve(plateau, noise=0.01)))
     step = summary.progress.level_from_step
@@ -142,7 +154,8 @@ KINDS = st.sampled_from(["loss", "score", "error", "learning-rate"])
 @pytest.mark.filterwarnings("error")
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.tuples(KINDS, st.booleans(), POINTS), max_size=3))
-def test_any_curves_give_valid_json(drawn):
+def test_any_curves_give_a_summary_and_a_figure_in_valid_json(drawn):
     curves = [Curve("x", *kind, *np.array(sorted(p), float).reshape(-1, 2).T) for *kind, p in drawn]
-    summary = summarize(replace(RUN, curves=tuple(curves)), DIAGNOSIS)
-    assert json.loads(json.dumps(asdict(summary), allow_nan=False))["answers"]
+    view = View.of(replace(RUN, curves=tuple(curves)), DIAGNOSIS)
+    shown = [asdict(view.summary), curves_by_step(view).figure]
+    assert json.loads(json.dumps(shown, allow_nan=False))[0]["answers"]

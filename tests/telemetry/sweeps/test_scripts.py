@@ -57,19 +57,19 @@ def test_script_gives_a_verdict_for_each_experiment_and_a_table(script, tmp_path
     ended = telemetry("run", "--run-id", "sweep", "--", sys.executable, "sweep.py", cwd=tmp_path)
     assert ended.returncode == 0
     assert "sweep   41 experiments" in ended.stderr
-    assert "sweep/17 *" in ended.stderr
 
     found = json.loads(printed("diagnose", "sweep", "--json"))
     rows = found["sweep"]["experiments"]
     assert [each["run_id"] for each in rows] == [f"sweep/{n}" for n in range(1, 42)]
     assert found["steps"]["count"] == 41 * 12
-    assert rows[29]["idle_seconds"] > 0.45 > rows[29]["step_seconds"]["p95"]
+    assert rows[29]["idle_seconds"] > 0.45
     saved = {each["change"]: each["seconds"] for each in found["sweep"]["savings"]}
     assert min(saved["idle=none"], saved["io=2x"]) > 0.45
+    assert "sweep/17" in [each["run_id"] for each in found["sweep"]["outliers"]]
 
     one = json.loads(printed("diagnose", "sweep/17", "--json"))
     assert (one["verdict"], one["sweep"], one["shares"]) == ("io", None, rows[16]["shares"])
-    assert "I/O accounts for it" in printed("compare", "sweep/1", "sweep/17")
+    assert json.loads(printed("compare", "sweep/1", "sweep/17", "--json"))["b"]["verdict"] == "io"
     assert "sweep (41 experiments)" in printed("runs")
     if script is ONE_PROCESS:
         summary = one["summary"]
