@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors.job import FORWARDED
+from collectors.places import place_in
 from collectors.probe.faults import warn
 from collectors.wrapper import start_python
 
@@ -106,15 +107,14 @@ class Tap:
     def __init__(self, log: str, reader: str, pattern: str | None) -> None:
         self._log, self._module, self._pattern = log, reader, pattern
         self._channels: list[_Channel] = []
-        self._files: dict[str, int] = {}  # Each one's size before the job started.
+        self._files: dict[str, tuple[int, str]] = {}  # Where each ended before the job started.
         self._descriptors: list[int] = []
         self._reader: subprocess.Popen[bytes] | None = None
 
     def open(self, environment: Mapping[str, str]) -> tuple[dict[str, str], dict[int, int]]:
         """The job's environment, and the descriptors that it is to have in place of its outputs."""
         if self._log != OWN_OUTPUT:
-            path = Path(os.path.expanduser(self._log)).absolute()
-            self._files[str(path)] = os.path.getsize(path) if os.path.isfile(path) else 0
+            self._follow(Path(os.path.expanduser(self._log)).absolute())
             return dict(environment), {}
         stand_ins: dict[tuple[int, int], int | None] = {}  # Outputs to one place keep their order.
         outputs = {}
@@ -130,12 +130,16 @@ class Tap:
         unbuffered = {} if os.isatty(OUTPUTS[0]) else {"PYTHONUNBUFFERED": "1"}
         return {**unbuffered, **environment}, outputs
 
+    def _follow(self, path: Path) -> None:
+        offset, mark = place_in(path)
+        self._files[str(path)] = offset, mark.hex()
+
     def _stand_in(self, output: int, status: os.stat_result) -> int | None:
         if stat.S_ISREG(status.st_mode):
             with suppress(OSError):
                 copy = _above_standard(os.open(f"/proc/self/fd/{output}", os.O_RDONLY))
                 self._descriptors.append(copy)
-                self._files[f"/proc/self/fd/{copy}"] = status.st_size
+                self._follow(Path(f"/proc/self/fd/{copy}"))
                 return None
         self._channels.append(_Channel(output))
         return self._channels[-1].job_end

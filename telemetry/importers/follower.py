@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from collectors.places import MARK_BYTES, place_in
 from collectors.probe.records import FORMAT
 from collectors.recording import LOG_FILES, json_line
 from telemetry.importers.context import Context
@@ -24,7 +25,6 @@ WRITE_SECONDS = 1.0
 READ_BYTES = 1 << 18
 READS_A_POLL = 64
 PAST_BYTES = 4 << 20
-MARK_BYTES = 256
 
 
 def log_file_name() -> str:
@@ -78,12 +78,6 @@ class LogRecorder:
             self._write(data)
 
 
-def size_of(path: Path) -> int:
-    with suppress(OSError):
-        return path.stat().st_size
-    return 0
-
-
 class FileFollower:
     """Follows a name, as `tail -F` does: the file may appear late, or be emptied or replaced."""
 
@@ -91,18 +85,16 @@ class FileFollower:
         self,
         path: Path,
         recorder: LogRecorder,
-        offset: int | None = None,
+        place: tuple[int, bytes] | None = None,
         reads_past_facts: bool = False,
     ) -> None:
-        """It starts at `offset`, or else at the file's present end."""
+        """It starts at a `place_in` the file, or else at its present end."""
         self._path, self._recorder = path, recorder
         self._descriptor: int | None = None
         self._offset, self._mark = 0, b""
         self._open()
         if self._descriptor is not None:
-            self._offset = size_of(path) if offset is None else offset
-            start = max(self._offset - MARK_BYTES, 0)
-            self._mark = os.pread(self._descriptor, self._offset - start, start)
+            self._offset, self._mark = place or place_in(path)
             for start in range(0, min(self._offset, PAST_BYTES) * reads_past_facts, READ_BYTES):
                 data = os.pread(self._descriptor, min(READ_BYTES, self._offset - start), start)
                 recorder.feed("past", data, time.time(), is_past=True)

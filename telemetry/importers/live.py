@@ -17,12 +17,19 @@ QUIET_SECONDS, LAST_SECONDS = 1.0, 4.0  # After it.
 
 
 def follow(
-    pid: int, folder: str, pattern: str | None, files: dict[str, int], sockets: list[int]
+    pid: int,
+    folder: str,
+    pattern: str | None,
+    files: dict[str, tuple[int, str]],
+    sockets: list[int],
 ) -> None:
     # The spool is open to every user of the node, and a job's losses are its owner's business.
     descriptor = os.open(Path(folder, log_file_name()), os.O_WRONLY | os.O_CREAT, 0o600)
     recorder = LogRecorder(lambda data: os.write(descriptor, data), pattern)
-    followers = [FileFollower(Path(path), recorder, offset) for path, offset in files.items()]
+    followers = [
+        FileFollower(Path(path), recorder, (offset, bytes.fromhex(mark)))
+        for path, (offset, mark) in files.items()
+    ]
     relays = [socket.socket(fileno=each) for each in sockets]
     ended, looked, heard = float("inf"), 0.0, 0.0
     while (now := time.monotonic()) < ended + LAST_SECONDS:
