@@ -75,8 +75,10 @@ class _Cut:
     @property
     def is_clear(self) -> bool:
         pieces = self.at.pieces
-        held = pieces[_alike(pieces, self.step_bytes)].sum() / pieces.sum()
-        return self.is_distinct and bool(min(self.evenness, held) >= thresholds.NEARLY_ALWAYS)
+        whole = pieces[_alike(pieces, self.step_bytes)]
+        # The next piece is taken to be odd, so that a few pieces must all agree.
+        shares = len(whole) / (len(pieces) + 1), whole.sum() / pieces.sum()
+        return self.is_distinct and bool(min(shares) >= thresholds.NEARLY_ALWAYS)
 
 
 def find_rhythm(nodes: Sequence[Node]) -> Rhythm | None:

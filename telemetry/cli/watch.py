@@ -22,6 +22,7 @@ from telemetry.errors import TelemetryError
 from telemetry.importers.follower import POLL_SECONDS
 from telemetry.units import counted, duration
 
+TICK_SECONDS = 0.1
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -46,7 +47,7 @@ class _Watch:
             self._feeds.start()
             # Once one host has had its time, none that has yet to answer is waited for.
             while not self._is_stopped and (self._open if self._is_time_up else self._awaited):
-                if news := self._feeds.next(POLL_SECONDS):
+                if news := self._feeds.next(POLL_SECONDS if self._log else TICK_SECONDS):
                     self._take(*news)
                 else:
                     self._end_silent_hosts()

@@ -66,7 +66,8 @@ def _end(setting: Setting, pace: Pace) -> str:
     if found.stall:
         return "It has stalled, so no end is in sight."
     if planned is None:
-        is_over = run.is_finished and run.has_phases  # A log may stop anywhere.
+        # A log or a watch may stop anywhere.
+        is_over = run.is_finished and run.has_phases and run.watch is None
         return "It has ended." if is_over else "For when it will end, give `--planned-steps N`."
     plan = f"{counted(planned, 'planned step')} ({setting.source('planned_steps')})"
     if pace.remaining_seconds is None:

@@ -46,4 +46,4 @@ def test_inferred_step_is_right_or_absent(name, cluster, disk):
             error = f"{step / truth - 1:+.1%}" if step else "not inferred"
             print(f"\n{name}, link cap {megabits}: {truth:.3f} s, {error}, {found.verdict}")
             assert step is None or step == pytest.approx(truth, rel=0.1)
-            assert step or name != "ddp"
+            assert step or not (name == "by-hand" and megabits)

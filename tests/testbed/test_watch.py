@@ -15,10 +15,10 @@ from tests.testbed.under_way import ROUND_STEPS, under_way
 
 BOUNDS = {
     "plain": Scenario("plain", "compute", "cpu"),
-    "link": Scenario("link", "network", "bandwidth", link_megabits=70),
-    "disk": Scenario("disk", "io", "disk", disk_bytes_per_second=4 * MEGABYTE),
+    "link": Scenario("link", "network", "bandwidth", link_megabits=60),
+    "disk": Scenario("disk", "io", "disk", disk_bytes_per_second=1.7 * MEGABYTE),
 }
-SECONDS = {"plain": "5.5s", "link": "6.5s", "disk": "7s"}  # Steps must span five.
+SECONDS = {"plain": "5.5s", "link": "7s", "disk": "7s"}  # Steps must span five.
 PATTERN = r"step (?P<step>\d+) loss (?P<loss>\S+)"
 HOME = ".local/share/telemetry"
 
@@ -42,7 +42,7 @@ def logins(cluster):
 
 @pytest.fixture(scope="module")
 def job(logins, disk):
-    with under_way(logins, disk / "job", batch=768, disk_bytes=2 * MEGABYTE, workers=1) as job:
+    with under_way(logins, disk / "job", batch=1280, disk_bytes=MEGABYTE, workers=1) as job:
         yield job
 
 

@@ -13,7 +13,7 @@ def test_ranks_under_srun_are_found_on_each_node(cluster):
     if reason := slurm.why_not():
         pytest.skip(reason)
     with sshd.Logins(cluster) as logins, slurm.Slurm(logins) as scheduler:
-        command = ["srun", "--nodes=2", "--ntasks=4", "--unbuffered", *SLEEPER]
+        command = ["srun", "--nodes=2", "--ntasks-per-node=2", "--unbuffered", *SLEEPER]
         with running(
             logins.start(STORE, command, scheduler.variables, stdout=subprocess.PIPE, text=True)
         ) as srun:
