@@ -124,6 +124,7 @@ def test_several_jobs_are_listed_and_none_is_watched(tmp_path):
     assert not has_samples()
 
 
+@pytest.mark.extended
 def test_without_a_job_the_busy_processes_are_offered(tmp_path):
     answer = alone_with(tmp_path, "python train.py & sh -c 'while :; do :; done' &", 1)
     assert answer.returncode == 1
@@ -156,6 +157,7 @@ if __name__ == "__main__":
     assert job_facts()["watched"]["ranks"] == ([0, 1] if launcher == "torchrun" else [None, None])
 
 
+@pytest.mark.extended
 def test_job_is_found_by_its_gpu_and_others_gpus_are_left_out(tmp_path):
     shutil.copy(nvml.build(tmp_path) / nvml.LIBRARY, tmp_path / "libcuda.so.1")
     job = f"{sys.executable} -c \"import ctypes; ctypes.CDLL('./libcuda.so.1'); {SLEEPER}\" &"

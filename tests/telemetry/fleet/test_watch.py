@@ -67,6 +67,7 @@ def test_interrupt_gives_the_verdict_of_the_hosts_that_answered(logins):
     assert verdict.startswith("w   2 nodes, 2 ranks")
 
 
+@pytest.mark.extended
 def test_hosts_hold_no_named_file_and_a_kill_leaves_nothing(logins):
     with job(logins), start(logins, "host[0-1]") as watcher:
         (pid,) = (p for p, line in logins.processes("host0").items() if "calls import" in line)
@@ -114,6 +115,7 @@ def test_several_jobs_are_listed_with_their_host_and_one_can_be_named(logins):
     assert answer.returncode == 0, answer.stderr
 
 
+@pytest.mark.extended
 def test_roots_job_in_another_network_namespace_is_watched_as_far_as_it_shows(logins):
     hosts = logins.cluster
     with running(hosts.start("host1", SLEEPER, stdout=subprocess.PIPE)) as theirs:
@@ -128,6 +130,7 @@ def test_roots_job_in_another_network_namespace_is_watched_as_far_as_it_shows(lo
     assert len(sent.times) > 5
 
 
+@pytest.mark.extended
 def test_host_whose_clock_is_off_records_by_the_operators():
     script = (
         "import os, time; from telemetry.fleet.node.visit import watch;"
