@@ -128,7 +128,8 @@ class Course:
         # A cut in the learning rate brings the best value, and far less noise after it.
         since = levels[self.best :]
         noise = _scatter(since) if len(since) >= FITTED_BLOCKS else self.noise
-        least = max(self.tolerance, NEGLIGIBLE / 2 * abs(best), CLEAR * max(noise, self.noise / 2))
+        noise = float(np.clip(noise, self.noise / 2, self.noise))
+        least = max(self.tolerance, NEGLIGIBLE / 2 * abs(best), CLEAR * noise)
         has_blown_up = levels[-1] - levels[: max(self.best, 1)].max() > 2 * least
         has_risen = levels[-2:].min() - (levels[1:] + levels[:-1]).min() / 2 > least
         is_rising = (np.diff(since) > 0).all() and (
