@@ -18,6 +18,7 @@ from telemetry.importers.text import Lines, RefusedError
 
 BLOCK_BYTES = 1 << 18
 MOST_EVENT_FILES = 500
+LONGEST_RUN_SECONDS = 1e9
 GZIP = b"\x1f\x8b"
 PACKED = (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
 NOTHING = (
@@ -116,6 +117,8 @@ def _read_text(scanner: Scanner, stream: IO[bytes]) -> None:
 
 def _found(scanner: Scanner, reading: Reading) -> Iterator[dict[str, Any]]:
     best = scanner.best()
+    if best and best[1].seconds > LONGEST_RUN_SECONDS:
+        raise RefusedError("its steps add up to decades, so it is damaged or not in seconds")
     steps = [scanner.line(*best, is_last=True)] if best and best[1].window_count else []
     counters = [reader for reader in scanner.counter_readers if reader.has_records]
     if counters:

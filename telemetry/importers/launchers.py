@@ -1,7 +1,7 @@
 """Facts that NCCL, launchers and DeepSpeed's engine print, whichever trainer runs on them."""
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import Match, Reader, on, prefix
+from telemetry.importers.reader import Match, Reader, fact, prefix
 
 BITS = {"float32": 32, "fp32": 32, "float16": 16, "fp16": 16, "bfloat16": 16, "bf16": 16}
 
@@ -18,7 +18,7 @@ class Launchers(Reader):
         """Groups within the job print their sizes too."""
         self._facts[name] = max(self._facts.get(name, 0), value)
 
-    @on(r"NCCL INFO [^\n]{0,80}?rank (\d+) n[rR]anks (\d+)(?: nNodes (\d+))?")
+    @fact(r"NCCL INFO [^\n]{0,80}?rank (\d+) n[rR]anks (\d+)(?: nNodes (\d+))?")
     def _communicator(self, found: Match) -> None:
         rank, ranks = int(found[1]), int(found[2])
         if ranks > self._facts.get("gpus", 0):
@@ -31,32 +31,32 @@ class Launchers(Reader):
             if len(self._hosts) == ranks:  # Or else this is one node's part of the output.
                 self._at_least("nodes", len(set(self._hosts.values())))
 
-    @on(r"dist_world_size=(\d+)")
+    @fact(r"dist_world_size=(\d+)")
     def _world(self, found: Match) -> None:
         self._facts["gpus"] = int(found[1])
 
-    @on(r"nnodes=(\d+), num_local_procs=")
+    @fact(r"nnodes=(\d+), num_local_procs=")
     def _nodes(self, found: Match) -> None:
         self._facts["nodes"] = int(found[1])
 
-    @on(r"world_size: (\d+), local_world_size: (\d+)")
+    @fact(r"world_size: (\d+), local_world_size: (\d+)")
     def _both_sizes(self, found: Match) -> None:
         self._facts.update(gpus=int(found[1]), nodes=int(found[1]) // int(found[2]))
 
-    @on(r"All distributed processes registered\. Starting with (\d+) processes")
+    @fact(r"All distributed processes registered\. Starting with (\d+) processes")
     def _lightning(self, found: Match) -> None:
         self._facts["gpus"] = int(found[1])
 
-    @on(r" train_batch_size \.+ (\d+)")
+    @fact(r" train_batch_size \.+ (\d+)")
     def _batch(self, found: Match) -> None:
         self._facts["samples_per_step"] = int(found[1])
 
-    @on(r" zero_optimization_stage \.+ (\d)")
-    @on(r"'zero_optimization': \{'stage': (\d)")
+    @fact(r" zero_optimization_stage \.+ (\d)")
+    @fact(r"'zero_optimization': \{'stage': (\d)")
     def _zero(self, found: Match) -> None:
         self._facts["strategy"] = "sharded" if found[1] == "3" else "all-reduce"
 
-    @on(r" communication_data_type \.+ (?:torch\.)?(\w+)")
+    @fact(r" communication_data_type \.+ (?:torch\.)?(\w+)")
     def _width(self, found: Match) -> None:
         if found[1] in BITS:
             self._facts["gradient_bits"] = BITS[found[1]]

@@ -242,6 +242,7 @@ class Log:
         self._close_window(self.at or 0)
         if tail := self._checkpoint + self._evaluation:
             self._edges.setdefault(self._attempt, [0.0, 0.0])[1] = tail
+        self._context.has_restarted = True
         self._reset()
 
     @property

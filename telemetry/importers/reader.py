@@ -23,9 +23,12 @@ class Rule(NamedTuple):
     marker: str
     pattern: re.Pattern[str]
     handle: Callable[[Any, Match], None]
+    is_fact: bool
 
 
-def on(pattern: str, marker: str | None = None) -> Callable[[Handler], Handler]:
+def on(
+    pattern: str, marker: str | None = None, is_fact: bool = False
+) -> Callable[[Handler], Handler]:
     """Calls the method for each match, in the order of the text.
 
     A block that lacks the marker is not searched. By default that is the plain text with which
@@ -35,11 +38,17 @@ def on(pattern: str, marker: str | None = None) -> Callable[[Handler], Handler]:
     assert plain
 
     def mark(method: Handler) -> Handler:
-        rule = Rule(marker or re.sub(r"\\(.)", r"\1", plain[0]), re.compile(pattern), method)
+        text = marker or re.sub(r"\\(.)", r"\1", plain[0])
+        rule = Rule(text, re.compile(pattern), method, is_fact)
         method.__dict__.setdefault("rules", []).append(rule)
         return method
 
     return mark
+
+
+def fact(pattern: str, marker: str | None = None) -> Callable[[Handler], Handler]:
+    """`on`, for what a job prints as it starts. It is not looked for in the rest of a long log."""
+    return on(pattern, marker, is_fact=True)
 
 
 def prefix(found: Match) -> str:
@@ -70,9 +79,12 @@ class Reader:
 
     def read(self, block: str) -> None:
         """Takes whole lines."""
+        self.apply([rule for rule in self.rules if self.context.is_head or not rule.is_fact], block)
+
+    def apply(self, rules: list[Rule], block: str) -> None:
         matches = [
             (found.start(), number, found, rule.handle)
-            for number, rule in enumerate(self.rules)
+            for number, rule in enumerate(rules)
             if rule.marker in block
             for found in rule.pattern.finditer(block)
         ]

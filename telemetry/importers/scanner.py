@@ -8,10 +8,11 @@ from telemetry.importers.context import Context
 from telemetry.importers.formats import COUNTER_READERS, STEP_READERS
 from telemetry.importers.launchers import Launchers
 from telemetry.importers.log import Log
-from telemetry.importers.reader import CounterReader, Reader, StepReader
+from telemetry.importers.reader import CounterReader, StepReader
 from telemetry.importers.steps.pattern import Pattern
 
-HEAD = 4 << 20  # Characters in which a format's preamble is looked for before it has any record.
+HEAD = 16 << 20  # Characters in which every reader looks for all that it knows.
+HEAD_OF_RESTART = 1 << 20
 SURE_RECORDS = 200
 
 
@@ -24,22 +25,27 @@ class Scanner:
             kind(context) for kind in COUNTER_READERS if wants_counters
         ]
         self._launchers = Launchers(context)
-        self._characters = 0
+        self._head_left = HEAD
         self._told: dict[int, dict[str, Any]] = {}
 
     def read(self, block: str) -> None:
         if not block:
             return
-        if not self._characters:
-            self.context.began = next(dated(block, self.context.zone), None)
-        is_head = self._characters < HEAD
-        self._characters += len(block)
-        readers: list[Reader] = [*self.step_readers, *self.counter_readers]
-        self._launchers.read(block)
-        for reader in readers:
-            if is_head or reader.has_records or (reader.sign and reader.sign in block):
+        context = self.context
+        if not context.earlier:
+            context.began = next(dated(block, context.zone), None)
+        context.is_head, context.has_restarted = self._head_left > 0, False
+        self._head_left -= len(block)
+        if context.is_head:
+            self._launchers.read(block)
+        for reader in (*self.step_readers, *self.counter_readers):
+            if context.is_head or reader.has_records or (reader.sign and reader.sign in block):
                 reader.read(block)
-        self.context.earlier.append(block)
+        if context.has_restarted and not context.is_head:  # It may be of another size now.
+            self._head_left = HEAD_OF_RESTART
+            for reader in (self._launchers, *self.step_readers):
+                reader.apply([rule for rule in reader.rules if rule.is_fact], block)
+        context.earlier.append(block)
         self._drop_outranked()
 
     def _drop_outranked(self) -> None:
@@ -48,7 +54,7 @@ class Scanner:
             self.step_readers = [
                 reader
                 for reader in self.step_readers
-                if reader.priority + reader.has_records > max(sure) and reader.priority >= max(sure)
+                if (reader.priority, reader.has_records) >= (max(sure), True)
             ]
 
     def _logs(self) -> list[tuple[StepReader, Log]]:

@@ -25,6 +25,7 @@ class Lines:
             encoding = json.detect_encoding(data.lstrip(b"\0"))
             self._decoder = codecs.getincrementaldecoder(encoding)("replace")
         text = self._decoder.decode(data).replace("\0", "").replace("\b", "")
+        text = text.replace("\xa0", " ")  # As when it was copied from a web page.
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         first, end = text.find("\n"), text.rfind("\n") + 1

@@ -29,7 +29,7 @@ FIELDS = {
     for name in names.split()
 }
 IDENTITIES = ("index", "uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id", "serial")
-FIELD = re.compile("|".join(map(re.escape, FIELDS)))
+FIELD = re.compile("|".join(map(re.escape, FIELDS)), re.I)
 VALUE = re.compile(r"([\d.,]+) ?(%|MiB|W|MHz)?|\[?(N/A|Not Supported|Unknown Error)\]?|")
 BARE_ROW = re.compile(r"\d{4}/\d\d/\d\d [\d:.]{12}, .*\b(NVIDIA|Tesla|GeForce|Quadro|\d MiB|\d %)")
 DATE = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d{4}|\d{4}[/-]\d\d[/-]\d\d")

@@ -4,7 +4,7 @@ I1019 01:43:46.440320 14773 solver.cpp:218] Iteration 100 (5.04 iter/s, 19.8s/10
 """
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import NUMBER, Match, StepReader, on
+from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
 
 
 class Caffe(StepReader):
@@ -73,15 +73,15 @@ class Caffe(StepReader):
         self.log.start(self.time(found))
         self._settings.clear()
 
-    @on(r"\] Using GPUs (\d+(?:, \d+)*)")
+    @fact(r"\] Using GPUs (\d+(?:, \d+)*)")
     def _gpus(self, found: Match) -> None:
         self.facts["gpus"] = found[1].count(",") + 1
 
-    @on(r"max_iter: (\d+)")
+    @fact(r"max_iter: (\d+)")
     def _planned(self, found: Match) -> None:
         self.facts["planned_steps"] = int(found[1])
 
-    @on(r"(iter|batch)_size: (\d+)", "_size: ")
+    @fact(r"(iter|batch)_size: (\d+)", "_size: ")
     def _size(self, found: Match) -> None:
         self._settings.setdefault(found[1], int(found[2]))  # The test net's come second.
         # With several GPUs, Caffe multiplies the batch and NVCaffe divides it.

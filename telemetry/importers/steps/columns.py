@@ -118,7 +118,7 @@ class Columns(StepReader):
         rises = [later - earlier for earlier, later in pairwise(values)]
         if 2 * len(values) < len(rows) or min(values) > clock.EARLIEST:
             self._time_means = "timestamp"
-        elif len(rises) > 1 and min(rises) >= 0 and max(rises) > 0:
+        elif len(rises) > 1 and min(rises) >= 0 and (min(rises) or values[-1] > 2 * values[0]):
             self._time_means = "elapsed"
             self.log.note(f'"{name}" only rises, so it is taken as the time since the start.')
         else:

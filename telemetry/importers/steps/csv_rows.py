@@ -47,7 +47,8 @@ class CsvRows(Columns):
             return
         is_counted = "step" in roles or ("seconds" in roles and "epoch" not in roles)
         if is_counted and (self.context.arrival or any(role in roles for role in CLOCKS)):
-            self._heading, self._delimiter, self.objection = heading, delimiter, None
+            self._heading, self._delimiter = heading, delimiter
+            self.objection = "it has a heading, but no row that can be read"
             self.has_decimal_comma = delimiter == ";"
             self.damaged = 0
             if self._given and any(re.match(r"\d", cell) for cell in found):

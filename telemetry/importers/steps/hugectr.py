@@ -4,7 +4,7 @@
 """
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import NUMBER, Match, StepReader, on
+from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
 
 
 class HugeCtr(StepReader):
@@ -42,7 +42,7 @@ class HugeCtr(StepReader):
             self.log.pause("checkpoint", time - self._saving_since)
         self._saving_since = time
 
-    @on(r"Evaluation interval: ([1-9]\d*)")
+    @fact(r"Evaluation interval: ([1-9]\d*)")
     def _interval(self, found: Match) -> None:
         self._evaluation_interval = int(found[1])
 
@@ -56,6 +56,6 @@ class HugeCtr(StepReader):
     def _batch(self, found: Match) -> None:
         self.facts["samples_per_step"] = int(found[1])
 
-    @on(r"mode with number of iterations: (\d+)")
+    @fact(r"mode with number of iterations: (\d+)")
     def _planned(self, found: Match) -> None:
         self.facts["planned_steps"] = int(found[1])

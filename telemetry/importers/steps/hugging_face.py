@@ -6,7 +6,7 @@
 import re
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import NUMBER, TRAINER, Match, count, on
+from telemetry.importers.reader import NUMBER, TRAINER, Match, count, fact, on
 from telemetry.importers.steps.tqdm import Bar, Tqdm
 
 PAIR = re.compile(rf"'([^'\n]{{1,80}})': '?({NUMBER})")
@@ -100,27 +100,27 @@ class HuggingFace(Tqdm):
         self.log.start(self.time(found))
         self._lines, self._held = 0, []
 
-    @on(r"logging_steps=([1-9]\d*)(?:\.0)?,")
+    @fact(r"logging_steps=([1-9]\d*)(?:\.0)?,")
     def _logging_interval(self, found: Match) -> None:
         self._interval = int(found[1])
 
-    @on(r"Num Epochs = ([\d,.]+)")
+    @fact(r"Num Epochs = ([\d,.]+)")
     def _epoch_count(self, found: Match) -> None:
         self._epochs = float(found[1].replace(",", ""))
 
-    @on(r"Total optimization steps = ([\d,]+)")
+    @fact(r"Total optimization steps = ([\d,]+)")
     def _planned(self, found: Match) -> None:
         self.facts["planned_steps"] = count(found[1])
 
-    @on(r"Total train batch size \([^)\n]{0,80}\) = ([\d,]+)")
+    @fact(r"Total train batch size \([^)\n]{0,80}\) = ([\d,]+)")
     def _batch(self, found: Match) -> None:
         self.facts["samples_per_step"] = count(found[1])
 
-    @on(r"Number of trainable parameters = ([\d,]+)")
-    @on(r"trainable params: ([\d,]+) \|\|")
+    @fact(r"Number of trainable parameters = ([\d,]+)")
+    @fact(r"trainable params: ([\d,]+) \|\|")
     def _parameters(self, found: Match) -> None:
         self.facts["parameters"] = count(found[1])
 
-    @on(r"M Params \(([\d.]+)M Trainable")
+    @fact(r"M Params \(([\d.]+)M Trainable")
     def _millions(self, found: Match) -> None:
         self.facts["parameters"] = round(float(found[1]) * 1e6)

@@ -6,7 +6,7 @@ iteration  2/  500 | consumed samples: 160 | elapsed time per iteration (ms): 77
 import re
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import NUMBER, Match, StepReader, on
+from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
 
 RATE, LOSS = " learning rate: ", " lm loss: "
 SPLITS = ("tensor_model_parallel_size", "pipeline_model_parallel_size", "model_parallel_size")
@@ -64,7 +64,7 @@ class Megatron(StepReader):
         self._parameters.clear()
         self.facts["gpus"] = int(found[1])
 
-    @on(r"number of parameters on [^\n]{0,40}model parallel rank ([^:\n]{1,20}): (\d+)")
+    @fact(r"number of parameters on [^\n]{0,40}model parallel rank ([^:\n]{1,20}): (\d+)")
     def _part(self, found: Match) -> None:
         self._parameters[found[1]] = int(found[2])
         parts = 1
@@ -73,7 +73,7 @@ class Megatron(StepReader):
         if len(self._parameters) >= parts:  # Or else the other parts are in other nodes' logs.
             self.facts["parameters"] = sum(self._parameters.values())
 
-    @on(rf"  ({SETTINGS}) \.{{3,}} (\w+)", " ........")
+    @fact(rf"  ({SETTINGS}) \.{{3,}} (\w+)", " ........")
     def _setting(self, found: Match) -> None:
         settings = self._settings
         settings[found[1]] = found[2]

@@ -5,7 +5,7 @@ time per step = 0:00:1.778
 """
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import NUMBER, Match, StepReader, on
+from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
 
 
 class OpenSeq2Seq(StepReader):
@@ -56,17 +56,19 @@ class OpenSeq2Seq(StepReader):
     def _result(self, found: Match) -> None:
         self.log.value(found[1], float(found[2]))
 
-    @on(r"'(batch_size_per_gpu|max_steps|num_gpus|iter_size|print_loss_steps)': (\d+)", "_per_gpu'")
+    @fact(
+        r"'(batch_size_per_gpu|max_steps|num_gpus|iter_size|print_loss_steps)': (\d+)", "_per_gpu'"
+    )
     def _setting(self, found: Match) -> None:
         self._settings.setdefault(found[1], int(found[2]))  # Evaluation's come second.
         self._state_facts()
 
-    @on(r"Building graph in Horovod rank: (\d+)")
+    @fact(r"Building graph in Horovod rank: (\d+)")
     def _rank(self, found: Match) -> None:
         self._ranks = max(self._ranks, int(found[1]) + 1)
         self._state_facts()
 
-    @on(r"Total trainable parameters: (\d+)")
+    @fact(r"Total trainable parameters: (\d+)")
     def _parameters(self, found: Match) -> None:
         self.facts["parameters"] = int(found[1])
         self._state_facts()

@@ -7,7 +7,7 @@ from math import prod
 
 from telemetry.importers.context import Context
 from telemetry.importers.launchers import BITS
-from telemetry.importers.reader import NUMBER, Match, StepReader, count, on, prefix
+from telemetry.importers.reader import NUMBER, Match, StepReader, count, fact, on, prefix
 
 
 class TorchTitan(StepReader):
@@ -44,22 +44,22 @@ class TorchTitan(StepReader):
     def _begins(self, found: Match) -> None:
         self.log.begin(int(found[1]) - 1, self.time(found))
 
-    @on(r"size: ([\d,]+) total parameters")
+    @fact(r"size: ([\d,]+) total parameters")
     def _parameters(self, found: Match) -> None:
         self.facts["parameters"] = count(found[1])
 
-    @on(r"global batch size (\d+),[^\n]{0,60}? sequence length (\d+), total steps (\d+)")
+    @fact(r"global batch size (\d+),[^\n]{0,60}? sequence length (\d+), total steps (\d+)")
     def _sizes(self, found: Match) -> None:
         batch, length, steps = map(int, found.groups())
         self.facts.update(samples_per_step=batch, tokens_per_step=batch * length)
         self.facts["planned_steps"] = steps
 
-    @on(r"device mesh with parallelism: ((?:\w+=\d+(?:, )?){1,12})")
+    @fact(r"device mesh with parallelism: ((?:\w+=\d+(?:, )?){1,12})")
     def _mesh(self, found: Match) -> None:
         pairs = (each.split("=") for each in found[1].split(", ") if each)
         self._state_mesh({name: int(size) for name, size in pairs})
 
-    @on(r"-D device mesh with \[([\w', ]{0,200})\], \[([\d, ]{1,80})\]")
+    @fact(r"-D device mesh with \[([\w', ]{0,200})\], \[([\d, ]{1,80})\]")
     def _older_mesh(self, found: Match) -> None:
         names = (name.strip("' ") for name in found[1].split(","))
         self._state_mesh(dict(zip(names, map(int, found[2].split(",")), strict=True)))
@@ -73,7 +73,7 @@ class TorchTitan(StepReader):
         elif used:
             self.facts["strategy"] = "all-reduce" if used == {"dp_replicate"} else "sharded"
 
-    @on(r"mixed_precision_reduce\W{1,5}(\w+)")
+    @fact(r"mixed_precision_reduce\W{1,5}(\w+)")
     def _width(self, found: Match) -> None:
         if found[1] in BITS:
             self.facts["gradient_bits"] = BITS[found[1]]

@@ -128,6 +128,13 @@ def test_a_restart_is_an_attempt_that_keeps_the_earlier_curve(user, prefix):
     assert user.run().curves[0].steps.tolist() == list(range(10, 160, 10))
 
 
+def test_a_restart_deep_in_a_long_log_brings_its_own_facts(user, monkeypatch):
+    monkeypatch.setattr("telemetry.importers.scanner.HEAD", 1)
+    chatter = "a warning\n" * 60_000
+    user.imports(samples.megatron() + chatter + samples.megatron().replace("... 64", "... 32"))
+    assert user.run().given.samples_per_step == 32
+
+
 def test_a_rank_whose_output_was_held_back_is_no_restart(user):
     chunks = [(0, 1), (1, 1), (0, 21), (1, 21)]
     text = lines(f"{rank}: step {n} in 0.5" for rank, n0 in chunks for n in range(n0, n0 + 20))

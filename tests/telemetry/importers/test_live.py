@@ -71,7 +71,11 @@ def test_a_terminal_stays_a_terminal_of_its_size():
 
 
 def test_a_closed_pipe_still_ends_the_job_by_sigpipe():
-    with subprocess.Popen(wrapped("sh", "-c", "yes; [ $? = 141 ] && exit 143"), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
+    with subprocess.Popen(
+        wrapped("sh", "-c", "yes; [ $? = 141 ] && exit 143"),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as job:
         assert job.stdout.read(2) == b"y\n"
         job.stdout.close()
         assert job.wait() == 143
