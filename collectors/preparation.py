@@ -9,6 +9,8 @@ from collectors import probe
 from collectors.containers.commands import container_command
 from collectors.job import own_environment
 
+BOOT = Path(probe.__file__).with_name("boot")
+
 
 @dataclass(frozen=True)
 class Start:
@@ -17,7 +19,7 @@ class Start:
 
 
 def probed_environment(spool: Path) -> dict[str, str]:
-    paths = [str(Path(probe.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
+    paths = [str(BOOT), os.environ.get("PYTHONPATH")]
     return {
         **own_environment(),
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),

@@ -5,22 +5,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from collectors.preparation import BOOT
+from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.ticket import VARIABLE
 
 
 def take_back(environment: Mapping[str, str]) -> None:
     """Leaves the file as it would be without us, given the environment that the job was given."""
-
-    def line(name: str, value: str | None) -> bytes:
-        return os.fsencode(f"{name}={value}\n") if value else b""
-
     path = Path(environment.get("DS_ENV_FILE", ".deepspeed_env"))
-    ours = {
-        line(name, value): line(name, os.environ.get(name))
-        for name, value in environment.items()
-        if os.environ.get(name) != value
-    }
     with suppress(OSError):
-        lines = path.read_bytes().splitlines(keepends=True) if path.is_file() else []
-        if line(VARIABLE, environment[VARIABLE]) in lines:
-            path.write_bytes(b"".join(ours.get(each, each) for each in lines))
+        text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
+        if f"{VARIABLE}={environment[VARIABLE]}\n" not in text:
+            return
+        for name in (VARIABLE, SPOOL_VARIABLE):
+            text = text.replace(f"{name}={environment.get(name)}\n", "")
+        # Accelerate adds its own folder to the end of the path.
+        path.write_bytes(os.fsencode(text.replace(f"PYTHONPATH={BOOT}:", "PYTHONPATH=")))
