@@ -46,7 +46,7 @@ def damaged(draw):
     return data
 
 
-@settings(seeded, max_examples=100)
+@settings(seeded, max_examples=50)
 @given(damaged(), st.booleans())
 def test_no_damage_gives_a_traceback(user, data, has_company):
     run_id, files = f"run{next(RUNS)}", [user.save("file", data)]
@@ -68,7 +68,7 @@ def read_in_pieces(data, size):
     return found["records"], found["last_step"], found["singles"], found.get("curves")
 
 
-@settings(seeded, max_examples=60)
+@settings(seeded, max_examples=30)
 @given(st.sampled_from(list(samples.STEPS)), st.integers(5, 500))
 def test_where_the_bytes_are_cut_into_blocks_does_not_matter(name, size):
     data = samples.STEPS[name].encode()

@@ -154,6 +154,7 @@ def test_steps_that_start_again_in_each_epoch_are_counted_on(user):
     assert (found["steps"]["last_step"], found["steps"]["median_step_seconds"]) == (99, STEP)
 
 
+@pytest.mark.extended
 def test_a_long_log_is_joined_into_fewer_windows_with_the_same_total(user):
     user.imports(lines(["step,seconds"], (f"{n},0.5" for n in range(1, 30_002))))
     windows = user.run().windows

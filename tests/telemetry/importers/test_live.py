@@ -34,7 +34,7 @@ def recorded():
     return Recordings(default_home()).load("job")
 
 
-@pytest.mark.parametrize("place", ["pipe", "file"])
+@pytest.mark.parametrize("place", ["pipe", pytest.param("file", marks=pytest.mark.extended)])
 def test_output_is_unchanged_and_its_restarts_are_attempts(tmp_path, place):
     text = (samples.megatron() + samples.megatron(range(10, 60, 10), "(ms): 250.0")).encode()
     (tmp_path / "text").write_bytes(data := bytes(range(256)) * 1000 + b"\n" + text)
@@ -83,7 +83,11 @@ def test_a_closed_pipe_still_ends_the_job_by_sigpipe():
 
 @pytest.mark.parametrize(
     ("victim", "number"),
-    [("bin/telemetry", 9), ("output_relay", 9), ("importers.live", 9), ("importers.live", 19)],
+    [
+        ("bin/telemetry", 9),
+        ("output_relay", 9),
+        *(pytest.param("importers.live", n, marks=pytest.mark.extended) for n in (9, 19)),
+    ],
 )
 def test_output_goes_on_whichever_of_ours_is_killed_or_stopped(victim, number):
     code = "import os; print('ready'); input(); print('x' * 3_000_000); os._exit(143)"
