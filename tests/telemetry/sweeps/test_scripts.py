@@ -7,7 +7,7 @@ import pytest
 
 from tests.commands import telemetry
 
-# In both, the 17th waits for its data, and the script rests before the 30th.
+# In each, the 17th waits for its data, and the script rests before the 30th.
 ONE_PROCESS = """
 import time, torch
 from torch.utils.data import DataLoader, TensorDataset
@@ -45,12 +45,29 @@ for number in range(1, 42):
     time.sleep(0.5 * (number == 30))
     subprocess.run([sys.executable, "-c", TRAIN, str(number)], check=True)
 """
+MARKED = """
+import time, telemetry
+
+for number in range(1, 42):
+    time.sleep(0.5 * (number == 30))
+    telemetry.experiment()
+    for step in range(12):
+        with telemetry.phase("data"):
+            if number == 17:
+                time.sleep(0.1)
+        with telemetry.phase("compute"):
+            sum(range(50_000))
+        telemetry.step()
+"""
 
 
 @pytest.mark.parametrize(
     "script",
-    [pytest.param(ONE_PROCESS, marks=pytest.mark.extended), MANY_PROCESSES],
-    ids=["one", "many"],
+    [
+        pytest.param(MARKED, id="marked"),
+        pytest.param(ONE_PROCESS, id="one process", marks=pytest.mark.extended),
+        pytest.param(MANY_PROCESSES, id="many processes", marks=pytest.mark.extended),
+    ],
 )
 def test_script_gives_a_verdict_for_each_experiment_and_a_table(script, tmp_path, printed):
     (tmp_path / "sweep.py").write_text(script)
