@@ -43,17 +43,17 @@ class Dispatch(keras.callbacks.Callback):
 
 
 def plain():
-    model, dispatch = model_of(4), Dispatch()
+    model = model_of(4)
     saver = keras.callbacks.ModelCheckpoint("epoch-{epoch}.keras")
     rates = keras.callbacks.LearningRateScheduler(lambda epoch: 0.5 ** (epoch + 1))
-    model.fit(X, Y, 8, 3, 0, [saver, rates, dispatch], validation_data=(X, Y))
-    return model, {"history": model.history.history, "dispatch": dispatch.seen}
+    model.fit(X, Y, 8, 3, 0, [saver, rates], validation_data=(X, Y))
+    return model, {"history": model.history.history}
 
 
 def several_steps_a_call():
-    model = model_of(4, steps_per_execution=4)
-    model.fit(X, Y, 8, 2, 0)
-    return model, {}
+    model, dispatch = model_of(4, steps_per_execution=4), Dispatch()
+    model.fit(X, Y, 8, 2, 0, [dispatch])
+    return model, {"history": model.history.history, "dispatch": dispatch.seen}
 
 
 def accumulation():

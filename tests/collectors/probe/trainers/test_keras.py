@@ -68,7 +68,9 @@ def test_large_model_is_compute_bound(job):
     assert job.diagnosis("heavy").verdict == "compute"
 
 
-def test_results_and_dispatch_are_as_without_the_probe(job, backend, tmp_path):
-    alone = answers_of(tmp_path, SCRIPT, "plain", KERAS_BACKEND=backend)
-    assert job.answers["plain"] == alone["plain"]
-    assert alone["plain"]["dispatch"][0] == (backend != "tensorflow")
+def test_results_and_dispatch_are_as_without_the_probe(backend, tmp_path):
+    """`ModelCheckpoint` itself makes Keras wait for each step, so this case has none."""
+    command = (SCRIPT, "several_steps_a_call")
+    alone = answers_of(tmp_path / "alone", *command, KERAS_BACKEND=backend)
+    assert record(tmp_path / "probed", *command, KERAS_BACKEND=backend).answers == alone
+    assert alone["several_steps_a_call"]["dispatch"][0] == (backend != "tensorflow")
