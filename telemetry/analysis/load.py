@@ -31,7 +31,12 @@ class Load:
             real = self.view.gpu_working_share
             return self.gpu_busy if real is None else min(self.gpu_busy, real)
         busy = self.busiest_core if self.is_cpu_only else self.view.summary().cpu_busy
-        return None if busy is None else max(busy - self.loading - self.polling, 0.0)
+        if busy is None:
+            return None
+        # Ready to run but kept off the CPU: that is a want of compute too.
+        queued = self.view.rate(metrics.JOB_TASK_SECONDS, role="trainer", state="queued")
+        busy = min(busy + (ratio(queued, self.view.mean(metrics.JOB_CPU_LIMIT)) or 0.0), 1.0)
+        return max(busy - self.loading - self.polling, 0.0)
 
     @cached_property
     def busiest_core(self) -> float | None:

@@ -11,7 +11,7 @@ from telemetry import changes
 from telemetry.analysis import diagnose
 from telemetry.counters import Counters, Trace
 from telemetry.given import Given
-from tests.telemetry.analysis.generated import MB, capped, generated, gpu
+from tests.telemetry.analysis.generated import MB, capped, generated, gpu, link
 
 GIGABIT = 1e9 / 8
 # 100 MB of 32-bit gradients, of which a ring of four ranks moves 150 MB: 1.27 s at a gigabit.
@@ -152,6 +152,20 @@ def test_sharded_training_can_hide_its_traffic_under_both_passes():
     run = logged(2.4, link_bytes_per_second=GIGABIT, strategy="sharded", **JOB)
     assert "takes 1.91 s of its 2.4 s" in said(diagnose(run))
     assert diagnose(run).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("cpu", "kernel", "queued", "verdict"),
+    [(1.0, 0.6, 0.0, "network"), (0.3, 0.0, 0.65, "compute")],
+)
+def test_polling_is_no_compute_and_queueing_for_a_core_is(cpu, kernel, queued, verdict):
+    counters = link(10 * MB, 0.85 if kernel else None) | {
+        metrics.JOB_CPU_LIMIT.series(): 1,
+        metrics.JOB_CPU_SECONDS.series(): cpu,
+        metrics.JOB_KERNEL_SECONDS.series(): kernel,
+        metrics.JOB_TASK_SECONDS.series(rank="0", role="trainer", state="queued"): queued,
+    }
+    assert diagnose(logged(1, counters)).verdict == verdict
 
 
 @pytest.mark.parametrize(("data", "verdict"), [(0.8, "io"), (0.3, "inconclusive")])

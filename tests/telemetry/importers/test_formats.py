@@ -263,6 +263,21 @@ def test_nmon_counts_each_byte_once_and_survives_a_torn_line(user):
     assert node.counters.rate(metrics.DISK_BYTES, node.span) == pytest.approx(4096)
 
 
+@pytest.mark.parametrize(
+    ("listed", "drivers"),
+    [
+        ("", None),
+        ('BBBP,1,/proc/modules\nBBBP,2,/proc/modules,"xeon_edac 24576 0 - Live"\n', 0),
+        ('BBBP,1,/proc/modules\nBBBP,2,/proc/modules,"nvidia 5689344 7 nvidia_uvm, Live"\n', 1),
+        ('BBBP,1,/proc/version,"Linux 5.15-microsoft-standard-WSL2"\nBBBP,2,/proc/modules\n', None),
+    ],
+)
+def test_nmon_tells_whether_its_node_may_have_a_gpu(listed, drivers, user):
+    user.imports(listed + samples.nmon())
+    (node,) = user.run().nodes
+    assert node.counters.mean(metrics.GPU_DRIVERS, node.span) == drivers
+
+
 def test_nvidia_smi_with_no_heading_is_not_guessed_at(user):
     text = samples.smi_csv().partition("\n")[2]
     found = user.imports(text)
