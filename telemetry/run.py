@@ -104,6 +104,7 @@ class Run:
     step_percentiles: tuple[float, float] | None = None  # 50th and 95th, if windows hide them.
     coverage: float | None = None  # The share of its time that scrapes cover.
     is_wrapped: bool = True  # False for a stretch of time on some nodes.
+    is_imported: bool = False
     is_finished: bool = True  # False while it runs, and if it failed or was killed.
     # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
     has_phases: bool = True

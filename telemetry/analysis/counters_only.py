@@ -195,7 +195,7 @@ def _all_compute(loads: list[Load]) -> Guess | None:
     elif all(load.is_sure and not load.view.gpus for load in loads):
         finding = Finding(
             Cause.CPU,
-            [f"The job keeps {share:.0%} of its cores busy. Some of that may be preprocessing."],
+            [f"The job's cores are {share:.0%} busy. Some of that may be preprocessing."],
             ["Use a GPU or more cores, or do less arithmetic."],
             confidence=Confidence.LOW,
         )

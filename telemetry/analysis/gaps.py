@@ -15,14 +15,14 @@ from telemetry.units import counted, duration, listed
 Gap = tuple[Confidence, str]
 
 NO_STEPS = (
-    "Steps: none were seen. PyTorch jobs are found by themselves, unless Python runs with -I, -E "
-    "or -S or loses PYTHONPATH. In any other loop, call `telemetry.step()` once a step."
+    "Steps: none were seen. PyTorch and Keras 3 are found by themselves, unless Python runs with "
+    "-I, -E or -S or loses PYTHONPATH. For a job that prints its steps, give `--log -`. In any "
+    "other loop, call `telemetry.step()` once a step."
 )
 
-
 NO_PHASES = (
-    "Where each step's time goes, which would settle it: run PyTorch under `telemetry run`, or "
-    "mark the loop with `telemetry.phase`."
+    "Where each step's time goes, which would settle it: run PyTorch or Keras under "
+    "`telemetry run`, or mark the loop with `telemetry.phase`."
 )
 NOT_WRAPPED = (
     "Steps, which would settle it: put `telemetry run --` in front of the job, with "
@@ -32,13 +32,16 @@ NOT_WRAPPED = (
 
 def without_steps(run: Run) -> Iterator[str]:
     """What would sharpen a verdict from counters alone."""
-    yield NO_STEPS if run.is_wrapped else NOT_WRAPPED
-    yield from counters_lacking(run)
-
-
-def counters_lacking(run: Run) -> Iterator[str]:
     if run.is_wrapped:
-        return
+        yield NO_STEPS
+    elif run.is_imported:
+        yield "Steps: import the job's log or TensorBoard folder under the same id."
+    else:
+        yield NOT_WRAPPED
+        yield from _exporters_lacking(run)
+
+
+def _exporters_lacking(run: Run) -> Iterator[str]:
     names = {series.name for node in run.nodes for series in node.counters.traces}
     if min(node.span.seconds for node in run.nodes) < thresholds.FEWEST_SECONDS:
         yield f"More time: give {thresholds.FEWEST_SECONDS} s or more, with several scrapes."

@@ -48,7 +48,7 @@ def _with_printed_waits(judged: Judgement, evidence: Evidence) -> Judgement:
     table = evidence.table
     data, saving = (float(table.per_step(name).max()) for name in ("data", "checkpoint"))
     io, shares = min((data + saving) / table.step_seconds, 1.0), judged.shares
-    if io <= shares.io and not (io and judged.verdict is Verdict.IO):
+    if io < thresholds.NOTICEABLE or (io <= shares.io and judged.verdict is not Verdict.IO):
         return judged
     io = max(io, shares.io)
     kept = (1 - io) / (1 - shares.io) if shares.io < 1 else 0.0

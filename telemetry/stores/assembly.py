@@ -83,7 +83,8 @@ class Assembly:
     def run(self, attempt: int | None) -> Run:
         number = attempt_number(self.run_id, attempt, max(len(self.attempts), 1))
         empty = pd.DataFrame(columns=list(WINDOW_COLUMNS), dtype=float)
-        run = Run(self.run_id, (), (), 0, empty, number, len(self.attempts) or 1, is_wrapped=False)
+        run = Run(self.run_id, (), (), 0, empty, number, len(self.attempts) or 1)
+        run = replace(run, is_wrapped=False, is_imported=True)
         if not self.attempts:
             return self._of_counters(run)
         source, own = self.attempts[number - 1]
