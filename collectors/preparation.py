@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collectors import probe
-from collectors.containers.commands import container_command
+from collectors.containers.commands import asks_an_engine, container_command
 from collectors.job import own_environment
 
 BOOT = Path(probe.__file__).with_name("boot")
@@ -16,6 +16,7 @@ BOOT = Path(probe.__file__).with_name("boot")
 class Start:
     command: Sequence[str]
     environment: Mapping[str, str]
+    is_contained: bool = False
 
 
 def probed_environment(spool: Path) -> dict[str, str]:
@@ -30,5 +31,8 @@ def probed_environment(spool: Path) -> dict[str, str]:
 def prepared(command: Sequence[str], spool: Path) -> Start:
     """The one place where a job's command or environment is changed."""
     if contained := container_command(command, spool):
-        return Start(contained, own_environment())
+        return Start(contained, own_environment(), is_contained=True)
+    if asks_an_engine(command):  # Compose or `exec -e` could put our path in place of the image's.
+        environment = {**own_environment(), probe.SPOOL_VARIABLE: str(spool)}
+        return Start(command, environment, is_contained=True)
     return Start(command, probed_environment(spool))

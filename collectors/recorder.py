@@ -14,7 +14,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from collectors.containers.hatch import DETACHED, ELSEWHERE, Guests, Hatch
+from collectors.containers.guests import Guests
+from collectors.containers.hatch import DETACHED, ELSEWHERE, Hatch
 from collectors.job import is_running
 from collectors.probe.faults import warn
 from collectors.probe.records import FORMAT

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from collectors.job import Job, own_environment
 from collectors.launchers import deepspeed, naming, peers, relay
-from collectors.preparation import prepared
+from collectors.preparation import Start, prepared
 from collectors.probe.faults import warn
 from collectors.probe.ticket import Ticket
 from collectors.spool import RunSpool, spool_root
@@ -174,9 +174,14 @@ def record(
     except OSError as error:
         warn(f"the job runs unrecorded: {error}. Set TELEMETRY_SPOOL to a local folder.")
         return Outcome(Job(command, own_environment()).wait(lambda: None))
-    ticket = outer or relay.issue(run_id, recording.spool, home)
-    start = relay.relayed(prepared(command, recording.spool.folder), ticket)
-    environment, outputs = tap.open(start.environment) if tap else (start.environment, {})
+    try:
+        ticket = outer or relay.issue(run_id, recording.spool, home)
+        start = relay.relayed(prepared(command, recording.spool.folder), ticket)
+        environment, outputs = tap.open(start.environment) if tap else (start.environment, {})
+    except Exception as error:
+        warn(f"the job runs unchanged, and no steps are recorded: {error!r}.")
+        environment, outputs, tap = own_environment(), {}, None
+        start = Start(command, environment)
     try:
         job = Job(start.command, environment, outputs)
     except OSError:

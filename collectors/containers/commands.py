@@ -19,6 +19,13 @@ RUNTIMES = {
     **dict.fromkeys(apptainer.NAMES, apptainer.with_probe),
 }
 BY_HAND = "docs/containers.md says how to add the probe by hand."
+COMPOSERS = ("docker-compose", "podman-compose")
+WRAPPING_LAUNCHERS = ("mpirun", "srun")  # Each task gets a wrapper, which adds the probe.
+
+
+def asks_an_engine(command: Sequence[str]) -> bool:
+    program = command[program_index(command) :][:1]
+    return any(PurePath(word).name in (*engines.NAMES, *COMPOSERS) for word in program)
 
 
 def container_command(command: Sequence[str], spool: Path) -> Sequence[str] | None:
@@ -34,6 +41,8 @@ def container_command(command: Sequence[str], spool: Path) -> Sequence[str] | No
             hatch.open()
         if any(SPOOL_VARIABLE in word for word in command):
             return None  # The user has added the probe.
+        if name in WRAPPING_LAUNCHERS:
+            return None
         if name not in RUNTIMES:
             warn(f"the probe is not added to a container that {command[0]} starts. {BY_HAND}")
             return None

@@ -110,6 +110,8 @@ def with_probe(command: Sequence[str], program: int, hatch: Hatch) -> list[str] 
         return None
     engine = _local_engine(command[:subcommand], program == 0, hatch)
     options = Grammar([command[program], "run"]).read(command, start)
+    if engine.is_podman and options.values("--restart")[-1:] not in ([], ["no"], ["never"]):
+        raise UnsureError("it could not restart a container once our mounts are gone")
     paths = [BOOT_INSIDE, engine.python_path(options, command[options.operand])]
     hatch.fill()
     if options.is_on("--detach"):

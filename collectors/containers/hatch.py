@@ -1,4 +1,4 @@
-"""The part of a run's spool that its containers are given, and the processes that have it mounted.
+"""The part of a run's spool that its containers are given.
 
 A container may run as any user, so the folder for its steps is open to all, inside one that only we
 can enter. The job's command and the spool's other files stay out of its reach.
@@ -7,15 +7,11 @@ can enter. The job's command and the spool's other files stay out of its reach.
 import os
 import shutil
 import tempfile
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from collectors import probe
-from collectors.job import is_running
 from collectors.recording import STEP_FILES
 from collectors.spool import open_plain_file
 
@@ -23,7 +19,6 @@ PROBE_INSIDE, SPOOL_INSIDE = "/.telemetry/probe", "/.telemetry/spool"
 BOOT_INSIDE = f"{PROBE_INSIDE}/boot"
 DETACHED = "detached"  # The command returns as soon as the container has started.
 ELSEWHERE = "elsewhere"  # The container is on another machine.
-MOUNTING_SECONDS = 30.0  # A runtime starts a container's first process, and then makes its mounts.
 
 
 def copy_probe(target: Path) -> None:
@@ -93,24 +88,3 @@ class Hatch:
                 os.fchmod(copy.fileno(), 0o644 if path.match(STEP_FILES) else 0o600)
                 source.seek(copy.tell())
                 shutil.copyfileobj(source, copy)
-
-
-class Guests:
-    """Any user may read a process's mounts, so this needs neither root nor the runtime's help."""
-
-    def __init__(self, hatch: Hatch) -> None:
-        self._mount = os.fsencode(f"/{hatch.steps.relative_to(hatch.spool.parent)} ")
-        self._found: set[int] = set()
-        self._strangers: set[int] = set()
-
-    def find(self) -> set[int]:
-        alive = set(psutil.pids())
-        self._strangers &= alive
-        for pid in alive - self._strangers - self._found:
-            with suppress(OSError, psutil.Error):  # It has exited.
-                if self._mount in Path(f"/proc/{pid}/mountinfo").read_bytes():
-                    self._found.add(pid)
-                elif time.time() - psutil.Process(pid).create_time() > MOUNTING_SECONDS:
-                    self._strangers.add(pid)
-        self._found = set(filter(is_running, self._found))
-        return self._found

@@ -15,7 +15,7 @@ def take_back(environment: Mapping[str, str]) -> None:
     path = Path(environment.get("DS_ENV_FILE", ".deepspeed_env"))
     with suppress(OSError):
         text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
-        if f"{VARIABLE}={environment[VARIABLE]}\n" not in text:
+        if f"{VARIABLE}={environment.get(VARIABLE)}\n" not in text:
             return
         for name in (VARIABLE, SPOOL_VARIABLE):
             text = text.replace(f"{name}={environment.get(name)}\n", "")

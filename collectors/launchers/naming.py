@@ -59,6 +59,13 @@ def _hydra_port() -> str:
     return ""
 
 
+def _is_typed_at_a_prompt(variables: Mapping[str, str]) -> bool:
+    """As after `srun -n 4 --pty bash`, where the step's other tasks do not run this command."""
+    line = _text(Path(f"/proc/{variables.get('SLURM_TASK_PID', '0')}/cmdline"))
+    is_shell = re.fullmatch(r"([^\0]*/)?(ba|z|k|t?c|fi|da)?sh(\0-[\w-]+)*\0", line)
+    return "SLURM_PTY_PORT" in variables and is_shell is not None
+
+
 def tasks_of(variables: Mapping[str, str]) -> Tasks | None:
     """The innermost launcher's: under mpirun, Slurm's variables describe mpirun's daemons."""
 
@@ -80,11 +87,12 @@ def tasks_of(variables: Mapping[str, str]) -> Tasks | None:
     key = get("OMPI_MCA_orte_precondition_transports")
     open_mpi = named("mpi", get("PMIX_NAMESPACE"), get("OMPI_MCA_ess_base_jobid"), key)
     hydra = named("mpi", get("I_MPI_HYDRA_UUID") or _hydra_port()) if get("PMI_RANK") else ""
+    step = "" if _is_typed_at_a_prompt(variables) else _slurm_step(variables)
     return (
         tasks(horovod, "HOROVOD_RANK", "HOROVOD_SIZE")
         or tasks(open_mpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
         or tasks(hydra, "PMI_RANK", "PMI_SIZE")
-        or tasks(_slurm_step(variables), "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+        or tasks(step, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
     )
 
 

@@ -28,9 +28,13 @@ def agent_variables(
     settings = "\n".join(_settings(environment))
     for prefix, name in AGENTS:
         theirs = environment.get(prefix + name, agent)
-        if not theirs.endswith(f"') {NAME}") or re.search(rf"^\s*{name}\s*=", settings, re.M):
+        if not is_ours(theirs) or re.search(rf"^\s*{name}\s*=", settings, re.M):
             return {}
     return {prefix + name: agent for prefix, name in AGENTS}
+
+
+def is_ours(agent: str) -> bool:
+    return agent.endswith(f"') {NAME}")
 
 
 def _settings(environment: Mapping[str, str]) -> Iterator[str]:

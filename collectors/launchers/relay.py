@@ -19,13 +19,15 @@ from collectors.spool import RunSpool, spool_root
 
 # -p keeps it from running the user's BASH_ENV. Unlike dash, it passes on exported functions.
 SHELL = ("/bin/bash", "--norc", "-p", "-c")
-# It looks for the program where both launchers do. Where a node has no telemetry, that is all.
+# It looks for the program where both launchers do. That is all where a node has no telemetry,
+# and in a batch job that inherited these lines by being submitted under a wrapper.
 SCRIPT = """export {variable}={ticket}
 if [[ $1 != */* && $OMPI_exec_path ]] && _found=$(PATH=$OMPI_exec_path type -P -- "$1")
 then set -- "$_found" "${{@:2}}"
 elif ! type -P -- "$1" >/dev/null && [[ -x ./$1 ]]
 then set -- "./$1" "${{@:2}}"
 fi
+[[ $ENVIRONMENT = BATCH && $SLURM_JOB_ID != {job} ]] && exec "$@"
 {ours} check </dev/null &>/dev/null && exec {ours} wrap "$@"
 for _found in ~/.local/bin/telemetry telemetry
 do [[ $("$_found" run -h 2>&1 </dev/null) = *--run-id* ]] && exec "$_found" run -- "$@"
@@ -73,9 +75,11 @@ def outer_ticket() -> Ticket | None:
 def relayed(start: Start, ticket: Ticket) -> Start:
     ticket = ticket._replace(place=place())
     environment = {**start.environment, VARIABLE: ticket.encoded()}
-    if not os.access(SHELL[0], os.X_OK):
-        return Start(start.command, environment)
+    if start.is_contained or not os.access(SHELL[0], os.X_OK):  # An image may have no such shell.
+        kept = {name: value for name, value in environment.items() if not openmpi.is_ours(value)}
+        return Start(start.command, kept)
     ours = shlex.join([ticket.python, "-E", "-P", ticket.entry])
-    script = SCRIPT.format(variable=VARIABLE, ticket=ticket.encoded(), ours=ours)
+    job = shlex.quote(ticket.slurm_job)
+    script = SCRIPT.format(variable=VARIABLE, ticket=ticket.encoded(), ours=ours, job=job)
     command = slurm.with_tasks_wrapped(start.command, environment, [*SHELL, script, openmpi.NAME])
     return Start(command, {**environment, **openmpi.agent_variables(SHELL, script, environment)})

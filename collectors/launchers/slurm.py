@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-# Of srun(1). A line with any other bare option, such as a plug-in's, is left as it is.
+# Of srun(1). A line with any other option, such as a plug-in's, is left as it is.
 SHORT_VALUED, SHORT_OPTIONAL = "ABCDFGJLMNSTWbcdeimnopqrtwx", "IKk"
 VALUED = """accel-bind account acctg-freq bb bbf begin chdir cluster-constraint clusters comment
 constraint core-spec cores-per-socket cpu-bind cpu-freq cpus-per-gpu cpus-per-task deadline
@@ -19,19 +19,19 @@ licenses mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu minc
 network nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node
 ntasks-per-socket open-mode output partition power prefer priority profile prolog qos relative
 reservation signal slurmd-debug sockets-per-node switches task-epilog task-prolog thread-spec
-threads threads-per-core time time-min tmp uid wait wckey"""
+threads threads-per-core time time-min tmp tres-bind tres-per-task uid wait wckey"""
 BARE = """contiguous disable-status exact exclusive hold immediate kill-on-bad-exit label nice
 no-allocate no-kill overcommit overlap oversubscribe preserve-env propagate quiet quit-on-interrupt
 reboot resv-ports spread-job unbuffered use-min-nodes verbose x11"""
 # With these the program is not one of the node's own, and a shell there may be neither.
-ELSEWHERE = ("--bcast", "--container")
+ELSEWHERE = re.compile(r"SLURM_BCAST|SLURM_CONTAINER|PYXIS_CONTAINER_IMAGE|.*_container_image")
 
 
 def with_tasks_wrapped(
     command: Sequence[str], environment: Mapping[str, str], wrapper: Sequence[str]
 ) -> Sequence[str]:
     start = _program_index(command) if os.path.basename(command[0]) == "srun" else None
-    if start is None or ":" in command or "SLURM_BCAST" in environment:
+    if start is None or ":" in command or any(map(ELSEWHERE.fullmatch, environment)):
         return command
     options, program = command[1:start], command[start]
     exports = re.findall(r"--export[=\0]([^\0]*)", "\0".join(options))
@@ -50,16 +50,15 @@ def _program_index(command: Sequence[str]) -> int | None:
         if word == "--":
             index += 1
             break
-        if word.startswith(ELSEWHERE):
-            return None
+        name, has_value, _ = word[2:].replace("_", "-").partition("=")
         if not word.startswith("--"):
             rest = word[1:].lstrip("EHOQXZlsuv")
             if rest and rest[0] not in SHORT_VALUED + SHORT_OPTIONAL:
                 return None
             index += len(rest) == 1 and rest in SHORT_VALUED
-        elif word[2:] in VALUED.split():
-            index += 1
-        elif "=" not in word and word[2:] not in BARE.split():
+        elif name in VALUED.split():
+            index += not has_value
+        elif name not in BARE.split():
             return None
         index += 1
     return index if index < len(command) else None

@@ -133,6 +133,7 @@ def test_users_python_path_is_kept(podman, tmp_path, monkeypatch, options, kept)
     ("options", "reason"),
     [
         (f"--not-yet-invented {IMAGE}", "does not list --not-yet-invented"),
+        (f"--restart always {IMAGE}", "could not restart"),
         (f"--env-host {IMAGE}", "--env-host may change PYTHONPATH"),
         (f"--env-file /dev/null {IMAGE}", "no plain file"),
         ("--pull never localhost/absent", "of localhost/absent cannot be read"),

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import subprocess
 
 import pytest
 
@@ -112,6 +113,18 @@ def test_requeue_on_other_nodes_keeps_the_id(name):
 def test_wrappers_in_one_allocation_are_numbered_and_so_again_after_a_requeue(name, step):
     line = f"{JOB} {step} SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_RESTART_COUNT={{}} python t.py"
     assert [name(line.format(restart)) for restart in "0011"] == ["lab-42", "lab-42-2"] * 2
+
+
+@pytest.mark.parametrize(
+    ("task", "second"), [("bash --norc", "lab-42.0-2"), ("sh -s x", "lab-42.0")]
+)
+def test_commands_typed_in_an_interactive_step_are_runs_of_their_own(name, task, second):
+    with subprocess.Popen(task.split(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        shell.stdin.write(b"echo\n")
+        shell.stdin.flush()
+        shell.stdout.readline()
+        line = f"{STEP} SLURM_PTY_PORT=1 SLURM_TASK_PID={shell.pid} python t.py"
+        assert [name(line), name(line)] == ["lab-42.0", second]
 
 
 def write(path, text):

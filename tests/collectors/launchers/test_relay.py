@@ -7,21 +7,24 @@ import sys
 
 import pytest
 
-from collectors.launchers import openmpi, slurm
+from collectors.launchers import entry, openmpi, slurm
 from collectors.launchers.commands import Command
-from collectors.launchers.relay import SHELL
+from collectors.launchers.relay import SHELL, relayed
+from collectors.preparation import Start, prepared
+from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.ticket import VARIABLE, Ticket
 from telemetry.cli.run_hosts import launch_facts
 from tests.collectors.jobs import load, stepping, summaries
 from tests.commands import TELEMETRY, telemetry
 
 AGENT = "OMPI_MCA_orte_fork_agent"
+ANY_TICKET = Ticket._make(Ticket._fields)
 
 
 @pytest.mark.parametrize(
     "line",
     [
-        "srun -N2 -n 4 -lK --mem 4G --exclusive --cpu-bind=none --gres gpu:8 WRAP ./a.out -n 1",
+        "srun -N2 -n 4 -lK --mem 4G --exclusive --cpu_bind=none --gres gpu:8 WRAP ./a.out -n 1",
         "/usr/bin/srun -vJ test -- WRAP sh x.sh",
         "srun --export NONE WRAP python t.py",
         "srun --export=ALL,PYTHONPATH=x WRAP python t.py",
@@ -29,6 +32,8 @@ AGENT = "OMPI_MCA_orte_fork_agent"
         f"srun -N2 {TELEMETRY} run -- ./a.out",
         "srun --plug-in value ./a.out",
         "srun --container-image=x ./a.out",
+        "srun --environment=image.toml ./a.out",
+        "srun --bcast=/tmp/a ./a.out",
         "srun --multi-prog tasks.conf",
         "srun --pty bash",
         "srun -n1 ./a.out : -n2 ./b.out",
@@ -39,6 +44,10 @@ AGENT = "OMPI_MCA_orte_fork_agent"
 def test_srun_line_is_changed_only_where_that_is_needed_and_certain(line):
     typed = line.replace("WRAP ", "").split()
     assert slurm.with_tasks_wrapped(typed, {"SLURM_JOB_ID": "1"}, ["WRAP"]) == line.split()
+
+
+def test_srun_line_is_left_where_the_allocation_names_an_image():
+    assert slurm.with_tasks_wrapped(["srun", "a"], {"SLURM_CONTAINER": "x"}, ["W"]) == ["srun", "a"]
 
 
 def test_open_mpis_agent_is_left_to_whoever_has_set_one(tmp_path, monkeypatch):
@@ -89,6 +98,34 @@ def test_python_runs_on_where_no_attendant_can_start(handed, monkeypatch):
         variables = handed | {VARIABLE: value, "TELEMETRY_RUN_SPOOL": "/absent"}
         answer = subprocess.run(stepping(3), env=variables, capture_output=True)
         assert (answer.returncode, answer.stderr) == (0, b"")
+
+
+def test_node_can_join_with_a_python_that_has_no_libraries_of_its_own(monkeypatch):
+    monkeypatch.setenv(VARIABLE, ANY_TICKET.encoded())
+    subprocess.run([sys.executable, "-S", "-E", entry.__file__, "check"], check=True)
+
+
+def test_batch_job_that_inherited_the_agent_starts_its_ranks_plainly():
+    handed = relayed(Start(["sbatch"], {}), ANY_TICKET).environment
+    batch = {"ENVIRONMENT": "BATCH", "SLURM_JOB_ID": "7", "PATH": f"{TELEMETRY.parent}:/bin"}
+    rank = [*handed[AGENT].split(" "), "sh", "-c", "echo $PPID"]
+    answer = subprocess.run(rank, env=handed | batch, capture_output=True, text=True)
+    assert (answer.stdout, answer.stderr) == (f"{os.getpid()}\n", "")
+
+
+def test_compose_gets_the_spool_but_not_our_path_or_agent(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv(AGENT, openmpi.agent_variables(SHELL, "outer", {})[AGENT])
+    start = relayed(prepared(["docker-compose", "up"], tmp_path), ANY_TICKET)
+    assert start.environment.keys() & {AGENT, "PYTHONPATH", SPOOL_VARIABLE} == {SPOOL_VARIABLE}
+
+
+def test_job_runs_though_its_preparation_fails(tmp_path):
+    line = 'rmdir "$PWD" && PYTHONPATH=/absent "$0" run --log x -- sh -c "echo ran; exit 143"'
+    (folder := tmp_path / "gone").mkdir()
+    answer = subprocess.run(["sh", "-c", line, TELEMETRY], cwd=folder, capture_output=True)
+    assert (answer.returncode, answer.stdout) == (143, b"ran\n")
+    assert b"the job runs unchanged" in answer.stderr
 
 
 def test_attendant_is_no_child_of_the_job_and_says_if_the_home_cannot_be_written(handed):
