@@ -117,16 +117,21 @@ def _read(
             if not name or name in named.names:
                 chosen[option] = value
     chosen |= {name: text for name in ("pattern", "columns") if (text := getattr(options, name))}
+    path = os.path.abspath(named.path)
     written = max((part.stat().st_mtime for part in named.parts), default=time.time())
+    earlier = batch.options_of(path, written)
+    if "zone" in chosen:
+        earlier.pop("start", None)  # It would overrule the zone.
+    chosen = earlier | chosen
     its_zone = zone(chosen["zone"]) if "zone" in chosen else None
-    columns = tuple(name.strip() for name in (options.columns or "").split(",") if options.columns)
-    context = Context(written, its_zone, options.pattern, columns)
+    columns = tuple(map(str.strip, chosen["columns"].split(","))) if "columns" in chosen else ()
+    context = Context(written, its_zone, chosen.get("pattern"), columns)
     lines = files.read(named.path, context, reading)
     then = datetime.fromtimestamp(context.began or written).astimezone(its_zone).utcoffset()
     header = {
         "run_id": options.run_id,
         "file": named.file,
-        "path": os.path.abspath(named.path),
+        "path": path,
         "node": named.node,
         "content": reading.content,
         "options": chosen,

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 
+from telemetry.importers.text import RefusedError
+
 # How much a file says about when it was written.
 ZONED, LOCAL, NO_YEAR, NO_DATE = "zoned", "local", "no-year", "no-date"
 NEARBY = "nearby"  # Its steps have lengths, and a line before them has a time.
@@ -60,6 +62,7 @@ class Clock:
         self._hour: int | None = None
         self._day_of_month: int | None = None
         self._is_day_first: bool | None = None
+        self._readings: dict[bool, date] = {}  # Of the last date, by whether its day is first.
 
     def read(self, text: str) -> float | None:
         """The first time in this text, in Unix seconds."""
@@ -88,6 +91,11 @@ class Clock:
 
     def cell(self, text: str) -> float | None:
         """A value that is known to be a time. Spreadsheets drop its seconds."""
+        if re.fullmatch(r"\d\d:\d\d[.,]\d", text):  # How Excel shows fractions of a second.
+            raise RefusedError(
+                f"a spreadsheet has cut its times down to minutes and seconds, as in {text}. Use "
+                "the original, or format that column as yyyy-mm-dd hh:mm:ss.000 and save it again"
+            )
         whole = re.sub(r"(?<![\d:+])(\d\d?:\d\d)(?![\d:])", r"\1:00", text, count=1)
         return self.read(text if TIME.search(text) else whole)
 
@@ -122,7 +130,7 @@ class Clock:
             if self.kind == NONE and max(one, other) > 12:
                 self._is_day_first = one > 12
             if self._is_day_first is None:
-                return self._today, NO_DATE  # 01/02/2024 may be either.
+                return self._nearest(int(parts["year"]), one, other), NO_DATE
             day, month = (one, other) if self._is_day_first else (other, one)
         else:
             name, day = parts["month"].lower(), int(parts["day"])
@@ -135,6 +143,15 @@ class Clock:
         else:
             shift = round((today.month - month) / 12)
         return date(today.year + shift, month, day), NO_YEAR
+
+    def _nearest(self, year: int, one: int, other: int) -> date:
+        """01/02/2024 may be either. It is as far from the last date as the nearer reading is."""
+        earlier, self._readings, self._hour = self._readings, {}, None
+        for is_day_first, (day, month) in ((True, (one, other)), (False, (other, one))):
+            with suppress(ValueError):
+                self._readings[is_day_first] = date(year, month, day)
+        gaps = (now - earlier[way] for way, now in self._readings.items() if way in earlier)
+        return self._today + min(gaps, key=abs, default=timedelta())
 
 
 def dated(text: str, zone: tzinfo | None, is_reversed: bool = False) -> Iterator[float]:

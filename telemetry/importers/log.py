@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from math import isfinite
+from math import inf, isfinite
 from typing import Any
 
 from telemetry.importers import clock, names
@@ -14,6 +14,7 @@ MOST_STEPS, LONGEST_SECONDS = 1e12, 1e8
 MOST_CURVES, CURVE_IN_FULL = 64, 5_000
 TICKS_A_WINDOW = 5  # A coarse clock is read over this many ticks, so that rounding matters little.
 ARRIVAL_TICK = 0.02
+SAME_LENGTH = 0.1  # A record that is longer by a pause's time, within this share, has it inside.
 SPEAKER = re.compile(
     r"^\s*[\w.-]+:\s|\[\d+(?:,\d+)?\]<std|(?:rank|rk|default|worker|pid)\W{0,2}\d+", re.I
 )
@@ -41,7 +42,7 @@ class Log:
         self._curves: dict[str, Points | None] = {}
         self._curve_count = 0
         self._edges: dict[int, list[float]] = {}
-        self._has_banners = False
+        self._has_banners = self._has_running_means = self._timer_stops = False
         self._attempt = 0
         self._reset()
 
@@ -52,6 +53,7 @@ class Log:
         self._speaker = ""
         self._first: tuple[int, float, float | None] | None = None
         self._interval_steps, self._interval_seconds = 1, 0.0
+        self._usual_seconds = inf
         self._end = self._anchor = self._open_end = 0.0
         self._checkpoint = self._evaluation = self._outside = 0.0
         self._open_records = self._open_steps = 0
@@ -129,7 +131,7 @@ class Log:
             raise ValueError(step)
         self.records += 1
         if data is not None:
-            self.has_data_wait = True
+            self.has_data_wait, self._has_running_means = True, printed_data is not None
             self._waits.add(data if printed_data is None else printed_data)
         if self.at is not None and step <= self.at:
             if step == self.at or not self._is_restart(self.at - step, time, speaker):
@@ -154,6 +156,7 @@ class Log:
             return True
         if lasted is None and seconds is not None:
             lasted = seconds * steps
+            self._check_timer(seconds, steps)
         if lasted is not None:
             lasted += self._outside
         elif now and before and now >= before:
@@ -168,10 +171,22 @@ class Log:
         self._add(step, steps, lasted, tick, seconds, data)
         return True
 
+    def _check_timer(self, seconds: float, steps: int) -> None:
+        """In some versions, a trainer's timer runs on through a pause."""
+        longer = (seconds - self._usual_seconds) * steps
+        if not self._outside:
+            self._usual_seconds = seconds
+        elif seconds * steps < self._outside:
+            self._timer_stops = True
+        elif not self._timer_stops and abs(longer / self._outside - 1) < SAME_LENGTH:
+            self._outside = 0.0
+
     def _is_restart(self, back: int, time: float | None, speaker: str) -> bool:
         """Or else another rank, which lags or whose output was held back."""
         is_far = back > 2 * self._interval_steps
         is_other = SPEAKER.findall(speaker) != SPEAKER.findall(self._speaker)
+        if is_other and self._has_banners:
+            return False
         if time and self._time:
             gap = time - self._time
             return gap > 2 * self._interval_seconds or (gap > 0 and is_far and not is_other)
@@ -222,17 +237,20 @@ class Log:
             self._close_window(step)
 
     def _close_window(self, step: int) -> None:
+        owed = 0.0
         if self._open_seconds > 0:
             evaluation = min(self._open_evaluation, self._open_seconds)
             checkpoint = min(self._open_checkpoint, self._open_seconds - evaluation)
             rest = self._open_seconds - evaluation - checkpoint
             data = min(max(self._open_data, 0.0), rest)
+            # Ranks take turns to print first, so a mean may jump. The next ones make up for it.
+            owed = (self._open_data - data) * self._has_running_means
             place = (self._attempt, step, self._open_steps, self._open_end)
             self._windows.extend((*place, rest - data, data, checkpoint, evaluation))
             self.window_count += 1
             self.seconds += rest
         self._open_records = self._open_steps = 0
-        self._open_seconds = self._open_data = self._open_paused = 0.0
+        self._open_seconds, self._open_data, self._open_paused = 0.0, owed, 0.0
         self._open_checkpoint = self._open_evaluation = 0.0
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from telemetry.importers.log import Log
 Match = re.Match[str]
 Handler = TypeVar("Handler", bound=Callable[..., None])
 
-NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|nan|inf)"
+NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|\.\d+|nan|inf)"
 LONGEST_PREFIX = 200
 MOST_LOOKS_BACK = 100
 # Which log gives the steps where a file holds several, as when Megatron runs on DeepSpeed.
@@ -143,14 +143,16 @@ class StepReader(Reader):
         """What the line's prefix says."""
         return self.clock.read(prefix(found))
 
-    def step(self, found: Match, step: int, log: Log | None = None, **printed: Any) -> bool:
-        """`Log.step`, with the time and the rank that the line's prefix gives."""
+    def step(
+        self, found: Match, step: int, log: Log | None = None, rank: str = "", /, **printed: Any
+    ) -> bool:
+        """`Log.step`, with the time that the line's prefix gives, and the rank if it has that."""
         log, before = log or self.log, prefix(found)
         if time := self.clock.read(before):
             log.clock = self.clock.kind
         elif log.at is None:
             self.anchor(found.string, found.start(), log)
-        return log.step(step, time, speaker=before, **printed)
+        return log.step(step, time, speaker=before + rank, **printed)
 
     def anchor(self, block: str, end: int, log: Log, less: float = 0.0) -> None:
         """Takes the time from the last line with a date before this place in the block."""

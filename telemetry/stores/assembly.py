@@ -16,7 +16,7 @@ from telemetry.given import Given
 from telemetry.importers import clock
 from telemetry.run import WINDOW_COLUMNS, Curve, Node, Run
 from telemetry.stores.attempts import attempt_number
-from telemetry.stores.logs import LogAttempt, StoredLog, joined
+from telemetry.stores.logs import DATA, LogAttempt, StoredLog, joined
 from telemetry.stores.sources import DATED, GIVEN, Source, StoredCapture, overlap
 from telemetry.units import duration
 
@@ -44,7 +44,8 @@ class Assembly:
             source, state = pair[0], pair[1].state
             counts_steps = state["unit"] == "step" and 2 * state["last_step"] >= most
             clocks = source.clock in DATED, source.clock not in (clock.NONE, clock.NEARBY)
-            return counts_steps, state["has_data_wait"], *clocks, state["records"]
+            waited = pair[1].rows[:, DATA].sum()  # The rank that waits most holds up the rest.
+            return counts_steps, state["has_data_wait"], *clocks, waited, state["records"]
 
         return sorted(logs, key=merit, reverse=True)
 

@@ -114,6 +114,11 @@ class Batch:
     drafts: Path
     headers: dict[str, dict[str, Any]]  # By the name of the stored file.
 
+    def options_of(self, path: str, written: float) -> dict[str, Any]:
+        """Those with which a file was imported, if it has not changed since."""
+        known = (h for h in self.headers.values() if (h["path"], h["written"]) == (path, written))
+        return next((dict(header["options"]) for header in known), {})
+
     def add(self, header: dict[str, Any], lines: Iterable[dict[str, Any]]) -> tuple[str, str]:
         """The stored file's name, and whether it is `new`, `unchanged` or `replaced`."""
         header = {"format": FORMAT, **header}

@@ -17,6 +17,7 @@ from telemetry.importers.points import KEPT_IN_FULL
 from telemetry.run import WINDOW_COLUMNS, Curve, Rank, Run
 
 ATTEMPT, STEP, STEPS, END = range(4)
+DATA = WINDOW_FIELDS.index("data")
 LONGEST_START_UP = 6 * 3600
 BAD_CONTENT = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 

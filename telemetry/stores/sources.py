@@ -24,6 +24,7 @@ GIVEN = "given"  # A clock that the user set with --start.
 DATED = (clock.ZONED, clock.LOCAL, GIVEN)
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, DamagedFileError, RecursionError, *BAD_CONTENT)
 SLACK_SECONDS = 3600
+UNDATED = "Its date is missing or ambiguous"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +81,12 @@ class Source:
             how = "It prints no time of day, so it is taken to end when the file last changed"
         elif self.clock == clock.NO_DATE:
             days = (written + SLACK_SECONDS - span.end) // clock.DAY
-            shift, how = days * clock.DAY, "It prints no full date, so the file's own is taken"
+            shift, how = days * clock.DAY, f"{UNDATED}, so the file's own is taken"
             if others:
                 near = round((others.start - span.start) / clock.DAY)
                 better = max((n * clock.DAY for n in (near, near - 1, near + 1)), key=fit)
                 if fit(better) > max(fit(shift), 0):
-                    shift, how = better, "It prints no full date, so the other files' is taken"
+                    shift, how = better, f"{UNDATED}, so the other files' is taken"
         elif self.clock == clock.NO_YEAR:
             shift, how = 0.0, "It prints no year, so the file's own is taken"
             own = datetime.fromtimestamp(span.start, UTC)

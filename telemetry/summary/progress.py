@@ -131,8 +131,11 @@ def describe_levelling(setting: Setting, progress: Progress) -> Iterator[str]:
         yield "No, it was still improving."
     elif progress.has_levelled_off is False:
         yield f"No, it {'overfits' if progress.is_overfitting else 'is getting worse'}."
+    elif trends == {Trend.FLAT}:
+        where = "in evaluation" if _deciding(progress.curves)[0].is_evaluation else "at all"
+        yield f"No gain was seen {where}."
     else:
-        yield "No gain was seen at all." if trends == {Trend.FLAT} else "The curves cannot tell."
+        yield "The curves cannot tell."
     yield from map(_course, progress.curves[:MOST_TOLD])
     if step is not None:
         yield from _learning_rate_at(setting, step)

@@ -13,8 +13,10 @@ from telemetry.importers import cells
 from telemetry.importers.capture import MEBIBYTE, Mean, series_of
 from telemetry.importers.context import Context
 from telemetry.importers.reader import CounterReader, Match, on
+from telemetry.importers.text import RefusedError
 
 KIBIBYTE = 1024
+MOST_HELD_ROWS = 500_000
 LINK = re.compile(r"(.+)-(read|write)-KB/s")
 # These repeat the bytes of an interface or a disk beneath them.
 UPPER_LINK = re.compile(
@@ -40,7 +42,9 @@ class Nmon(CounterReader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._headings: dict[str, list[str]] = {}
-        self._tag = 0
+        self._tag = self._held_rows = 0
+        # A sorted file has its times last, so rows wait for them: by tag, with their delimiters.
+        self._held: dict[int, list[tuple[str, str, str]]] | None = defaultdict(list)
         self._interval = 0.0
         self._stamp: tuple[int, float | None] = 0, None
         self._cpu = Mean()
@@ -53,9 +57,39 @@ class Nmon(CounterReader):
         if self._headings or "AAA" in block or "CPU_ALL" in block:
             super().read("\n" + block)
 
+    @property
+    def has_records(self) -> bool:
+        return bool(self._held) or super().has_records
+
     @on(rf'\n"?({SECTIONS})"?([,;\t])([^\n]*)')
     def _line(self, found: Match) -> None:
-        section, (first, *rest) = found[1], cells.split(found[3], found[2])
+        section, delimiter, text = found.groups()
+        if self._held is None or not (tag := re.match(r'"?T(\d{1,9})\b', text)):
+            self._take(section, delimiter, text)
+        elif section == "ZZZZ" and len(self._held) < 2:
+            self.damaged += len(self._held)
+            self._held = None
+            self._take(section, delimiter, text)
+        elif self._held_rows < MOST_HELD_ROWS:
+            self._held_rows += 1
+            self._held[int(tag[1])].append((section, delimiter, text))
+        else:
+            raise RefusedError(
+                f"it is sorted, and has more than {MOST_HELD_ROWS:,} rows. Import the file as nmon "
+                "wrote it"
+            )
+
+    def _take_held(self) -> None:
+        held, self._held = self._held or {}, None
+        for tag in sorted(held):
+            for row in sorted(held[tag], key=lambda row: row[0] != "ZZZZ"):
+                try:
+                    self._take(*row)
+                except (ValueError, ArithmeticError):
+                    self.damaged += 1
+
+    def _take(self, section: str, delimiter: str, text: str) -> None:
+        first, *rest = cells.split(text, delimiter)
         if section == "AAA":
             self._headings.setdefault(section, [])
             if first == "host" and rest:
@@ -144,6 +178,7 @@ class Nmon(CounterReader):
                 self.capture.rate(series, value * KIBIBYTE)
 
     def finish(self) -> None:
+        self._take_held()
         capture, links = self.capture, self._links
         if "AAA" in self._headings:
             self.objection = "nmon wrote no sample to it"

@@ -19,7 +19,7 @@ class Caffe(StepReader):
 
     @on(
         rf"Iteration (\d+)(?: \((?:[^,\n]{{1,30}}, )?({NUMBER}) ?s(?:/(\d+) iters?)?\))?"
-        rf", loss = ({NUMBER})( worker\d+)?"
+        rf"(?:, [\d./]+ep)?, loss = ({NUMBER})( worker\d+)?"
     )
     def _iteration(self, found: Match) -> None:
         step, time = int(found[1]), self.time(found)
@@ -27,14 +27,15 @@ class Caffe(StepReader):
             self._book(time)
         self._pause = None
         is_timed = not time and found[3] and self.log.at is not None
-        if self.step(found, step, seconds=float(found[2]) / int(found[3]) if is_timed else None):
+        seconds = float(found[2]) / int(found[3]) if is_timed else None
+        if self.step(found, step, None, found[5] or "", seconds=seconds):
             self.log.value("loss", float(found[4]))
         if found[5]:
             self.facts["strategy"] = "parameter-server"
             for name in ("nodes", "gpus", "samples_per_step"):  # They were this worker's alone.
                 self.facts.pop(name, None)
 
-    @on(rf"Iteration (\d+), lr = ({NUMBER})")
+    @on(rf"Iteration (\d+)(?: \([^)\n]{{1,30}}\))?, lr = ({NUMBER})")
     def _rate(self, found: Match) -> None:
         self.log.value("lr", float(found[2]), int(found[1]))
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -37,7 +38,8 @@ UNITS = {
     for name in spelt.split()
 }
 CLOCKS = ("seconds", "elapsed", "time", "timestamp")
-ROWS_TO_JUDGE = 12
+MICRO = re.compile(r"[\xb5\u03bc\ufffd](?=s\b)")  # The last is all that a code page leaves of it.
+ROWS_TO_JUDGE, FEWEST_TO_OVERRULE = 12, 6
 SPREADSHEET_DAYS = (30_000, 80_000)
 
 
@@ -46,7 +48,8 @@ def role_of(name: str) -> tuple[str, float] | None:
     """What a column is for, and the seconds in its unit."""
     if "%" in name or names.is_evaluation(name):
         return None
-    parts = names.words(name.replace("µ", "u").rpartition("/")[2] if "/s" not in name else name)
+    name = MICRO.sub("u", name)
+    parts = names.words(name.rpartition("/")[2] if "/s" not in name else name)
     words = [word for word in parts.split() if word not in ("train", "in")]
     units = [UNITS[word] for word in words if word in UNITS]
     rest = " ".join(word for word in words if word not in UNITS)
@@ -63,8 +66,9 @@ class Columns(StepReader):
         pairs = (each.partition("=") for each in context.columns if "=" in each)
         self._renamed = {theirs.strip(): ours.strip() for ours, _, theirs in pairs}
         self._layouts: dict[tuple[str, ...], tuple[dict[str, tuple[str, float]], list[str]]] = {}
-        self._time_means: str | None = None
-        self._held: list[tuple[Row, str, float | None]] = []
+        self._doubted: str | None = None  # The role that was judged by its values,
+        self._means = ""  # and the one that they showed.
+        self._held: list[tuple[Row, str, float | None, str]] = []
         self._elapsed: float | None = None
         self._epoch: float | None = None
         self._earlier_steps = self._rows = 0
@@ -88,8 +92,8 @@ class Columns(StepReader):
     def add(self, row: Row, before: str = "") -> None:
         """`before` is the text that came ahead of the values."""
         roles, _ = self.layout(tuple(row))
-        if "time" in roles and self._time_means is None:
-            self._held.append((row, before, self.context.arrival))
+        if self._doubted is None and (role := self._doubtful(roles)):
+            self._held.append((row, before, self.context.arrival, role))
             if len(self._held) >= ROWS_TO_JUDGE:
                 self.finish()
             return
@@ -98,40 +102,60 @@ class Columns(StepReader):
         except (ValueError, ArithmeticError, TypeError):
             self.damaged += 1
 
+    def _doubtful(self, roles: dict[str, tuple[str, float]]) -> str | None:
+        """`time` may mean anything, and people swap `elapsed` and `seconds`."""
+        if "time" in roles:
+            return "time"
+        lengths = [role for role in ("seconds", "elapsed") if role in roles]
+        if len(lengths) != 1 or self.context.arrival or roles[lengths[0]][0] in self._renamed:
+            return None
+        return None if re.search("step|iter|batch", roles[lengths[0]][0], re.I) else lengths[0]
+
     def finish(self) -> None:
         held, self._held, arrival = self._held, [], self.context.arrival
         if held:
-            self._judge_time([row for row, _, _ in held])
-        for row, before, self.context.arrival in held:
+            self._doubted = role = held[0][3]
+            self._means = self._judge(role, [row for row, _, _, its in held if its == role])
+        for row, before, self.context.arrival, _ in held:
             self.add(row, before)
         self.context.arrival = arrival
 
-    def _judge_time(self, rows: list[Row]) -> None:
-        """A column that is only called `time` may be a clock, a stopwatch or one step's length."""
-        values, name = [], "time"
-        for row in rows:
-            name, _ = self.layout(tuple(row))[0]["time"]
-            try:
-                values.append(number(row[name], self.has_decimal_comma))
-            except (ValueError, TypeError, OverflowError):
-                continue
+    def _judge(self, role: str, rows: list[Row]) -> str:
+        """Whether a column is a clock, a stopwatch or one step's length."""
+        cells: dict[object, Any] = {}  # One for each step, as several ranks may write it.
+        for place, row in enumerate(rows):
+            roles, _ = self.layout(tuple(row))
+            name = roles[role][0]
+            cells.setdefault(str(row[roles["step"][0]]) if "step" in roles else place, row[name])
+        values = []
+        for cell in cells.values():
+            with suppress(ValueError, TypeError, OverflowError):
+                values.append(number(cell, self.has_decimal_comma))
         rises = [later - earlier for earlier, later in pairwise(values)]
-        if 2 * len(values) < len(rows) or min(values) > clock.EARLIEST:
-            self._time_means = "timestamp"
-        elif len(rises) > 1 and min(rises) >= 0 and (min(rises) or values[-1] > 2 * values[0]):
-            self._time_means = "elapsed"
-            self.log.note(f'"{name}" only rises, so it is taken as the time since the start.')
+        if role == "time":
+            if 2 * len(values) < len(cells) or min(values) > clock.EARLIEST:
+                return "timestamp"
+            is_rising = len(rises) > 1 and min(rises) >= 0
+            is_elapsed = is_rising and (min(rises) > 0 or values[-1] > 2 * values[0])
+        elif len(rises) < FEWEST_TO_OVERRULE:
+            return role
+        elif role == "seconds":
+            is_elapsed = min(rises) > 0 and values[-1] > 2 * values[0]
         else:
-            self._time_means = "seconds"
+            is_elapsed = 4 * sum(rise < 0 for rise in rises) <= len(rises)
+        if is_elapsed and role != "elapsed":
+            self.log.note(f'"{name}" only rises, so it is taken as the time since the start.')
+        elif not is_elapsed and role != "seconds":
             self.log.note(f'"{name}" is taken as the length of one step.')
+        return "elapsed" if is_elapsed else "seconds"
 
     def _add(self, row: Row, before: str) -> None:
         (roles, curves), log, comma = self.layout(tuple(row)), self.log, self.has_decimal_comma
         cells = {role: (row[name], unit) for role, (name, unit) in roles.items() if _has(row[name])}
-        if "time" in cells:
-            if self._time_means == "timestamp" and "timestamp" in cells:  # Date and time apart.
-                cells["timestamp"] = f"{cells['timestamp'][0]} {cells['time'][0]}", 1.0
-            cells.setdefault(self._time_means or "time", cells["time"])
+        if self._doubted and (cell := cells.pop(self._doubted, None)):
+            if self._means == "timestamp" and "timestamp" in cells:  # Date and time apart.
+                cells["timestamp"] = f"{cells['timestamp'][0]} {cell[0]}", 1.0
+            cells.setdefault(self._means, cell)
         if "rank" in cells:
             self._rank = cells["rank"][0] if self._rank is None else self._rank
             if cells["rank"][0] != self._rank:
@@ -207,7 +231,7 @@ class Columns(StepReader):
 
 
 def _plainness(name: str) -> tuple[bool, bool]:
-    return "global" not in name.lower(), "step" not in name.lower()
+    return not re.search("global|num", name, re.I), "step" not in name.lower()
 
 
 def _has(cell: Any) -> bool:

@@ -20,7 +20,9 @@ class DeepSpeed(StepReader):
 
     @on(r"/global_step=(\d+), ")
     def _timer(self, found: Match) -> None:
-        self.step(found, int(found[1]))
+        self.step(found, step := int(found[1]))
+        if step < (self._progress.at or 0):  # The timer counts from 1 again when a job resumes.
+            self._progress.weight = 1.5
 
     @on(rf"\] step=([1-9]\d*), skipped=\d+, lr=\[(?:np\.float\d+\()?({NUMBER})")
     def _reported(self, found: Match) -> None:

@@ -56,7 +56,7 @@ class ImageNet(StepReader):
         times = {"seconds": float(found[4]), "lasted": seconds, "tick": ROUNDING * now.batches}
         if found[6]:
             times |= {"data": waited / steps, "printed_data": float(found[6])}
-        if self.step(found, step, None, steps=steps, **times):
+        if self.step(found, step, steps=steps, **times):
             self._last, self._epoch_end = now, (epoch + 1) * size
             for name, value, _ in METER.findall(found[8]):
                 self.log.value(name, float(value))

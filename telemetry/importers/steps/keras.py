@@ -14,6 +14,7 @@ SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
 EACH = re.compile(r"(\d+)([mµu]?s)/(step|sample)")
 METRIC = re.compile(rf" - ([\w/@]{{1,80}}): ({NUMBER})")
 BAR = r"(?<![\d/])(\d+)/(\d+)"
+RULE = r"[^\x00-\x7f]+"  # Keras 3's ━, or what a Windows code page has made of it.
 ETA = r"(?:\d+:)?\d+:\d\d|\d+s"
 
 
@@ -28,7 +29,7 @@ class Keras(StepReader):
         self._frames.weight = 1e-6
         self._epoch, self._epochs = 0, 0
         self._is_open = False  # The epoch has begun, and its last line has not come.
-        self._total = self._samples = self._batch = self._frame_count = 0
+        self._total = self._samples = self._batch = self._done = self._moves = 0
         self._frame_seconds = 0.0
         self._held: Match | None = None
 
@@ -46,14 +47,14 @@ class Keras(StepReader):
                 log.start(self.time(found))
         if epoch != self._epoch or epoch == 1:
             self._epoch, self._epochs, self._is_open = epoch, int(found[2]), True
-            self._frame_seconds = 0.0
+            self._frame_seconds, self._done = 0.0, 0
 
     @on(r"Train on (\d+) samples")
     def _counts_samples(self, found: Match) -> None:
         self._samples = int(found[1])
 
     @on(rf"{BAR} \[[=>.]+\] - ETA: ({ETA})([^\n]{{0,2000}})", "- ETA: ")
-    @on(rf"{BAR} ━+ ({ETA})( \d[^\n]{{0,2000}})", "━")
+    @on(rf"{BAR} {RULE} ({ETA})( \d[^\n]{{0,2000}})", "s/step")
     def _frame(self, found: Match) -> None:
         done, total, rest = int(found[1]), int(found[2]), found[4]
         if done == total and "ETA" not in found[0]:
@@ -63,8 +64,9 @@ class Keras(StepReader):
                 self._ends(found)
         if done >= total or not self._is_open or "loss" not in rest:
             return
-        self._batch, self._frame_count = gcd(self._batch, done), self._frame_count + 1
-        batch = 1 if "━" in found[0] else self._batch
+        # Keras 3 always counts steps.
+        batch = self._batch = gcd(self._batch, done) if "ETA" in found[0] else 1
+        self._moves, self._done = self._moves + (0 < self._done < done), done
         step = (self._epoch - 1) * ceil(total / batch) + done // batch
         if self.context.arrival:
             self._frames.weight = 1e6
@@ -94,9 +96,11 @@ class Keras(StepReader):
         seconds = int(each[1]) * SECONDS_IN[each[2]] if each else None
         if each and seconds and total * SECONDS_IN[each[2]] < 1:
             lasted = seconds * total
-        steps = self._steps_in(total, found, bool(each and each[3] == "sample"))
+        steps = self._steps_in(total, bool(each and each[3] == "sample"))
         seconds = seconds if seconds and steps == total else None
         step = self._epoch * steps
+        if self.log.at is not None:  # Epochs that are missing are taken to be like this one.
+            lasted *= max(step - self.log.at, 1) / steps
         if self._epochs and self.log.unit == "step":
             self.facts["planned_steps"] = self._epochs * steps
         if self.step(found, step, seconds=seconds, lasted=lasted, steps=steps):
@@ -105,11 +109,11 @@ class Keras(StepReader):
                 if name.startswith("val_"):
                     self._frames.value(name, float(value), step)
 
-    def _steps_in(self, total: int, found: Match, is_by_sample: bool) -> int:
-        has_batches = self._batch > 1 and self._frame_count > 2 and "━" not in found[0]
+    def _steps_in(self, total: int, is_by_sample: bool) -> int:
+        has_batches = self._batch > 1 and self._moves > 1
         if total and not (has_batches or is_by_sample or total == self._samples):
             return total
-        if not total or self._batch < 2:
+        if not 1 < self._batch <= total / 2:  # One late frame tells nothing of the batch.
             self.log.unit = "epoch"
             return 1
         steps = self.log.epoch_steps = ceil(total / self._batch)

@@ -27,8 +27,8 @@ class Megatron(StepReader):
         self._parameters: dict[str, int] = {}
 
     @on(
-        r" iteration +(\d+)/ *(\d+) \|(?:[^|\n]*+\|){0,4}? elapsed time per iteration \((m?)s\): "
-        r"([\d.]+) \|([^\n]*)",
+        r"iteration +(\d+)/ *(\d+) \|(?:[^|\n]*+\|){0,4}? elapsed time per iteration \((m?)s\): "
+        r"([\d.]+)(?:/[\d.]+)? \|([^\n]*)",
         sign,
     )
     def _iteration(self, found: Match) -> None:
@@ -62,6 +62,10 @@ class Megatron(StepReader):
     def _starts(self, found: Match) -> None:
         self.log.start(self.time(found))
         self._parameters.clear()
+        self.facts["gpus"] = int(found[1])
+
+    @fact(r"  global_num_gpus \.+ (\d+)")
+    def _gpus(self, found: Match) -> None:
         self.facts["gpus"] = int(found[1])
 
     @fact(r"number of parameters on [^\n]{0,40}model parallel rank ([^:\n]{1,20}): (\d+)")

@@ -1,10 +1,18 @@
 """Lines that match the user's regular expression, whose groups are named as columns are."""
 
 import re
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from telemetry.importers.context import Context
 from telemetry.importers.reader import ASKED_FOR, LONGEST_PREFIX
 from telemetry.importers.steps.columns import Columns
+from telemetry.importers.text import RefusedError
+
+SEARCHED = 4096  # Characters of a line. With a leading `.*`, the time grows as their square.
+MOST_CPU_SECONDS = 3.0  # For a block, which takes a sound pattern a few milliseconds.
 
 
 class Pattern(Columns):
@@ -15,10 +23,17 @@ class Pattern(Columns):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._pattern = re.compile(context.pattern or "")
+        self._is_stuck = False
         self.objection = "no line matches --pattern"
 
     def read(self, block: str) -> None:
-        for found in filter(None, map(self._pattern.search, block.split("\n"))):
+        if self._is_stuck:  # Beside a running job, it must not keep a core busy.
+            return
+        self._is_stuck = True
+        with _limited(MOST_CPU_SECONDS):
+            matches = [self._pattern.search(line, 0, SEARCHED) for line in block.split("\n")]
+        self._is_stuck = False
+        for found in filter(None, matches):
             self.objection = (
                 "lines match --pattern, but tell no time. Add a group called timestamp, seconds, "
                 "ms or elapsed"
@@ -27,3 +42,25 @@ class Pattern(Columns):
             if self.log.at is None and not self.clock.read(before):
                 self.anchor(block, block.find(found.string), self.log)
             self.add(found.groupdict(), before)
+
+
+@contextmanager
+def _limited(cpu_seconds: float) -> Iterator[None]:
+    """Only a signal can stop a search, and only the main thread gets one."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def refuse(*_: object) -> None:
+        raise RefusedError(
+            "--pattern takes too long on it. Avoid repeats that can match the same text, as in "
+            "(.*)+ or .*.*"
+        )
+
+    earlier = signal.signal(signal.SIGVTALRM, refuse)
+    signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, earlier)

@@ -83,6 +83,9 @@ class Tqdm(StepReader):
             2 * done < bar.done and (bar.done > 3 or bar.done == total or epoch != bar.epoch)
         )
         is_anew = is_anew or (epoch != bar.epoch and done < bar.done)
+        # A copy of a screen or of a notebook holds only the last frame of each epoch.
+        if done == total == bar.done and bar.began == bar.moved and not bar.is_whole_run:
+            is_anew = epoch is None or epoch != bar.epoch
         if not is_anew and done <= bar.done:
             bar.epoch = epoch
             self._values(bar, description, found[7], done == bar.done == total)
