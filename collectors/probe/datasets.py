@@ -15,7 +15,7 @@ def bytes_of(arrays: Iterable[Any]) -> int | None:
 
 
 def describe_loader(torch: Any, iterator: Any) -> dict[str, Any]:
-    """Only plain attributes are read, and the length that the sampler has already asked for."""
+    """Only plain attributes are read, and the length of a set that is no stream."""
     dataset, sampler = iterator._dataset, iterator._index_sampler
     facts: dict[str, Any] = {}
     with suppress(Exception):

@@ -20,7 +20,8 @@ class ExitWatch:
 
     def __init__(self) -> None:
         self._status: Any = None
-        self._old_error = getattr(sys, "last_value", None)
+        # Not the error itself: its traceback may hold a model that ran out of memory.
+        self._old_error = id(getattr(sys, "last_value", None))
         original = sys.exit
 
         @functools.wraps(original)
@@ -35,4 +36,5 @@ class ExitWatch:
         if error is not None:
             return not isinstance(error, SystemExit) or error.code not in (None, 0)
         uncaught = getattr(sys, "last_value", None)
-        return uncaught is not self._old_error or self._status not in (None, 0)
+        is_new = uncaught is not None and id(uncaught) != self._old_error
+        return is_new or self._status not in (None, 0)

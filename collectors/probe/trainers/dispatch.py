@@ -29,6 +29,7 @@ class DispatchClock:
         self._now = LONG_AGO
 
     def dispatched(self, logs: dict[str, Any]) -> None:
+        self.finished(id(logs))  # An earlier step's logs at this address are done with.
         self._newest = self._running[id(logs)] = _Step(logs)
 
     def finished(self, key: int) -> None:

@@ -33,6 +33,10 @@ def test_distributed_checkpoint_lists_every_ranks_shard(jobs):
     assert (waited.seconds > 0, background.seconds) == (True, None)
 
 
+def test_folder_that_is_too_long_to_list_is_not_noted_in_part(jobs):
+    assert run_of(jobs, "saved_among_many_files").checkpoints == ()
+
+
 def test_learning_rate_is_that_of_the_step_and_is_noted_ever_less_often(jobs):
     (curve,) = run_of(jobs, "scheduled").curves
     rates = jobs.alone("scheduled").answer
@@ -69,3 +73,19 @@ def test_other_users_cannot_read_the_notes_whatever_the_umask(spool):
     run_source(spool, "import os, telemetry; os.umask(0); telemetry.step()")
     (notes,) = spool.glob("*.notes")
     assert stat.S_IMODE(notes.stat().st_mode) == 0o600
+
+
+def test_error_from_before_the_first_step_is_not_kept_alive(spool):
+    source = """
+        import sys, telemetry
+        class OutOfMemory(Exception):
+            def __del__(self):
+                print("freed")
+        sys.last_value = OutOfMemory()
+        telemetry.step()
+        del sys.last_value
+        print("goes on")
+    """
+    assert run_source(spool, source).stdout == "freed\ngoes on\n"
+    (notes,) = spool.glob("*.notes")
+    assert '"failed": false' in notes.read_text()

@@ -52,6 +52,17 @@ def sharded_saves():
 
 
 @job()
+def saved_among_many_files():
+    model = small_model()
+    train(model, sgd(model))
+    Path("crowded").mkdir()
+    Path("crowded/0").touch()
+    for number in range(1, 4100):
+        os.link("crowded/0", f"crowded/{number}")
+    dcp.save(model.state_dict(), checkpoint_id="crowded")
+
+
+@job()
 def scheduled():
     model, rates = small_model(), []
     optimizer = sgd(model)
