@@ -38,6 +38,7 @@ class Experiments:
         self._lead = 0
         self._returned: list[int] = []
         self._has_returned = False
+        self._has_trained = False  # Steps without a learner, as in a dry run, are no experiment.
 
     @property
     def began(self) -> int:
@@ -78,8 +79,9 @@ class Experiments:
                 self._rejoin(since)
             elif known:
                 self._return_to(since, now)
-            elif weights and not is_heir and now > self.began:
+            elif weights and not is_heir and self._has_trained and now > self.began:
                 self._begin_by_guess(now)
+        self._has_trained = True
         for key, (made, weights, _) in newcomers.items():
             self._members.add(key)
             for address, is_freed in weights.items():

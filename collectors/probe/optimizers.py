@@ -48,8 +48,8 @@ class Optimizers:
         """Also when one gains parameters, or has its state loaded."""
         timeline, lead = self._timeline, self._lead()
         self.all.add(optimizer)
-        is_heir = False
-        if lead is not None and lead is not optimizer and optimizer.param_groups:
+        is_heir = lead is optimizer
+        if lead is not None and not is_heir and optimizer.param_groups:
             added = optimizer.param_groups[-1]["params"]
             is_heir = not set(map(id, _trained_by([lead]))).isdisjoint(map(id, added))
         timeline.experiments.made(optimizer, timeline.steps, is_heir)

@@ -1,6 +1,7 @@
 """Reads the notes that a probe keeps beside its steps. A recording may have none."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -68,13 +69,16 @@ class Notes:
     def of(self, kind: str) -> list[Note]:
         return [note for note in self.entries if note["kind"] == kind]
 
-    def between(self, start: float, end: float, steps_before: int) -> "Notes":
-        inside = (note for note in self.entries if start <= note["time"] < end)
-        counted = ({**note, "step": note["step"] - steps_before} for note in inside)
-        return replace(self, entries=tuple(counted))
+    def cut(self, times: list[float], steps_before: list[int]) -> list["Notes"]:
+        """Into one part more than there are times, each with its steps counted anew."""
+        parts: list[list[Note]] = [[] for _ in steps_before]
+        for note in self.entries:
+            part = bisect_right(times, note["time"])
+            parts[part].append({**note, "step": note["step"] - steps_before[part]})
+        return [replace(self, entries=tuple(part)) for part in parts]
 
 
-@lru_cache(maxsize=128)  # A sweep's table reads the same files for each of its rows.
+@lru_cache(maxsize=128)  # Sorting a run's processes asks for each file several times.
 def _read(path: Path, size: int, _modified: int) -> Notes:
     with open_plain_file(path) as file:
         data = file.read(size)

@@ -1,11 +1,10 @@
 """Cuts one process's steps into the experiments that it ran."""
 
-import math
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import median_low
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from telemetry.counters import Span
 from telemetry.stores.files import RECORD, Records, StepFile
 from telemetry.stores.notes import Note, Notes
 
-FEWEST_STEPS = 4  # Models that typically take fewer are the inner loop of one method.
+FEWEST_STEPS = 4  # Models that typically take fewer are a trial, or the inner loop of one method.
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,8 @@ def slices(file: StepFile) -> list[Slice]:
     count = file.count
     starts = _starts(file, notes) if count else {}
     closings = [*starts.values(), next(iter(notes.of("exit")), None)]
-    times = [0.0, *(note["time"] for note in starts.values()), math.inf]
     befores = [0, *(note["step"] for note in starts.values())]
+    parts = notes.cut([note["time"] for note in starts.values()], befores) if starts else [notes]
     return [
         Slice(
             path=file.path,
@@ -76,11 +75,11 @@ def slices(file: StepFile) -> list[Slice]:
             offset=file.offset + first * RECORD.itemsize,
             rows=stop - first,
             steps_before=before,
-            notes=notes.between(start, end, before) if starts else notes,
+            notes=own,
             closing=closing,
         )
-        for (first, stop), (start, end), before, closing in zip(
-            pairwise([0, *starts, count]), pairwise(times), befores, closings, strict=True
+        for (first, stop), own, before, closing in zip(
+            pairwise([0, *starts, count]), parts, befores, closings, strict=True
         )
     ]
 
@@ -98,7 +97,7 @@ def _starts(file: StepFile, notes: Notes) -> dict[int, Note]:
     steps = file.mapped()["step"]
     edges = sorted({0, *(note["step"] for note in found), int(steps[-1])})
     lengths = [later - earlier for earlier, later in pairwise(edges)]
-    if len(found) >= MOST_EXPERIMENTS or median(lengths or [0]) < FEWEST_STEPS:
+    if len(found) >= MOST_EXPERIMENTS or median_low(lengths or [0]) < FEWEST_STEPS:
         found = [note for note in found if note.get("by_hand")]
     rows = {bisect_right(steps, note["step"], key=int): note for note in found}
     return {row: rows[row] for row in sorted(rows) if 0 < row < len(steps)}

@@ -42,6 +42,8 @@ def test_each_experiment_has_its_own_steps(jobs, name):
         *("remade_optimizer", "moved_model", "unfrozen_in_stages", "adversarial"),
         *("adversary_made_late", "adversaries_in_turns", "linear_probes", "inner_loops"),
         *("a_model_for_each_step", "federated_rounds", "swapped_parameters"),
+        *("moved_and_rolled_back", "gradients_scored_first", "trial_model_first"),
+        "calibrated_last",
     ],
 )
 def test_one_method_with_several_models_or_optimizers_is_one_run(jobs, name):

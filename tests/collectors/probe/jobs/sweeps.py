@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 import telemetry
 
 from . import PAUSE, STEPS
-from .parts import batches, job, sgd, slow_loader, small_model, train
+from .parts import batches, job, loss_of, sgd, slow_loader, small_model, train
 
 
 def train_a_new_model(steps=STEPS):
@@ -125,6 +125,35 @@ def moved_model():
     for _ in range(3):
         optimizer = sgd(model.double().float())
         train(model, optimizer)
+
+
+@job()
+def moved_and_rolled_back():
+    model = small_model()
+    optimizer = sgd(model)
+    for _ in range(3):
+        train(model.double().float(), optimizer)
+        optimizer.load_state_dict(optimizer.state_dict())
+
+
+@job()
+def gradients_scored_first():
+    model = small_model()
+    for batch in batches(2 * STEPS):
+        loss_of(model, batch).backward()
+    train(model, sgd(model), batches(2 * STEPS))
+
+
+@job()
+def trial_model_first():
+    train_a_new_model(2)
+    train_a_new_model(3 * STEPS)
+
+
+@job()
+def calibrated_last():
+    train_a_new_model(3 * STEPS)
+    train_a_new_model(1)
 
 
 @job()
