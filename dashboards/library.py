@@ -220,7 +220,7 @@ def _diagnosed(entry: Entry, store: Store, summary: RunSummary) -> Entry:
     owner = summary.owner or entry.owner or own_name()
     entry = replace(entry, owner=owner, started=summary.started, kind=store.kind, summary=summary)
     if split := experiments_in(store, summary):
-        members = (_diagnosed(replace(entry, run_id=s.run_id), store, s) for _, s in split.found)
+        members = (_diagnosed(replace(entry, run_id=s.run_id), held, s) for held, s in split.found)
         return summed(entry, list(members))
     return replace(entry, brief=Brief.of(diagnose(store.load(summary.run_id))))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from telemetry.stores.digests import CACHE, Digest, KeptSummary
 from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts, watch_of
 from telemetry.stores.followed import summary_of, with_log, with_restarts
-from telemetry.stores.glances import glance
+from telemetry.stores.glances import Glance, glance
 from telemetry.stores.launches import doubles, with_launch
 from telemetry.stores.noted import with_notes
 from telemetry.stores.rankless import numbered
@@ -36,13 +36,27 @@ Reader = Callable[[str, Attempt[NodeFolder], list[Path]], Run]
 
 
 @dataclass(frozen=True)
+class _Opened:
+    seen: Glance
+    found: list[Sweep]
+    damaged: list[Path]
+
+
+@dataclass(frozen=True)
 class Recordings:
     home: Path
+    _held: dict[str, _Opened] = field(default_factory=dict, compare=False, repr=False)
     kind = "recording"
 
     @property
     def place(self) -> str:
         return str(self.home)
+
+    def holding(self, run_id: str) -> "Recordings":
+        """A store that opens this run once, as it is now, for all the experiments read from it."""
+        seen, damaged = glance(self._folder(run_id)), list[Path]()
+        opened = _Opened(seen, self._attempts(run_id, damaged), damaged)
+        return Recordings(self.home, {run_id: opened})
 
     def summary(self, run_id: str) -> RunSummary | None:
         whole, number = self.split_id(run_id)
@@ -115,7 +129,8 @@ class Recordings:
         """
         whole, number = self.split_id(run_id)
         folder = self._folder(whole)
-        seen, read = glance(folder), partial(self._read, whole, number, attempt)
+        seen = self._held[whole].seen if whole in self._held else glance(folder)
+        read = partial(self._read, whole, number, attempt)
         if seen.size_bytes < LARGE_BYTES:
             run = read(read_whole)
         elif part:
@@ -152,6 +167,9 @@ class Recordings:
         return next((path for path in self.home.glob("runs/*/") if path.name == run_id), usual)
 
     def _attempts(self, run_id: str, damaged: list[Path]) -> list[Sweep]:
+        if held := self._held.get(run_id):
+            damaged += held.damaged
+            return held.found
         folders = []
         for path in sorted(self._folder(run_id).glob("*/")):
             try:

@@ -2,7 +2,7 @@
 
 import mmap
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -34,9 +34,11 @@ def _lines(data: mmap.mmap, span: Span, rows: int) -> Iterator[bytes]:
 
     offsets = range(data.rfind(b"\n") + 1)
     first, last = (bisect_left(offsets, time, key=time_after) for time in span)
-    chosen = np.linspace(max(first - 1, 0), last, rows).astype(int).tolist()
-    found = (ROW.search(data, offset) for offset in (*chosen, max(last - 1, 0)))
-    lines = {row.start(): row[1] for row in found if row}
+    spaced = np.linspace(max(first - 1, 0), last, rows).astype(int).tolist()
+    chosen, lines, place = sorted([*spaced, max(last - 1, 0)]), {}, 0
+    while place < len(chosen) and (row := ROW.search(data, chosen[place])):
+        lines[row.start()] = row[1]
+        place = bisect_right(chosen, row.start())  # In a short span, most lead to the same row.
     yield data[: data.find(b"\n") + 1]
     # Rows only ever widen, and each time a declaration stands just before the first wider one.
     width, widest = 0.0, max((line.count(b",") for line in lines.values()), default=0)
@@ -46,4 +48,4 @@ def _lines(data: mmap.mmap, span: Span, rows: int) -> Iterator[bytes]:
             break
         yield data[data.rfind(b"\n", 0, row.start()) + 1 : row.start() + 1]
         width = max(width + 1, width_after(offset))
-    yield from (lines[offset] for offset in sorted(lines))
+    yield from lines.values()

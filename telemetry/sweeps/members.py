@@ -94,7 +94,10 @@ def experiments_in(store: Store, listed: RunSummary, attempt: int | None = None)
     """Those that one wrapper recorded."""
     if not isinstance(store, Recordings) or not (listed.experiments or attempt):
         return None
-    found = tuple((store, each) for each in store.experiments(listed.run_id, attempt))
+    if store.split_id(listed.run_id)[1]:
+        return None
+    held = store.holding(listed.run_id)
+    found = tuple((held, each) for each in held.experiments(listed.run_id, attempt))
     return Members(listed.run_id, found, attempt=attempt, whole=listed) if found else None
 
 

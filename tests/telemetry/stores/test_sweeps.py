@@ -106,6 +106,18 @@ def test_sweep_lists_its_experiments_and_stands_for_the_newest():
         load("job/4")
 
 
+def test_held_sweep_is_opened_once_and_keeps_its_damage():
+    folder = write_node(seconds=60)
+    write_process(folder, 0, notes=[begins(5)])
+    (folder / "rank0-torn.steps").write_text("?\n")
+    held = store().holding("job")
+    write_process(folder, 20, "b")
+    assert (len(held.experiments("job")), len(store().experiments("job"))) == (2, 3)
+    for name in ("job/1", "job/2"):
+        assert held.load(name).windows.equals(load(name).windows)
+        assert held.load(name).warnings == load(name).warnings != ()
+
+
 def test_restart_inside_a_sweep_is_an_attempt_of_that_experiment():
     folder = write_node(seconds=80)
     write_process(folder, 0, "a")
