@@ -29,8 +29,10 @@ class HuggingFaceHooks:
     def _around_train(self, arguments: Arguments, _: Keywords) -> Timing:
         if not self._timeline.has_trainer:
             self._handler = arguments[0].callback_handler
-            yield from training(self._timeline)
-            self._handler = None
+            try:
+                yield from training(self._timeline)
+            finally:  # Even after a fault of ours, or the model would stay in memory.
+                self._handler = None
 
     def _around_event(self, arguments: Arguments, keywords: Keywords) -> Timing:
         timeline = self._timeline

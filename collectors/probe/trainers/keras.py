@@ -106,8 +106,10 @@ class KerasHooks:
             # The backend's own threads do the work. Until the input is seen, it may be theirs too.
             timeline.use_cpu_clock(process_time, most_cores=0)
             timeline.device = fit.clock = DispatchClock()
-        yield from training(timeline)
-        self._fit = None
+        try:
+            yield from training(timeline)
+        finally:  # Even after a fault of ours, or the model would stay in memory.
+            self._fit = None
         if fit.clock:
             fit.clock.finish_all()
             self._mark(Ledger.ended_optimizer)

@@ -35,10 +35,12 @@ class LightningHooks:
 
     def _around_fit(self, arguments: Arguments, _: Keywords) -> Timing:
         if not self._timeline.has_trainer:
+            self._global_step = arguments[0].trainer.global_step
             self._trainer = arguments[0].trainer
-            self._global_step = self._trainer.global_step
-            yield from training(self._timeline)
-            self._trainer = None
+            try:
+                yield from training(self._timeline)
+            finally:  # Even after a fault of ours, or the model would stay in memory.
+                self._trainer = None
 
     def _around_event(self, arguments: Arguments, _: Keywords) -> Timing:
         if len(arguments) > 1 and (trainer := arguments[0]) is self._trainer:
