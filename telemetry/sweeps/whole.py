@@ -26,7 +26,7 @@ from telemetry.units import counted
 
 NO_IDLING, ONE_STARTUP = "idle=none", "startup=once"
 ADVICE = {
-    NO_IDLING: "Prepare the next experiment while one trains, or run them all in one process.",
+    NO_IDLING: "Prepare the next experiment while one trains, and keep what they share in memory.",
     ONE_STARTUP: "Keep loaded data, loader workers and compiled code between experiments.",
 }
 ROW_KEYS = ("verdict", "cause", "confidence", "steps", "step_seconds", "shares")
