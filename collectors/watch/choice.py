@@ -37,6 +37,8 @@ class Choice:
                 own = [job for job in jobs if elders.intersection(job.ranks)]
             if len(own) > 1:
                 raise WatchError(self._listing(f"{len(own)} jobs run under {pid}. Choose:", own))
+            if not own and process.is_busy and len(family) == 1:
+                own = [RunningJob((process,), ())]  # With none below it, the work is its own.
             trainers |= {each.pid: each for job in own for each in job.trainers}
             above |= {each.pid: each for each in (own[0].above if own else [process])}
         return RunningJob(tuple(trainers.values()), tuple(above.values()))

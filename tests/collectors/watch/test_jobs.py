@@ -152,6 +152,13 @@ def test_unknown_program_is_watched_when_it_is_named():
     assert [each.command[0] for each in job.processes] == ["./darknet"]
 
 
+def test_unknown_program_that_works_alone_is_a_trainer_without_the_gpus_of_others():
+    among = choice(process(1, 0, "sh train.sh", cores=1.0), process(2, 1, "./darknet", cores=1.0))
+    job = among.named([BASE + 2])
+    assert (ranks(job), job.gpus, len(job.processes)) == ({2: None}, frozenset(), 1)
+    assert ranks(among.named([BASE + 1])) == {}  # Its child would pass for a loader.
+
+
 def test_gpus_are_the_jobs_own_only_if_every_rank_is_accounted_for():
     def gpus(*each):
         facts = ({"gpus": frozenset(own), "may_use_gpu": True, **RANK} for own in each)
