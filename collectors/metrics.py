@@ -107,6 +107,9 @@ NFS_BYTES = declare("nfs_bytes_total", "operation", "Reads or writes that reache
 
 JOB_CPU_SECONDS = declare("job_cpu_seconds_total", "", "CPU time of the job's process tree.")
 JOB_KERNEL_SECONDS = declare("job_kernel_seconds_total", "", "The kernel's part of that CPU time.")
+JOB_MAIN_THREAD_SECONDS = declare(
+    "job_main_thread_seconds_total", "", "CPU time of the busiest rank's main thread."
+)
 JOB_MEMORY = declare(
     "job_memory_bytes", "", "Resident memory of the tree. Shared pages count in each process."
 )

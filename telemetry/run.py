@@ -63,6 +63,7 @@ class Watch:
     ranks: int
     world_size: int  # 0 if it is not known.
     unreadable: tuple[str, ...] = ()  # The nodes where it is another user's.
+    has_log: bool = False
     rhythm: str | None = None  # The link from whose traffic the steps were inferred.
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -12,6 +13,7 @@ from collectors.metrics import (
     JOB_CPU_SECONDS,
     JOB_DISK_BYTES,
     JOB_KERNEL_SECONDS,
+    JOB_MAIN_THREAD_SECONDS,
     JOB_MEMORY,
     JOB_TASK_SECONDS,
     Sample,
@@ -19,6 +21,13 @@ from collectors.metrics import (
 )
 from collectors.sources.kernel import attribute
 from collectors.sources.tree import LOADER, TRAINER, JobTree, Member, principals
+
+
+class _Schedule(NamedTuple):
+    """Seconds of a process's main thread."""
+
+    running: float
+    queued: float
 
 
 def _task(member: Member, role: str, state: str) -> Series:
@@ -38,7 +47,7 @@ class Processes:
         self._totals: defaultdict[Series, float] = defaultdict(float)
         self._sums: dict[Series, float] = {}
         self._older_sums: dict[Series, float] = {}
-        self._queued_seconds: dict[int, float] = {}
+        self._schedules: dict[int, _Schedule] = {}
         self._disk_bytes: dict[int, dict[str, int]] = {}
         self._pids: set[int] = set()
         self._read_at: float | None = None
@@ -49,7 +58,7 @@ class Processes:
         sums: defaultdict[Series, float] = defaultdict(float)
         earlier: defaultdict[Series, float] = defaultdict(float)
         followed: set[int] = set()  # Known from the last read, or born since to such a process.
-        queued: dict[int, float] = {}
+        schedules: dict[int, _Schedule] = {}
         disk_bytes: dict[int, dict[str, int]] = {}
         memory = 0
         for member in self._tree.members:
@@ -61,7 +70,7 @@ class Processes:
                     into = sums if member.pid in followed else earlier
                     memory += process.memory_info().rss
                     self._add_cpu(member, process, into)
-                    self._add_waits(member, process, elapsed, queued)
+                    self._add_waits(member, process, elapsed, schedules)
                     disk_bytes[member.pid] = self._disk_bytes_of(process)
                 for operation, moved in disk_bytes[member.pid].items():
                     into[JOB_DISK_BYTES.series(operation=operation)] += moved
@@ -73,7 +82,8 @@ class Processes:
             sums[series] += earlier[series]
         self._pids = {member.pid for member in self._tree.members}
         self._older_sums, self._sums = self._sums, sums
-        self._queued_seconds, self._disk_bytes = queued, disk_bytes
+        self._add_main_thread(schedules)
+        self._schedules, self._disk_bytes = schedules, disk_bytes
         if memory:
             yield JOB_MEMORY.sample(memory)
         # Another user's are closed to us, and a launcher's alone would pass for an idle disk.
@@ -100,7 +110,7 @@ class Processes:
             sums[_task(member, LOADER, "running")] += reaped
 
     def _add_waits(
-        self, member: Member, process: psutil.Process, elapsed: float, queued: dict[int, float]
+        self, member: Member, process: psutil.Process, elapsed: float, into: dict[int, _Schedule]
     ) -> None:
         if not member.role:
             return
@@ -108,7 +118,15 @@ class Processes:
         blocked = process.status() == psutil.STATUS_DISK_SLEEP
         self._totals[_task(member, member.role, "blocked")] += elapsed * blocked
         if schedule := attribute(Path(f"/proc/{member.pid}/schedstat")).split():
-            queued[member.pid] = int(schedule[1]) / 1e9
-            unseen = queued[member.pid] if member.role == TRAINER else 0.0
-            waited = queued[member.pid] - self._queued_seconds.get(member.pid, unseen)
+            now = into[member.pid] = _Schedule(int(schedule[0]) / 1e9, int(schedule[1]) / 1e9)
+            unseen = now if member.role == TRAINER else _Schedule(0.0, 0.0)
+            waited = now.queued - self._schedules.get(member.pid, unseen).queued
             self._totals[_task(member, member.role, "queued")] += min(max(waited, 0.0), elapsed)
+
+    def _add_main_thread(self, schedules: dict[int, _Schedule]) -> None:
+        trainers = schedules.keys() & {m.pid for m in self._tree.members if m.role == TRAINER}
+        if ran := [
+            schedules[pid].running - self._schedules.get(pid, schedules[pid]).running
+            for pid in trainers
+        ]:
+            self._totals[JOB_MAIN_THREAD_SECONDS.series()] += max(*ran, 0.0)

@@ -178,6 +178,15 @@ def _quota_runs_out(loads: list[Load]) -> list[str]:
     return [sentence] if shares[name] >= thresholds.THROTTLED_TIME else []
 
 
+def _cores_are_spare(loads: list[Load]) -> list[str]:
+    load = max(loads, key=lambda load: load.main_thread_works)
+    view = load.view
+    used, cores = view.rate(metrics.JOB_CPU_SECONDS) or 0.0, view.mean(metrics.JOB_CPU_LIMIT) or 0.0
+    if load.main_thread_works < thresholds.NEARLY_ALWAYS or cores < thresholds.CROWDED * used:
+        return []
+    return [f"Use more threads: on {view.name} the job keeps {used:.1f} of {cores:g} cores busy."]
+
+
 def _all_compute(loads: list[Load]) -> Guess | None:
     share = max(load.working or 0.0 for load in loads)  # The others may be waiting for that node.
     wire = max((time_at_ceiling(link) for load in loads for link in load.links), default=0.0)
@@ -195,10 +204,14 @@ def _all_compute(loads: list[Load]) -> Guess | None:
     elif all(load.is_sure and not load.view.gpus for load in loads):
         finding = Finding(
             Cause.CPU,
-            [f"The job's cores are {share:.0%} busy. Some of that may be preprocessing."],
+            [
+                f"The job runs on a CPU, or waits for one, for {share:.0%} of the time. Some of "
+                "that may be preprocessing."
+            ],
             ["Use a GPU or more cores, or do less arithmetic."],
             confidence=Confidence.LOW,
         )
+        finding = replace(finding, advice=[*_cores_are_spare(loads), *finding.advice])
         if quota := _quota_runs_out(loads):
             evidence, advice = [*finding.evidence, *quota], ["Raise the job's CPU limit."]
             finding = Finding(Cause.THROTTLED, evidence, advice, confidence=Confidence.LOW)

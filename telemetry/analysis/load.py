@@ -36,7 +36,15 @@ class Load:
         # Ready to run but kept off the CPU: that is a want of compute too.
         queued = self.view.rate(metrics.JOB_TASK_SECONDS, role="trainer", state="queued")
         busy = min(busy + (ratio(queued, self.view.mean(metrics.JOB_CPU_LIMIT)) or 0.0), 1.0)
-        return max(busy - self.loading - self.polling, 0.0)
+        return max(busy - self.loading - self.polling, self.main_thread_works, 0.0)
+
+    @property
+    def main_thread_works(self) -> float:
+        """A job with fewer threads than cores computes for longer than its cores show."""
+        view = self.view
+        busy = min(view.rate(metrics.JOB_MAIN_THREAD_SECONDS) or 0.0, 1.0)
+        in_kernel = ratio(view.rate(metrics.JOB_KERNEL_SECONDS), view.rate(metrics.JOB_CPU_SECONDS))
+        return busy - self._polling(busy, busy * (in_kernel or 0.0))
 
     @cached_property
     def busiest_core(self) -> float | None:
@@ -56,6 +64,9 @@ class Load:
         kernel = ratio(view.rate(metrics.JOB_KERNEL_SECONDS), view.mean(metrics.JOB_CPU_LIMIT))
         if self.is_cpu_only:
             busy, kernel = self.busiest_core, view.rate(metrics.BUSIEST_CPU_SECONDS, mode="kernel")
+        return self._polling(busy, kernel)
+
+    def _polling(self, busy: float | None, kernel: float | None) -> float:
         if not kernel or not busy or not any(link.is_exchange for link in self.links):
             return 0.0
         if busy < thresholds.NEARLY_ALWAYS or kernel < thresholds.SELDOM * busy:

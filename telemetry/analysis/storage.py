@@ -94,7 +94,7 @@ def _preprocessing_is_slow(loader: Loader, least: float = thresholds.EXPLAINS) -
     if loader.on_cpu is None or loader.on_cpu < least:
         return None
     needed = max(loader.workers_needed, loader.workers + 1)
-    more = f"Set `num_workers={needed}` on the DataLoader, which would keep up with the step."
+    more = f"Load with more workers: `num_workers={needed}`, in PyTorch, would keep up."
     if loader.spare_cores is not None and loader.spare_cores < needed:
         more += f" That takes {counted(needed - loader.spare_cores, 'more core')} for each rank."
     return Finding(

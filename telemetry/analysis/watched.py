@@ -63,6 +63,8 @@ def as_watched(diagnosis: Diagnosis, run: Run) -> Diagnosis:
     if (watch := run.watch) is None:
         return diagnosis
     missing = [NO_STEPS if text == gaps.NO_STEPS else text for text in diagnosis.missing]
+    if watch.has_log or _is_too_short(run):
+        missing = [text for text in missing if text != NO_STEPS]
     diagnosis = replace(
         diagnosis,
         ranks=watch.ranks,
@@ -81,8 +83,12 @@ def as_watched(diagnosis: Diagnosis, run: Run) -> Diagnosis:
     )
 
 
+def _is_too_short(run: Run) -> bool:
+    return max(node.span.seconds for node in run.nodes) < thresholds.FEWEST_SECONDS
+
+
 def _unseen(run: Run, watch: Watch) -> Iterator[str]:
-    if max(node.span.seconds for node in run.nodes) < thresholds.FEWEST_SECONDS:
+    if _is_too_short(run):
         yield f"More time: watch for {thresholds.FEWEST_SECONDS} s at the least, and better for 60."
     if watch.ranks < watch.world_size:
         yield (

@@ -8,10 +8,8 @@ import sys
 
 
 def main() -> int:
-    theirs = {
-        os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    }
-    if os.environ.get("PYTHONPATH"):
+    if entries := os.environ.get("PYTHONPATH"):
+        theirs = set(map(os.path.abspath, entries.split(os.pathsep)))
         sys.path.sort(key=theirs.__contains__)
 
     from telemetry import cli

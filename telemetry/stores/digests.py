@@ -132,7 +132,7 @@ def _decoded(facts: dict[str, Any], saved: Any) -> Run:
         nodes=tuple(nodes),
         ranks=tuple(Rank(*rank) for rank in facts["ranks"]),
         windows=pd.DataFrame(saved["windows"], columns=list(WINDOW_COLUMNS), copy=False),
-        watch=(seen := facts["watch"]) and Watch(seen[0], seen[1], tuple(seen[2])),
+        watch=(seen := facts["watch"]) and Watch(seen[0], seen[1], tuple(seen[2]), seen[3]),
         launch=Launch(launcher, tuple(hosts), tuple(tasks), *more),
         given=Given(**facts["given"][0], from_log=frozenset(facts["given"][1])),
         curves=tuple(

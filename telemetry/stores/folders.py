@@ -70,7 +70,7 @@ class NodeFolder:
         return "failed" if any(statuses) else "finished"
 
 
-def watch_of(folders: list[NodeFolder]) -> Watch | None:
+def watch_of(folders: list[NodeFolder], has_log: bool) -> Watch | None:
     """None unless all of these came from `telemetry watch`."""
     seen: list[tuple[str, Any]] = [
         (folder.node, job.get("watched")) for folder in folders for job in folder.jobs
@@ -80,5 +80,6 @@ def watch_of(folders: list[NodeFolder]) -> Watch | None:
             sum(len(facts["ranks"]) for _, facts in seen),
             max(int(facts["world_size"]) for _, facts in seen),
             tuple(node for node, facts in seen if not facts["is_readable"]),
+            has_log,
         )
     return None

@@ -70,6 +70,10 @@ def summary_of(run_id: str, found: list[Sweep]) -> RunSummary:
     return summary
 
 
+def has_log(attempt: Attempt[NodeFolder]) -> bool:
+    return bool(_paths(attempt))
+
+
 def with_log(run: Run, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run:
     """What the probe saw comes first."""
     if isinstance(attempt, Logged):
@@ -83,7 +87,7 @@ def with_log(run: Run, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run
         run = replace(_with_values(run, attempt.so_far), nodes=tuple(nodes))
         return own.as_steps_of(run, attempt.node)
     if run.windows.empty:
-        return replace(run, warnings=(*run.warnings, *[NO_STEPS] * bool(_paths(attempt))))
+        return replace(run, warnings=(*run.warnings, *[NO_STEPS] * has_log(attempt)))
     stepping = Span(run.windows["end"].min(), run.windows["end"].max())
     logged = _fullest(attempt, damaged)[1]
     shared = [overlap(each.stepping, stepping) for each in logged]

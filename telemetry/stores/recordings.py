@@ -15,7 +15,7 @@ from telemetry.stores.attempts import Attempt, attempt_number, attempts
 from telemetry.stores.digests import CACHE, Digest, KeptSummary
 from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts, watch_of
-from telemetry.stores.followed import summary_of, with_log, with_restarts
+from telemetry.stores.followed import has_log, summary_of, with_log, with_restarts
 from telemetry.stores.glances import Glance, glance
 from telemetry.stores.launches import doubles, with_launch
 from telemetry.stores.noted import with_notes
@@ -155,7 +155,7 @@ class Recordings:
             with_launch(run, chosen.folders),
             attempt=attempt,
             attempts=len(tries),
-            watch=watch_of(chosen.folders),
+            watch=watch_of(chosen.folders, has_log(chosen)),
             warnings=(*run.warnings, *doubles(chosen), *warnings),
         )
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+import subprocess
 import time
 from contextlib import ExitStack
 
@@ -28,7 +29,7 @@ from tests.collectors.jobs import (
     summaries,
     wrapped,
 )
-from tests.commands import diagnosed, eventually, telemetry
+from tests.commands import TELEMETRY, diagnosed, eventually, telemetry
 
 MOST_SECONDS_LOST = 2.0
 
@@ -50,6 +51,16 @@ def test_every_step_is_recorded_and_the_verdict_goes_to_stderr():
     assert list(recording.windows["step"]) == list(range(1, 26))
     assert recording.nodes[0].counters.labels(metrics.CPU_SECONDS, "mode")
     assert [summary.state for summary in summaries()] == ["finished"]
+
+
+def test_job_starts_in_a_working_folder_that_was_deleted(tmp_path):
+    (tmp_path / "gone").mkdir()
+    line = 'rmdir "$PWD" && exec "$0" run -- echo ran'
+    answer = subprocess.run(
+        ["sh", "-c", line, TELEMETRY], cwd=tmp_path / "gone", capture_output=True, text=True
+    )
+    assert (answer.returncode, answer.stdout) == (0, "ran\n")
+    assert "Traceback" not in answer.stderr
 
 
 def test_preempted_job_gets_the_command_for_its_verdict_instead():

@@ -15,6 +15,7 @@ from collectors.metrics import (
     JOB_CPU_SECONDS,
     JOB_DISK_BYTES,
     JOB_KERNEL_SECONDS,
+    JOB_MAIN_THREAD_SECONDS,
     JOB_MEMORY,
     JOB_TASK_SECONDS,
 )
@@ -259,3 +260,17 @@ def test_system_calls_count_as_kernel_time_and_arithmetic_does_not(start):
     computed = job.read().one(JOB_KERNEL_SECONDS)
     job.go_on()
     assert computed < job.read().one(JOB_KERNEL_SECONDS) - 0.15
+
+
+def test_main_thread_counts_its_own_time_and_not_other_threads(start):
+    job = start(
+        "import threading; stop()\n"
+        "other = threading.Thread(target=burn, args=(0.3,)); other.start(); other.join(); stop()\n"
+        "burn(0.3); stop()"
+    )
+    job.heard()
+    job.read()
+    job.go_on()
+    assert job.read().one(JOB_MAIN_THREAD_SECONDS) < 0.1
+    job.go_on()
+    assert job.read().one(JOB_MAIN_THREAD_SECONDS) > 0.25

@@ -177,3 +177,24 @@ def test_printed_data_wait_gives_io_when_it_is_most_of_the_step(data, verdict):
 
 def test_printed_data_wait_tells_preprocessing_from_compute():
     assert diagnose(logged(1, capture(MB, user=1.0), data=0.7)).verdict == "io"
+
+
+def one_thread_of_16_cores(main, kernel=0.0):
+    return {
+        metrics.JOB_CPU_LIMIT.series(): 16,
+        metrics.JOB_CPU_SECONDS.series(): main,
+        metrics.JOB_MAIN_THREAD_SECONDS.series(): main,
+        metrics.JOB_KERNEL_SECONDS.series(): kernel,
+    }
+
+
+def test_one_busy_thread_among_idle_cores_is_compute_though_a_link_is_busy_behind_it():
+    found = diagnose(logged(1.0, one_thread_of_16_cores(0.98) | link(50 * MB, 0.6)))
+    assert (found.verdict, found.cause) == ("compute", "cpu")
+    assert "1.0 of 16 cores" in found.advice[0]
+
+
+@pytest.mark.parametrize(("main", "kernel"), [(0.2, 0.01), (1.0, 0.55)], ids=["sleeps", "polls"])
+def test_one_thread_that_waits_for_a_full_link_is_network(main, kernel):
+    found = diagnose(logged(1.0, one_thread_of_16_cores(main, kernel) | link(50 * MB, 0.75)))
+    assert found.verdict == "network"

@@ -156,3 +156,12 @@ def test_node_that_was_lost_at_once_does_not_cost_the_others_their_steps():
     found = diagnose(watched(node(step), node(step, seconds=1, name="b")))
     assert found.steps.count > 50
     assert [each.name for each in found.nodes] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "has_log", "is_advised"), [(30, False, True), (30, True, False), (3, False, False)]
+)
+def test_log_is_advised_only_where_it_would_help(seconds, has_log, is_advised):
+    quiet = node(every((1.0, 0.1, 0)), seconds=seconds)
+    found = diagnose(watched(quiet, watch=Watch(2, 2, has_log=has_log)))
+    assert ("--log FILE" in " ".join(found.missing)) == is_advised
