@@ -1,6 +1,7 @@
 """Real PyTorch jobs on two hosts, with real collectors and servers watching."""
 
 import time
+from functools import partial
 
 import pytest
 
@@ -9,11 +10,12 @@ from tests.testbed.scenarios import scenarios
 from tests.testbed.watched import NODE_EXPORTER, Watched
 
 SCENARIOS = scenarios("small")
-SCRAPED = ("link-ddp", "disk", "rotating-slow-rank")
+SCRAPED = ("link-ddp", "rotating-slow-rank")
 SERVERS = ("1s", "15s", "victoria")
+extended = partial(pytest.param, marks=pytest.mark.extended)
 
 
-@pytest.mark.parametrize("name", ["slow-rank", "link-fsdp", "remote-data"])
+@pytest.mark.parametrize("name", ["slow-rank", "disk", *map(extended, ["link-fsdp", "remote-data"])])
 def test_verdict_is_right_and_relieving_it_makes_the_step_faster(name, cluster, disk):
     result = trial.run(cluster, SCENARIOS[name], disk / name, trial.relief(SCENARIOS[name]))
     assert trial.faults(SCENARIOS[name], result, trial.diagnosis(result.home)) == []

@@ -66,7 +66,7 @@ def test_healthy_card_gives_every_metric_in_base_units(driver):
     assert gpu.by(metrics.GPU_CLOCK_LIMIT, "clock") == {"sm": 1980e6, "memory": 2619e6}
     assert bus(gpu, "pcie") == {"transmit": 2000, "receive": 1000}
     declared = {name for name in metrics.METRICS if name.startswith("telemetry_gpu_")}
-    assert {series.name for series, _ in gpu.samples} == declared
+    assert {series.name for series, _ in gpu.samples} == declared - {metrics.GPU_DRIVERS.name}
 
 
 def bus(gpu, name):
