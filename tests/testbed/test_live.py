@@ -15,7 +15,9 @@ SERVERS = ("1s", "15s", "victoria")
 extended = partial(pytest.param, marks=pytest.mark.extended)
 
 
-@pytest.mark.parametrize("name", ["slow-rank", "disk", *map(extended, ["link-fsdp", "remote-data"])])
+@pytest.mark.parametrize(
+    "name", ["slow-rank", "disk", *map(extended, ["link-fsdp", "remote-data"])]
+)
 def test_verdict_is_right_and_relieving_it_makes_the_step_faster(name, cluster, disk):
     result = trial.run(cluster, SCENARIOS[name], disk / name, trial.relief(SCENARIOS[name]))
     assert trial.faults(SCENARIOS[name], result, trial.diagnosis(result.home)) == []
