@@ -63,16 +63,21 @@ class Ledger:
     def phase(self) -> int:
         return (self._entered[-1:] or [self._ambient])[0]
 
+    def is_computing(self) -> bool:
+        """If so, a backward pass can begin or end without moving any time to another phase."""
+        return self._has_batch and self._ambient == self._after_backward == COMPUTE
+
     def advance(self, now: float, cpu: float | None) -> None:
         """`cpu` is the training thread's CPU time, or None when another thread reports."""
         phase = self._entered[-1] if self._entered else self._ambient
         if self._now is not None:
-            seconds = max(now - self._now, 0.0)
+            seconds = now - self._now if now > self._now else 0.0
             self._seconds[phase] += seconds
             if cpu is not None:
                 if self._most_cores is not None:
                     self._cpu_now = max(self._cpu_now, cpu - seconds * self._most_cores)
-                self._cpu[phase] += max(cpu - self._cpu_now, 0.0)
+                if cpu > self._cpu_now:
+                    self._cpu[phase] += cpu - self._cpu_now
         self._now = now
         if cpu is not None:
             self._cpu_now = cpu

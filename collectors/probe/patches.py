@@ -122,9 +122,11 @@ class Patcher:
 
     def _resume(self, timing: Timing, raised: Any) -> bool:
         try:
-            if not self._timeline.stopped:
-                timing.send(raised)
-                return True
+            if self._timeline.stopped:
+                return False
+            if raised is None:  # Cheaper than `send`, which ends in an exception.
+                return next(timing, True) is None
+            timing.send(raised)
         except StopIteration:
             pass
         except Exception as error:

@@ -43,6 +43,7 @@ class PyTorchHooks:
         self._optimizers = Optimizers(torch, timeline)
         self._compiled_update = Trail()
         self._on_cpu = False
+        self._may_be_distributed = bool(torch.distributed.is_available())
         self._queue_final_wait = self._patcher.hook(self._queue_callback)
         self._final_wait = self._patcher.hook(self._began_final_wait)
         self._start_afresh()
@@ -95,7 +96,7 @@ class PyTorchHooks:
 
     def _hook_collectives(self) -> None:
         distributed = self._torch.distributed
-        if distributed.is_available():
+        if self._may_be_distributed:
             ddp = self._torch.nn.parallel.DistributedDataParallel
             self._patcher.wrap(ddp, "__init__", self._around_new_replica)
             self._patcher.wrap_native(distributed.Work, "wait", self._around_wait)
@@ -122,8 +123,7 @@ class PyTorchHooks:
         return facts
 
     def _is_distributed(self) -> bool:
-        distributed = self._torch.distributed
-        return bool(distributed.is_available() and distributed.is_initialized())
+        return self._may_be_distributed and bool(self._torch.distributed.is_initialized())
 
     def _is_training_thread(self) -> bool:
         """On a GPU, autograd's own thread works while the training thread waits for it."""
@@ -133,7 +133,8 @@ class PyTorchHooks:
 
     def _may_time(self) -> bool:
         """True on the training thread, once any step that has ended unseen is booked."""
-        if is_training_thread := self._is_training_thread():
+        is_training_thread = self._is_training_thread()
+        if is_training_thread and self._compiled_update.subject is not None:
             self._notice_compiled_update()
         return is_training_thread
 
@@ -152,11 +153,10 @@ class PyTorchHooks:
 
     def _ended_optimizer(self, optimizer: Any) -> None:
         if self._is_training_thread() or not self._steps.backward_passes:
-            self._mark(Ledger.ended_optimizer)
             steps = self._steps.steps_ended(optimizer)
             self._optimizers.updated(optimizer, leads=steps > 0)
-            if steps:
-                self._timeline.found_steps(steps)
+            if not (steps and self._timeline.found_steps(steps)):
+                self._mark(Ledger.ended_optimizer)
 
     def _notice_compiled_update(self) -> None:
         """A compiled optimizer calls no hook, so its step ends at the next thing that we time."""
@@ -181,10 +181,10 @@ class PyTorchHooks:
         self._in_eval_mode = False  # A frozen layer's `eval()` must not hide the model's.
         self._choose_clock(loss)
         self._look_at_device()
-        self._mark(Ledger.began_backward)
+        self._timeline.mark_backward(Ledger.began_backward)
         self._steps.backward_passes += 1
-        node = getattr(loss, "grad_fn", None)
-        hooked = node is not None and self._is_distributed() and not self._autograd_is_compiled()
+        node = getattr(loss, "grad_fn", None) if self._is_distributed() else None
+        hooked = node is not None and not self._autograd_is_compiled()
         handle = node.register_prehook(self._queue_final_wait) if node and hooked else None
         self._in_backward = True
         raised = yield
@@ -196,8 +196,8 @@ class PyTorchHooks:
             self._mark(Ledger.leave)
         else:
             self._look_at_device()
-        self._mark(Ledger.ended_backward)
-        if not self._optimizers.all and not raised:  # The job updates its parameters by hand.
+        self._timeline.mark_backward(Ledger.ended_backward)
+        if not raised and not self._optimizers.all:  # The job updates its parameters by hand.
             self._timeline.found_steps(1)
 
     def _autograd_is_compiled(self) -> bool:

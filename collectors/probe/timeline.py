@@ -71,11 +71,21 @@ class Timeline:
         except Exception as error:
             self.stop(error)
 
-    def found_steps(self, steps: int, by_trainer: bool = False) -> None:
+    def mark_backward(self, entry: Callable[[Ledger], None]) -> None:
+        """Most passes lie inside a phase, and the clocks are the dearest part of a mark."""
+        if self.device is None and self.ledger.is_computing():
+            self._marks += 1
+            entry(self.ledger)
+        else:
+            self.mark(entry)
+
+    def found_steps(self, steps: int, by_trainer: bool = False) -> bool:
         """A framework's hooks saw a step end. A trainer overrules them, and marks overrule both."""
-        if not self._marked_by_hand and (by_trainer or not self.has_trainer):
+        counts = not self._marked_by_hand and (by_trainer or not self.has_trainer)
+        if counts:
             self._steps_found += steps
             self._end_step(steps)
+        return counts
 
     def step(self) -> None:
         if self.is_compiling():
