@@ -44,7 +44,7 @@ class Recorder:
         self._tree, self._writers = JobTree(), Writers()
         self._job_sources = job_sources(self._tree) | {"pauses": Pauses(self._tree, self._writers)}
         self._links = JobInterfaces(self._tree)
-        self._sampler = Sampler(node_sources(self._links) | self._job_sources)
+        self._sampler = Sampler(node_sources(self._links) | self._job_sources, absent_seconds=2)
         self._hatch = Hatch(spool.folder)
         self._guests = Guests(self._hatch)
         self._is_standing_in = False

@@ -61,7 +61,10 @@ class _Reader:
         self._late: Reading | None = None
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def ask(self) -> None:
+    def ask(self, absent_seconds: float) -> None:
+        is_absent = self._reading.state is State.ABSENT
+        if is_absent and time.monotonic() - self._asked_at < absent_seconds:
+            return
         if self._answered.is_set():
             self._late = self._reading if self._overdue else None
             self._answered.clear()
@@ -90,13 +93,20 @@ class _Reader:
 
 
 class Sampler:
-    def __init__(self, sources: Mapping[str, Source], patience_seconds: float = 0.5) -> None:
+    """A source that was absent is not looked for again until `absent_seconds` have passed."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        patience_seconds: float = 0.5,
+        absent_seconds: float = 0,
+    ) -> None:
         self._readers = {name: _Reader(source) for name, source in sources.items()}
-        self._patience_seconds = patience_seconds
+        self._patience_seconds, self._absent_seconds = patience_seconds, absent_seconds
 
     def read(self) -> dict[str, Reading]:
         for reader in self._readers.values():
-            reader.ask()
+            reader.ask(self._absent_seconds)
         return {
             name: reader.answer(self._patience_seconds) for name, reader in self._readers.items()
         }

@@ -18,12 +18,13 @@ from collectors.sampler import Reading, Sampler, Source, State, samples_and_heal
 
 INTERVAL_SECONDS = 1.0
 STALE_SECONDS = 30.0
+ABSENT_SECONDS = 15.0  # Looking for a driver that is not there costs more than any reading.
 
 
 class NodeCollector(Collector):
     def __init__(self, node: str, sources: Mapping[str, Source]) -> None:
         self._node = node
-        self._sampler = Sampler(sources)
+        self._sampler = Sampler(sources, absent_seconds=ABSENT_SECONDS)
         self._process = psutil.Process()
         self._answers: dict[str, tuple[float, Reading]] = {}
         self._failing: set[str] = set()

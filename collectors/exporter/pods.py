@@ -3,13 +3,12 @@
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 from collectors.exporter.folders import Folder
 from collectors.metrics import Sample
 from collectors.sampler import samples_and_health, take_reading
 from collectors.sources import job_sources
-from collectors.sources.bursts import INTERVAL_SECONDS, Bursts
+from collectors.sources.bursts import Bursts
 from collectors.sources.networks import JobInterfaces, as_the_jobs
 from collectors.sources.pauses import Pauses
 from collectors.sources.tree import JobTree
@@ -53,7 +52,4 @@ class PodMeter:
         return samples
 
     def _sample_links(self) -> None:
-        while time.monotonic() - self._read_at < FORGOTTEN_SECONDS:
-            with suppress(OSError):  # The rank has exited.
-                self._bursts.observe(time.monotonic())
-            time.sleep(INTERVAL_SECONDS)
+        self._bursts.sample_while(lambda: time.monotonic() - self._read_at < FORGOTTEN_SECONDS)

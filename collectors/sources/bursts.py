@@ -4,11 +4,11 @@ Results are counters of seconds and bytes, so a slow reader loses nothing of wha
 """
 
 import math
+import operator
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Protocol
 
 from collectors.metrics import (
@@ -16,11 +16,17 @@ from collectors.metrics import (
     LINK_ACTIVE_SECONDS,
     LINK_SUSTAINED_BYTES,
     LINK_SUSTAINED_SECONDS,
+    RECEIVE,
+    TRANSMIT,
     Sample,
 )
 from collectors.sampler import AbsentError
 
 INTERVAL_SECONDS = 0.02
+QUIET_SECONDS = 30.0  # After this long with nothing but chatter, fast samples tell nothing.
+QUIET_INTERVAL_SECONDS = 0.2
+GLANCES_A_ROUND = 10
+MOST_WAITING = 100  # Beyond this, the sampling thread does not wait for a reader.
 CPU_BUDGET = 0.02  # Of one core. Links that are costly to read are read less often.
 CHATTER_BYTES_PER_SECOND = 60_000  # Logs and heartbeats stay below this.
 BACKGROUND = 1 / 8  # Below this share of the usual rate, or of the other direction, is no burst.
@@ -28,12 +34,14 @@ MEMORY_SECONDS = 5.0  # How quickly the usual rate forgets.
 REFRESH_SECONDS = (0.5, 2.0)  # The range in which slow drivers refresh their counters.
 MOST_KEPT = 3000  # A minute's counts, for a reader that is held up.
 
-Kept = deque[tuple[float, dict[str, tuple[int, int]]]]  # Unix times, and the counts then.
+Counts = dict[str, tuple[int, int]]  # Bytes received and transmitted so far, by link.
+Glance = Callable[[], Counts]
+Kept = deque[tuple[float, Counts]]  # Unix times, and the counts then.
 
 
 class Links(Protocol):
-    def byte_counts(self) -> dict[str, tuple[int, int]]:
-        """Bytes received and transmitted so far, by link."""
+    def glance(self) -> Glance:
+        """Reads the counters now, and leaves all other work to the function that it returns."""
 
 
 class _Refresh:
@@ -107,22 +115,28 @@ class BurstMeter:
 
 
 class Bursts:
-    """Starts its own sampling thread at the first read that finds links."""
+    """Starts its own sampling thread at the first read that finds links.
+
+    Code that runs just after a sleep finds the CPU's caches cold, and costs several times as much.
+    So the thread only takes glances, and they are worked through in batches.
+    """
 
     def __init__(self, links: Links) -> None:
         self._links = links
         self._meters: dict[tuple[str, str], BurstMeter] = {}
-        self._thread = threading.Thread(target=self._sample_forever, daemon=True)
-        self._counts: dict[str, tuple[int, int]] = {}
-        self._counted_at = 0.0
-        self._kept: Kept = deque(maxlen=0)
+        self._thread = threading.Thread(target=self.sample_while, args=[lambda: True], daemon=True)
+        self._glances: deque[tuple[float, Glance]] = deque()
+        self._metering = threading.Lock()
+        self._counts: Counts = {}
+        self._counted_at = self._quiet_seconds = 0.0
+        self._kept: Kept | None = None
 
     def keep_counts(self) -> Kept:
-        """From now on each sample is added to this, for the caller to take."""
+        """From now on each read adds its samples to this, for the caller to take."""
         self._kept = deque(maxlen=MOST_KEPT)
         return self._kept
 
-    def read(self) -> Iterator[Sample]:
+    def read(self) -> list[Sample]:
         if self._thread.ident is None:
             self.observe(time.monotonic())
             self._thread.start()
@@ -130,32 +144,61 @@ class Bursts:
             raise RuntimeError("fast sampling has stopped")
         return self.samples()
 
-    def samples(self) -> Iterator[Sample]:
-        for (link, direction), meter in self._meters.items():
-            labels = {"link": link, "direction": direction}
-            yield LINK_ACTIVE_SECONDS.sample(meter.active_seconds, **labels)
-            yield LINK_SUSTAINED_SECONDS.sample(meter.sustained_seconds, **labels)
-            yield LINK_SUSTAINED_BYTES.sample(meter.sustained_bytes, **labels)
+    def samples(self) -> list[Sample]:
+        with self._metering:
+            self._meter_glances()
+            return [
+                metric.sample(value, link=link, direction=direction)
+                for (link, direction), meter in self._meters.items()
+                for metric, value in (
+                    (LINK_ACTIVE_SECONDS, meter.active_seconds),
+                    (LINK_SUSTAINED_SECONDS, meter.sustained_seconds),
+                    (LINK_SUSTAINED_BYTES, meter.sustained_bytes),
+                )
+            ]
 
     def observe(self, now: float) -> None:
-        counts = self._links.byte_counts()
-        self._kept.append((time.time(), counts))
+        self._glances.append((now, self._links.glance()))
+
+    def sample_while(self, is_wanted: Callable[[], bool]) -> None:
+        busy_interval = INTERVAL_SECONDS
+        while is_wanted():
+            before = time.thread_time()
+            for _ in range(GLANCES_A_ROUND):
+                is_quiet = self._quiet_seconds > QUIET_SECONDS and self._kept is None
+                time.sleep(QUIET_INTERVAL_SECONDS if is_quiet else busy_interval)
+                try:
+                    self.observe(time.monotonic())
+                except (AbsentError, OSError):  # The links' own source reports these.
+                    continue
+            cost_seconds = (time.thread_time() - before) / GLANCES_A_ROUND
+            busy_interval = max(INTERVAL_SECONDS, cost_seconds / CPU_BUDGET)
+            if len(self._glances) >= MOST_WAITING:
+                self.samples()
+
+    def _meter_glances(self) -> None:
+        began, moved, to_unix_time = self._counted_at, 0, time.time() - time.monotonic()
+        for _ in range(len(self._glances)):
+            now, glance = self._glances.popleft()
+            counts = glance()
+            if self._kept is not None:
+                self._kept.append((now + to_unix_time, counts))
+            moved += self._meter(now, counts)
+        seconds = self._counted_at - began
+        is_busy = moved > CHATTER_BYTES_PER_SECOND * seconds or not began
+        self._quiet_seconds = 0.0 if is_busy else self._quiet_seconds + seconds
+
+    def _meter(self, now: float, counts: Counts) -> int:
+        """Gives the bytes that have moved since the last counts."""
         if counts.keys() != self._counts.keys():
-            # Replaced whole, because another thread reads it.
             keys = [(link, direction) for link in counts for direction in DIRECTIONS]
             self._meters = {key: self._meters.get(key) or BurstMeter() for key in keys}
+        seconds, moved = now - self._counted_at, 0
         for link in counts.keys() & self._counts.keys():
-            moved = [new - old for new, old in zip(counts[link], self._counts[link], strict=True)]
-            if min(moved) >= 0 and now > self._counted_at:  # A fall is a reset.
-                for direction, own, opposite in zip(DIRECTIONS, moved, moved[::-1], strict=True):
-                    self._meters[link, direction].add(now - self._counted_at, own, opposite)
+            received, sent = map(operator.sub, counts[link], self._counts[link])
+            if received >= 0 and sent >= 0 and seconds > 0:  # A fall is a reset.
+                self._meters[link, RECEIVE].add(seconds, received, sent)
+                self._meters[link, TRANSMIT].add(seconds, sent, received)
+                moved += received + sent
         self._counts, self._counted_at = counts, now
-
-    def _sample_forever(self) -> None:
-        cost_seconds = 0.0
-        while True:
-            time.sleep(max(INTERVAL_SECONDS, cost_seconds / CPU_BUDGET))
-            before = time.thread_time()
-            with suppress(AbsentError, OSError):  # The links' own source reports these.
-                self.observe(time.monotonic())
-            cost_seconds += (time.thread_time() - before - cost_seconds) / 10
+        return moved

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from collectors.metrics import LINK_BYTES, LINK_DROPS, LINK_SPEED, RECEIVE, TRANSMIT, Sample
 from collectors.sampler import AbsentError
+from collectors.sources.bursts import Counts, Glance
 from collectors.sources.kernel import attribute, count
 from collectors.sources.rdma import RdmaPorts
 
@@ -18,6 +20,33 @@ BYTES_PER_MEGABIT = 125_000
 _RECEIVE_BYTES, _RECEIVE_DROPS, _TRANSMIT_BYTES, _TRANSMIT_DROPS = 0, 3, 8, 11
 
 
+@cache
+def _own_table() -> int:
+    """Opening it costs more than reading it. Held open, a container's would keep its namespace."""
+    return os.open("/proc/net/dev", os.O_RDONLY)
+
+
+def _read_own_table() -> bytes:
+    data = b""
+    while page := os.pread(_own_table(), 4096, len(data)):
+        data += page
+    return data
+
+
+def _table(data: bytes) -> dict[str, list[str]]:
+    rows = (line.rpartition(":") for line in data.decode(errors="replace").splitlines()[2:])
+    return {name.strip(): figures.split() for name, _, figures in rows}
+
+
+def _byte_counts(data: bytes, links: list[str]) -> Counts:
+    table = _table(data)
+    return {
+        link: (int(table[link][_RECEIVE_BYTES]), int(table[link][_TRANSMIT_BYTES]))
+        for link in links
+        if link in table
+    }
+
+
 class Interfaces:
     """The lowest layer only: bonds, bridges, VLANs and containers' veths repeat its bytes.
 
@@ -27,13 +56,14 @@ class Interfaces:
 
     def __init__(self, procfs: Path = Path("/proc"), sysfs: Path | None = Path("/sys")) -> None:
         self._has_sysfs, sysfs = sysfs is not None, sysfs or Path(os.devnull)
-        self._net = procfs / "net"
+        self._net, self._dev = procfs / "net", procfs / "net/dev"
+        self._is_own = procfs == Path("/proc")
         self._classes = sysfs / "class/net"
         self._rdma = RdmaPorts(sysfs)
         self._counted: list[str] | None = None
 
     def read(self) -> Iterator[Sample]:
-        table = self._table()
+        table = _table(self._dev.read_bytes())
         self._counted = self._choose(table)
         for link in self._counted:
             row = table[link]
@@ -46,20 +76,11 @@ class Interfaces:
             if megabits and megabits not in UNKNOWN_SPEEDS and self._is_hardware(link):
                 yield LINK_SPEED.sample(megabits * BYTES_PER_MEGABIT, link=link)
 
-    def byte_counts(self) -> dict[str, tuple[int, int]]:
-        table = self._table()
+    def glance(self) -> Glance:
+        data = _read_own_table() if self._is_own else self._dev.read_bytes()
         if self._counted is None:
-            self._counted = self._choose(table)
-        return {
-            link: (int(table[link][_RECEIVE_BYTES]), int(table[link][_TRANSMIT_BYTES]))
-            for link in self._counted
-            if link in table
-        }
-
-    def _table(self) -> dict[str, list[str]]:
-        lines = (self._net / "dev").read_text(errors="replace").splitlines()[2:]
-        rows = (line.rpartition(":") for line in lines)
-        return {name.strip(): figures.split() for name, _, figures in rows}
+            self._counted = self._choose(_table(data))
+        return partial(_byte_counts, data, self._counted)
 
     def _choose(self, table: dict[str, list[str]]) -> list[str]:
         if not self._has_sysfs:
@@ -89,7 +110,7 @@ class Interfaces:
     def _rdma_is_counted(self) -> bool:
         """A container may not see the ports, and a virtual function may have no counters."""
         try:
-            return bool(self._rdma.byte_counts())
+            return bool(self._rdma.glance()())
         except AbsentError:
             return False
 

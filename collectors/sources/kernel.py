@@ -6,7 +6,8 @@ from pathlib import Path
 def attribute(path: Path) -> str:
     """The file's text, or nothing: drivers refuse a read when they have no value to give."""
     try:
-        return path.read_text(errors="replace").strip()
+        with open(path, "rb", buffering=0) as file:  # A text file's layers cost more than the read.
+            return file.readall().decode(errors="replace").strip()
     except OSError:
         return ""
 

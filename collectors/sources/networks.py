@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from collectors.metrics import DIRECTIONS, JOB_LINKS, LINK_BYTES, METRICS, Sample, Series
+from collectors.sources.bursts import Counts, Glance
 from collectors.sources.interfaces import LOOPBACK, Interfaces
 from collectors.sources.tree import JobTree, Member, principals
 
@@ -58,6 +60,20 @@ class _Network(NamedTuple):
         return link != LOOPBACK or self.number == 1
 
 
+def _joined(glances: list[tuple[_Network, Glance]]) -> Counts:
+    counts = {}
+    for network, glance in glances:
+        for link, moved in glance().items():
+            name = numbered(link, network.number)
+            received, sent = (
+                count + int(network.offsets.get(LINK_BYTES.series(link=name, direction=way), 0))
+                for way, count in zip(DIRECTIONS, moved, strict=True)
+            )
+            if network.has(link):
+                counts[name] = (received, sent)
+    return counts
+
+
 class JobInterfaces:
     """The node's interfaces until the job is seen elsewhere, and from then on the job's own.
 
@@ -87,18 +103,10 @@ class JobInterfaces:
         self._newest.update(samples)
         return iter(samples)
 
-    def byte_counts(self) -> dict[str, tuple[int, int]]:
-        counts = {}
-        for network in self._networks.values():
-            for link, moved in network.interfaces.byte_counts().items():
-                name = numbered(link, network.number)
-                received, sent = (
-                    count + int(network.offsets.get(LINK_BYTES.series(link=name, direction=way), 0))
-                    for way, count in zip(DIRECTIONS, moved, strict=True)
-                )
-                if network.has(link):
-                    counts[name] = (received, sent)
-        return counts
+    def glance(self) -> Glance:
+        return partial(
+            _joined, [(each, each.interfaces.glance()) for each in self._networks.values()]
+        )
 
     def _follow(self) -> dict[int, _Network]:
         pids = job_networks(self._tree.members)

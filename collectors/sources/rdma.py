@@ -14,6 +14,7 @@ from collectors.metrics import (
     Sample,
 )
 from collectors.sampler import AbsentError
+from collectors.sources.bursts import Glance
 from collectors.sources.kernel import attribute, count
 
 BYTES_PER_WORD = 4  # At any link width.
@@ -69,14 +70,15 @@ class RdmaPorts:
             if (speed := _speed(port)) is not None:
                 yield LINK_SPEED.sample(speed, link=link)
 
-    def byte_counts(self) -> dict[str, tuple[int, int]]:
+    def glance(self) -> Glance:
         """Of the ports that the last read found: looking for them costs more than counting."""
-        return {
+        counts = {
             link: (received, sent)
             for link, port in (self._found or self._ports()).items()
             if (received := _bytes(port, RECEIVE)) is not None
             and (sent := _bytes(port, TRANSMIT)) is not None
         }
+        return lambda: counts
 
     def _ports(self) -> dict[str, Path]:
         ports = self._found = {

@@ -107,3 +107,12 @@ def test_health_is_reported_for_every_source_but_an_absent_one():
     assert values.by(SOURCE_UP, "source") == {"ok": 1, "failed": 0, "hung": 0}
     assert values.by(SOURCE_DURATION, "source") == {"ok": 0.5, "failed": 0.25, "hung": 0.25}
     assert values.one(MEMORY_SIZE) == 1
+
+
+@pytest.mark.parametrize(("error", "state"), [(AbsentError(), "absent"), (ValueError(), "ok")])
+def test_only_an_absent_source_is_left_alone_for_a_while(error, state):
+    source = raising(error)
+    sampler = Sampler({"source": source}, 30, absent_seconds=600)
+    sampler.read()
+    source.read = HEALTHY.read
+    assert sampler.read()["source"].state == state

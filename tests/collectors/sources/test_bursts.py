@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,10 +18,10 @@ class Links:
     def __init__(self, **counts):
         self.counts = counts
 
-    def byte_counts(self):
+    def glance(self):
         if not self.counts:
             raise AbsentError("no link")
-        return dict(self.counts)
+        return dict(self.counts).copy
 
 
 def metered(intervals):
@@ -138,17 +139,38 @@ class CostlyLinks:
     def __init__(self):
         self.times = []
 
-    def byte_counts(self):
-        if len(self.times) < 12:
+    def glance(self):
+        if len(self.times) < 13:
             self.times.append(time.monotonic())
             until = time.thread_time() + 0.005
             while time.thread_time() < until:
                 pass
-        return {}
+        return dict
 
 
 def test_links_that_are_costly_to_read_are_read_less_often():
     links = CostlyLinks()
     read(Bursts(links))
-    eventually(lambda: len(links.times) == 12)
+    eventually(lambda: len(links.times) == 13)
     assert links.times[-1] - links.times[-2] > 5 * INTERVAL_SECONDS
+
+
+def test_links_are_sampled_slowly_while_quiet_and_fast_again_once_they_carry_traffic(monkeypatch):
+    links, pauses = Links(eth0=(0, 0)), []
+    bursts = Bursts(links)
+    clock = SimpleNamespace(
+        sleep=pauses.append, monotonic=lambda: sum(pauses), thread_time=float, time=float
+    )
+    monkeypatch.setattr("collectors.sources.bursts.time", clock)
+
+    def pause_after(seconds, bytes_per_second):
+        for _ in range(seconds):
+            until = sum(pauses) + 1
+            links.counts = {"eth0": (0, links.counts["eth0"][1] + bytes_per_second)}
+            bursts.sample_while(lambda until=until: sum(pauses) < until)
+            bursts.samples()
+        return pauses[-1]
+
+    assert pause_after(20, 1000) == INTERVAL_SECONDS
+    assert pause_after(20, 1000) == 10 * INTERVAL_SECONDS
+    assert pause_after(2, CAP) == INTERVAL_SECONDS

@@ -72,10 +72,10 @@ def test_links_are_the_jobs_own_and_go_on_without_a_jump():
     of_node = loopback()
     with talker("unshare", *OWN_NETWORK) as job:
         tree.members = [Member(os.getpid()), Member(job.pid, 0, TRAINER)]
-        assert (loopback(), source.byte_counts()["lo"][0]) == (of_node, of_node)
+        assert (loopback(), source.glance()()["lo"][0]) == (of_node, of_node)
         talk(job)
         assert loopback() - of_node == pytest.approx(1e6, rel=0.03)
-        assert list(source.byte_counts()) == ["lo"]
+        assert list(source.glance()()) == ["lo"]
     assert loopback() is None  # And not the node's again.
 
 

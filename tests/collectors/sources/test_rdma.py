@@ -25,7 +25,7 @@ def moved(source):
 def test_words_are_four_bytes_at_any_width_on_infiniband_and_roce(tmp_path, layer, rate, speed):
     source = port(tmp_path, {**WORDS, "link_layer": layer, "rate": rate})
     assert moved(source) == {"receive": 400, "transmit": 800}
-    assert source.byte_counts() == {"mlx5_0/1": (400, 800)}
+    assert source.glance()() == {"mlx5_0/1": (400, 800)}
     assert read(source).by(LINK_SPEED, "link") == {"mlx5_0/1": speed}
 
 
@@ -46,7 +46,7 @@ def test_port_without_counters_does_not_wipe_out_the_others(tmp_path):
         "mlx5_0/1": 400,
         "mlx5_0/2": 400,
     }
-    assert set(source.byte_counts()) == {"mlx5_0/1", "mlx5_0/2"}
+    assert set(source.glance()()) == {"mlx5_0/1", "mlx5_0/2"}
 
 
 def test_saturated_counters_are_unknown_and_not_idle(tmp_path):
@@ -57,7 +57,7 @@ def test_saturated_counters_are_unknown_and_not_idle(tmp_path):
         "counters/port_xmit_discards": 2**16 - 1,
     }
     source = port(tmp_path, stuck)
-    assert (read(source).samples, source.byte_counts()) == ([], {})
+    assert (read(source).samples, source.glance()()) == ([], {})
 
 
 def test_old_stack_is_read_from_its_64_bit_counters(tmp_path):
@@ -92,12 +92,12 @@ def test_node_without_a_live_port_is_an_absence(tmp_path):
     with pytest.raises(AbsentError):
         read(RdmaPorts(tmp_path))
     with pytest.raises(AbsentError):
-        port(tmp_path, {**WORDS, "state": "1: DOWN"}).byte_counts()
+        port(tmp_path, {**WORDS, "state": "1: DOWN"}).glance()()
 
 
 def test_port_that_comes_up_joins_fast_sampling_at_the_next_read(tmp_path):
     source = port(tmp_path, WORDS)
-    assert set(source.byte_counts()) == {"mlx5_0/1"}
+    assert set(source.glance()()) == {"mlx5_0/1"}
     port(tmp_path, WORDS, number=2)
     read(source)
-    assert set(source.byte_counts()) == {"mlx5_0/1", "mlx5_0/2"}
+    assert set(source.glance()()) == {"mlx5_0/1", "mlx5_0/2"}
