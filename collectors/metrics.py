@@ -94,6 +94,9 @@ BUSIEST_CPU_SECONDS = declare(
     "Imported only: each sample's busiest core, user or kernel.",
 )
 GPU_DRIVERS = declare("gpu_drivers", "", "Imported only: accelerator drivers that are loaded.")
+CLOCK_SHIFT = declare(
+    "clock_shift_seconds", "", "Recorded only: how far the clock has been set since the start."
+)
 MEMORY_SIZE = declare("memory_size_bytes", "", "Memory installed.")
 MEMORY_AVAILABLE = declare("memory_available_bytes", "", "Memory that new work could use.")
 DISK_BYTES = declare("disk_bytes_total", "disk operation", "Reads or writes on a physical disk.")

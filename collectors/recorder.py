@@ -17,6 +17,7 @@ from pathlib import Path
 from collectors.containers.guests import Guests
 from collectors.containers.hatch import DETACHED, ELSEWHERE, Hatch
 from collectors.job import is_running
+from collectors.metrics import CLOCK_SHIFT, GPU_UP
 from collectors.probe.faults import warn
 from collectors.probe.records import FORMAT
 from collectors.recording import STEP_FILES, CounterWriter, json_line
@@ -36,6 +37,17 @@ EARLY_SECONDS = 30.0
 WAKE_SIGNALS = {signal.SIGUSR1, signal.SIGTERM}
 
 
+def _clock_offset() -> float:
+    """It changes only when the clock is set."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _report_lost_gpus(readings: dict[str, Reading]) -> None:
+    for (name, labels), value in readings["gpu"].samples if readings else ():
+        if name == GPU_UP.name and not value:
+            warn(f"GPU {dict(labels)['index']} does not answer, so it is not measured.")
+
+
 class Recorder:
     def __init__(self, spool: RunSpool, home: Path) -> None:
         self._spool, self._home = spool, home
@@ -47,7 +59,8 @@ class Recorder:
         self._sampler = Sampler(node_sources(self._links) | self._job_sources, absent_seconds=2)
         self._hatch = Hatch(spool.folder)
         self._guests = Guests(self._hatch)
-        self._is_standing_in = False
+        self._is_standing_in = self._has_saved = False
+        self._first_offset = _clock_offset()
 
     def run(self) -> None:
         started = time.monotonic()
@@ -55,6 +68,8 @@ class Recorder:
             if self._hatch.is_marked(DETACHED):
                 self._stand_in()
             jobs = self._spool.jobs()
+            if not jobs and not self._spool.folder.exists():
+                raise FileNotFoundError(f"{self._spool.folder} was removed")
             unended = [job for job in jobs if "ended" not in job]
             roots = [job["pid"] for job in unended if "pid" in job and is_running(job["pid"])]
             # A live wrapper has yet to note its job's start, or its exit status.
@@ -63,8 +78,9 @@ class Recorder:
             now, readings = time.time(), self._sampler.read()
             if self._hatch.is_marked(ELSEWHERE):  # This node's counters say nothing of it.
                 readings = {}
+            _report_lost_gpus(readings)
             self._publish(now, readings, self._end_state() if over else "running")
-            saved = self._save(now, readings)
+            saved = self._save(now, readings, is_last=over)
             if over:
                 break
             early = time.monotonic() - started < EARLY_SECONDS
@@ -72,7 +88,8 @@ class Recorder:
             # Uneven, or the samples could fall on the same phase of every step.
             signal.sigtimedwait(WAKE_SIGNALS, interval * random.uniform(0.8, 1.2))
         if saved:
-            self._spool.mark_copied(jobs)
+            with suppress(OSError):  # Without the mark, a later run only looks again.
+                self._spool.mark_copied(jobs)
 
     def _stand_in(self) -> None:
         """Takes a wrapper's place for detached containers, whose exit status it cannot know."""
@@ -107,11 +124,17 @@ class Recorder:
         with suppress(OSError):  # The recording does not depend on it.
             self._spool.publish(JOB_COUNTERS_FILE, json_line(facts))
 
-    def _save(self, now: float, readings: dict[str, Reading]) -> bool:
+    def _save(self, now: float, readings: dict[str, Reading], is_last: bool) -> bool:
+        shift = [CLOCK_SHIFT.sample(round(_clock_offset() - self._first_offset))]
         try:
+            if self._has_saved and not self._folder.exists():
+                warn(f"{self._folder} was removed. It gets all steps again, and counters from now.")
             self._hatch.pass_on()
-            self._spool.copy_to(self._folder)
-            self._counters.write(now, samples_and_health(readings))
+            for path, reason in self._spool.copy_to(self._folder).items():
+                warn(f"{path} is left out of the recording, as {reason}.")
+            self._has_saved = True
+            if is_last or self._counters.is_due(now):
+                self._counters.write(now, [*samples_and_health(readings), *shift])
         except OSError as error:
             warn(
                 f"cannot write to {self._folder}: {error.strerror}. The job goes on, and its steps "
@@ -127,7 +150,7 @@ def main(spool_folder: str, home: str) -> int:
         threading.Thread(target=spool.sweep_neighbours, daemon=True).start()
         Recorder(spool, Path(home)).run()
     except Exception as error:
-        warn(f"recording has stopped: {error!r}. The job goes on.")
+        warn(f"recording has stopped: {error}. The job goes on.")
         return 1
     return 0
 

@@ -18,7 +18,10 @@ NOTE_FILES = f"*{NOTES_SUFFIX}"
 LOG_FILES = "log-*.jsonl"
 COUNTER_FILES = "counters-*.jsonl"
 LONGEST_RUN_ID = 200
-SILENT_SECONDS = 15  # A recorder writes every second, so by now it is gone or stuck.
+DENSE_ROWS = 700  # The first ten minutes.
+BYTES_A_SECOND = 520  # Of counters after those: 45 MB a day.
+LONGEST_PAUSE_SECONDS = 8
+SILENT_SECONDS = 15  # Longer than that, so by now a recorder is gone or stuck.
 
 
 def default_home() -> Path:
@@ -78,7 +81,12 @@ class CounterWriter:
     def __init__(self, folder: Path) -> None:
         self._path = folder / COUNTER_FILES.replace("*", os.urandom(4).hex())
         self._columns: dict[Series, None] = {}
-        self._size = 0
+        self._size = self._rows = 0
+        self._written_at = self._pause_seconds = 0.0
+
+    def is_due(self, unix_time: float) -> bool:
+        """A long run needs no row a second. Counters only count up, so sums lose nothing by it."""
+        return self._rows < DENSE_ROWS or abs(unix_time - self._written_at) >= self._pause_seconds
 
     def write(self, unix_time: float, samples: Iterable[Sample]) -> None:
         with self._path.open("ab") as file:
@@ -90,3 +98,5 @@ class CounterWriter:
             data = lines if self._size else json_line({"format": FORMAT}) + lines
             file.write(data)
         self._columns, self._size = columns, self._size + len(data)
+        self._rows, self._written_at = self._rows + 1, unix_time
+        self._pause_seconds = min(len(data) / BYTES_A_SECOND, LONGEST_PAUSE_SECONDS)

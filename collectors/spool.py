@@ -30,6 +30,7 @@ USER_FOLDERS = "telemetry-spool-*"
 JOB_COUNTERS_FILE = "job-counters.json"  # The job's newest sample, for the node's collector.
 KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
 LONGEST_HEADER = 1 << 16
+MOST_UNCOPIED_BYTES = 4 << 30  # Some 50 million steps of one rank.
 REMEMBERED_STARTS = 10_000
 LAST_SAMPLE_SECONDS = 3.0  # Enough for a recorder to see that its job is gone, and to end.
 
@@ -189,19 +190,30 @@ class RunSpool:
         run_id = read_facts(self.folder / RUN_FILE)["run_id"]
         return run_folder(home, run_id) / self.start_name
 
-    def copy_to(self, recording: Path) -> None:
-        """Appends what the recording lacks. Its own size is the offset, so nothing comes twice."""
+    def copy_to(self, recording: Path) -> dict[Path, str]:
+        """Appends what the recording lacks. Its own size is the offset, so nothing comes twice.
+
+        Gives the files that were left out, and why.
+        """
         recording.mkdir(parents=True, exist_ok=True)
+        refused = {}
         for pattern in (RUN_FILE, JOB_FILES, LOG_FILES, NOTE_FILES, STEP_FILES):
             for path in self.folder.glob(pattern):
-                if pattern == NOTE_FILES and not os.access(path, os.R_OK):
-                    continue  # A container runs the job as another user.
                 copy, status = recording / path.name, path.lstat()
                 copied = copy.stat().st_size if copy.exists() else 0
-                if stat.S_ISREG(status.st_mode) and status.st_size > copied:
+                if not stat.S_ISREG(status.st_mode):
+                    refused[path] = "it is not a plain file"
+                elif status.st_size - copied > MOST_UNCOPIED_BYTES:
+                    refused[path] = f"it has grown by over {MOST_UNCOPIED_BYTES >> 30} GiB at once"
+                elif status.st_size <= copied:
+                    continue
+                elif os.access(path, os.R_OK):
                     with open_plain_file(path) as source, copy.open("ab") as target:
                         source.seek(target.tell())
                         shutil.copyfileobj(source, target)
+                elif pattern != NOTE_FILES:  # Those are private, and a container has its own user.
+                    refused[path] = "it is another user's"
+        return refused
 
     def mark_copied(self, jobs: list[dict[str, Any]] | None = None) -> None:
         """`jobs` were over before the last copy began. One that joins later voids the mark."""

@@ -4,20 +4,23 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from collectors.job import Job, own_environment
+from collectors.job import TICK_SECONDS, Job, own_environment
 from collectors.launchers import deepspeed, naming, peers, relay
 from collectors.preparation import Start, prepared
 from collectors.probe.faults import warn
+from collectors.probe.patience import HUNG_SECONDS, patiently
 from collectors.probe.ticket import Ticket
-from collectors.spool import RunSpool, spool_root
+from collectors.spool import LAST_SAMPLE_SECONDS, RunSpool, spool_root
 
 if TYPE_CHECKING:
     from collectors.tap import Tap
@@ -43,6 +46,10 @@ def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Pop
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **options)
 
 
+def _root(outer: Ticket | None) -> Path:
+    return relay.folder_for("TELEMETRY_SPOOL", outer and outer.spool_root) or spool_root()
+
+
 class Recording:
     """This wrapper's part in a recording. It starts a recorder whenever the node has none.
 
@@ -57,8 +64,7 @@ class Recording:
         outer: Ticket | None = None,
         say: Callable[[str], None] = warn,
     ) -> None:
-        root = relay.folder_for("TELEMETRY_SPOOL", outer and outer.spool_root) or spool_root()
-        self.spool, self._presence = RunSpool.join(root, run_id, outer and outer.origin)
+        self.spool, self._presence = RunSpool.join(_root(outer), run_id, outer and outer.origin)
         lengths = accumulate(len(word) + 1 for word in command)
         words = command[: sum(length <= LONGEST_COMMAND for length in lengths)]
         facts: dict[str, Any] = {"guest": True} if outer else {}
@@ -70,6 +76,22 @@ class Recording:
         self._home, self._outer, self._say = home, outer, say
         self._recorder: subprocess.Popen[bytes] | None = None
         self._starts: list[float] = []
+
+    def keep_until(self, ended: threading.Event, **facts: Any) -> None:
+        with suppress(OSError):
+            self.spool.note_job(**facts)
+        self.keep_recorder()
+        while not ended.wait(TICK_SECONDS):
+            self.keep_recorder()
+
+    def abandon(self, error: Exception) -> None:
+        if self._recorder and isinstance(error, FileNotFoundError) and not self._is_quiet:
+            with suppress(subprocess.TimeoutExpired):
+                if self._recorder.wait(LAST_SAMPLE_SECONDS) > 0:
+                    return  # It has said that the spool is gone.
+        self._say(f"the recording may lack its end: {error}.")
+        if self._recorder and isinstance(error, TimeoutError):
+            self._recorder.kill()  # Whoever reads our messages would wait for it.
 
     def keep_recorder(self) -> None:
         if self._recorder and (self._recorder.poll() is None or self._recorder.returncode >= 0):
@@ -170,7 +192,8 @@ def record(
 ) -> Outcome:
     """Raises OSError only if the command itself cannot be started. `facts` go in the job's file."""
     try:
-        recording = Recording(run_id, command, home, outer)
+        join = partial(Recording, run_id, command, home, outer)
+        recording: Recording = patiently(join, _root(outer), HUNG_SECONDS + LAST_SAMPLE_SECONDS)
     except OSError as error:
         warn(f"the job runs unrecorded: {error}. Set TELEMETRY_SPOOL to a local folder.")
         return Outcome(Job(command, own_environment()).wait(lambda: None))
@@ -188,22 +211,25 @@ def record(
         with suppress(OSError):
             recording.spool.withdraw_job()
         raise
-    with suppress(OSError):
-        recording.spool.note_job(pid=job.pid, **facts)
+    # On a thread of its own, so that signals still reach the job if the spool hangs.
+    ended, folder = threading.Event(), recording.spool.folder
+    keep = partial(recording.keep_until, ended, pid=job.pid, **facts)
+    keeper = threading.Thread(target=keep, daemon=True)
+    with suppress(RuntimeError):  # The user may start no more.
+        keeper.start()
     if tap:
-        tap.start(job.pid, recording.spool.folder)
-
-    def keep_helpers() -> None:
-        recording.keep_recorder()
-        if tap:
-            tap.keep()
-
-    status = job.wait(keep_helpers)
+        tap.start(job.pid, folder)
+    status = job.wait(tap.keep if tap else lambda: None)
+    ended.set()
     try:
         if tap:
             tap.close()
         deepspeed.take_back(start.environment)
-        return Outcome(status, recording.spool if recording.finish(status) and not outer else None)
+        patiently(keeper.join, folder)
+        patiently(partial(os.listdir, folder), folder)
+        seconds = peers.PATIENCE_SECONDS + FINISH_SECONDS + HUNG_SECONDS
+        is_whole = patiently(partial(recording.finish, status), folder, seconds)
+        return Outcome(status, recording.spool if is_whole and not outer else None)
     except Exception as error:
-        warn(f"the recording may lack its end: {error}.")
+        recording.abandon(error)
         return Outcome(status)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from collectors import probe
 from collectors.recording import STEP_FILES
-from collectors.spool import open_plain_file
+from collectors.spool import MOST_UNCOPIED_BYTES, open_plain_file
 
 PROBE_INSIDE, SPOOL_INSIDE = "/.telemetry/probe", "/.telemetry/spool"
 BOOT_INSIDE = f"{PROBE_INSIDE}/boot"
@@ -79,12 +79,12 @@ class Hatch:
         """Appends what the ranks wrote to files of our own, which the node's collector trusts."""
         for path in self.steps.glob("rank*"):
             if path.suffix == ".pause":
-                continue  # It is rewritten and removed, and is read where it lies.
+                continue  # It is rewritten, and is read where it lies.
             with (
                 suppress(OSError),
                 open_plain_file(path) as source,
                 (self.spool / path.name).open("ab") as copy,
             ):
                 os.fchmod(copy.fileno(), 0o644 if path.match(STEP_FILES) else 0o600)
-                source.seek(copy.tell())
-                shutil.copyfileobj(source, copy)
+                if source.seek(0, os.SEEK_END) - source.seek(copy.tell()) <= MOST_UNCOPIED_BYTES:
+                    shutil.copyfileobj(source, copy)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from collectors.launchers import rendezvous
 from collectors.launchers.commands import Command
+from collectors.probe.patience import patiently
 from collectors.recording import LONGEST_RUN_ID, is_run_id
 from collectors.spool import count_start, spool_root
 
@@ -141,7 +142,7 @@ def _name(command: Command, host: str, root: Path) -> str:
 def _in_turn(name: str, restart: str) -> str:
     """Each wrapper in one batch script has a run of its own, and the same one after a requeue."""
     with suppress(OSError):
-        turn = count_start(spool_root(), _digest(name, restart))
+        turn = patiently(lambda: count_start(spool_root(), _digest(name, restart)), spool_root())
         return name if turn == 1 else f"{name}-{turn}"
     return ""
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from . import SPOOL_VARIABLE
 from .faults import warn
+from .patience import patiently
 from .ticket import VARIABLE, Ticket, place
 
 JOIN_SECONDS = 20.0  # Hundreds of nodes may be loading one install over NFS.
@@ -25,7 +26,7 @@ def find_spool() -> str | None:
     ticket = Ticket.received()
     if ticket is None or os.path.basename(getattr(sys, "argv", [""])[0]) == "telemetry":
         return None
-    usable = spool if os.path.isdir(spool) else None
+    usable = spool if patiently(lambda: os.path.isdir(spool), spool) else None
     return usable if usable and ticket.place == place() else _join(ticket) or usable
 
 

@@ -14,8 +14,8 @@ PAUSE_SECONDS = 2.0
 class PauseReporter:
     """Runs on the probe's background thread. `progress` gives a count of marks, and a phase."""
 
-    def __init__(self, path: str, rank: int, progress: Callable[[], tuple[int, str]]) -> None:
-        self._path, self._rank, self._progress = path, rank, progress
+    def __init__(self, file: int, rank: int, progress: Callable[[], tuple[int, str]]) -> None:
+        self._file, self._rank, self._progress = file, rank, progress
         self._marks, self._since, self._is_reported = -1, 0.0, False
 
     def look(self) -> None:
@@ -26,11 +26,11 @@ class PauseReporter:
         elif not self._is_reported and time.time() - self._since >= PAUSE_SECONDS:
             self._is_reported = True
             facts = {"rank": self._rank, "pid": os.getpid(), "phase": phase, "since": self._since}
-            with suppress(OSError), open(self._path, "w") as file:
-                file.write(json.dumps(facts) + "\n")
+            with suppress(OSError):
+                os.pwrite(self._file, json.dumps(facts).encode() + b"\n", 0)
 
     def withdraw(self) -> None:
         if self._is_reported:
             self._is_reported = False
             with suppress(OSError):
-                os.unlink(self._path)
+                os.ftruncate(self._file, 0)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from collectors.metrics import Series
+from collectors.metrics import CLOCK_SHIFT, Series
 from collectors.probe.records import FIELDS, FORMAT, PHASES
 from collectors.recording import json_lines
 from collectors.spool import open_plain_file, read_header
@@ -164,8 +164,12 @@ def _columns(path: Path, data: bytes, damaged: list[Path]) -> dict[Series, tuple
         table = np.array(list(zip_longest(*rows)), dtype=float)  # Early rows have fewer columns.
     except (TypeError, ValueError, OverflowError) as error:
         raise DamagedFileError(path) from error
+    if not rows:
+        return {}
+    # After the clock was set back, sorting by time would make every other row look like a reset.
+    onward = np.where(table[0] >= np.maximum.accumulate(table[0]), table[0], np.nan)
     return {
-        series: (table[0], table[column])
+        series: (table[0] if series.name == CLOCK_SHIFT.name else onward, table[column])
         for columns in declarations
         for column, series in columns.items()
         if 0 < column < len(table)

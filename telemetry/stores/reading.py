@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from collectors.exporter.totals import FLOOR_STEPS, JITTER
+from collectors.metrics import CLOCK_SHIFT
 from collectors.probe.records import FIELDS, PHASES
 from collectors.recording import COUNTER_FILES
 from collectors.run_metrics import EARLY_STEPS, FLOORS
@@ -20,10 +21,12 @@ from telemetry.stores.files import Records, StepFile, read_counters
 from telemetry.stores.folders import NodeFolder
 from telemetry.stores.sweeps import Experiment
 from telemetry.stores.thinning import thinned
+from telemetry.units import duration
 
 MOST_WINDOWS = 150_000  # Of all ranks together.
 MOST_ROWS = 20_000  # Of all nodes' counters together.
 FEWEST_EACH, MOST_ROWS_EACH = 100, 5_000
+HARMLESS_SHIFT = 0.02  # Of the run's length. Rates are off by as much.
 NOT_SUMMED = ("step", "end", "gradient_bytes", "workers")
 
 
@@ -78,7 +81,7 @@ def _run(
     counters: Callable[[list[Path], Span], Counters],
     part: Span | None = None,
 ) -> Run:
-    windows = windows.reindex(columns=list(WINDOW_COLUMNS))
+    windows, warnings = windows.reindex(columns=list(WINDOW_COLUMNS)), list[str]()
 
     def nodes() -> Iterator[Node]:
         for name in attempt.node_names:
@@ -88,10 +91,18 @@ def _run(
             if part:  # Its own steps say when that was by this node's clock.
                 ends = attempt.step_ends(name, windows).to_numpy()
                 wanted = Span(ends.min(initial=part.start), ends.max(initial=part.end))
-            yield Node(name, span, counters(paths, wanted))
+            own = counters(paths, wanted)
+            shift = max((float(np.ptp(each.values)) for each in own.select(CLOCK_SHIFT)), default=0)
+            if shift > HARMLESS_SHIFT * span.seconds:
+                own = Counters({})
+                warnings.append(
+                    f"The clock of {name} jumped by {duration(shift)} during the run, so its "
+                    "counters are not used and the run's length may be wrong."
+                )
+            yield Node(name, span, own)
 
-    ranks, is_finished = attempt.ranks(), attempt.is_finished
-    return Run(run_id, tuple(nodes()), ranks, attempt.world_size, windows, is_finished=is_finished)
+    run = Run(run_id, tuple(nodes()), attempt.ranks(), attempt.world_size, windows)
+    return replace(run, is_finished=attempt.is_finished, warnings=tuple(warnings))
 
 
 def _rows(file: StepFile, field: str, limits: tuple[float, float] | None) -> slice:

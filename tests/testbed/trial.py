@@ -103,7 +103,7 @@ def run(cluster, scenario, folder, later=(), **options):
     stages = [changes for changes, _ in later]
     with launched(cluster, scenario, folder, later=stages, **options) as processes:
         if "hang_at_step" in scenario.job:
-            wait_for(lambda: any(folder.rglob("*.pause")), processes, folder)
+            wait_for(lambda: any(map(Path.read_bytes, folder.rglob("*.pause"))), processes, folder)
             time.sleep(HANG_SECONDS)
             return Trial(folder / "home", [], "")
         for number, (_, caps) in enumerate(later, 1):

@@ -10,16 +10,16 @@ from .launch import run_python, run_source, step_files
 
 # Holds the probe's thread in `open`, as a hung disk would, until the job sets `mended`.
 HUNG_DISK = """
-        import builtins, threading, telemetry
+        import os, threading, telemetry
 
-        mended, real_open = threading.Event(), open
+        mended, real_open = threading.Event(), os.open
 
         def hung_open(path, *arguments, **options):
             if str(path).endswith(".steps"):
                 mended.wait()
             return real_open(path, *arguments, **options)
 
-        builtins.open = hung_open
+        os.open = hung_open
 """
 
 

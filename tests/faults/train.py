@@ -1,0 +1,31 @@
+"""Trains in two halves, and waits for a line of input between them. Its output is its losses."""
+
+import os
+import signal
+import sys
+import time
+
+import torch
+
+STEPS, STATUS = 40, 3
+
+
+def train(steps):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = model(torch.randn(16, 8)).square().mean()
+        time.sleep(0.01)
+        loss.backward()
+        optimizer.step()
+        print(loss.item().hex(), flush=True)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: (train(STEPS // 2), sys.exit(STATUS)))
+    torch.manual_seed(0)
+    model = torch.nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    train(STEPS // 2)
+    exec(os.read(0, 4096))
+    train(STEPS // 2)
+    sys.exit(STATUS)
