@@ -20,7 +20,7 @@ COUNTER_FILES = "counters-*.jsonl"
 LONGEST_RUN_ID = 200
 DENSE_ROWS = 700  # The first ten minutes.
 BYTES_A_SECOND = 520  # Of counters after those: 45 MB a day.
-LONGEST_PAUSE_SECONDS = 8
+LONGEST_PAUSE_SECONDS = 10
 SILENT_SECONDS = 15  # Longer than that, so by now a recorder is gone or stuck.
 
 

@@ -23,8 +23,7 @@ from telemetry.errors import TelemetryError
 from telemetry.run import NodeState, RunSummary
 from telemetry.stores.archives import Archives
 from telemetry.stores.choice import Store, find, fullest, own_name
-from telemetry.stores.digests import CACHE
-from telemetry.stores.glances import glance
+from telemetry.stores.glances import CACHE, glance
 from telemetry.stores.imports import Imports
 from telemetry.stores.prometheus import Prometheus
 from telemetry.stores.prometheus.cluster import NOW_SECONDS

@@ -102,6 +102,16 @@ def build_parser() -> argparse.ArgumentParser:
     _add_choice_of_run(archive)
     _add_prometheus(archive)
 
+    prune = command("prune", "list old recordings, and with --delete delete them")
+    prune.add_argument("run_ids", nargs="*", type=_run_id, metavar="RUN_ID", help="default: all")
+    prune.add_argument(
+        "--older-than",
+        type=_checked(parsing.positive_seconds),
+        metavar="TIME",
+        help="since they were last written, such as 7d (default: 30d, unless runs are named)",
+    )
+    prune.add_argument("--delete", action="store_true", help="without it, nothing is changed")
+
     _add_dashboard(command("dashboard", "serve the runs and their diagnoses to a browser"))
 
     _add_collect(command("collect", "serve this node's counters and runs to Prometheus"))

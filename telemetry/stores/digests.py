@@ -29,7 +29,6 @@ from telemetry.run import (
     Watch,
 )
 
-CACHE = "cache"  # In the home. All that it holds can be made again.
 FACTS = (
     "run_id",
     "world_size",

@@ -1,6 +1,6 @@
 """Reads the files of a recording. Any prefix of a file opens, as a writer may be killed."""
 
-import json
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,13 +14,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from collectors.metrics import CLOCK_SHIFT, Series
-from collectors.probe.records import FIELDS, FORMAT, PHASES
+from collectors.probe.records import FIELDS, FORMAT, LAYOUT, PHASES
 from collectors.recording import json_lines
 from collectors.spool import open_plain_file, read_header
 from telemetry.counters import Counters, Floats, Trace
 from telemetry.errors import TelemetryError
 
 RECORD = np.dtype([(name, "<" + code) for name, code in FIELDS])
+_SECONDS = (*PHASES, "data_cpu", "compute_cpu", "other_cpu", "starved")  # Neighbours in a record.
+TIMES = np.dtype(
+    {
+        "names": ["seconds"],
+        "formats": [("<f4", len(_SECONDS))],
+        "offsets": [struct.calcsize(LAYOUT[: LAYOUT.index("f")])],
+        "itemsize": RECORD.itemsize,
+    }
+)
 OPTIONAL_FACTS: dict[str, type] = {"device": str, "gpu": str, "threads": int}
 LATEST_TIME = 1e10
 MOST_RANKS = 1 << 24
@@ -69,7 +78,7 @@ class StepFile:
                 isinstance(header.get(key), kind | None) for key, kind in OPTIONAL_FACTS.items()
             )
             and is_time(header.get("started"))
-            and header.get("fields") == json.loads(json.dumps(FIELDS))
+            and header.get("fields") == list(map(list, FIELDS))
         ):
             raise DamagedFileError(path)
         return cls(path, header, offset)
@@ -91,9 +100,9 @@ class StepFile:
         # After a crash, a file system may leave zeros or stale bytes where the data was to go.
         with np.errstate(invalid="ignore"):
             sound = (records["steps"] > 0) & (records["end"] >= 1) & (records["end"] <= LATEST_TIME)
-            for name in (*PHASES, "data_cpu", "compute_cpu", "other_cpu", "starved"):
-                seconds = records[name].copy()
-                sound &= (seconds >= -1e-6) & (seconds < 1e8)
+            seconds = records.view(TIMES)["seconds"].copy()
+            if not ((is_sane := (seconds >= -1e-6) & (seconds < 1e8)).all()):
+                sound &= is_sane.all(axis=1)
         if not sound.all():
             records = records[sound]
             if damaged is not None:
@@ -191,7 +200,10 @@ def read_counters(
     for series, pieces in parts.items():
         times, values = (np.concatenate(column) for column in zip(*pieces, strict=True))
         known = np.isfinite(times) & np.isfinite(values)
-        times, first = np.unique(times[known], return_index=True)
+        times, values = times[known], values[known]
+        if (times[1:] <= times[:-1]).any():
+            times, first = np.unique(times, return_index=True)
+            values = values[first]
         if times.size:
-            traces[series] = Trace(times, values[known][first])
+            traces[series] = Trace(times, values)
     return Counters(traces)

@@ -11,8 +11,8 @@ from pathlib import Path
 from collectors.recording import RUN_FILE, file_name
 from collectors.spool import read_facts
 from telemetry.errors import TelemetryError
-from telemetry.stores.archives import archived_in
-from telemetry.stores.sources import IMPORT_FILES, read_header
+
+CACHE = "cache"  # In the home. All that it holds can be made again.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,10 @@ class Glance:
         for path in self.folder.glob(f"*/{RUN_FILE}"):
             if file_name(said := str(read_facts(path).get("run_id"))) == name:
                 return said
-        with suppress(TelemetryError, OSError):
+        with suppress(TelemetryError, OSError, ImportError):  # A bare node has no pandas.
+            from telemetry.stores.archives import archived_in
+            from telemetry.stores.sources import IMPORT_FILES, read_header
+
             if archived := archived_in(self.folder):
                 return archived.run_id
             for path in self.folder.glob(IMPORT_FILES):

@@ -17,8 +17,8 @@ from telemetry.counters import Span
 from telemetry.errors import TelemetryError
 from telemetry.run import Run, RunSummary
 from telemetry.stores.assembly import Assembly
-from telemetry.stores.digests import CACHE, KeptSummary, replacing
-from telemetry.stores.glances import glance
+from telemetry.stores.digests import KeptSummary, replacing
+from telemetry.stores.glances import CACHE, glance
 from telemetry.stores.sources import IMPORT_FILES, aligned, read_header, read_sources
 from telemetry.stores.stated import FACTS, with_facts
 

@@ -12,11 +12,11 @@ from telemetry.counters import Span
 from telemetry.errors import TelemetryError
 from telemetry.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number, attempts
-from telemetry.stores.digests import CACHE, Digest, KeptSummary
+from telemetry.stores.digests import Digest, KeptSummary
 from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts, watch_of
 from telemetry.stores.followed import has_log, summary_of, with_log, with_restarts
-from telemetry.stores.glances import Glance, glance
+from telemetry.stores.glances import CACHE, Glance, glance
 from telemetry.stores.launches import doubles, with_launch
 from telemetry.stores.noted import with_notes
 from telemetry.stores.rankless import numbered

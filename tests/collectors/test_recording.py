@@ -83,3 +83,14 @@ def test_removed_counters_file_is_started_again_with_its_header(tmp_path):
 def test_manual_explains_every_field_of_a_step():
     manual = (Path(__file__).parents[2] / "docs" / "recordings.md").read_text()
     assert [name for name, code in FIELDS if f"| `{name}` | `{code}` |" not in manual] == []
+
+
+@pytest.mark.parametrize(("columns", "seconds_apart"), [(2, 1), (200, 4), (2000, 10)])
+def test_after_ten_minutes_wide_rows_are_spaced_out(columns, seconds_apart, tmp_path):
+    writer = CounterWriter(tmp_path)
+    samples = [CPU_SECONDS.sample(12345.678, mode=str(mode)) for mode in range(columns)]
+    for second in range(1, 800):
+        if writer.is_due(second):
+            writer.write(second, samples)
+    times = [row[0] for row in rows(tmp_path)]
+    assert (times[599], times[-1] - times[-2]) == (600, seconds_apart)

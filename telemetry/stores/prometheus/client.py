@@ -5,6 +5,7 @@ import multiprocessing
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple, TypeVar
 
@@ -73,16 +74,19 @@ class Client:
     def at(self, queries: Mapping[Key, str], time: float | None) -> dict[Key, list[Answer]]:
         when = {} if time is None else {"time": f"{time:.3f}"}
         return self._all(
-            queries, "query", when, lambda series: np.array([float(series["value"][1])])
+            queries, "query", when, lambda found: np.array([[float(s["value"][1])] for s in found])
         )
 
     def over(self, queries: Mapping[Key, str], grid: Grid) -> dict[Key, list[Answer]]:
-        def on_grid(series: Any) -> Floats:
-            times, values = np.array(series["values"], dtype=float).reshape(-1, 2).T
+        def on_grid(found: list[Any]) -> Floats:
+            pairs = [series["values"] for series in found]
+            rows = np.repeat(np.arange(len(found)), list(map(len, pairs)))
+            numbers = map(float, chain.from_iterable(chain.from_iterable(pairs)))
+            times, values = np.fromiter(numbers, float).reshape(len(rows), 2).T
             places = np.rint((times - grid.start) / grid.step).astype(int)
             inside = (places >= 0) & (places < grid.points) & np.isfinite(values)
-            filled = np.full(grid.points, np.nan)
-            filled[places[inside]] = values[inside]
+            filled = np.full((len(found), grid.points), np.nan)
+            filled[rows[inside], places[inside]] = values[inside]
             return filled
 
         when = {"start": str(grid.start), "end": f"{grid.times[-1]:.0f}", "step": str(grid.step)}
@@ -93,15 +97,16 @@ class Client:
         queries: Mapping[Key, str],
         route: str,
         when: dict[str, str],
-        values_of: Callable[[Any], Floats],
+        rows_of: Callable[[list[Any]], Floats],
     ) -> dict[Key, list[Answer]]:
         def ask(query: str) -> list[Answer]:
             body = self._post(route, {"query": query, **when, **STRICT})
             merged: dict[frozenset[tuple[str, str]], Floats] = {}
             try:
-                for series in body["data"]["result"] or ():
-                    key, values = frozenset(own_labels(series["metric"]).items()), values_of(series)
-                    merged[key] = np.fmax(values, merged.get(key, values))
+                found = body["data"]["result"] or []
+                for series, values in zip(found, rows_of(found) if found else (), strict=True):
+                    key = frozenset(own_labels(series["metric"]).items())
+                    merged[key] = np.fmax(values, merged[key]) if key in merged else values
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
                 raise self._error("gave an answer that is not Prometheus's.") from None
             return [Answer(dict(key), values) for key, values in merged.items()]

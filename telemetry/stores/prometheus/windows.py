@@ -62,19 +62,21 @@ def read_windows(
         )
     }
     edges = _edges([seen["step"] for seen in sightings.values()])
-    frames = [
+    tables = [
         _between(edges, sightings[process.key], scraped[process.key], process.rank)
         for process in processes
         if process.key in sightings
     ]
-    windows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    windows = pd.DataFrame(
+        np.concatenate(tables) if tables else None, columns=list(WINDOW_COLUMNS), dtype=float
+    )
     percentiles = {
         (key_of(answer, PROCESS_KEY), answer.labels.get("percentile")): float(answer.values[0])
         for answer in answers[run_metrics.STEP_PERCENTILE]
     }
     furthest = max(processes, key=lambda process: process.steps).key
     median, p95 = (percentiles.get((furthest, percentile)) for percentile in ("50", "95"))
-    return windows.reindex(columns=list(WINDOW_COLUMNS)), (median, p95) if median and p95 else None
+    return windows, (median, p95) if median and p95 else None
 
 
 def _sightings(process: Process, scraped: Columns, early: Sequence[Columns]) -> Columns:
@@ -114,13 +116,16 @@ def _edges(steps_seen: Sequence[Floats]) -> Floats:
     return np.concatenate([[0.0], edges[(edges >= first) & (edges <= ends.max())]])
 
 
-def _between(
-    edges: Floats, sums: Columns, scraped: Mapping[str, Floats], rank: int
-) -> pd.DataFrame:
+def _between(edges: Floats, sums: Columns, scraped: Mapping[str, Floats], rank: int) -> Floats:
+    """One rank's rows of `Run.windows`."""
     edges = edges[edges <= sums["step"][-1]]
     at_edges = {column: np.interp(edges, sums["step"], values) for column, values in sums.items()}
-    return pd.DataFrame(
+    columns = (
         {column: np.maximum(np.diff(at_edges[column]), 0.0) for column in SUMS}
         | {name: scraped.get(name, np.zeros(1))[0] for name in CONSTANTS}
         | {"rank": rank, "step": edges[1:], "steps": np.diff(edges), "end": at_edges["end"][1:]}
     )
+    table = np.empty((len(edges) - 1, len(WINDOW_COLUMNS)))
+    for place, name in enumerate(WINDOW_COLUMNS):
+        table[:, place] = columns.get(name, np.nan)
+    return table

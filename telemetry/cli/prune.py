@@ -1,0 +1,53 @@
+"""`telemetry prune`."""
+
+import argparse
+import time
+from pathlib import Path
+
+from collectors.recording import default_home, run_folder
+from telemetry import report
+from telemetry.errors import TelemetryError
+from telemetry.stores.glances import glance
+from telemetry.stores.pruning import delete, last_change, reason_to_keep
+from telemetry.units import counted, duration, size
+
+USUAL_AGE_SECONDS = 30 * 86_400
+
+
+def main(options: argparse.Namespace) -> int:
+    home, rows, total = default_home(), [], 0
+    folders = sorted(home.glob("runs/*/"))
+    if options.run_ids:
+        folders = list(dict.fromkeys(_named(home, folders, each) for each in options.run_ids))
+    age = options.older_than or (0 if options.run_ids else USUAL_AGE_SECONDS)
+    for seen in map(glance, folders):
+        name, changed = seen.run_id(), last_change(seen)
+        if age and time.time() - changed < age:
+            continue
+        if reason := reason_to_keep(seen):
+            print(report.printable(f"Keeping {name}: {reason}."))
+            continue
+        if options.delete:
+            delete(home, seen.folder)
+        total += seen.size_bytes
+        day = time.strftime("%Y-%m-%d %H:%M", time.localtime(changed))
+        rows.append((name, day, size(seen.size_bytes)))
+    if not rows:
+        older = f" older than {counted(age // 86_400, 'day') if age >= 86_400 else duration(age)}"
+        print(f"Nothing{older * bool(age)} to delete in {home}.")
+        return 0
+    print(report.table([("RUN", "LAST WRITTEN", "SIZE"), *rows]))
+    amount = f"{counted(len(rows), 'run')}, {size(total)}"
+    print(f"Deleted {amount}." if options.delete else f"Add --delete to delete {amount}.")
+    return 0
+
+
+def _named(home: Path, folders: list[Path], run_id: str) -> Path:
+    """A run whose own files do not give its id goes by its folder's name."""
+    candidates = (run_folder(home, run_id), *(each for each in folders if each.name == run_id))
+    if found := next((each for each in candidates if each in folders), None):
+        return found
+    raise TelemetryError(
+        f"there is no run {run_id!r} in {home}, so nothing was deleted. Give a run's whole id, as "
+        "`telemetry runs` lists it."
+    )

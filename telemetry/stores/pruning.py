@@ -1,0 +1,51 @@
+"""Which runs may be deleted, and deleting them. It needs nothing that a bare node lacks."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from collectors.probe.records import FORMAT
+from collectors.recording import JOB_FILES, RUN_FILE
+from collectors.spool import USER_FOLDERS, RunSpool, read_facts, spool_root
+from telemetry.stores.glances import CACHE, Glance
+
+# A job on another node may be suspended, or cut off from this disk, and yet come back.
+UNENDED_SECONDS = 86_400
+
+
+def reason_to_keep(seen: Glance) -> str | None:
+    if seen.folder.is_symlink():
+        return "it is a link"
+    if seen.user_id not in (None, os.getuid()):
+        return f"it belongs to {seen.owner}"
+    if any(spool.is_live() for spool in _spools(seen.folder)):
+        return "it is running"
+    is_recent = time.time() - last_change(seen) < UNENDED_SECONDS
+    for node in seen.folder.glob("*/"):
+        version = read_facts(node / RUN_FILE).get("format")
+        if isinstance(version, int) and version > FORMAT:
+            return "a newer version of telemetry recorded it"
+        jobs = list(map(read_facts, node.glob(JOB_FILES)))
+        if is_recent and not (jobs and all("ended" in job for job in jobs)):
+            return "it has not ended, and was written to within a day"
+    return None
+
+
+def last_change(seen: Glance) -> float:
+    return seen.modified or seen.folder.lstat().st_mtime
+
+
+def delete(home: Path, folder: Path) -> None:
+    """It first leaves the runs, so that nobody opens half of it."""
+    shutil.rmtree(folder.rename(home / f".pruned-{os.urandom(4).hex()}"))
+    for path in home.glob(f"{CACHE}/*"):
+        if path.name.startswith((f"{folder.name}.", f"{folder.name}@")):
+            path.unlink(missing_ok=True)
+
+
+def _spools(folder: Path) -> Iterator[RunSpool]:
+    for user in spool_root().glob(USER_FOLDERS):
+        if user.lstat().st_uid == os.getuid():
+            yield from (RunSpool(p) for p in user.iterdir() if p.name.startswith(f"{folder.name}@"))
