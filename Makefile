@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-extended lint testbed testbed-prometheus accuracy screenshot benchmark-dashboard benchmark-import
+.PHONY: demo test test-extended lint testbed testbed-prometheus accuracy screenshot bench benchmark-dashboard benchmark-import
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
@@ -35,7 +35,10 @@ benchmark-dashboard: .venv/with-test
 benchmark-import: .venv/with-test
 	$(BIN)/python -m benchmarks.importing $(ARGS)
 
-# These three need root and an otherwise idle machine.
+# These four need root and an otherwise idle machine.
+bench: .venv/with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
 testbed: .venv/with-test
 	$(BIN)/python -m tests.testbed $(ARGS)
 

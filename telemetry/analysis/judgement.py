@@ -68,6 +68,9 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
     if lead < thresholds.CLOSE_CALL and not is_close and shares.unexplained < thresholds.SELDOM:
         sentences.append("It is a close call: relieving another resource gains about as much.")
     caps = [finding.confidence, _confidence_in(lead), *(cap for cap, _ in found_gaps)]
+    links = (view.links for view in evidence.nodes.values())
+    if first is Verdict.COMPUTE and len(evidence.nodes) > 1 and not any(links):
+        caps.append(Confidence.LOW)  # Only links could show an exchange that the probe missed.
     if hidden and model.foreground >= model.background:
         caps.append(Confidence.MEDIUM)  # How much ran under the exchange or the limit is inferred.
     finding = Finding(

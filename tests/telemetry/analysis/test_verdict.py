@@ -128,9 +128,11 @@ def test_long_run_that_has_just_stalled_keeps_the_verdict_on_its_steps():
 SECONDS = st.one_of(st.just(0.0), st.floats(1e-4, 2))
 RUNS = st.builds(
     lambda wire, slow, **rest: generated(
-        link(100 * MB, wire), compute=lambda step, rank: 0.01 + slow * (rank == step % 3), **rest
+        link(100 * MB, wire * (0.01 + rest["transfer"] + rest["data"] + rest["other"])),
+        compute=lambda step, rank: 0.01 + slow * (rank == step % 3),
+        **rest,
     ),
-    wire=SECONDS,
+    wire=st.one_of(st.just(0.0), st.floats(1e-3, 1)),  # A share of the step.
     slow=SECONDS,
     transfer=SECONDS,
     data=SECONDS,
@@ -139,6 +141,7 @@ RUNS = st.builds(
     ranks=st.sampled_from([2, 4]),
     steps=st.integers(1, 30),
 )
+LEVELS = [Confidence.LOW, Confidence.MEDIUM, Confidence.HIGH]
 quickly = settings(max_examples=40, deadline=None, derandomize=True)
 
 
@@ -176,6 +179,28 @@ def test_order_of_rows_and_a_nodes_clock_change_nothing(run, offset):
 def test_without_phases_confidence_is_never_high(run):
     for depth in (step_times_and_counters, counters_alone):
         assert diagnose(depth(run)).confidence is not Confidence.HIGH
+
+
+@quickly
+@given(RUNS, st.integers(1, 30))
+def test_less_evidence_never_raises_confidence(run, steps):
+    def confidence(of):
+        return LEVELS.index(diagnose(of).confidence)
+
+    one_node = run.windows[run.windows["rank"] < run.world_size / 2]
+    own_ranks = tuple(rank for rank in run.ranks if rank.node == run.nodes[0].name)
+    lesser = {
+        "no counters": replace(
+            run, nodes=tuple(replace(n, counters=Counters({})) for n in run.nodes)
+        ),
+        "fewer steps": replace(run, windows=run.windows[run.windows["step"] <= steps]),
+        "no phases": step_times_and_counters(run),
+        "no steps": counters_alone(run),
+    }
+    assert [name for name, less in lesser.items() if confidence(less) > confidence(run)] == []
+    # What is a close call for the whole job need not be one on a single node.
+    part = replace(run, nodes=run.nodes[:1], ranks=own_ranks, windows=one_node)
+    assert diagnose(part).confidence is not Confidence.HIGH
 
 
 def test_long_first_checkpoint_is_no_stall():

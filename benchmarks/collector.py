@@ -1,0 +1,80 @@
+"""A collector that is scraped every second, beside node_exporter with its default collectors."""
+
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import DEVNULL
+
+import psutil
+
+from benchmarks.measuring import environment_in, judge, show
+from collectors.sources.bursts import QUIET_SECONDS
+from tests import servers
+from tests.commands import TELEMETRY, eventually
+from tests.testbed import trial
+from tests.testbed.cluster import STORE, Cluster
+from tests.testbed.scenarios import scenarios
+from tests.testbed.troubles import running
+
+ROUNDS, SECONDS, SETTLING_SECONDS = 4, 5, 10
+WAKING = "import time\nwhile True: time.sleep(0.02)"
+
+
+def cpu_seconds(process):
+    """From the process's own clock, as /proc counts only in ticks of 10 ms."""
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+def watch(processes):
+    """All at once, so that they share whatever the machine does meanwhile."""
+    time.sleep(SETTLING_SECONDS)
+    shares = defaultdict(list)
+    for _ in range(ROUNDS):
+        before = {name: cpu_seconds(process) for name, process in processes.items()}
+        time.sleep(SECONDS)
+        for name, process in processes.items():
+            shares[name].append((cpu_seconds(process) - before[name]) / SECONDS)
+    cpu = {name: show(f"{name}, of a core", own, "%", 100) for name, own in shares.items()}
+    memory = {
+        name: show(f"{name}, memory", [psutil.Process(each.pid).memory_info().rss], "MB", 1e-6)
+        for name, each in processes.items()
+    }
+    judge("no more CPU than node_exporter", cpu["collector"] <= cpu["node_exporter"])
+    judge("at most twice its memory", memory["collector"] <= 2 * memory["node_exporter"])
+
+
+def recorder_of(wrapper):
+    children = psutil.Process(wrapper.pid).children()
+    return next((each for each in children if "collectors.recorder" in each.cmdline()), None)
+
+
+def measure(folder: Path):
+    commands = {
+        "collector": [TELEMETRY, "collect", "--listen", "host0:10950"],
+        "node_exporter": [servers.program("prometheus-node-exporter", "node_exporter")],
+        "bare Python at 50 Hz": [sys.executable, "-c", WAKING],
+    }
+    scraper = servers.prometheus_command(folder, "127.0.0.1:9001", ["host0:10950", "host0:9100"])
+    with Cluster() as cluster, ExitStack() as stack:
+
+        def start(host, command):
+            started = cluster.start(host, command, env=environment_in(folder), stderr=DEVNULL)
+            return stack.enter_context(running(started))
+
+        start(STORE, scraper)
+        processes = {name: start("host0", command) for name, command in commands.items()}
+        print(" With no job")
+        time.sleep(QUIET_SECONDS)
+        watch(processes)
+        for name in ("plain", "link-ddp"):
+            print(f" During the testbed's job `{name}`")
+            job = scenarios("small")[name]
+            with trial.launched(
+                cluster, job, folder / name, spool=folder / "spool", steps=10**5
+            ) as wrappers:
+                trial.wait_for(
+                    lambda name=name: any((folder / name).rglob("*.steps")), wrappers, folder / name
+                )
+                watch(processes | {"recorder": eventually(lambda: recorder_of(wrappers[0]))})

@@ -1,0 +1,84 @@
+"""`pytest -m gpu`: what only a real, otherwise idle NVIDIA card can show."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from collectors import metrics
+from collectors.sources.gpu import Gpus
+from tests.collectors.jobs import load
+from tests.collectors.sources.readings import read
+from tests.commands import diagnosed, telemetry
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU"),
+]
+STEPS, WARM_UP, MIB = 60, 10, 2**20
+TRAIN = (sys.executable, Path(__file__).with_name("train.py"))
+# By nvidia-smi's name: our metric and its labels, its unit, and how far two readings may differ.
+FIELDS = {
+    "memory.total": (metrics.GPU_MEMORY_SIZE, {}, MIB, 1),
+    "memory.used": (metrics.GPU_MEMORY_USED, {}, MIB, 16),
+    "utilization.gpu": (metrics.GPU_UTILIZATION, {}, 0.01, 5),
+    "power.draw": (metrics.GPU_POWER, {}, 1, 30),
+    "enforced.power.limit": (metrics.GPU_POWER_LIMIT, {}, 1, 1),
+    "temperature.gpu": (metrics.GPU_TEMPERATURE, {}, 1, 3),
+    "clocks.max.sm": (metrics.GPU_CLOCK_LIMIT, {"clock": "sm"}, 1e6, 1),
+}
+
+
+def alone(kind):
+    return json.loads(subprocess.run([*TRAIN, kind], capture_output=True, check=True).stdout)
+
+
+def recorded(kind):
+    answer = telemetry("run", "--run-id", "job", "--", *TRAIN, kind)
+    assert (answer.returncode, "telemetry: " in answer.stderr) == (0, False), answer.stderr
+    assert load().windows["step"].max() == WARM_UP + STEPS
+    return json.loads(answer.stdout)
+
+
+def test_nvml_agrees_with_nvidia_smi():
+    time.sleep(3)  # Power and utilization are means over the last second.
+    query = [f"--query-gpu=uuid,{','.join(FIELDS)}", "--format=csv,noheader,nounits"]
+    table = subprocess.run(["nvidia-smi", *query], capture_output=True, text=True, check=True)
+    ours = read(Gpus(patience_seconds=30))
+    rows = list(csv.reader(table.stdout.splitlines(), skipinitialspace=True))
+    assert {uuid for uuid, *_ in rows} == set(ours.by(metrics.GPU_INFO, "gpu")) != set()
+    for uuid, *cells in rows:
+        for cell, (metric, labels, unit, slack) in zip(cells, FIELDS.values(), strict=True):
+            value = ours.one(metric, gpu=uuid, **labels)
+            wanted = None if "[" in cell else pytest.approx(float(cell) * unit, abs=slack * unit)
+            assert value == wanted, metric.name
+
+
+def test_phases_agree_with_the_profiler_and_the_probe_adds_no_synchronization():
+    profiled = recorded("profiled")
+    assert profiled["waits"] == alone("profiled")["waits"] > 0
+    step = load().windows[WARM_UP + 1 :].median()
+    assert step["compute"] + step["optimizer"] == pytest.approx(profiled["all"], rel=0.1)
+    assert step["optimizer"] == pytest.approx(profiled["optimizer"], rel=0.2)
+    assert load().ranks[0].gpu in load().nodes[0].counters.labels(metrics.GPU_INFO, "gpu")
+
+
+@pytest.mark.parametrize("kind", ["graph", "compiled"])
+def test_graphs_and_compiled_models_train_as_they_do_alone(kind):
+    assert recorded(kind)["loss"] == pytest.approx(alone(kind)["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict", "cause"),
+    [("gpu", "compute", "gpu"), ("host", "compute", "host"), ("loader", "io", None)],
+)
+def test_verdict(kind, verdict, cause):
+    recorded(kind)
+    found = diagnosed("job")
+    assert found["verdict"] == verdict
+    assert cause in (None, found["cause"])
