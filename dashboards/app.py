@@ -79,4 +79,4 @@ def _page(library: Library, search: str) -> Part:
         return sweep.page(found, address) if found else run.page(library, address)
     if query.get("page") == "compare":
         return compare.page(library, *(addresses.compared(query, side) for side in "ab"))
-    return cluster.page(library) if query.get("page") == "cluster" else runs.page(library)
+    return cluster.page() if query.get("page") == "cluster" else runs.page()

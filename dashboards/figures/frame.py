@@ -100,13 +100,13 @@ def axis(title: str, **more: Any) -> Spec:
     }
 
 
-def time_axis(span: Span, title: str = "Time since the run began", **more: Any) -> Spec:
+def time_axis(span: Span, **more: Any) -> Spec:
     """In seconds, which is what a zoom reports, and labelled in the units that suit the span."""
     least = span.seconds / MOST_TICKS
     step = next((each for each in TICK_SECONDS if each >= least), math.ceil(least / 21600) * 21600)
     ticks = np.arange(math.ceil(span.start / step), span.end // step + 1) * step
     return axis(
-        title,
+        "Time since the run began",
         range=list(span),
         fixedrange=False,
         showgrid=False,

@@ -32,7 +32,7 @@ WITHOUT_PROMETHEUS = (
 )
 
 
-def page(library: Library) -> Part:
+def page() -> Part:
     search = dcc.Input(id="node-search", type="search", placeholder="Node or run", debounce=0.3)
     return [
         dcc.Interval(id="cluster-tick", interval=REFRESH_MILLISECONDS),

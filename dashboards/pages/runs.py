@@ -58,7 +58,7 @@ ORDERS: dict[str, tuple[str, Callable[[Entry], Any]]] = {
 }
 
 
-def page(library: Library) -> Part:
+def page() -> Part:
     search = dcc.Input(id="search", type="search", placeholder="Run, owner or cause")
     orders = {key: name for key, (name, _) in ORDERS.items()}
     controls = [

@@ -35,9 +35,9 @@ def summary(view: View) -> Part:
     return parts.card("Summary of the run", answer.details(view.summary), flags, *plots)
 
 
-def body(view: View, controls: Mapping[str, Part], node: str | None = None) -> list[Part]:
+def body(view: View, controls: Mapping[str, Part]) -> list[Part]:
     """`controls` go under the heading of the section whose id they have."""
-    diagnosis, drawn = view.diagnosis, charts(view, node)
+    diagnosis, drawn = view.diagnosis, charts(view)
 
     def chart(title: str, key: str, *more: Part) -> Part:
         figure = parts.graph(key, drawn[key].figure)
@@ -45,7 +45,7 @@ def body(view: View, controls: Mapping[str, Part], node: str | None = None) -> l
         return parts.card(title, controls.get(key), figure, notes, *more, id=f"{key}-card")
 
     predictions = answer.predictions(diagnosis.what_if, diagnosis.step_seconds.mean)
-    nodes = html.Div(answer.nodes(diagnosis, node), id="nodes")
+    nodes = html.Div(answer.nodes(diagnosis, None), id="nodes")
     return [
         html.Div(answer.verdict(diagnosis), id="answer"),
         chart("Where the step goes", "shares"),

@@ -121,9 +121,9 @@ class StepFile:
         is_plain = len(newest) == 2 and newest["step"][0] < newest["step"][1]
         return (newest if is_plain else self.records(slice(-TAIL_WINDOWS, None)))[-1:]
 
-    def windows(self, last: int | None = None, damaged: list[Path] | None = None) -> pd.DataFrame:
-        """All of its sound windows, or those among the last few."""
-        records = self.records(slice(-last if last else None, None), damaged)
+    def windows(self, damaged: list[Path] | None = None) -> pd.DataFrame:
+        """All of its sound windows."""
+        records = self.records(slice(None), damaged)
         with np.errstate(invalid="ignore"):
             frame = pd.DataFrame({name: records[name].astype(float) for name, _ in FIELDS})
         return frame.assign(rank=self.rank)
