@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from telemetry.analysis import diagnose
-from telemetry.analysis.steps import StepTable, first_steady_row
+from telemetry.analysis.steps import StepTable
 from telemetry.counters import Floats, Span
 from telemetry.diagnosis import Diagnosis
 from telemetry.run import Run
@@ -41,7 +41,7 @@ class View:
 
     @cached_property
     def steady(self) -> StepTable:
-        return self.table.rows(slice(first_steady_row(self.table) if len(self.table) else 0, None))
+        return self.table.steady()
 
     def starts_and_ends(self, table: StepTable) -> tuple[Floats, Floats]:
         """Of each window, in seconds since the start."""

@@ -16,7 +16,7 @@ LONGEST_NAME = 18
 def lags(view: View) -> Floats:
     """By steady window and rank: how much longer its own work took than the typical rank's."""
     table = view.steady
-    own = table["compute"] + table["optimizer"] + table["other"]
+    own = table.work
     if not table.are_all_loaders_behind:
         own = own + table["data"]
     return np.asarray(own - np.quantile(own, 0.5, axis=1, method="lower", keepdims=True))

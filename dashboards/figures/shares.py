@@ -79,7 +79,7 @@ def divided(view: View) -> Floats:
     """
     table, diagnosis = view.steady, view.diagnosis
     rows, last = np.arange(len(table)), table["communication"].argmin(axis=1)
-    work = (table["compute"] + table["optimizer"] + table["other"])[rows, last]
+    work = table.work[rows, last]
     loading = (table["data"] + table["checkpoint"])[rows, last]
     timed = np.stack([work, table["communication"][rows, last], loading, work * 0], axis=1)
     timed *= (table.seconds / np.maximum(timed.sum(axis=1), 1e-12))[:, None]

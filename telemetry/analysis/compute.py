@@ -12,6 +12,7 @@ from telemetry.diagnosis import Cause, Confidence
 from telemetry.units import duration
 
 FAULTY_THROTTLES = ("thermal", "slowdown", "power_brake", "power_cap")
+FASTER_KERNELS = "Try bfloat16, torch.compile and fused kernels; after those, faster or more GPUs."
 
 
 def explain_compute(evidence: Evidence, path: Path) -> Finding:
@@ -107,5 +108,5 @@ def _gpu_works(node: NodeView, path: Path) -> Finding:
     return Finding(
         Cause.GPU,
         [f"Each step computes for {duration(path.compute)} on the GPU{seen and ', with '}{seen}."],
-        ["Try bfloat16, torch.compile and fused kernels; after those, faster or more GPUs."],
+        [FASTER_KERNELS],
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from collectors import metrics
 from telemetry.analysis import thresholds
+from telemetry.analysis.compute import FASTER_KERNELS
 from telemetry.analysis.evidence import Finding
 from telemetry.analysis.load import Load, sampled_seconds, time_at_ceiling
 from telemetry.analysis.network import SEND_LESS
@@ -198,7 +199,7 @@ def _all_compute(loads: list[Load]) -> Guess | None:
         finding = Finding(
             Cause.GPU,
             [f"By their {witness}, GPUs do real work for {share:.0%} of the time."],
-            ["Try bfloat16, torch.compile and fused kernels; after those, faster or more GPUs."],
+            [FASTER_KERNELS],
             confidence=Confidence.MEDIUM if measured else Confidence.LOW,
         )
     elif all(load.is_sure and not load.view.gpus for load in loads):

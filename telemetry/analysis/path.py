@@ -81,7 +81,7 @@ def critical_path(evidence: Evidence) -> Path:
     behind_data = min(max(network - exchange_wire, 0.0), data_wire)
     loose = 0.0 if untimed else 1 - on_storage
     presumed = on_path(idle_inside, of_work) * loose * ~_may_wait_for_unseen_input(evidence)
-    working = on_path(table["compute"] + table["optimizer"] + table["other"] - idle, of_work)
+    working = on_path(table.work - idle, of_work)
     crowded = working * _share_lost_to_loaders(evidence)
     return Path(
         computing=working - crowded,
@@ -111,7 +111,7 @@ def _turns_inside_windows(
     table = evidence.table
     totals = (
         table["data"],
-        table["compute"] + table["optimizer"] + table["other"],
+        table.work,
         table["checkpoint"],
     )
     # What the rank on the path spent on saving, the others spent beside it.

@@ -47,6 +47,5 @@ def stretches(table: StepTable) -> list[slice]:
 def _parts(table: StepTable) -> Floats:
     """By window, the work, communication and I/O of the rank that waited least."""
     rows, last = np.arange(len(table)), table["communication"].argmin(axis=1)
-    work = table["compute"] + table["optimizer"] + table["other"]
-    phases = (work, table["communication"], table["data"] + table["checkpoint"])
+    phases = (table.work, table["communication"], table["data"] + table["checkpoint"])
     return np.stack([phase[rows, last] for phase in phases], axis=1)

@@ -45,6 +45,15 @@ class StepTable:
     def rows(self, rows: slice) -> "StepTable":
         return StepTable(self.ranks, {name: array[rows] for name, array in self.columns.items()})
 
+    def steady(self) -> "StepTable":
+        """Without start-up and warm-up."""
+        return self.rows(slice(first_steady_row(self), None))
+
+    @property
+    def work(self) -> Floats:
+        """Seconds in compute, in the optimizer and between the timed phases."""
+        return self["compute"] + self["optimizer"] + self["other"]
+
     @cached_property
     def steps(self) -> Floats:
         """In each window."""
@@ -82,10 +91,9 @@ class StepTable:
         noise = self.noise * self.step_seconds
         if percentiles:
             return StepSeconds(self.step_seconds, *percentiles, noise)
-        each = self.seconds / self.steps
-        order = np.argsort(each)
-        ranked = np.cumsum(self.steps[order])
-        median, p95 = each[order][np.searchsorted(ranked, np.array([0.5, 0.95]) * ranked[-1])]
+        median, p95 = weighted_quantiles(
+            self.seconds / self.steps, self.steps, np.array([0.5, 0.95])
+        )
         return StepSeconds(self.step_seconds, float(median), float(p95), noise)
 
     @cached_property
@@ -132,3 +140,9 @@ def first_steady_row(table: StepTable) -> int:
     usual = max(thresholds.WARM_UP_SLOWDOWN * later.median(), 1.25 * later.quantile(0.99))
     slow = np.flatnonzero(work[:early] > usual)
     return max(start, int(slow[-1]) + 1 if slow.size else 0)
+
+
+def weighted_quantiles(values: Floats, weights: Floats, shares: Floats) -> Floats:
+    order = np.argsort(values)
+    ranked = np.cumsum(weights[order])
+    return np.asarray(values[order][np.searchsorted(ranked, shares * ranked[-1])])

@@ -50,7 +50,7 @@ class Basis:
     ) -> "Basis":
         table = evidence.table
         payload, gradients = evidence.payload_bytes, evidence.gradient_bytes
-        work = table["compute"] + table["optimizer"] + table["other"]
+        work = table.work
         if np.isfinite(table["compute_floor"]).all():
             work = table["compute_floor"]
         compute, data = (

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from telemetry.analysis.steps import StepTable, first_steady_row
+from telemetry.analysis.steps import StepTable
 from telemetry.diagnosis import Diagnosis
 from telemetry.run import Run
 
@@ -21,7 +21,7 @@ class Setting:
 
     @cached_property
     def steady(self) -> StepTable:
-        return self.table.rows(slice(first_steady_row(self.table) if len(self.table) else 0, None))
+        return self.table.steady()
 
     def seconds_between(self, first_step: float, last_step: float) -> float | None:
         """By the wall clock. Steps that were not recorded are taken to be of the mean length."""

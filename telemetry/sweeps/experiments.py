@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from telemetry.analysis import diagnose
-from telemetry.analysis.steps import StepTable, first_steady_row
+from telemetry.analysis.steps import StepTable, weighted_quantiles
 from telemetry.changes import Scenario, scenario
 from telemetry.counters import Floats, Span
 from telemetry.diagnosis import Diagnosis
@@ -34,8 +34,7 @@ class Experiment:
             diagnosis = replace(diagnosis, what_if=tuple(kept))
         if not diagnosis.step_seconds.mean:
             return cls(listed.state, run.clock.span, diagnosis, np.zeros(0))
-        table = StepTable.of(run)
-        steady = table.rows(slice(first_steady_row(table), None))
+        steady = StepTable.of(run).steady()
         quantiles = weighted_quantiles(steady.seconds / steady.steps, steady.steps, QUANTILES)
         return cls(listed.state, run.clock.span, diagnosis, quantiles)
 
@@ -63,9 +62,3 @@ class Experiment:
             return 0.0
         early = outside.startup_seconds + (outside.warmup_seconds or 0.0)
         return max(early - (1 + (outside.warmup_steps or 0)) * step, 0.0)
-
-
-def weighted_quantiles(values: Floats, weights: Floats, shares: Floats) -> Floats:
-    order = np.argsort(values)
-    ranked = np.cumsum(weights[order])
-    return np.asarray(values[order][np.searchsorted(ranked, shares * ranked[-1])])

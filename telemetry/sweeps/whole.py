@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from telemetry.analysis import thresholds
+from telemetry.analysis.steps import weighted_quantiles
 from telemetry.diagnosis import (
     Diagnosis,
     Network,
@@ -19,7 +20,7 @@ from telemetry.diagnosis import (
     StepSeconds,
     Straggler,
 )
-from telemetry.sweeps.experiments import Experiment, weighted_quantiles
+from telemetry.sweeps.experiments import Experiment
 from telemetry.sweeps.outliers import Outlier, outliers
 from telemetry.sweeps.verdicts import Judged, combined
 from telemetry.units import counted
