@@ -8,6 +8,7 @@ Labels = tuple[tuple[str, str], ...]
 RECEIVE = "receive"
 TRANSMIT = "transmit"
 DIRECTIONS = (RECEIVE, TRANSMIT)
+LOOPBACK = "lo"  # The link over which ranks on one node talk.
 
 
 class Series(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from collectors.metrics import LINK_BYTES, LINK_SPEED
+from collectors.metrics import LINK_BYTES, LINK_SPEED, LOOPBACK
 from collectors.probe.records import FIELDS
 from collectors.run_metrics import FLOORS
 from telemetry.counters import Counters, Floats, Span, Trace
@@ -125,7 +125,7 @@ class Run:
         def rated(node: Node) -> Node:
             speed = Trace(np.linspace(*node.span, 1000), np.full(1000, bytes_per_second))
             links = node.counters.labels(LINK_BYTES, "link")
-            speeds = {LINK_SPEED.series(link=link): speed for link in links if link != "lo"}
+            speeds = {LINK_SPEED.series(link=link): speed for link in links if link != LOOPBACK}
             return replace(node, counters=Counters({**node.counters.traces, **speeds}))
 
         return replace(self, nodes=tuple(map(rated, self.nodes)))

@@ -5,13 +5,20 @@ from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from collectors.metrics import LINK_BYTES, LINK_DROPS, LINK_SPEED, RECEIVE, TRANSMIT, Sample
+from collectors.metrics import (
+    LINK_BYTES,
+    LINK_DROPS,
+    LINK_SPEED,
+    LOOPBACK,
+    RECEIVE,
+    TRANSMIT,
+    Sample,
+)
 from collectors.sampler import AbsentError
 from collectors.sources.bursts import Counts, Glance
 from collectors.sources.kernel import attribute, count
 from collectors.sources.rdma import RdmaPorts
 
-LOOPBACK = "lo"
 IP_OVER_INFINIBAND = "32"  # ARPHRD_INFINIBAND. Its bytes are counted on the RDMA port.
 TUNNEL = "65534"  # ARPHRD_NONE: tun and WireGuard, whose bytes go on over another interface.
 UNKNOWN_SPEEDS = (0xFFFF, 0xFFFFFFFF)

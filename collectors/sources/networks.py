@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from collectors.metrics import DIRECTIONS, JOB_LINKS, LINK_BYTES, METRICS, Sample, Series
+from collectors.metrics import DIRECTIONS, JOB_LINKS, LINK_BYTES, LOOPBACK, METRICS, Sample, Series
 from collectors.sources.bursts import Counts, Glance
-from collectors.sources.interfaces import LOOPBACK, Interfaces
+from collectors.sources.interfaces import Interfaces
 from collectors.sources.tree import JobTree, Member, principals
 
 OURS = 0

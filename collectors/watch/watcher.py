@@ -11,13 +11,12 @@ import psutil
 
 from collectors import metrics
 from collectors.job import is_running
-from collectors.metrics import LINK_BYTES, RECEIVE, TRANSMIT, Metric, Sample, Series
+from collectors.metrics import LINK_BYTES, LOOPBACK, RECEIVE, TRANSMIT, Metric, Sample, Series
 from collectors.recorder import EARLY_INTERVAL_SECONDS, EARLY_SECONDS, INTERVAL_SECONDS
 from collectors.recording import counter_lines
 from collectors.sampler import Sampler, samples_and_health
 from collectors.sources import sources_of
 from collectors.sources.bursts import Bursts, Kept
-from collectors.sources.interfaces import LOOPBACK
 from collectors.sources.tree import JobTree
 from collectors.watch.choice import Choice
 from collectors.watch.jobs import ProcessTable, RunningJob

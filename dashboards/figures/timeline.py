@@ -8,12 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from collectors import metrics
-from collectors.metrics import RECEIVE, TRANSMIT, Metric
+from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
 from dashboards.figures import frame, sampling
 from dashboards.figures.frame import Chart, Spec, Units
 from dashboards.resources import COMPUTE, IO, NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
-from telemetry.analysis.nodes import LOOPBACK
 from telemetry.counters import Floats, Span, Trace
 from telemetry.run import Node
 from telemetry.stores.prometheus.traces import usual_pause

@@ -6,12 +6,12 @@ from typing import Any
 from dash import Dash, Input, Output, dcc, html
 
 from collectors import metrics
-from collectors.metrics import RECEIVE, TRANSMIT, Metric
+from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
 from dashboards.addresses import Address
 from dashboards.library import Library
 from dashboards.pages import parts
 from dashboards.pages.parts import Part
-from telemetry.analysis.nodes import LOOPBACK, NodeView
+from telemetry.analysis.nodes import NodeView
 from telemetry.run import NodeState
 from telemetry.units import bit_rate, counted, duration, size
 

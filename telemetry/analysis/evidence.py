@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from collectors import metrics
+from collectors.metrics import LOOPBACK
 from telemetry.analysis import thresholds
-from telemetry.analysis.nodes import LOOPBACK, LinkUse, NodeView, ratio
+from telemetry.analysis.nodes import LinkUse, NodeView, ratio
 from telemetry.analysis.steps import StepTable
 from telemetry.diagnosis import Cause, Confidence
 from telemetry.run import Rank, Run

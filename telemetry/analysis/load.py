@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from collectors import metrics
+from collectors.metrics import LOOPBACK
 from telemetry.analysis import thresholds
-from telemetry.analysis.nodes import LOOPBACK, LinkUse, NodeView, ratio
+from telemetry.analysis.nodes import LinkUse, NodeView, ratio
 from telemetry.run import Node
 
 

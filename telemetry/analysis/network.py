@@ -4,9 +4,10 @@ import math
 from collections import Counter
 
 from collectors import metrics
+from collectors.metrics import LOOPBACK
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
-from telemetry.analysis.nodes import LOOPBACK, LinkUse, ratio
+from telemetry.analysis.nodes import LinkUse, ratio
 from telemetry.analysis.path import Path
 from telemetry.diagnosis import Cause, Confidence
 from telemetry.units import bit_rate, counted, duration, size

@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from collectors import metrics
-from collectors.metrics import RECEIVE, TRANSMIT, Metric
+from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
 from telemetry.analysis import thresholds
 from telemetry.counters import Counters, Span
 from telemetry.diagnosis import NodeSummary
-
-LOOPBACK = "lo"
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

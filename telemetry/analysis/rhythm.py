@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from collectors import metrics
-from collectors.metrics import RECEIVE, TRANSMIT
+from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT
 from telemetry.analysis import thresholds
-from telemetry.analysis.nodes import LOOPBACK, LinkUse, NodeView
+from telemetry.analysis.nodes import LinkUse, NodeView
 from telemetry.counters import Floats, Trace
 from telemetry.run import Node
 

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 
 from collectors import metrics
-from collectors.metrics import DIRECTIONS, RECEIVE, TRANSMIT
+from collectors.metrics import DIRECTIONS, LOOPBACK, RECEIVE, TRANSMIT
 from telemetry.importers import cells
 from telemetry.importers.capture import MEBIBYTE, Mean, series_of
 from telemetry.importers.context import Context
@@ -137,7 +137,7 @@ class Nmon(CounterReader):
         elif section == "NET":
             for name, value in row.items():
                 if (found := LINK.fullmatch(name)) and 0 <= value < 1e12:
-                    link = "lo" if found[1] == "lo0" else found[1]
+                    link = LOOPBACK if found[1] == "lo0" else found[1]
                     way = RECEIVE if found[2] == "read" else TRANSMIT
                     self._links[link, way].add(value * KIBIBYTE)
                     series = series_of(metrics.LINK_BYTES, link=link, direction=way)
@@ -183,7 +183,7 @@ class Nmon(CounterReader):
         if "AAA" in self._headings:
             self.objection = "nmon wrote no sample to it"
         capture.figures["mean_cpu_busy"] = self._cpu.value
-        names = dict.fromkeys(link for link, _ in links if link != "lo")
+        names = dict.fromkeys(link for link, _ in links if link != LOOPBACK)
         moved = {link: sum(links[link, way].total for way in DIRECTIONS) for link in names}
         upper = set(filter(UPPER_LINK.fullmatch, moved))
         # In a container, such an interface may be the only one.

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from collectors import metrics, run_metrics
-from collectors.metrics import Metric, Series
+from collectors.metrics import LOOPBACK, Metric, Series
 from collectors.run_metrics import NODE
-from collectors.sources.interfaces import LOOPBACK
 from collectors.sources.networks import numbered
 from telemetry.counters import Floats, Trace
 from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Key, Launch, key_of

@@ -3,7 +3,7 @@
 import numpy as np
 
 from collectors import metrics
-from collectors.sources.interfaces import LOOPBACK
+from collectors.metrics import LOOPBACK
 from telemetry.counters import Counters, Span, Trace
 from telemetry.stores.prometheus.collected import Traces
 
