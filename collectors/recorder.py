@@ -98,7 +98,7 @@ class Recorder:
             self._spool.note_job(wrapper=os.getpid(), home=str(self._home))
             # Whoever reads the wrapper's messages would wait for us.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
-        at_work = [job for job in self._spool.jobs() if "ended" not in job and has_process(job)]
+        at_work = self._spool.at_work()
         if [job["wrapper"] for job in at_work] == [os.getpid()] and not self._guests.find():
             self._spool.note_end(0)
 

@@ -24,6 +24,11 @@ class Span(NamedTuple):
         return self.end - self.start
 
 
+def overlap(one: Span, other: Span) -> float:
+    """In seconds. If it is negative, they are that far apart."""
+    return min(one.end, other.end) - max(one.start, other.start)
+
+
 class Trace(NamedTuple):
     """One series, in time order, with no NaN."""
 

@@ -14,6 +14,11 @@ from telemetry.given import Given
 WINDOW_COLUMNS = ("rank", *(name for name, _ in FIELDS), *FLOORS)
 
 
+def no_windows() -> pd.DataFrame:
+    """`Run.windows` for a run without steps."""
+    return pd.DataFrame(columns=list(WINDOW_COLUMNS), dtype=float)
+
+
 @dataclass(frozen=True)
 class Rank:
     rank: int

@@ -77,7 +77,7 @@ class Archives:
         return [each.run_id for each in self.summaries([])]
 
     def summary(self, run_id: str) -> RunSummary | None:
-        return _summary(paths) if (paths := self._paths(run_id)) else None
+        return archived_in(run_folder(self.home, run_id))
 
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
         saved = _numbered(self._paths(run_id))

@@ -8,16 +8,15 @@ from functools import cached_property
 from pathlib import PurePath
 
 import numpy as np
-import pandas as pd
 
 from collectors.metrics import Series
-from telemetry.counters import Counters, Span, Trace
+from telemetry.counters import Counters, Span, Trace, overlap
 from telemetry.given import Given
 from telemetry.importers import clock
-from telemetry.run import WINDOW_COLUMNS, Curve, Node, Run
+from telemetry.run import Curve, Node, Run, no_windows
 from telemetry.stores.attempts import attempt_number
 from telemetry.stores.logs import DATA, LogAttempt, StoredLog, joined
-from telemetry.stores.sources import DATED, GIVEN, Source, StoredCapture, overlap
+from telemetry.stores.sources import DATED, GIVEN, Source, StoredCapture
 from telemetry.units import duration
 
 UNNAMED = "node"
@@ -83,8 +82,7 @@ class Assembly:
 
     def run(self, attempt: int | None) -> Run:
         number = attempt_number(self.run_id, attempt, max(len(self.attempts), 1))
-        empty = pd.DataFrame(columns=list(WINDOW_COLUMNS), dtype=float)
-        run = Run(self.run_id, (), (), 0, empty, number, len(self.attempts) or 1)
+        run = Run(self.run_id, (), (), 0, no_windows(), number, len(self.attempts) or 1)
         run = replace(run, is_wrapped=False, is_imported=True)
         if not self.attempts:
             return self._of_counters(run)

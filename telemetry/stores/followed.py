@@ -6,13 +6,12 @@ from pathlib import Path
 
 from collectors.recording import LOG_FILES, json_lines
 from collectors.spool import open_plain_file
-from telemetry.counters import Span
+from telemetry.counters import Span, overlap
 from telemetry.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt
 from telemetry.stores.files import DamagedFileError, check_format
 from telemetry.stores.folders import NodeFolder
 from telemetry.stores.logs import BAD_CONTENT, LogAttempt, StoredLog, joined
-from telemetry.stores.sources import overlap
 from telemetry.stores.sweeps import Sweep, sweep_summary
 
 HELD_BACK_SECONDS = 10  # A buffer may let go of a short job's lines only as it exits.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from telemetry.counters import overlap
 from telemetry.errors import TelemetryError
 from telemetry.hosts import expand_hosts
 from telemetry.run import Launch, Run
@@ -49,8 +50,7 @@ def doubles(attempt: Attempt[NodeFolder]) -> Iterator[str]:
         is_alike = file.rank == own.rank and file.header["world_size"] == own.header["world_size"]
         if is_alike and file.path not in paths and not differing_marks(file, own):
             other = stepping_span(file)
-            shared = min(span.end, other.end) - max(span.start, other.start)
-            if shared > min(span.seconds, other.seconds) / 2:
+            if overlap(span, other) > min(span.seconds, other.seconds) / 2:
                 yield (
                     f"Which ranks belong together: {node} ran another rank {own.rank} under this "
                     "id at the same time. Give each job its own --run-id."

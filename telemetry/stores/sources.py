@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from collectors.metrics import Series
-from telemetry.counters import Span, Trace
+from telemetry.counters import Span, Trace, overlap
 from telemetry.errors import TelemetryError
 from telemetry.importers import clock
 from telemetry.stores.files import DamagedFileError, check_format
@@ -103,11 +103,6 @@ class Source:
         else:
             return self
         return replace(self, content=self.content.shifted(shift), assumed=how)
-
-
-def overlap(one: Span, other: Span) -> float:
-    """In seconds. If it is negative, they are that far apart."""
-    return min(one.end, other.end) - max(one.start, other.start)
 
 
 def read_header(path: Path) -> dict[str, Any]:

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from collectors import metrics
 from collectors.run_metrics import NODE
 from telemetry.counters import Counters, Span, Trace
 from telemetry.errors import TelemetryError
-from telemetry.run import WINDOW_COLUMNS, Node, Run
+from telemetry.run import Node, Run, no_windows
 from telemetry.stores.prometheus import traces
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.collected import Traces, node_traces
@@ -57,7 +56,7 @@ def unwrapped_run(
         nodes=tuple(Node(name, span, Counters(own)) for name, own in nodes.items()),
         ranks=(),
         world_size=0,
-        windows=pd.DataFrame(columns=list(WINDOW_COLUMNS), dtype=float),
+        windows=no_windows(),
         warnings=(*coverage_warnings(coverages, client), *warnings),
         coverage=sum(coverages.values()) / len(coverages),
         is_wrapped=False,

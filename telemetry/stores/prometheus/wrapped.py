@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from collectors import metrics, run_metrics
 from telemetry.counters import Counters, Span
 from telemetry.errors import TelemetryError
-from telemetry.run import WINDOW_COLUMNS, Node, Run
+from telemetry.run import Node, Run, no_windows
 from telemetry.stores.attempts import CLOCK_SKEW_SECONDS, LOST
 from telemetry.stores.prometheus import traces
 from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Found, key_of
@@ -68,7 +67,7 @@ def read_run(
         min(max([sighted.span.end, *sighted.last_news.values()]) + MARGIN_SECONDS, now),
         points_for(len(processes), len(names)),
     )
-    windows, percentiles = pd.DataFrame(columns=list(WINDOW_COLUMNS), dtype=float), None
+    windows, percentiles = no_windows(), None
     if processes:
         windows, percentiles = read_windows(client, matcher, processes, grid)
     of_nodes = node_traces(client, names, grid)
