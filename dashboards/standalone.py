@@ -15,6 +15,7 @@ from dashboards.pages.parts import Part
 from dashboards.views import View
 from telemetry.diagnosis import Diagnosis
 from telemetry.errors import TelemetryError
+from telemetry.report import when
 from telemetry.run import Run
 from telemetry.summary.saved import Saved
 from telemetry.sweeps.whole import Sweep
@@ -39,7 +40,7 @@ def _write(path: Path, text: str) -> None:
 
 def page(view: View) -> str:
     found = view.diagnosis
-    facts = [answer.size_of(found, view.run.given), f"began {parts.when(view.origin)}"]
+    facts = [answer.size_of(found, view.run.given), f"began {when(view.origin)}"]
     facts += [f"attempt {found.attempt} of {found.attempts}"] * (found.attempts > 1)
     return _document(found.run_id, " · ".join(facts), sections.body(view, {}), has_charts=True)
 

@@ -66,6 +66,15 @@ class Shares:
     unexplained: float = 1.0
 
 
+# By the fields of `Shares`, as each is written in a sentence.
+SHARE_NAMES = {
+    "compute": "compute",
+    "network": "network",
+    "io": "I/O",
+    "unexplained": "unexplained",
+}
+
+
 @dataclass(frozen=True)
 class OutsideSteps:
     """Time that is in the run and in no step. Start-up lasts until the first step has ended."""

@@ -1,21 +1,16 @@
 """A diagnosis as text: one screen, with the answer first."""
 
 import textwrap
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 
-from telemetry.diagnosis import Diagnosis, NodeSummary, Prediction, Shares, Verdict
+from telemetry.diagnosis import SHARE_NAMES, Diagnosis, NodeSummary, Prediction, Shares, Verdict
 from telemetry.given import Given
 from telemetry.units import counted, duration
 
 BAR_CELLS = 20
 SLIGHT = 0.005  # A smaller share rounds to 0%.
-SHARE_NAMES = {
-    "compute": "compute",
-    "network": "network",
-    "io": "I/O",
-    "unexplained": "unexplained",
-}
 EIGHTHS = " ▏▎▍▌▋▊▉"
 GLOSSES = {
     "gradients=0.5x": "(16-bit)",
@@ -40,6 +35,10 @@ NAMES = {
 def printable(text: str) -> str:
     """Names come from files that others wrote, and must not steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def when(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix_time))
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,6 +1,5 @@
 """Small pieces that several pages use. Whatever text they are given stays text."""
 
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -114,10 +113,6 @@ def meter(share: float | None, key: str) -> Part:
         return UNKNOWN
     filled = html.Span(className=key, style={"width": f"{min(share, 1):.0%}"})
     return html.Span([html.Span(filled, className="meter"), f"{share:.0%}"], className="metered")
-
-
-def when(unix_time: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix_time))
 
 
 def graph(key: str, figure: Spec | None) -> Part:

@@ -13,6 +13,7 @@ from dashboards.pages import answer, parts, sections, what_if
 from dashboards.pages.parts import Part
 from dashboards.views import View
 from telemetry.counters import Span
+from telemetry.report import when
 from telemetry.sweeps.members import sweep_name
 
 REFRESH_MILLISECONDS = 3000
@@ -69,7 +70,7 @@ def _zoom_controls() -> Part:
 def _heading(opened: Opened, address: Address) -> Part:
     summary, view = opened.summary, opened.view
     found = view.diagnosis
-    facts = [answer.size_of(found, view.run.given), f"began {parts.when(view.origin)}"]
+    facts = [answer.size_of(found, view.run.given), f"began {when(view.origin)}"]
     facts += [f"by {summary.owner}"] * bool(summary.owner) + [f"from {opened.store.kind}"]
     attempts = parts.attempt_links(address, found)
     state = summary.state if found.attempt == found.attempts else "restarted"

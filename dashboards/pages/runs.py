@@ -14,6 +14,7 @@ from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT, TITLES
 from telemetry.analysis import thresholds
 from telemetry.diagnosis import Verdict
+from telemetry.report import when
 from telemetry.sweeps.text import mix
 from telemetry.units import counted, duration
 
@@ -199,7 +200,7 @@ def _verdict(brief: Brief) -> list[Part]:
 
 def _row(address: Address, entry: Entry) -> list[Part]:
     summary, brief = entry.summary, entry.brief
-    began = parts.when(entry.started) + (f" · {duration(summary.seconds)}" if summary else "")
+    began = when(entry.started) + (f" · {duration(summary.seconds)}" if summary else "")
     judged: list[Part] = [html.Span("Diagnosing…", className="note"), None, UNKNOWN, UNKNOWN]
     if entry.problem:
         judged[0] = parts.two_lines(parts.tag("cannot be read", "alarm"), entry.problem)

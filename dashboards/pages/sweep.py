@@ -14,6 +14,7 @@ from dashboards.pages import answer, parts
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT
 from telemetry.diagnosis import Verdict
+from telemetry.report import when
 from telemetry.stores.choice import LATEST
 from telemetry.sweeps import text
 from telemetry.sweeps.experiments import Experiment
@@ -82,7 +83,7 @@ def _content(sweep: Sweep, address: Address) -> list[Part]:
 
 
 def facts(sweep: Sweep) -> str:
-    count, began = len(sweep.experiments), parts.when(sweep.experiments[0].span.start)
+    count, began = len(sweep.experiments), when(sweep.experiments[0].span.start)
     return f"{counted(count, 'experiment')} · {answer.size_of(sweep.diagnosis)} · began {began}"
 
 

@@ -6,11 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from telemetry.analysis import thresholds
-from telemetry.diagnosis import SCHEMA, Diagnosis
+from telemetry.diagnosis import SCHEMA, SHARE_NAMES, Diagnosis
 from telemetry.errors import TelemetryError
 from telemetry.units import bit_rate, duration, size
-
-NAMES = {"compute": "compute", "network": "network", "io": "I/O", "unexplained": "unexplained"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def conclusion(found: Comparison) -> str:
     if found.resource is None:
         return f"{sentence} No one resource is seen to account for it."
     part = signed(found.change_seconds[found.resource])
-    name = NAMES[found.resource]
+    name = SHARE_NAMES[found.resource]
     return f"{sentence} {name[0].upper()}{name[1:]} accounts for it, with {part} a step."
 
 

@@ -8,8 +8,9 @@ from functools import partial
 
 from telemetry import report
 from telemetry.analysis import diagnose
-from telemetry.analysis.comparison import NAMES, Comparison, compare, conclusion, signed
+from telemetry.analysis.comparison import Comparison, compare, conclusion, signed
 from telemetry.cli.selection import found_run, stores
+from telemetry.diagnosis import SHARE_NAMES
 from telemetry.summary.changes import compared_part
 from telemetry.sweeps.members import Members, run_or_sweep
 from telemetry.units import duration
@@ -45,6 +46,6 @@ def _rows(found: Comparison) -> Iterator[list[str]]:
     yield ["", *(run.run_id for run in runs), "change"]
     yield ["verdict", *map(report.headline, runs), ""]
     yield ["step", *map(duration, steps), signed(found.step_change_seconds)]
-    for key, name in NAMES.items():
+    for key, name in SHARE_NAMES.items():
         if cells := compared_part(found, key):
             yield [f"  {name}", *cells]

@@ -30,8 +30,7 @@ def main(options: argparse.Namespace) -> int:
         if options.delete:
             delete(home, seen.folder)
         total += seen.size_bytes
-        day = time.strftime("%Y-%m-%d %H:%M", time.localtime(changed))
-        rows.append((name, day, size(seen.size_bytes)))
+        rows.append((name, report.when(changed), size(seen.size_bytes)))
     if not rows:
         older = f" older than {counted(age // 86_400, 'day') if age >= 86_400 else duration(age)}"
         print(f"Nothing{older * bool(age)} to delete in {home}.")

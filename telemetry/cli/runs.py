@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -60,7 +59,7 @@ def _row(store: Store, run: RunSummary, indent: str = "") -> tuple[str, ...]:
     count = f" ({counted(run.experiments, 'experiment')})" * bool(run.experiments)
     return (
         indent + run.run_id + count,
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
+        report.when(run.started),
         duration(run.seconds),
         f"{run.nodes:,}",
         f"{run.steps:,}",
