@@ -29,7 +29,7 @@ def probed_environment(spool: Path) -> dict[str, str]:
 
 
 def prepared(command: Sequence[str], spool: Path) -> Start:
-    """The one place where a job's command or environment is changed."""
+    """Adds the probe. The relay to launchers' tasks, and a tap on the output, are added later."""
     if contained := container_command(command, spool):
         return Start(contained, own_environment(), is_contained=True)
     if asks_an_engine(command):  # Compose or `exec -e` could put our path in place of the image's.

@@ -109,7 +109,7 @@ class Run:
     warnings: tuple[str, ...] = ()  # What the store could not read.
     step_percentiles: tuple[float, float] | None = None  # 50th and 95th, if windows hide them.
     coverage: float | None = None  # The share of its time that scrapes cover.
-    is_wrapped: bool = True  # False for a stretch of time on some nodes.
+    is_wrapped: bool = True  # False for an import, or a stretch of time on some nodes or pods.
     is_imported: bool = False
     is_finished: bool = True  # False while it runs, and if it failed or was killed.
     # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
@@ -168,7 +168,8 @@ class RunSummary:
     nodes: int
     steps: int
     attempts: int
-    state: str  # "running", "finished", "failed", "killed", or "lost" from sight while it ran.
+    # "running", "finished", "failed", "killed", "imported", or "lost" from sight while it ran.
+    state: str
     owner: str | None = None
     experiments: int = 0  # Of a sweep, whose `steps` are their sum.
 

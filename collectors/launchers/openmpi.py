@@ -18,7 +18,7 @@ NAME = "telemetry"  # The script's $0, by which a later wrapper knows the agent 
 def agent_variables(
     shell: Sequence[str], script: str, environment: Mapping[str, str]
 ) -> dict[str, str]:
-    """None where the user or the site has an agent.
+    """Empty where the user or the site has an agent.
 
     Open MPI splits an agent at spaces, and sends it in double quotes through each node's login
     shell. So the script travels as escapes, and a file that a node might lack is never named.

@@ -1,4 +1,4 @@
-"""Every command's flags. A flag whose `dest` has a dot in it is also a setting."""
+"""The parser of all commands. A flag whose `dest` has a dot in it is also a setting."""
 
 import argparse
 from collections.abc import Callable
