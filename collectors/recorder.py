@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +33,7 @@ from collectors.spool import JOB_COUNTERS_FILE, RunSpool, has_process, open_plai
 INTERVAL_SECONDS = 1.0
 EARLY_INTERVAL_SECONDS = 0.25  # A short run needs more than a handful of samples.
 EARLY_SECONDS = 30.0
+MOST_MISSES = 10  # Of one GPU in a row. A sound one may be slow while CUDA starts.
 # Blocked since the wrapper started this process. A scheduler signals every process of a job, and
 # the job's last seconds are worth recording, so these only prompt a look at whether it has ended.
 WAKE_SIGNALS = {signal.SIGUSR1, signal.SIGTERM}
@@ -40,12 +42,6 @@ WAKE_SIGNALS = {signal.SIGUSR1, signal.SIGTERM}
 def _clock_offset() -> float:
     """It changes only when the clock is set."""
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-
-
-def _report_lost_gpus(readings: dict[str, Reading]) -> None:
-    for (name, labels), value in readings["gpu"].samples if readings else ():
-        if name == GPU_UP.name and not value:
-            warn(f"GPU {dict(labels)['index']} does not answer, so it is not measured.")
 
 
 class Recorder:
@@ -60,6 +56,7 @@ class Recorder:
         self._hatch = Hatch(spool.folder)
         self._guests = Guests(self._hatch)
         self._is_standing_in = self._has_saved = False
+        self._misses: Counter[str] = Counter()
         self._first_offset = _clock_offset()
 
     def run(self) -> None:
@@ -78,7 +75,7 @@ class Recorder:
             now, readings = time.time(), self._sampler.read()
             if self._hatch.is_marked(ELSEWHERE):  # This node's counters say nothing of it.
                 readings = {}
-            _report_lost_gpus(readings)
+            self._report_lost_gpus(readings)
             self._publish(now, readings, self._end_state() if over else "running")
             saved = self._save(now, readings, is_last=over)
             if over:
@@ -109,6 +106,14 @@ class Recorder:
         names = {path.name for folder in folders for path in folder.glob(STEP_FILES)}
         self._writers.refresh(names, lambda name: open_plain_file(self._hatch.original(name)))
         self._tree.refresh([*commands, *self._writers.pids], self._writers.ranks)
+
+    def _report_lost_gpus(self, readings: dict[str, Reading]) -> None:
+        for (name, labels), is_up in readings["gpu"].samples if readings else ():
+            if name == GPU_UP.name:
+                index = dict(labels)["index"]
+                self._misses[index] = 0 if is_up else self._misses[index] + 1
+                if self._misses[index] == MOST_MISSES:
+                    warn(f"GPU {index} does not answer, so it is not measured.")
 
     def _end_state(self) -> str:
         """A job whose wrapper was killed has no known status, and counts as failed."""

@@ -77,6 +77,10 @@ class Recording:
         self._recorder: subprocess.Popen[bytes] | None = None
         self._starts: list[float] = []
 
+    def withdraw(self) -> None:
+        os.close(self._presence)
+        self.spool.withdraw_job()
+
     def keep_until(self, ended: threading.Event, **facts: Any) -> None:
         with suppress(OSError):
             self.spool.note_job(**facts)
@@ -191,10 +195,18 @@ def record(
     **facts: Any,
 ) -> Outcome:
     """Raises OSError only if the command itself cannot be started. `facts` go in the job's file."""
+    too_late = threading.Event()
+
+    def join() -> Recording:
+        joined = Recording(run_id, command, home, outer)
+        if too_late.is_set():
+            joined.withdraw()
+        return joined
+
     try:
-        join = partial(Recording, run_id, command, home, outer)
         recording: Recording = patiently(join, _root(outer), HUNG_SECONDS + LAST_SAMPLE_SECONDS)
     except OSError as error:
+        too_late.set()
         warn(f"the job runs unrecorded: {error}. Set TELEMETRY_SPOOL to a local folder.")
         return Outcome(Job(command, own_environment()).wait(lambda: None))
     try:
@@ -209,7 +221,7 @@ def record(
         job = Job(start.command, environment, outputs)
     except OSError:
         with suppress(OSError):
-            recording.spool.withdraw_job()
+            recording.withdraw()
         raise
     # On a thread of its own, so that signals still reach the job if the spool hangs.
     ended, folder = threading.Event(), recording.spool.folder

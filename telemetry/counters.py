@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collectors.metrics import Metric, Series
+from collectors.recording import LONGEST_PAUSE_SECONDS
 
 Floats = NDArray[np.float64]
 
@@ -40,6 +41,17 @@ class Trace(NamedTuple):
         changes = np.zeros_like(self.values)
         changes[1:] = self.values[1:] - self.values[:-1]
         return np.cumsum(np.where(changes < 0, self.values, changes))
+
+    def mean(self, span: Span) -> float | None:
+        """Samples come at uneven times, so each counts for the pause before it, short of a gap."""
+        rows = slice(
+            self.times.searchsorted(span.start), self.times.searchsorted(span.end, "right")
+        )
+        times, values = self.times[rows], self.values[rows]
+        if len(values) < 2:
+            return float(values[0]) if len(values) else None
+        pauses = np.minimum(times[1:] - times[:-1], LONGEST_PAUSE_SECONDS) + 1e-9
+        return float(values[0] + pauses @ (values[1:] - values[0]) / (pauses.sum() + pauses[0]))
 
     def overlap(self, span: Span) -> Span:
         return Span(max(span.start, self.times[0]), min(span.end, self.times[-1]))
@@ -75,13 +87,8 @@ class Counters:
 
     def mean(self, metric: Metric, span: Span, **labels: str) -> float | None:
         """A gauge's mean over time, averaged over series."""
-        means = [
-            float(inside.mean())
-            for _, trace in self._matching(metric, labels)
-            if (
-                inside := trace.values[(trace.times >= span.start) & (trace.times <= span.end)]
-            ).size
-        ]
+        each = (trace.mean(span) for _, trace in self._matching(metric, labels))
+        means = [mean for mean in each if mean is not None]
         return sum(means) / len(means) if means else None
 
     def select(self, metric: Metric, **labels: str) -> list[Trace]:

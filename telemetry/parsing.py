@@ -38,6 +38,13 @@ def positive_seconds(text: str) -> float:
     return value
 
 
+def age(text: str) -> float:
+    """A bare `30` may be meant as days, and `6m` as months."""
+    if not re.fullmatch(rf"(?:{NUMBER})\s*[hdw][a-z]*", text.strip().lower()) or not seconds(text):
+        raise ValueError(f"{text!r} should be hours, days or weeks, such as 12h, 30d or 8w")
+    return seconds(text)
+
+
 def count(text: str) -> int:
     """`60880896`, `60,880,896`, `61M`, `7B` or `6.1e7`."""
     plain = re.sub(r"(?<=\d)[,_](?=\d{3}(?![\dkmbgt]))", "", text.strip().lower())

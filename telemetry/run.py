@@ -114,7 +114,6 @@ class Run:
     is_finished: bool = True  # False while it runs, and if it failed or was killed.
     # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
     has_phases: bool = True
-    has_data_wait: bool = False  # A log without phases may still print `data`.
     given: Given = field(default_factory=Given)
     curves: tuple[Curve, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()

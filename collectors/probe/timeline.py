@@ -170,6 +170,8 @@ class Timeline:
         try:
             if self.stopped or (self.device is not None and self.device.capturing()):
                 return
+            if self.device is not None and self._marked_by_hand:
+                self.device.follow_current_stream()  # Graphs warm up on another.
             if self._writer is None:
                 self._open_spool()
             if self.experiments.newcomers:

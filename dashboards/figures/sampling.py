@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from collectors.recording import LONGEST_PAUSE_SECONDS
 from telemetry.counters import Floats, Trace
 from telemetry.stores.prometheus.traces import GAP, SLACK_SECONDS, usual_pause
 
@@ -47,7 +48,9 @@ def binned(gauge: Trace, edges: Floats) -> Floats:
     if len(gauge.times) < 2:
         return found
     pauses, values = np.diff(gauge.times), gauge.values[1:]
-    seen = pauses * (pauses <= GAP * usual_pause(gauge.times) + SLACK_SECONDS)
+    around = np.pad(pauses, 1)  # A long recording's samples are further apart than its first.
+    nearby = np.minimum(np.maximum(around[:-2], around[2:]), LONGEST_PAUSE_SECONDS)
+    seen = pauses * (pauses <= GAP * np.maximum(nearby, usual_pause(gauge.times)) + SLACK_SECONDS)
 
     def within(amounts: Floats) -> Floats:
         totals: Floats = np.concatenate([[0.0], np.cumsum(amounts)])

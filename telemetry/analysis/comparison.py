@@ -8,7 +8,7 @@ from typing import Any
 from telemetry.analysis import thresholds
 from telemetry.diagnosis import SCHEMA, SHARE_NAMES, Diagnosis
 from telemetry.errors import TelemetryError
-from telemetry.units import bit_rate, duration, size
+from telemetry.units import bit_rate, counted, duration, size
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,11 @@ def _step_seconds(run: Diagnosis) -> float:
 
 def _differences(a: Diagnosis, b: Diagnosis) -> Iterator[str]:
     if (len(a.nodes), a.ranks) != (len(b.nodes), b.ranks):
-        yield (
-            f"Nodes went from {len(a.nodes)} to {len(b.nodes)} and ranks from {a.ranks} to "
-            f"{b.ranks}, so a step may not be the same amount of work."
+        before, after = (
+            f"{counted(each.ranks, 'rank')} on {counted(len(each.nodes), 'node')}"
+            for each in (a, b)
         )
+        yield f"It went from {before} to {after}, so a step may not be the same amount of work."
     for what, name, show in (
         ("The gradients", "gradient_bytes", size),
         ("Traffic sent in a step", "transmit_bytes_per_step", size),

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from collectors.metrics import JOB_PAUSED_SINCE, JOB_TASK_SECONDS
+from collectors.recording import LONGEST_PAUSE_SECONDS
 from telemetry.analysis import thresholds
 from telemetry.analysis.steps import StepTable
 from telemetry.counters import Span
@@ -57,7 +58,8 @@ def _pauses(run: Run) -> dict[Rank, tuple[str, float]]:
                 continue
             since, until = float(trace.values[-1]), min(float(trace.times[-1]), node.span.end)
             is_last = since >= last_steps.get(rank.rank, 0.0) - 1
-            if is_last and node.span.end - until <= thresholds.SELDOM * (until - since):
+            slack = max(thresholds.SELDOM * (until - since), 1.2 * LONGEST_PAUSE_SECONDS)
+            if is_last and node.span.end - until <= slack:
                 found[rank] = (labels.get("phase", ""), until - since)
     return found
 

@@ -35,7 +35,9 @@ def relate_to_traffic(evidence: Evidence) -> Network:
 def _fit(evidence: Evidence, link: LinkUse) -> tuple[float | None, float | None]:
     """Step time against throughput, and its slope on time on the wire."""
     edges = evidence.table.edges(link.node.name)
-    _, rows = np.unique((edges - edges[0]) // SHORTEST_POINT_SECONDS, return_index=True)
+    newest = link.node.counters.select(metrics.LINK_BYTES, link=link.name)[0].times[-20:]
+    pause = max(float(np.ptp(newest)) / len(newest), SHORTEST_POINT_SECONDS)
+    _, rows = np.unique((edges - edges[0]) // pause, return_index=True)
     edges = edges[rows]
     steps = np.diff(np.concatenate([[0], np.cumsum(evidence.table.steps)])[rows])
     counters, seconds = link.node.counters, np.diff(edges)
@@ -81,5 +83,5 @@ def describe_traffic(network: Network, waited: float | None) -> list[str]:
     return [
         sentence,
         f"Step time against throughput: r = {network.throughput_correlation:+.2f}. This decides "
-        "nothing: bytes per step are fixed, so a slow step has low throughput whatever slowed it.",
+        "nothing: bytes per step are fixed, so throughput follows step time whatever the limit.",
     ]

@@ -84,7 +84,9 @@ def _network(basis: Basis, model: StepModel, change: Change, bold: bool) -> Step
         if model.moved_bytes and not basis.is_wire_timed:
             return replace(model, wire=model.moved_bytes / (change.value * GOODPUT))
         if model.wire and not basis.link_rate:
-            raise UnsupportedError("the link's present rate is not known; give --link-rate")
+            raise UnsupportedError(
+                "the link's present rate is not known (between nodes, give --link-rate)"
+            )
         factor = change.value * GOODPUT / (basis.link_rate or change.value)
     model = model.faster(Verdict.NETWORK, factor).scaled(1 / factor, "data_wire")
     # Remote data speeds up with the link only if the link, and not the store, is its limit.

@@ -106,7 +106,7 @@ def build_parser() -> argparse.ArgumentParser:
     prune.add_argument("run_ids", nargs="*", type=_run_id, metavar="RUN_ID", help="default: all")
     prune.add_argument(
         "--older-than",
-        type=_checked(parsing.positive_seconds),
+        type=_checked(parsing.age),
         metavar="TIME",
         help="since they were last written, such as 7d (default: 30d, unless runs are named)",
     )

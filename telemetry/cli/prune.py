@@ -8,7 +8,7 @@ from collectors.recording import default_home, run_folder
 from telemetry import report
 from telemetry.errors import TelemetryError
 from telemetry.stores.glances import glance
-from telemetry.stores.pruning import delete, last_change, reason_to_keep
+from telemetry.stores.pruning import delete, last_change, reason_to_keep, run_folders
 from telemetry.units import counted, duration, size
 
 USUAL_AGE_SECONDS = 30 * 86_400
@@ -16,9 +16,11 @@ USUAL_AGE_SECONDS = 30 * 86_400
 
 def main(options: argparse.Namespace) -> int:
     home, rows, total = default_home(), [], 0
-    folders = sorted(home.glob("runs/*/"))
+    folders = run_folders(home)
     if options.run_ids:
-        folders = list(dict.fromkeys(_named(home, folders, each) for each in options.run_ids))
+        folders = list(
+            dict.fromkeys(f for each in options.run_ids for f in _named(home, folders, each))
+        )
     age = options.older_than or (0 if options.run_ids else USUAL_AGE_SECONDS)
     for seen in map(glance, folders):
         name, changed = seen.run_id(), last_change(seen)
@@ -41,12 +43,14 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _named(home: Path, folders: list[Path], run_id: str) -> Path:
-    """A run whose own files do not give its id goes by its folder's name."""
-    candidates = (run_folder(home, run_id), *(each for each in folders if each.name == run_id))
-    if found := next((each for each in candidates if each in folders), None):
+def _named(home: Path, folders: list[Path], run_id: str) -> list[Path]:
+    """That run, or else the runs that were wrapped as `RUN_ID/1` and so on."""
+    if run_folder(home, run_id) in folders:
+        return [run_folder(home, run_id)]
+    ids = {folder: glance(folder).run_id() for folder in folders}
+    if found := [f for f, its in ids.items() if run_id in (its, its.rpartition("/")[0])]:
         return found
     raise TelemetryError(
-        f"there is no run {run_id!r} in {home}, so nothing was deleted. Give a run's whole id, as "
-        "`telemetry runs` lists it."
+        f"there is no run {run_id!r} in {home}, so nothing was deleted. An experiment cannot be "
+        "taken out of a sweep that was wrapped as one."
     )

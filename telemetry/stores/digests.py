@@ -36,7 +36,6 @@ FACTS = (
     "attempts",
     "is_finished",
     "has_phases",
-    "has_data_wait",
 )
 UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, KeyError, TypeError, ValueError)
 

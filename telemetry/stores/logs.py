@@ -88,7 +88,6 @@ class LogAttempt:
             world_size=0,
             windows=windows.assign(rank=0, **dict.fromkeys(("payload_bytes", *FLOORS), np.nan)),
             has_phases=False,
-            has_data_wait=bool(state["has_data_wait"]),
             step_percentiles=self._percentiles(),
         )
 

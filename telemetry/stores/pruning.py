@@ -15,6 +15,12 @@ from telemetry.stores.glances import CACHE, Glance
 UNENDED_SECONDS = 86_400
 
 
+def run_folders(home: Path) -> list[Path]:
+    """Only ours: TensorBoard too keeps a folder named `runs`."""
+    signs = (f"*@{'[0-9]' * 19}/", "import-[0-9]*.jsonl.gz", "archive-[0-9]*.jsonl.gz")
+    return sorted({path.parent for sign in signs for path in home.glob(f"runs/*/{sign}")})
+
+
 def reason_to_keep(seen: Glance) -> str | None:
     if seen.folder.is_symlink():
         return "it is a link"
@@ -38,8 +44,7 @@ def last_change(seen: Glance) -> float:
 
 
 def delete(home: Path, folder: Path) -> None:
-    """It first leaves the runs, so that nobody opens half of it."""
-    shutil.rmtree(folder.rename(home / f".pruned-{os.urandom(4).hex()}"))
+    shutil.rmtree(folder)
     for path in home.glob(f"{CACHE}/*"):
         if path.name.startswith((f"{folder.name}.", f"{folder.name}@")):
             path.unlink(missing_ok=True)

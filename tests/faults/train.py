@@ -12,11 +12,12 @@ STEPS, STATUS = 40, 3
 
 def train(steps):
     for _ in range(steps):
-        optimizer.zero_grad()
+        model.zero_grad()
         loss = model(torch.randn(16, 8)).square().mean()
         time.sleep(0.01)
         loss.backward()
-        optimizer.step()
+        for weights in model.parameters():  # An optimizer would take seconds to import.
+            weights.data -= 0.1 * weights.grad
         print(loss.item().hex(), flush=True)
 
 
@@ -24,7 +25,6 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: (train(STEPS // 2), sys.exit(STATUS)))
     torch.manual_seed(0)
     model = torch.nn.Linear(8, 8)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     train(STEPS // 2)
     exec(os.read(0, 4096))
     train(STEPS // 2)

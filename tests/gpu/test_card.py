@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -16,10 +17,7 @@ from tests.collectors.jobs import load
 from tests.collectors.sources.readings import read
 from tests.commands import diagnosed, telemetry
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU"),
-]
+pytestmark = pytest.mark.gpu
 STEPS, WARM_UP, MIB = 60, 10, 2**20
 TRAIN = (sys.executable, Path(__file__).with_name("train.py"))
 # By nvidia-smi's name: our metric and its labels, its unit, and how far two readings may differ.
@@ -32,6 +30,12 @@ FIELDS = {
     "temperature.gpu": (metrics.GPU_TEMPERATURE, {}, 1, 3),
     "clocks.max.sm": (metrics.GPU_CLOCK_LIMIT, {"clock": "sm"}, 1e6, 1),
 }
+
+
+@pytest.fixture(autouse=True)
+def card():
+    if not (shutil.which("nvidia-smi") and import_module("torch").cuda.is_available()):
+        pytest.skip("needs an NVIDIA GPU, and a CUDA build of PyTorch")
 
 
 def alone(kind):
@@ -70,7 +74,11 @@ def test_phases_agree_with_the_profiler_and_the_probe_adds_no_synchronization():
 
 @pytest.mark.parametrize("kind", ["graph", "compiled"])
 def test_graphs_and_compiled_models_train_as_they_do_alone(kind):
-    assert recorded(kind)["loss"] == pytest.approx(alone(kind)["loss"], rel=1e-4)
+    found = recorded(kind)
+    assert found["loss"] == pytest.approx(alone(kind)["loss"], rel=1e-4)
+    if kind == "graph":
+        median = diagnosed("job")["step_seconds"]["median"]
+        assert median == pytest.approx(found["step_seconds"], rel=0.1)
 
 
 @pytest.mark.parametrize(

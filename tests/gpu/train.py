@@ -14,7 +14,9 @@ import telemetry
 STEPS, WARM_UP = 60, 10
 KIND, DEVICE = sys.argv[1], (sys.argv[2:] or ["cuda"])[0]
 # Width, layers and rows. Wide layers keep any card busy, and many tiny ones starve it.
-WIDTH, LAYERS, ROWS = (8, 300, 8) if KIND == "host" or DEVICE == "cpu" else (4096, 6, 8192)
+WIDTH, LAYERS, ROWS = (
+    (8, 300, 8) if KIND in ("host", "loader") or DEVICE == "cpu" else (4096, 6, 8192)
+)
 
 
 def slowly(rows):
@@ -45,10 +47,12 @@ def replayed():
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         loss = step()
+    wait()
+    started = time.perf_counter()
     for _ in range(STEPS):
         graph.replay()
         telemetry.step()
-    return {"loss": loss.item()}
+    return {"loss": loss.item(), "step_seconds": (time.perf_counter() - started) / STEPS}
 
 
 def trained():

@@ -48,6 +48,26 @@ def test_named_runs_go_at_any_age_and_one_wrong_name_deletes_none():
     assert left() == ["b"]
 
 
+def test_sweep_that_was_wrapped_one_by_one_goes_by_its_name():
+    for run_id in ("sweep/1", "sweep/2", "sweeper"):
+        write_run(run_id)
+    telemetry("prune", "sweep", "--delete")
+    assert left() == ["sweeper"]
+
+
+@pytest.mark.parametrize("age", ["30", "6m", "0d"])
+def test_age_that_could_be_misread_is_refused(age):
+    aged(write_run(), 1)
+    assert (telemetry("prune", "--older-than", age, "--delete").returncode, left()) == (2, ["job"])
+
+
+def test_folder_that_is_no_run_is_never_touched():
+    (folder := default_home() / "runs/board/step100").mkdir(parents=True)
+    aged(folder, 90)
+    statuses = [telemetry("prune", *named, "--delete").returncode for named in ([], ["board"])]
+    assert (statuses, folder.exists()) == ([0, 1], True)
+
+
 def test_run_on_this_node_is_kept_however_long_it_has_been_silent(tmp_path):
     with wrapped(stepping_until(tmp_path / "stop")) as wrapper:
         eventually(recorded_ranks)

@@ -50,6 +50,9 @@ class DispatchClock:
     def capturing(self) -> bool:
         return False
 
+    def follow_current_stream(self) -> None:
+        """It has only one."""
+
     def stamp(self, note: Any) -> None:
         self._pending.append((perf_counter(), self._newest, note))
 

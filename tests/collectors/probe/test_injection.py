@@ -2,6 +2,7 @@
 
 import ast
 import shutil
+import sys
 import venv
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from collectors import probe
 from telemetry import marks
+from tests.commands import telemetry
 
 from .launch import run_source, step_files
 
@@ -29,6 +31,11 @@ def test_python_that_takes_no_step_leaves_no_file_and_no_thread(spool):
     source = "import sys, threading; print(threading.active_count(), 'torch' in sys.modules)"
     job = run_source(spool, source)
     assert (job.stdout, job.stderr, step_files(spool)) == ("1 False\n", "", [])
+
+
+def test_wrapped_python_begins_with_one_thread():
+    count = f"{sys.executable} -c 'import os; print(len(os.listdir(\"/proc/self/task\")))'"
+    assert telemetry("run", "--", "sh", "-c", f"{count};" * 10).stdout == "1\n" * 10
 
 
 def test_job_keeps_its_own_import_path(spool):

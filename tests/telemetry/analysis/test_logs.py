@@ -21,9 +21,7 @@ JOB = {"parameters": 25_000_000, "nodes": 2, "gpus": 4, "gradient_bits": 32}
 def logged(seconds, counters=None, data=0.0, **given):
     run = generated(counters, 1, 2 if counters else 1, device=None, gradient_bytes=0, data=data,
                     other=seconds - data)  # fmt: skip
-    return replace(
-        run, world_size=0, has_phases=False, has_data_wait=bool(data), given=Given(**given)
-    )
+    return replace(run, world_size=0, has_phases=False, given=Given(**given))
 
 
 def capture(moved, user=0.1, kernel=0.0, drivers=0, sent=None, iowait=0.0, read=0):

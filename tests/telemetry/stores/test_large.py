@@ -8,8 +8,9 @@ import pytest
 from benchmarks import large_run
 from collectors.metrics import CPU_SECONDS, LINK_BYTES
 from collectors.recording import CounterWriter, default_home
+from dashboards.figures.sampling import binned
 from telemetry.analysis import diagnose
-from telemetry.counters import Span
+from telemetry.counters import Span, Trace
 from telemetry.stores import reading, recordings
 from telemetry.stores.files import read_counters
 from telemetry.stores.recordings import Recordings
@@ -112,3 +113,10 @@ def test_thinning_finds_columns_that_were_declared_between_its_rows(tmp_path):
     counters = read_counters([path], damaged, lambda path: thinned(path, span, 10))
     assert [trace.values[-1] for trace in counters.traces.values()] == [299] * 4
     assert (len(counters.select(LINK_BYTES, link="eth0")[0].times) <= 11, damaged) == (True, [])
+
+
+def test_gauge_whose_samples_thin_out_keeps_its_mean_and_shows_no_gap():
+    times = np.concatenate([np.arange(0, 600), np.arange(600, 3601, 10)]).astype(float)
+    gauge = Trace(times, np.where(times <= 600, 1.0, 0.0))
+    assert gauge.mean(Span(0, 3600)) == pytest.approx(1 / 6, abs=0.01)
+    assert np.isfinite(binned(gauge, np.linspace(0, 3600, 100))).all()
