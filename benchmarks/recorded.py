@@ -1,11 +1,11 @@
 """`diagnose` on a generated recording of 1,024 ranks, with no reduced copy kept from before."""
 
 import json
+import os
 import shutil
-from functools import partial
 
 from benchmarks import large_run
-from benchmarks.measuring import cost_of, environment_in, in_turns, judge, show
+from benchmarks.measuring import cost_of, environment_in, judge, show
 from tests.commands import TELEMETRY
 
 ROUNDS, NODES, STEP_SECONDS = 3, 128, 0.8
@@ -20,9 +20,11 @@ def measure(folder):
         assert found == [large_run.straggler_of(NODES * large_run.GPUS)], cost.output
         return cost
 
-    for steps in STEPS:
+    found = {}
+    for steps in STEPS:  # Not in turns, as the longer pushes the shorter out of the page cache.
         large_run.write_run(folder / "home", str(steps), NODES, steps * STEP_SECONDS, STEP_SECONDS)
-    found = in_turns(ROUNDS, **{f"{n:,} steps": partial(diagnosed, str(n)) for n in STEPS})
+        os.sync()
+        found[f"{steps:,} steps"] = [diagnosed(str(steps)) for _ in range(ROUNDS)]
     short, long = (show(name, (c.seconds for c in own), "s") for name, own in found.items())
     less, more = (
         show(f"{name}, memory", (c.memory_bytes for c in own), "MB", 1e-6)

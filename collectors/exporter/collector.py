@@ -2,18 +2,15 @@
 
 import platform
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
 import psutil
-from prometheus_client.core import Metric as Family
-from prometheus_client.registry import Collector
 
 from collectors import VERSION, run_metrics
-from collectors.metrics import METRICS, Metric, Sample, Series
+from collectors.exporter.pages import page
+from collectors.metrics import Sample
 from collectors.probe.faults import warn
-from collectors.run_metrics import NODE, STEP_DURATION
 from collectors.sampler import Reading, Sampler, Source, State, samples_and_health
 
 INTERVAL_SECONDS = 1.0
@@ -21,7 +18,7 @@ STALE_SECONDS = 30.0
 ABSENT_SECONDS = 15.0  # Looking for a driver that is not there costs more than any reading.
 
 
-class NodeCollector(Collector):
+class NodeCollector:
     def __init__(self, node: str, sources: Mapping[str, Source]) -> None:
         self._node = node
         self._sampler = Sampler(sources, absent_seconds=ABSENT_SECONDS)
@@ -46,19 +43,8 @@ class NodeCollector(Collector):
         """A failed source is no reason to restart the collector: `source_up` reports that."""
         return time.monotonic() - self._refreshed_at < STALE_SECONDS
 
-    def collect(self) -> Iterator[Family]:
-        grouped: defaultdict[Metric, list[tuple[Series, float]]] = defaultdict(list)
-        for series, value in self._samples.items():
-            # Only the histogram's parts go by names that are not declared.
-            grouped[METRICS.get(series.name, STEP_DURATION)].append((series, value))
-        for metric, samples in grouped.items():
-            kind = "histogram" if metric is STEP_DURATION else "gauge"
-            name = metric.name.removesuffix("_total")
-            family = Family(name, metric.help, "counter" if metric.is_counter else kind)
-            for series, value in samples:
-                labels = {NODE: self._node} | {key: text for key, text in series.labels if text}
-                family.add_sample(series.name, labels, value)
-            yield family
+    def page(self, accept: str) -> tuple[bytes, str]:
+        return page(accept, self._node, self._samples)
 
     def _overdue_runs(self, readings: Mapping[str, Reading]) -> Iterator[Sample]:
         """Runs stay on show while the spool is slow to read, as they carry their own timestamps.

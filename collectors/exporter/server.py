@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from prometheus_client.exposition import choose_encoder, gzip_accepted
+from prometheus_client.exposition import gzip_accepted
 
 from collectors import VERSION
 from collectors.exporter.collector import NodeCollector
@@ -92,11 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _scrape(self) -> None:
         self.server.clients.heard(self.request)
-        try:
-            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-        except (ValueError, TypeError):  # It asks for a version that is not one.
-            encode, content_type = choose_encoder("")
-        body, headers = encode(self.server.collector), {"Content-Type": content_type}
+        body, content_type = self.server.collector.page(self.headers.get("Accept", ""))
+        headers = {"Content-Type": content_type}
         if gzip_accepted(self.headers.get("Accept-Encoding", "")):
             body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1), "gzip"
         self._answer(HTTPStatus.OK, body, headers)

@@ -6,7 +6,6 @@ import os
 import random
 
 import pytest
-from prometheus_client import generate_latest
 
 from collectors.exporter import runs
 from collectors.exporter.collector import NodeCollector
@@ -151,7 +150,7 @@ def test_odd_labels_stay_inside_their_quotes(spool, unharmed):
 
     def scrape():
         collector.refresh()
-        return parsed(generate_latest(collector).decode())
+        return parsed(collector.page("")[0].decode())
 
     [(labels, _)] = eventually(lambda: scrape().where("rank_info", owner=str(MALLORY)))
     assert (labels["run_id"], labels["device"], labels["gpu"]) == (run_id, 'a"??\\', "x" * 64)

@@ -8,7 +8,7 @@ import pytest
 from collectors.exporter import collector as collector_module
 from collectors.exporter.collector import NodeCollector
 from collectors.exporter.server import MOST_CLIENTS
-from collectors.metrics import MEMORY_SIZE
+from collectors.metrics import CPU_SECONDS, MEMORY_SIZE
 from collectors.run_metrics import RUN_STATE
 from collectors.sampler import AbsentError
 from tests.collectors.exporter.scrapes import get, serving
@@ -155,3 +155,16 @@ def test_garbage_and_hang_ups_print_nothing(secure, tls, certificate, capfd):
                 client.sendall(request)
         assert get(f"http{'s' * secure}://{server.address}/metrics", verify=certificate[0]).ok
     assert capfd.readouterr().err == ""
+
+
+def test_each_scrape_has_the_newest_values_under_their_own_labels():
+    source = Source()
+    collector = NodeCollector("100%s", {"cpu": source})
+    with serving(collector) as server:
+        for wanted in ({"a": 1, "%d {b} #": 2}, {"a": 3e20, "%d {b} #": 0.25}, {"c": 5}):
+            source.samples = [CPU_SECONDS.sample(n, mode=mode) for mode, n in wanted.items()]
+            refreshed_until(
+                lambda shown, w=wanted: shown.by("mode", "cpu_seconds_total") == w,
+                collector,
+                server,
+            )
