@@ -94,6 +94,8 @@ def main():
         pace_sockets(job.pacing_bytes_per_second)
     run_stages(job, rank, lambda stage: train(stage, sync))
     dist.barrier()
+    # gloo's threads need Python's lock to free their last work, and can deadlock with its teardown.
+    time.sleep(0.1)
     dist.destroy_process_group()
 
 

@@ -69,6 +69,7 @@ def test_losses_are_bit_identical_without_the_probe(jobs, tmp_path):
 def test_spawned_ranks_are_told_apart_without_a_launchers_variables(spool):
     source = """
         import os
+        import time
 
         import torch
         import torch.distributed as dist
@@ -80,6 +81,7 @@ def test_spawned_ranks_are_told_apart_without_a_launchers_variables(spool):
             for _ in range(3):
                 weight.sum().backward()
                 dist.all_reduce(weight.grad)
+            time.sleep(0.1)  # Or gloo's teardown can deadlock with its own threads.
             dist.destroy_process_group()
 
         if __name__ == "__main__":
