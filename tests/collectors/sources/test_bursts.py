@@ -1,5 +1,5 @@
+import threading
 import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -155,12 +155,18 @@ def test_links_that_are_costly_to_read_are_read_less_often():
     assert links.times[-1] - links.times[-2] > 5 * INTERVAL_SECONDS
 
 
+class ThreadClock(threading.local):
+    """What is set on it holds for one thread. Other tests' sampling threads keep the real clock."""
+
+    def __getattr__(self, name):
+        return getattr(time, name)
+
+
 def test_links_are_sampled_slowly_while_quiet_and_fast_again_once_they_carry_traffic(monkeypatch):
     links, pauses = Links(eth0=(0, 0)), []
     bursts = Bursts(links)
-    clock = SimpleNamespace(
-        sleep=pauses.append, monotonic=lambda: sum(pauses), thread_time=float, time=float
-    )
+    clock = ThreadClock()
+    clock.sleep, clock.monotonic, clock.thread_time = pauses.append, lambda: sum(pauses), float
     monkeypatch.setattr("collectors.sources.bursts.time", clock)
 
     def pause_after(seconds, bytes_per_second):
