@@ -1,6 +1,6 @@
 """A job that was watched from outside: its steps if its traffic shows them, and what was unseen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +8,11 @@ import pandas as pd
 
 from collectors.probe.records import PHASES
 from telemetry.analysis import gaps, thresholds
+from telemetry.analysis.load import sampled_seconds
 from telemetry.analysis.rhythm import Rhythm, find_rhythm
+from telemetry.counters import Span
 from telemetry.diagnosis import Diagnosis, OutsideSteps, Steps
-from telemetry.run import WINDOW_COLUMNS, Rank, Run, Watch
+from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, Watch
 from telemetry.units import listed
 
 NO_STEPS = (
@@ -24,10 +26,10 @@ def with_best_evidence(run: Run) -> Run:
     if (watch := run.watch) is None:
         return run
     nodes = tuple(node for node in run.nodes if node.span.seconds >= thresholds.FEWEST_SECONDS)
-    if _suffice(run.windows):
+    if _suffice(run.windows, nodes):
         return replace(run, nodes=nodes or run.nodes)
     run = replace(run, nodes=nodes or run.nodes, ranks=(), windows=run.windows[:0])
-    if (rhythm := find_rhythm(nodes)) is None or not _suffice(windows := _windows(rhythm)):
+    if (rhythm := find_rhythm(nodes)) is None or not _suffice(windows := _windows(rhythm), nodes):
         return run
     return replace(
         run,
@@ -39,12 +41,14 @@ def with_best_evidence(run: Run) -> Run:
     )
 
 
-def _suffice(windows: pd.DataFrame) -> bool:
+def _suffice(windows: pd.DataFrame, nodes: Sequence[Node]) -> bool:
     """Counters are judged over the steps' time, so too few steps would lose their verdict."""
-    seconds = windows[list(PHASES)].to_numpy(float).sum()
-    return bool(
-        windows["steps"].sum() > thresholds.FEWEST_STEPS and seconds >= thresholds.FEWEST_SECONDS
-    )
+    if windows["steps"].sum() <= thresholds.FEWEST_STEPS:
+        return False
+    seconds = windows[list(PHASES)].to_numpy(float).sum(axis=1)
+    span = Span((windows["end"] - seconds).min(), windows["end"].max())
+    seen = [sampled_seconds(replace(node, span=span)) for node in nodes if node.counters.traces]
+    return bool(min([seconds.sum(), *seen]) >= thresholds.FEWEST_SECONDS)
 
 
 def _windows(rhythm: Rhythm) -> pd.DataFrame:

@@ -158,6 +158,18 @@ def test_node_that_was_lost_at_once_does_not_cost_the_others_their_steps():
     assert [each.name for each in found.nodes] == ["a"]
 
 
+@pytest.mark.parametrize(("seconds", "has_steps"), [(5.1, False), (5.6, True)])
+def test_steps_are_not_used_where_a_node_saw_too_little_of_them_to_judge(seconds, has_steps):
+    def late(number):
+        return [(3.3 if number == 1 else 0.15, 0.05, 5)]
+
+    run = watched(node(late, seconds=6), node(late, seconds=seconds, name="b"))
+    assert np.ptp(find_rhythm(run.nodes).edges) > 5
+    found = diagnose(run)
+    assert found.steps_inferred == has_steps
+    assert [each.name for each in found.nodes] == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("seconds", "has_log", "is_advised"), [(30, False, True), (30, True, False), (3, False, False)]
 )
