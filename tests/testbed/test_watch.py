@@ -16,10 +16,12 @@ from tests.testbed.under_way import ROUND_STEPS, under_way
 BOUNDS = {
     "plain": Scenario("plain", "compute", "cpu"),
     "link": Scenario("link", "network", "bandwidth", link_megabits=60),
+    # Last, so that the job is left like this.
     "disk": Scenario("disk", "io", "disk", disk_bytes_per_second=1.7 * MEGABYTE),
 }
 SECONDS = {"plain": "5.5s", "link": "7s", "disk": "7s"}  # Steps must span five.
 PATTERN = r"step (?P<step>\d+) loss (?P<loss>\S+)"
+HEADINGS = {"host1": "On one node", STORE: "On several nodes"}
 HOME = ".local/share/telemetry"
 
 
@@ -30,6 +32,17 @@ def recipe(heading, **stand_ins):
     for word, instead in {"gpu[01-16]": "host[0-1]", **stand_ins}.items():
         line = line.replace(word, str(instead))
     return shlex.split(line, comments=True)
+
+
+def start(logins, place, words, run_id):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return logins.start(place, [*words, "--run-id", run_id], **pipes)
+
+
+def result(logins, place, watch, run_id):
+    said = watch.communicate(timeout=60)[0]
+    assert watch.returncode == 0, said
+    return said, Recordings(logins.home(place) / HOME).load(run_id)
 
 
 @pytest.fixture(scope="module")
@@ -53,21 +66,14 @@ def watched(logins, job):
     for name in BOUNDS:
         trial.set_caps(logins.cluster, job.folder, BOUNDS[name])
         job.wait_for(3)  # The loader has two batches in hand.
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         length = {"60s": SECONDS[name]}
-        commands = {"host1": recipe("On one node", **length)}
-        commands[STORE] = recipe("On several nodes", **length)
+        commands = {place: recipe(heading, **length) for place, heading in HEADINGS.items()}
         if name == "link":
             logged = recipe("Step times", **length, **{"train.log": job.log})
             commands["host1"] = [*logged, "--pattern", PATTERN]
-        watches = {
-            place: logins.start(place, [*words, "--run-id", name], **pipes)
-            for place, words in commands.items()
-        }
+        watches = {place: start(logins, place, words, name) for place, words in commands.items()}
         for place, watch in watches.items():
-            said = watch.communicate(timeout=60)[0]
-            assert watch.returncode == 0, said
-            found[name, place] = said, Recordings(logins.home(place) / HOME).load(name)
+            found[name, place] = result(logins, place, watch, name)
     return found
 
 
@@ -86,8 +92,14 @@ def test_class_is_right(name, place, watched):
 
 
 @pytest.mark.parametrize("place", ["host1", STORE])
-def test_steps_are_inferred_from_the_traffic_and_marked_so(place, watched, job):
+def test_steps_are_inferred_from_the_traffic_and_marked_so(place, watched, logins, job):
+    """A dozen uneven steps can seem to repeat by chance, and then `watch` rightly infers none."""
     said, run = watched["disk", place]
+    for run_id in ("second", "third"):
+        if not diagnose(run).steps_inferred:
+            assert "no clear rhythm" in said
+            words = recipe(HEADINGS[place], **{"60s": SECONDS["disk"]})
+            said, run = result(logins, place, start(logins, place, words, run_id), run_id)
     found = diagnose(run)
     assert found.steps_inferred, said
     assert "(inferred)" in said
