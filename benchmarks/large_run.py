@@ -31,10 +31,11 @@ def write_run(home, run_id, nodes, seconds, step_seconds):
     lengths = (COMPUTE + LAG) * step_seconds + wire + saves
     records = np.zeros(steps, RECORD)
     records["step"], records["end"] = np.arange(1, steps + 1), STARTED + np.cumsum(lengths)
-    records["steps"] = records["batches"] = records["collectives"] = 1
+    records["steps"] = records["batches"] = records["collectives"] = records["timed_steps"] = 1
     records["checkpoint"] = saves
     payload = WIRE * step_seconds * LINK_RATE / 2
     records["payload_bytes"] = records["gradient_bytes"] = payload
+    records["sent_bytes"] = records["sent_gradient_bytes"] = 2 * payload
     ended, shared = float(records["end"][-1]), home / "counters"
     home.mkdir(parents=True, exist_ok=True)
     _write_counters(shared, records["end"], 2 * payload)

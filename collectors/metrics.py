@@ -69,6 +69,11 @@ GPU_CLOCK_LIMIT = declare("gpu_clock_limit_hertz", "gpu clock", "Highest SM or m
 GPU_TEMPERATURE = declare("gpu_temperature_celsius", "gpu", "Temperature of the die.")
 GPU_THROTTLED = declare("gpu_throttled", "gpu reason", "1 while the reason holds clocks down.")
 GPU_BUS_BYTES = declare("gpu_bus_bytes_total", "gpu bus direction", "PCIe or NVLink traffic.")
+GPU_BUS_SPEED = declare(
+    "gpu_bus_speed_bytes_per_second",
+    "gpu bus",
+    "The PCIe link's rate in one direction, at its present generation and width.",
+)
 
 LINK_BYTES = declare("link_bytes_total", "link direction", "Traffic on an interface or RDMA port.")
 LINK_DROPS = declare("link_dropped_packets_total", "link direction", "Packets dropped.")
@@ -77,6 +82,9 @@ LINK_SPEED = declare(
 )
 LINK_TRANSMIT_WAIT = declare(
     "link_transmit_wait_ticks_total", "link", "Ticks in which an RDMA port could not send its data."
+)
+LINK_TRANSMIT_WAIT_SECONDS = declare(
+    "link_transmit_wait_seconds_total", "link", "Those ticks as time, where their length is known."
 )
 LINK_ACTIVE_SECONDS = declare(
     "link_active_seconds_total", "link direction", "Time in bursts: at least the time on the wire."

@@ -91,4 +91,35 @@ STEP_SUMS = (
     _sum("step_collectives", "Collectives that were timed.", None, {"": "collectives"}),
     _sum("step_payload_bytes", "Their payload. Absent if unknown.", None, {"": "payload_bytes"}),
     _sum("step_batches", "Batches fetched.", None, {"": "batches"}),
+    _sum("timed_steps", "Steps whose phases were timed.", None, {"": "timed_steps"}),
+    _sum(
+        "step_local_wait_seconds",
+        "The part of communication spent on groups within the node. Absent if unknown.",
+        None,
+        {"": "local_wait"},
+    ),
+    _sum(
+        "step_sent_bytes",
+        "Sent in collectives that leave the node, or in all if the job has one. Absent if unknown.",
+        None,
+        {"": "sent_bytes"},
+    ),
+    _sum(
+        "step_sent_gradient_bytes",
+        "The part of the bytes sent that is gradients.",
+        None,
+        {"": "sent_gradient_bytes"},
+    ),
+    _sum(
+        "step_untimed_bytes",
+        "The part of the bytes sent whose waits could not be timed.",
+        None,
+        {"": "untimed_bytes"},
+    ),
+    _sum(
+        "step_untimed_blocking_bytes",
+        "The part of the untimed bytes that compute cannot overlap.",
+        None,
+        {"": "untimed_blocking_bytes"},
+    ),
 )

@@ -6,12 +6,9 @@ import numpy as np
 import pandas as pd
 
 from collectors.metrics import LINK_BYTES, LINK_SPEED, LOOPBACK
-from collectors.probe.records import FIELDS
-from collectors.run_metrics import FLOORS
 from telemetry.counters import Counters, Floats, Span, Trace
 from telemetry.given import Given
-
-WINDOW_COLUMNS = ("rank", *(name for name, _ in FIELDS), *FLOORS)
+from telemetry.windows import WINDOW_COLUMNS as WINDOW_COLUMNS
 
 
 def no_windows() -> pd.DataFrame:
@@ -62,6 +59,19 @@ class TrainingSet:
 
 
 @dataclass(frozen=True)
+class CollectiveTraffic:
+    """One rank's collectives of one kind, over one process group."""
+
+    kind: str  # Such as "all-reduce".
+    ranks: str  # The group's, such as "0-7".
+    size: int
+    leaves_node: bool | None  # None where the probe could not tell.
+    carries: str  # "gradients", "parameters" or "activations".
+    calls_per_step: float
+    bytes_per_step: float
+
+
+@dataclass(frozen=True)
 class Watch:
     """What was seen of a job that was recorded from outside."""
 
@@ -95,8 +105,18 @@ class Run:
     - `starved`, compute seconds in steps where the GPU was waiting for the host;
     - `collectives` that were timed, and their `payload_bytes` (NaN if unknown);
     - `gradient_bytes` (0 if unknown), `batches` fetched, and the loader's `workers`;
-    - where a window sums many steps, `communication_floor`, `data_floor` and `compute_floor`: the
-      phase's seconds with each step counted at the least of the last few. NaN for single steps.
+    - `timed_steps`, how many had their phases timed. The others have their own length, fetches,
+      checkpoints and evaluation, and the rest is divided as in the last timed step;
+    - `local_wait`, the part of `communication` spent on process groups within the node;
+    - `sent_bytes`, in collectives whose group leaves the node, or in all if the job has one node;
+      the part that is gradients, `sent_gradient_bytes`; the part whose waits no event could time,
+      `untimed_bytes`; and of that, `untimed_blocking_bytes`, which compute cannot overlap;
+    - where a store has summed many records, `communication_floor`, `data_floor` and
+      `compute_floor`: the phase's seconds with each record counted at the least of the last few.
+      Otherwise NaN.
+
+    `local_wait` and the four after it are NaN if unknown, as in format 1 and in logs. Ranks may cut
+    their windows at different steps: `telemetry.windows.aligned` lines them up.
     """
 
     run_id: str
@@ -122,6 +142,7 @@ class Run:
     single_steps: Trace | None = None
     watch: Watch | None = None
     launch: Launch = field(default_factory=Launch)
+    collectives: tuple[CollectiveTraffic, ...] = ()  # Of the lowest rank that noted any.
 
     def with_link_rate(self, bytes_per_second: float) -> "Run":
         """The user's word for what each link gives, in place of the speed that it reports."""

@@ -12,13 +12,15 @@ from collectors.exporter.folders import Allowance, Folder
 from collectors.exporter.pods import PodMeter
 from collectors.exporter.totals import StepTotals
 from collectors.metrics import METRICS, SOURCE_DURATION, SOURCE_UP, Sample
-from collectors.probe.records import FIELDS, FORMAT, LAYOUT
+from collectors.probe.records import LAYOUT
 from collectors.recording import RUN_FILE, SILENT_SECONDS, is_run_id
 from collectors.run_metrics import RANK_INFO, RUN_SAMPLE_TIME, RUN_STATE, RUN_STATES
 from collectors.spool import JOB_COUNTERS_FILE
+from collectors.step_formats import COLUMNS, FIELDS_BY_FORMAT, TRAFFIC_COLUMNS, fields_of
 
-RECORD = struct.Struct(LAYOUT)
-NAMES = tuple(name for name, _ in FIELDS)
+STEP, STEPS, END, PAYLOAD = map(COLUMNS.index, ("step", "steps", "end", "payload_bytes"))
+UNKNOWN_TRAFFIC = (math.nan,) * len(TRAFFIC_COLUMNS)
+LATEST_TIME = 1e10
 EARLY_SECONDS = 600  # Ten scrapes at Prometheus's default interval.
 LONGEST_HEADER = 1 << 12
 LONGEST_JOB_COUNTERS = 1 << 18
@@ -33,7 +35,7 @@ BAD_CONTENT = (ValueError, TypeError, KeyError, AttributeError, OverflowError, R
 
 def _facts(data: bytes) -> Any:
     facts = json.loads(data)
-    if facts["format"] != FORMAT:
+    if facts["format"] not in FIELDS_BY_FORMAT:
         raise ValueError("another format")
     return facts
 
@@ -44,7 +46,7 @@ def _label(value: object) -> str:
 
 
 def _time(value: Any) -> float:
-    if not 0 < float(value) < 1e10:
+    if not 0 < float(value) < LATEST_TIME:
         raise ValueError("not a time")
     return float(value)
 
@@ -72,12 +74,13 @@ class RankTail:
         self.size = size
         self.is_damaged = False
         self._name, self._first_size = name, size
+        self._record = struct.Struct(LAYOUT)  # Until the header tells.
         self._offset = 0
         self._is_garbage = False
 
     @property
     def unread_records(self) -> int:
-        return 0 if self._is_garbage else max(self.size - self._offset, 0) // RECORD.size
+        return 0 if self._is_garbage else max(self.size - self._offset, 0) // self._record.size
 
     @property
     def is_behind(self) -> bool:
@@ -86,8 +89,8 @@ class RankTail:
     @property
     def is_ready(self) -> bool:
         """Not before it has read all that an earlier collector may have served."""
-        caught_up = self._is_garbage or self._offset + RECORD.size > self._first_size
-        return caught_up and bool(self.totals.newest)
+        caught_up = self._is_garbage or self._offset + self._record.size > self._first_size
+        return caught_up and bool(self.totals.step)
 
     def advance(self, folder: Folder, most_records: int) -> int:
         """Reads what is new, and says how many records that was."""
@@ -99,10 +102,11 @@ class RankTail:
                 self._offset = self._offset or self._read_header(file)
                 file.seek(self._offset)
                 wanted = min(most_records, self.unread_records) if self._offset else 0
-                data = file.read(wanted * RECORD.size)
-            for values in RECORD.iter_unpack(data[: len(data) - len(data) % RECORD.size]):
-                self._add(dict(zip(NAMES, values, strict=True)))
-                self._offset += RECORD.size
+                size = self._record.size
+                data = file.read(wanted * size)
+            for record in self._record.iter_unpack(data[: len(data) - len(data) % size]):
+                self._add(record)
+                self._offset += size
                 count += 1
             self.is_damaged = False
         except OSError:  # It may pass, so the file is tried again.
@@ -116,8 +120,9 @@ class RankTail:
         if not line.endswith(b"\n") and len(line) < LONGEST_HEADER:
             return 0  # It is being written.
         header = _facts(line)
-        if header["fields"] != [list(field) for field in FIELDS]:
+        if (fields := fields_of(header)) is None:
             raise ValueError("other fields")
+        self._record = struct.Struct("<" + "".join(code for _, code in fields))
         self.facts = {key: _count(header[key]) for key in ("world_size", "restart")}
         self.facts |= {key: _label(header.get(key)) for key in ("device", "gpu", "threads")}
         self.labels = {
@@ -126,11 +131,13 @@ class RankTail:
         }
         return len(line)
 
-    def _add(self, record: dict[str, float]) -> None:
-        known = sum(value for name, value in record.items() if name != "payload_bytes")
-        is_next = record["steps"] and record["step"] > self.totals.newest.get("step", 0)
-        if not (is_next and math.isfinite(known) and _time(record["end"])):
+    def _add(self, record: tuple[float, ...]) -> None:
+        is_next = record[STEPS] and record[STEP] > self.totals.step
+        # From the payload on, every value is a whole number or may be unknown.
+        if not (is_next and 0 < record[END] < LATEST_TIME and math.isfinite(sum(record[:PAYLOAD]))):
             raise ValueError("not a step")
+        if len(record) < len(COLUMNS):  # Format 1, which timed every step.
+            record += (record[STEPS], *UNKNOWN_TRAFFIC)
         self.totals.add(record)
 
 
@@ -214,7 +221,7 @@ class RunTail:
         yield RUN_SAMPLE_TIME.sample(self._alive_at(), **self.labels)
         yield from self._job_samples
         # Two processes may claim one rank in one millisecond. The same one always wins.
-        ranks = {tuple(r.labels.values()): r for r in self.ranks.values() if r.totals.newest}
+        ranks = {tuple(r.labels.values()): r for r in self.ranks.values() if r.totals.step}
         lowest = min((int(rank.labels["rank"]) for rank in ranks.values()), default=0)
         for rank in (rank for rank in ranks.values() if rank.is_ready):
             labels = self.labels | rank.labels

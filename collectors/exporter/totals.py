@@ -3,12 +3,14 @@
 import math
 from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from operator import add, itemgetter
 
 from collectors import run_metrics
 from collectors.metrics import Sample, Series
 from collectors.probe.records import PHASES
 from collectors.run_metrics import EARLY_STEPS, FLOORS, STEP_DURATION, STEP_SUMS
+from collectors.step_formats import COLUMNS
 
 # Long enough for ranks that take turns to be slow; a longer one would mostly collect noise.
 FLOOR_STEPS = 8
@@ -18,67 +20,90 @@ BUCKET_SECONDS = (
 )
 JITTER = 1.15  # A step this near the least is no slow step, and counts in full.
 FINE_BIN = 1.01
-SUMMED = tuple(
-    column
-    for each in STEP_SUMS
-    for column in each.columns.values()
-    if column != "step" and column not in FLOORS
-)
+LAST_EARLY_STEP = max(EARLY_STEPS.values())
+
+_counts = itemgetter(*map(COLUMNS.index, ("step", "steps", "collectives", "payload_bytes")))
+_phases = itemgetter(*map(COLUMNS.index, PHASES))
+
+
+class _Floor:
+    """A phase's seconds, with each record counted at the least of the last few."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._recent = deque[float](maxlen=FLOOR_STEPS)
+
+    def add(self, seconds: float, weight: float) -> None:
+        self._recent.append(own := seconds / weight)
+        least = min(self._recent)
+        self.seconds += seconds if own <= JITTER * least else least * weight
 
 
 class StepTotals:
     """The same records give the same totals, so a restarted collector carries on where it was."""
 
     def __init__(self) -> None:
-        self.newest: Mapping[str, float] = {}
-        self._sums = dict.fromkeys(("step", *SUMMED, *FLOORS), 0.0)
-        self._early: dict[str, dict[str, float]] = {}
+        self.step = 0.0
         self.early_until = math.inf  # When the last of the early values came to be.
-        self._recent = {floor: deque[float](maxlen=FLOOR_STEPS) for floor in FLOORS}
+        self._newest: Sequence[float] = ()
+        self._sums = [0.0] * len(COLUMNS)
+        self._floors = tuple(_Floor() for _ in FLOORS)
+        self._early: dict[str, dict[str, float]] = {}
         self._buckets = [0.0] * len(BUCKET_SECONDS)
         self._fine: Counter[int] = Counter()
 
-    def add(self, record: Mapping[str, float]) -> None:
-        sums, steps, before = self._sums, record["steps"], self._sums["step"]
-        for column in SUMMED:
-            sums[column] += max(record[column], 0.0)  # An unknown payload stays NaN.
-        sums["step"], self.newest = record["step"], record
-        seconds = max(sum(record[phase] for phase in PHASES), 1e-9) / steps
+    @property
+    def newest(self) -> dict[str, float]:
+        """The last record, by column. Empty before the first."""
+        return dict(zip(COLUMNS, self._newest, strict=False))
+
+    def add(self, record: Sequence[float]) -> None:
+        """Takes the values in the order of `COLUMNS`. One that is unknown leaves its sum NaN."""
+        if min(record) < 0:
+            record = [max(value, 0.0) for value in record]
+        before = self.step
+        self.step, steps, collectives, payload = _counts(record)
+        self._newest, self._sums = record, list(map(add, self._sums, record))
+        data, compute, communication, optimizer, checkpoint, evaluation, other = _phases(record)
+        work = compute + optimizer + other
+        seconds = (data + work + communication + checkpoint + evaluation or 1e-9) / steps
         self._buckets[bisect_left(BUCKET_SECONDS, seconds)] += steps
         if before:  # The first step is start-up.
-            work = record["compute"] + record["optimizer"] + record["other"]
+            communication_floor, data_floor, compute_floor = self._floors
             # Byte for byte, or rare large exchanges would be levelled down to the small ones.
-            payload = record["payload_bytes"] if record["payload_bytes"] > 0 else 0.0
-            if weight := payload or record["collectives"]:
-                self._add_floor("communication_floor", record["communication"], weight)
-            self._add_floor("data_floor", record["data"], steps)
-            self._add_floor("compute_floor", work, steps)
-            if not record["evaluation"]:
-                self._fine[round(math.log(seconds, FINE_BIN))] += int(steps)
-        for name, step in EARLY_STEPS.items():
-            if before < step <= record["step"]:
-                self._early[name] = dict(sums)
-        if len(self._early) == len(EARLY_STEPS):
-            self.early_until = min(self.early_until, record["end"])
+            if weight := payload if payload > 0 else collectives:
+                communication_floor.add(communication, weight)
+            data_floor.add(data, steps)
+            compute_floor.add(work, steps)
+            if not evaluation:
+                self._fine[round(math.log(seconds, FINE_BIN))] += steps
+        if before < LAST_EARLY_STEP:
+            self._keep_early(before)
 
-    def _add_floor(self, floor: str, seconds: float, weight: float) -> None:
-        recent = self._recent[floor]
-        recent.append(max(seconds, 0.0) / weight)
-        least = min(recent)
-        self._sums[floor] += (recent[-1] if recent[-1] <= JITTER * least else least) * weight
+    def _keep_early(self, before: float) -> None:
+        for name, step in EARLY_STEPS.items():
+            if before < step <= self.step:
+                self._early[name] = self._by_column()
+        if self.step >= LAST_EARLY_STEP:
+            self.early_until = self.newest["end"]
+
+    def _by_column(self) -> dict[str, float]:
+        sums = (*self._sums, *(floor.seconds for floor in self._floors))
+        return dict(zip((*COLUMNS, *FLOORS), sums, strict=True), step=self.step)
 
     def samples(self, labels: Mapping[str, str], early: bool) -> Iterator[Sample]:
+        totals, newest = self._by_column(), self.newest
         for each in STEP_SUMS:
             for value, column in each.columns.items():
                 own = {**labels, each.label: value} if each.label else labels
-                if math.isfinite(self._sums[column]):
-                    yield each.total.sample(self._sums[column], **own)
+                if math.isfinite(totals[column]):
+                    yield each.total.sample(totals[column], **own)
                     for name, sums in self._early.items() if early else ():
                         yield each.early.sample(sums[column], after=name, **own)
-        yield run_metrics.LAST_STEP_TIME.sample(self.newest["end"], **labels)
-        yield run_metrics.LOADER_WORKERS.sample(self.newest["workers"], **labels)
-        if self.newest["gradient_bytes"]:
-            yield run_metrics.GRADIENT_SIZE.sample(self.newest["gradient_bytes"], **labels)
+        yield run_metrics.LAST_STEP_TIME.sample(newest["end"], **labels)
+        yield run_metrics.LOADER_WORKERS.sample(newest["workers"], **labels)
+        if newest["gradient_bytes"]:
+            yield run_metrics.GRADIENT_SIZE.sample(newest["gradient_bytes"], **labels)
 
     def distribution(self, labels: Mapping[str, str]) -> Iterator[Sample]:
         def part(suffix: str, value: float, **more: str) -> Sample:
@@ -90,7 +115,7 @@ class StepTotals:
             count += steps
             yield part("_bucket", count, le="+Inf" if bound == math.inf else str(float(bound)))
         yield part("_count", count)
-        yield part("_sum", sum(self._sums[phase] for phase in PHASES))
+        yield part("_sum", sum(_phases(self._sums)))
         for percentile in (50, 95):
             remaining = self._fine.total() * percentile / 100
             for power in sorted(self._fine):

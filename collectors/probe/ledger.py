@@ -229,7 +229,9 @@ class Ledger:
                 self._payload_bytes,
                 self._gradient_bytes,
                 self._batches,
-                self._workers,
+                min(self._workers, 255),
+                min(steps, 255),
+                *(0.0,) * 5,
             )
         )
         self._last_payload_bytes = self._payload_bytes

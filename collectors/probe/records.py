@@ -1,8 +1,8 @@
-"""The layout of a steps file: one line of JSON, then one fixed-size record for each step."""
+"""The layout of a steps file: one line of JSON, then fixed-size records of steps."""
 
 from __future__ import annotations
 
-FORMAT = 1
+FORMAT = 2
 NOTES_SUFFIX = ".notes"  # Of the file beside a steps file.
 MOST_EXPERIMENTS = 1000  # A process that makes more models does so as part of one method.
 
@@ -23,6 +23,12 @@ FIELDS = (
     ("payload_bytes", "f"),
     ("gradient_bytes", "Q"),
     ("batches", "I"),
-    ("workers", "H"),
+    ("workers", "B"),
+    ("timed_steps", "B"),
+    ("local_wait", "f"),
+    ("sent_bytes", "f"),
+    ("sent_gradient_bytes", "f"),
+    ("untimed_bytes", "f"),
+    ("untimed_blocking_bytes", "f"),
 )
 LAYOUT = "<" + "".join(code for _, code in FIELDS)

@@ -11,13 +11,14 @@ from telemetry.analysis import thresholds
 from telemetry.counters import Floats, Span
 from telemetry.diagnosis import StepSeconds
 from telemetry.run import Rank, Run
+from telemetry.windows import aligned
 
 
 @dataclass(frozen=True)
 class StepTable:
     """For each column of `Run.windows`, an array with a row per window and a column per rank.
 
-    Ranks are joined by step and never by clock. Only windows that every rank has are kept.
+    Ranks are joined by step and never by clock. Only steps that every rank recorded are kept.
     """
 
     ranks: tuple[Rank, ...]
@@ -25,15 +26,14 @@ class StepTable:
 
     @classmethod
     def of(cls, run: Run) -> "StepTable":
-        counts = run.windows["rank"].value_counts()
+        counts = run.windows.groupby("rank")["steps"].sum()
         kept = set(counts.index[counts >= thresholds.RANK_COVERAGE * counts.max()])
-        windows = run.windows[run.windows["rank"].isin(kept)]
-        complete = windows.groupby("step")["rank"].transform("size") == len(kept)
-        windows = windows[complete].sort_values(["step", "rank"])
-        shape = (-1, max(len(kept), 1))
+        windows = run.windows
+        if len(kept) < len(counts):
+            windows = windows[windows["rank"].isin(kept)]
         return cls(
             tuple(sorted((r for r in run.ranks if r.rank in kept), key=lambda rank: rank.rank)),
-            {name: windows[name].to_numpy(float).reshape(shape) for name in windows.columns},
+            aligned(windows),
         )
 
     def __getitem__(self, name: str) -> Floats:

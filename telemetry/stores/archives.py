@@ -18,9 +18,10 @@ from collectors.probe.records import FORMAT
 from collectors.recording import json_line, run_folder
 from telemetry.counters import Counters, Span, Trace
 from telemetry.errors import TelemetryError
-from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, RunSummary
+from telemetry.run import WINDOW_COLUMNS, CollectiveTraffic, Node, Rank, Run, RunSummary
 from telemetry.stores.files import DamagedFileError, check_format
 from telemetry.units import listed
+from telemetry.windows import with_timed_steps
 
 ARCHIVE_FILES = "archive-*.jsonl.gz"
 FACTS = ("run_id", "world_size", "coverage", "is_wrapped", "is_finished", "has_phases")
@@ -127,6 +128,7 @@ def _encoded(run: Run) -> dict[str, Any]:
     return {
         **{name: getattr(run, name) for name in (*FACTS, "warnings", "step_percentiles")},
         "ranks": [asdict(rank) for rank in run.ranks],
+        "collectives": [asdict(each) for each in run.collectives],
         "windows": windows.to_dict("list"),
         "nodes": [
             {
@@ -151,12 +153,14 @@ def _decoded(saved: dict[str, Any]) -> Run:
             }
         )
 
+    windows = pd.DataFrame(saved["windows"], dtype=float).reindex(columns=list(WINDOW_COLUMNS))
     return Run(
         nodes=tuple(
             Node(n["name"], Span(*n["span"]), counters(n["series"])) for n in saved["nodes"]
         ),
         ranks=tuple(Rank(**rank) for rank in saved["ranks"]),
-        windows=pd.DataFrame(saved["windows"], dtype=float).reindex(columns=list(WINDOW_COLUMNS)),
+        windows=with_timed_steps(windows),
+        collectives=tuple(CollectiveTraffic(**each) for each in saved.get("collectives", ())),
         warnings=tuple(saved["warnings"]),
         step_percentiles=saved["step_percentiles"] and tuple(saved["step_percentiles"]),
         **{name: saved[name] for name in FACTS},

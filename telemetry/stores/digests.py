@@ -14,11 +14,13 @@ import pandas as pd
 
 from collectors import VERSION
 from collectors.metrics import Series
+from collectors.probe.records import FORMAT
 from telemetry.counters import Counters, Span, Trace
 from telemetry.given import Given
 from telemetry.run import (
     WINDOW_COLUMNS,
     Checkpoint,
+    CollectiveTraffic,
     Curve,
     Launch,
     Node,
@@ -61,7 +63,7 @@ class Digest:
     def load(self) -> Run | None:
         """None unless this version made it, from the recording as it is now."""
         with suppress(*UNREADABLE), self.path.open("rb") as file, np.load(file) as saved:
-            if saved["stamp"].tolist() == [VERSION, self.stamp]:
+            if saved["stamp"].tolist() == [VERSION, str(FORMAT), self.stamp]:
                 return _decoded(json.loads(saved["facts"].tobytes()), saved)
         return None
 
@@ -77,6 +79,7 @@ class Digest:
             for each in run.curves
         ]
         facts["checkpoints"] = list(map(astuple, run.checkpoints))
+        facts["collectives"] = list(map(astuple, run.collectives))
         facts["training_set"] = run.training_set and astuple(run.training_set)
         facts["nodes"] = [
             (node.name, node.span, [(*s, len(t.times)) for s, t in node.counters.traces.items()])
@@ -86,7 +89,7 @@ class Digest:
         with suppress(OSError), replacing(self.path) as file:
             np.savez(
                 file,
-                stamp=np.array([VERSION, self.stamp]),
+                stamp=np.array([VERSION, str(FORMAT), self.stamp]),
                 facts=np.frombuffer(json.dumps(facts).encode(), np.uint8),
                 windows=run.windows.to_numpy(float),
                 single_steps=np.array(run.single_steps or ()),
@@ -141,6 +144,7 @@ def _decoded(facts: dict[str, Any], saved: Any) -> Run:
             Checkpoint(step, tuple(map(tuple, files)), seconds)
             for step, files, seconds in facts["checkpoints"]
         ),
+        collectives=tuple(CollectiveTraffic(*each) for each in facts["collectives"]),
         training_set=facts["training_set"] and TrainingSet(*facts["training_set"]),
         warnings=tuple(facts["warnings"]),
         step_percentiles=facts["step_percentiles"] and tuple(facts["step_percentiles"]),

@@ -1,6 +1,5 @@
 """Reads the files of a recording. Any prefix of a file opens, as a writer may be killed."""
 
-import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,22 +13,30 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from collectors.metrics import CLOCK_SHIFT, Series
-from collectors.probe.records import FIELDS, FORMAT, LAYOUT, PHASES
+from collectors.probe.records import FORMAT, PHASES
 from collectors.recording import json_lines
 from collectors.spool import open_plain_file, read_header
+from collectors.step_formats import COLUMNS, FIELDS_BY_FORMAT, fields_of
 from telemetry.counters import Counters, Floats, Trace
 from telemetry.errors import TelemetryError
 
-RECORD = np.dtype([(name, "<" + code) for name, code in FIELDS])
+RECORD_BY_FORMAT = {
+    version: np.dtype([(name, "<" + code) for name, code in fields])
+    for version, fields in FIELDS_BY_FORMAT.items()
+}
+RECORD = RECORD_BY_FORMAT[FORMAT]
 _SECONDS = (*PHASES, "data_cpu", "compute_cpu", "other_cpu", "starved")  # Neighbours in a record.
-TIMES = np.dtype(
-    {
-        "names": ["seconds"],
-        "formats": [("<f4", len(_SECONDS))],
-        "offsets": [struct.calcsize(LAYOUT[: LAYOUT.index("f")])],
-        "itemsize": RECORD.itemsize,
-    }
-)
+TIMES_BY_FORMAT = {
+    version: np.dtype(
+        {
+            "names": ["seconds"],
+            "formats": [("<f4", len(_SECONDS))],
+            "offsets": [sum(record[name].itemsize for name in ("step", "steps", "end"))],
+            "itemsize": record.itemsize,
+        }
+    )
+    for version, record in RECORD_BY_FORMAT.items()
+}
 OPTIONAL_FACTS: dict[str, type] = {"device": str, "gpu": str, "threads": int}
 LATEST_TIME = 1e10
 MOST_RANKS = 1 << 24
@@ -58,6 +65,16 @@ def check_format(header: dict[str, Any], path: Path) -> None:
         )
 
 
+def columns_of(records: Records) -> dict[str, Floats]:
+    """Every column of the present format. Those that the records' own format lacks are unknown."""
+    with np.errstate(invalid="ignore"):
+        known = {name: records[name].astype(float) for name in records.dtype.names or ()}
+    known.setdefault("timed_steps", known["steps"])
+    return {
+        name: known[name] if name in known else np.full(len(records), np.nan) for name in COLUMNS
+    }
+
+
 @dataclass(frozen=True)
 class StepFile:
     """The steps of one process."""
@@ -78,7 +95,7 @@ class StepFile:
                 isinstance(header.get(key), kind | None) for key, kind in OPTIONAL_FACTS.items()
             )
             and is_time(header.get("started"))
-            and header.get("fields") == list(map(list, FIELDS))
+            and fields_of(header)
         ):
             raise DamagedFileError(path)
         return cls(path, header, offset)
@@ -88,19 +105,24 @@ class StepFile:
         return int(self.header["rank"])
 
     @property
+    def record(self) -> np.dtype[np.void]:
+        """The layout of its records."""
+        return RECORD_BY_FORMAT[self.header["format"]]
+
+    @property
     def count(self) -> int:
         """Of the records that are whole."""
-        return (self.path.stat().st_size - self.offset) // RECORD.itemsize
+        return (self.path.stat().st_size - self.offset) // self.record.itemsize
 
     def records(self, rows: slice, damaged: list[Path] | None = None) -> Records:
         """The sound ones among these."""
         first, stop, _ = rows.indices(self.count)
-        offset = self.offset + first * RECORD.itemsize
-        records = np.fromfile(self.path, RECORD, count=max(stop - first, 0), offset=offset)
+        offset = self.offset + first * self.record.itemsize
+        records = np.fromfile(self.path, self.record, count=max(stop - first, 0), offset=offset)
         # After a crash, a file system may leave zeros or stale bytes where the data was to go.
         with np.errstate(invalid="ignore"):
             sound = (records["steps"] > 0) & (records["end"] >= 1) & (records["end"] <= LATEST_TIME)
-            seconds = records.view(TIMES)["seconds"].copy()
+            seconds = records.view(TIMES_BY_FORMAT[self.header["format"]])["seconds"].copy()
             if not ((is_sane := (seconds >= -1e-6) & (seconds < 1e8)).all()):
                 sound &= is_sane.all(axis=1)
         if not sound.all():
@@ -113,7 +135,7 @@ class StepFile:
 
     def mapped(self) -> Records:
         """All of them, unchecked, and read only where they are looked at."""
-        return np.asarray(np.memmap(self.path, RECORD, "r", self.offset, self.count))
+        return np.asarray(np.memmap(self.path, self.record, "r", self.offset, self.count))
 
     def last_record(self) -> Records:
         """Empty if its end holds no sound one."""
@@ -123,10 +145,7 @@ class StepFile:
 
     def windows(self, damaged: list[Path] | None = None) -> pd.DataFrame:
         """All of its sound windows."""
-        records = self.records(slice(None), damaged)
-        with np.errstate(invalid="ignore"):
-            frame = pd.DataFrame({name: records[name].astype(float) for name, _ in FIELDS})
-        return frame.assign(rank=self.rank)
+        return pd.DataFrame(columns_of(self.records(slice(None), damaged))).assign(rank=self.rank)
 
 
 def _is_row(line: Any) -> bool:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from collectors.run_metrics import FLOORS
 from telemetry.counters import Floats, Span
 from telemetry.given import Given
 from telemetry.importers import clock, names
 from telemetry.importers.log import WINDOW_FIELDS
 from telemetry.importers.points import KEPT_IN_FULL
-from telemetry.run import WINDOW_COLUMNS, Curve, Rank, Run
+from telemetry.run import Curve, Rank, Run
+from telemetry.windows import without_probe
 
 ATTEMPT, STEP, STEPS, END = range(4)
 DATA = WINDOW_FIELDS.index("data")
@@ -81,12 +81,11 @@ class LogAttempt:
             warning = f"Steps: the log counts each {state['unit']}, and not how many steps it has."
             return replace(run, warnings=(*run.warnings, warning))
         windows = pd.DataFrame(self.rows[:, 1:], columns=list(WINDOW_FIELDS[1:]))
-        windows = windows.reindex(columns=list(WINDOW_COLUMNS), fill_value=0.0)
         return replace(
             run,
             ranks=(Rank(0, node),),
             world_size=0,
-            windows=windows.assign(rank=0, **dict.fromkeys(("payload_bytes", *FLOORS), np.nan)),
+            windows=without_probe(windows).assign(rank=0),
             has_phases=False,
             step_percentiles=self._percentiles(),
         )

@@ -1,4 +1,4 @@
-"""Adds to a run what its probes noted: curves, checkpoints, the training set and the plan."""
+"""Adds to a run what its probes noted: curves, checkpoints, collectives, data and the plan."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import pandas as pd
 
 from telemetry.given import Given
 from telemetry.importers import names
-from telemetry.run import Checkpoint, Curve, Run, TrainingSet
+from telemetry.run import Checkpoint, CollectiveTraffic, Curve, Run, TrainingSet
 from telemetry.stores.attempts import Attempt
 from telemetry.stores.files import StepFile
 from telemetry.stores.folders import NodeFolder
@@ -43,6 +43,7 @@ def with_notes(run: Run, attempt: Attempt[NodeFolder], damaged: list[Path]) -> R
         given=_given(run, first, data).overridden_by(run.given),
         curves=run.curves or tuple(_curves(first)),
         checkpoints=_checkpoints(ranks),
+        collectives=_collectives(ranks),
         training_set=training_set if training_set.samples else None,
         warnings=(*run.warnings, *[HIDDEN_INPUT] * bool(first.of("hidden-input"))),
     )
@@ -78,6 +79,25 @@ def _checkpoints(ranks: list[Notes]) -> tuple[Checkpoint, ...]:
         Checkpoint(step, tuple(sorted(files[step].items())), longest.get(step))
         for step in sorted(files)
         if step > 0
+    )
+
+
+def _collectives(ranks: list[Notes]) -> tuple[CollectiveTraffic, ...]:
+    """Each note holds the totals so far, so the lowest rank's newest tells all."""
+    newest_first = (note for notes in ranks for note in reversed(notes.of("collectives")))
+    if (note := next((note for note in newest_first if note["steps"] >= 1), None)) is None:
+        return ()
+    return tuple(
+        CollectiveTraffic(
+            kind=group["kind"],
+            ranks=group["ranks"],
+            size=group["size"],
+            leaves_node=group.get("leaves_node"),
+            carries=group["carries"],
+            calls_per_step=group["calls"] / note["steps"],
+            bytes_per_step=group["bytes"] / note["steps"],
+        )
+        for group in note["groups"]
     )
 
 

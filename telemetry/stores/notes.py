@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -24,6 +25,10 @@ def _is_amount_or_none(value: Any) -> bool:
     return value is None or _is_amount(value)
 
 
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and value.isprintable()
+
+
 def _are_sizes(value: Any) -> bool:
     return isinstance(value, dict) and all(map(_is_amount, value.values()))
 
@@ -34,6 +39,24 @@ def _are_numbers(value: Any) -> bool:
     )
 
 
+GROUP_CHECKS: dict[str, Callable[[Any], bool]] = {
+    "kind": _is_text,
+    "ranks": _is_text,
+    "size": lambda value: isinstance(value, int) and 0 < value < LARGEST,
+    "leaves_node": lambda value: isinstance(value, bool | None),
+    "carries": lambda value: value in ("gradients", "parameters", "activations"),
+    "calls": _is_amount,
+    "bytes": _is_amount,
+}
+
+
+def _are_groups(value: Any) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(group, dict) and all(check(group.get(k)) for k, check in GROUP_CHECKS.items())
+        for group in value
+    )
+
+
 OUTSIDE_STEPS = {"evaluation": _is_amount, "checkpoint": _is_amount}
 CHECKS = {
     "experiment": OUTSIDE_STEPS,
@@ -41,6 +64,7 @@ CHECKS = {
     "rejoined": {"since": _is_amount},
     "values": {"values": _are_numbers},
     "saved": {"files": _are_sizes, "seconds": _is_amount_or_none},
+    "collectives": {"groups": _are_groups, "steps": _is_amount},
     "plan": {"steps": _is_amount},
     "data": dict.fromkeys(
         ("samples", "bytes", "batch_size", "batches", "replicas"), _is_amount_or_none

@@ -11,23 +11,24 @@ import pandas as pd
 
 from collectors.exporter.totals import FLOOR_STEPS, JITTER
 from collectors.metrics import CLOCK_SHIFT
-from collectors.probe.records import FIELDS, PHASES
+from collectors.probe.records import PHASES
 from collectors.recording import COUNTER_FILES
 from collectors.run_metrics import EARLY_STEPS, FLOORS
 from telemetry.counters import Counters, Floats, Span, Trace
 from telemetry.run import WINDOW_COLUMNS, Node, Run
 from telemetry.stores.attempts import Attempt
-from telemetry.stores.files import Records, StepFile, read_counters
+from telemetry.stores.files import Records, StepFile, columns_of, read_counters
 from telemetry.stores.folders import NodeFolder
+from telemetry.stores.logs import quantiles
 from telemetry.stores.sweeps import Experiment
 from telemetry.stores.thinning import thinned
 from telemetry.units import duration
+from telemetry.windows import merged
 
 MOST_WINDOWS = 150_000  # Of all ranks together.
 MOST_ROWS = 20_000  # Of all nodes' counters together.
 FEWEST_EACH, MOST_ROWS_EACH = 100, 5_000
 HARMLESS_SHIFT = 0.02  # Of the run's length. Rates are off by as much.
-NOT_SUMMED = ("step", "end", "gradient_bytes", "workers")
 
 
 def read_whole(run_id: str, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run:
@@ -51,12 +52,14 @@ def read_reduced(
     windows = pd.DataFrame()
     if len(lowest):
         steps = (float(lowest["step"][0]), float(lowest["step"][-1])) if part else None
-        edges = _edges(files, lowest)
+        edges = _edges(files, lowest, steps)
         tables = [
             _summed(file.records(_rows(file, "step", steps), damaged), edges, file.rank)
             for file in files
         ]
         windows = pd.DataFrame(np.concatenate(tables), columns=list(WINDOW_COLUMNS))
+        if len(edges) == len(lowest):
+            windows[list(FLOORS)] = np.nan
     rows = min(max(MOST_ROWS // len(attempt.node_names), FEWEST_EACH), MOST_ROWS_EACH)
 
     def counters(paths: list[Path], span: Span) -> Counters:
@@ -68,7 +71,7 @@ def read_reduced(
     later = lowest[lowest["step"] > lowest["steps"]]
     seconds = np.sum([later[phase] for phase in PHASES if phase != "evaluation"], 0, float)
     seconds /= later["steps"]
-    median, p95 = np.quantile(seconds, [0.5, 0.95]).tolist()
+    median, p95 = quantiles(seconds, later["steps"].astype(float), 0.5, 0.95)
     return replace(
         run, step_percentiles=(median, p95), single_steps=Trace(later["end"].copy(), seconds)
     )
@@ -113,13 +116,36 @@ def _rows(file: StepFile, field: str, limits: tuple[float, float] | None) -> sli
     return slice(bisect_left(values, limits[0]), bisect_left(values, limits[1] + 1e-3))
 
 
-def _edges(files: list[StepFile], lowest: Records) -> Floats:
+def _edges(files: list[StepFile], lowest: Records, limits: tuple[float, float] | None) -> Floats:
     """The steps at which windows end. Start-up, warm-up and the last shared step end one each."""
+    most = max(MOST_WINDOWS // len(files), FEWEST_EACH)
+    lasts = [(int(step), file.count) for file in files for step in file.last_record()["step"]]
     steps = lowest["step"].astype(float)
-    size = -(-len(steps) // max(MOST_WINDOWS // len(files), FEWEST_EACH))
-    shared = min(int(step) for file in files for step in file.last_record()["step"])
-    edges = np.unique([*steps[size - 1 :: size], *EARLY_STEPS.values(), shared, steps[-1]])
-    return np.asarray(edges[(edges >= steps[0]) & (edges <= steps[-1])])
+    last = steps[-1]
+    lower, upper = [float(min(lasts)[0])], [float(step) for step in EARLY_STEPS.values()]
+    if any(step != count for step, count in lasts):  # Not a record for each step.
+        steps, gaps = _uncut(steps, files, limits)
+        lower, upper = [*lower, *gaps[:most, 0]], [*upper, *gaps[:most, 1], 0.0]
+    else:
+        upper = [step for step in upper if step >= steps[0]]
+    size = max(-(-len(steps) // most), 1)
+    places = np.append(np.searchsorted(steps, lower, "right") - 1, np.searchsorted(steps, upper))
+    wanted = steps[places[(places >= 0) & (places < len(steps))]]
+    return np.unique([*steps[size - 1 :: size], *wanted, last])
+
+
+def _uncut(
+    steps: Floats, files: list[StepFile], limits: tuple[float, float] | None
+) -> tuple[Floats, Floats]:
+    """Those steps that lie inside no rank's record, and the two ends of each gap in the records."""
+    gaps = [np.zeros((0, 2))]
+    for file in files:
+        records = file.records(_rows(file, "step", limits))
+        ends = records["step"].astype(float)
+        starts = ends - records["steps"]
+        gaps.append(np.column_stack([ends[:-1], starts[1:]])[starts[1:] > ends[:-1]])
+        steps = steps[np.append(starts, np.inf)[np.searchsorted(ends, steps, "right")] >= steps]
+    return steps, np.unique(np.concatenate(gaps), axis=0)
 
 
 def _summed(records: Records, edges: Floats, rank: int) -> Floats:
@@ -128,13 +154,7 @@ def _summed(records: Records, edges: Floats, rank: int) -> Floats:
     if not len(records):
         return np.zeros((0, len(WINDOW_COLUMNS)))
     starts = np.flatnonzero(np.diff(np.searchsorted(edges, records["step"]), prepend=-1))
-    lasts = np.append(starts[1:], len(records)) - 1
-    with np.errstate(invalid="ignore"):
-        each = {name: records[name].astype(float) for name, _ in FIELDS}
-    columns = {
-        name: values[lasts] if name in NOT_SUMMED else np.add.reduceat(values, starts)
-        for name, values in each.items()
-    }
+    each = columns_of(records)
     work = each["compute"] + each["optimizer"] + each["other"]
     exchanged = np.where(each["payload_bytes"] > 0, each["payload_bytes"], each["collectives"])
     phases = (
@@ -143,10 +163,8 @@ def _summed(records: Records, edges: Floats, rank: int) -> Floats:
         (work, each["steps"]),
     )
     for floor, (seconds, weights) in zip(FLOORS, phases, strict=True):
-        least = _floor(seconds, weights)
-        is_summed = len(starts) < len(records)
-        columns[floor] = np.add.reduceat(least, starts) if is_summed else least * np.nan
-    columns["rank"] = np.full(len(starts), float(rank))
+        each[floor] = _floor(seconds, weights)
+    columns = merged(each, starts) | {"rank": np.full(len(starts), float(rank))}
     table = np.stack([columns[name] for name in WINDOW_COLUMNS], axis=1)
     return np.asarray(table[np.isin(columns["step"], edges)])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from collectors.probe.records import MOST_EXPERIMENTS, PHASES
 from telemetry.counters import Span
-from telemetry.stores.files import RECORD, Records, StepFile
+from telemetry.stores.files import Records, StepFile
 from telemetry.stores.notes import Note, Notes
 
 FEWEST_STEPS = 4  # Models that typically take fewer are a trial, or the inner loop of one method.
@@ -72,7 +72,7 @@ def slices(file: StepFile) -> list[Slice]:
         Slice(
             path=file.path,
             header=file.header,
-            offset=file.offset + first * RECORD.itemsize,
+            offset=file.offset + first * file.record.itemsize,
             rows=stop - first,
             steps_before=before,
             notes=own,

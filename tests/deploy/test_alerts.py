@@ -7,8 +7,8 @@ from collections import defaultdict
 import pytest
 
 from collectors.exporter.totals import StepTotals
-from collectors.probe.records import FIELDS
 from collectors.run_metrics import RUN_STATE, SAMPLE_TIME
+from collectors.step_formats import COLUMNS
 from tests.deploy.files import RULE_FILES, checked
 
 MINUTES = 40
@@ -37,7 +37,7 @@ def steps_of(work, ranks):
         ]
         seconds = max(sum(phases.values()) for phases in own) + 0.1
         now += seconds
-        shared = {name: 0 for name, _ in FIELDS} | {"step": step, "steps": 1, "end": now}
+        shared = dict.fromkeys(COLUMNS, 0) | {"step": step, "steps": 1, "end": now}
         yield [shared | each | {"communication": seconds - sum(each.values())} for each in own]
 
 
@@ -50,7 +50,7 @@ def scraped(work=even, ranks=4, stops_at=MINUTES, then="running", skew=0, **labe
     for minute in range(MINUTES + 1):
         while coming[0]["end"] <= 60 * min(minute, stops_at):
             for total, record in zip(totals, coming, strict=True):
-                total.add(record | {"end": record["end"] + skew})
+                total.add([record[name] + skew * (name == "end") for name in COLUMNS])
             coming = next(steps)
         for rank, total in enumerate(totals):
             node = {"node": f"gpu{rank}", "instance": labels["instance"]}

@@ -88,7 +88,7 @@ def test_run_that_has_not_ended_on_another_node_is_kept_for_a_day(days, kept):
 
 
 def test_newer_formats_and_links_are_left_alone(tmp_path):
-    (write_run("newer") / RUN_FILE).write_bytes(json_line({"format": 2}))
+    (write_run("newer") / RUN_FILE).write_bytes(json_line({"format": 99}))
     elsewhere = write_run("linked", home=tmp_path / "elsewhere")
     (default_home() / "runs/linked").symlink_to(elsewhere.parent)
     said = telemetry("prune", "newer", "linked", "--delete").stdout

@@ -10,13 +10,17 @@ from collectors import run_metrics
 from collectors.metrics import Metric
 from collectors.probe.records import PHASES
 from collectors.run_metrics import EARLY_STEPS, NODE, STEP_SUMS
+from collectors.step_formats import MAY_BE_UNKNOWN
 from telemetry.counters import Floats
 from telemetry.run import WINDOW_COLUMNS
 from telemetry.stores.prometheus.catalog import PROCESS_KEY, Key, Process, key_of
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.promql import over_time
+from telemetry.windows import with_timed_steps
 
 SUMS = [column for each in STEP_SUMS for column in each.columns.values()]
+# Collectors of format 1 served no count of timed steps.
+ALWAYS_SERVED = [column for column in SUMS if column not in (*MAY_BE_UNKNOWN, "timed_steps")]
 CONSTANTS = {"gradient_bytes": run_metrics.GRADIENT_SIZE, "workers": run_metrics.LOADER_WORKERS}
 # Nodes are scraped at different steps, so a window's ends are estimates. They matter less if it
 # spans a few scrapes.
@@ -76,7 +80,7 @@ def read_windows(
     }
     furthest = max(processes, key=lambda process: process.steps).key
     median, p95 = (percentiles.get((furthest, percentile)) for percentile in ("50", "95"))
-    return windows, (median, p95) if median and p95 else None
+    return with_timed_steps(windows), (median, p95) if median and p95 else None
 
 
 def _sightings(process: Process, scraped: Columns, early: Sequence[Columns]) -> Columns:
@@ -89,7 +93,7 @@ def _sightings(process: Process, scraped: Columns, early: Sequence[Columns]) -> 
         column: np.concatenate([part.get(column, part["step"] * np.nan) for part in parts])
         for column in (*SUMS, "end")
     }
-    whole = np.isfinite(sum(sums[column] for column in SUMS if column != "payload_bytes"))
+    whole = np.isfinite(sum(sums[column] for column in ALWAYS_SERVED))
     _, first = np.unique(sums["step"][whole], return_index=True)
     sums = {column: values[whole][first] for column, values in sums.items()}
     if len(sums["step"]) < 2:

@@ -21,7 +21,7 @@ from telemetry.units import duration, listed
 MARGIN_SECONDS = 90  # Takes in a scrape before the run and one after it.
 MOST_POINTS, FEWEST_POINTS = 600, 30
 MOST_VALUES = 500_000  # For a whole run, so a larger one is read at fewer points.
-SERIES_A_RANK, SERIES_A_NODE = 45, 60
+SERIES_A_RANK, SERIES_A_NODE = 51, 60
 FULL_COVERAGE = 0.95
 CLOCK = run_metrics.SAMPLE_TIME.series()
 

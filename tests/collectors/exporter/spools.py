@@ -1,6 +1,7 @@
 """Spool folders written directly, for histories that a real job would take too long to make."""
 
 import json
+import math
 import os
 import struct
 import time
@@ -11,6 +12,7 @@ import pytest
 
 from collectors.exporter.runs import SpooledRuns
 from collectors.probe.records import FIELDS, FORMAT, LAYOUT
+from collectors.step_formats import TRAFFIC_COLUMNS
 
 ALICE, MALLORY, COLLECTOR = 61001, 61002, 61003  # None has a name, so each goes by its number.
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root to act as several users")
@@ -18,6 +20,7 @@ needs_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root to act as s
 
 def record(step, end, **values):
     values = {"step": step, "steps": 1, "end": end, "compute": 0.25, **values}
+    values = {"timed_steps": 1} | dict.fromkeys(TRAFFIC_COLUMNS, math.nan) | values
     return struct.pack(LAYOUT, *(values.get(name, 0) for name, _ in FIELDS))
 
 

@@ -7,6 +7,7 @@ from collectors import metrics
 from collectors.metrics import DIRECTIONS
 from collectors.probe.records import PHASES
 from collectors.run_metrics import FLOORS
+from collectors.step_formats import TRAFFIC_COLUMNS
 from telemetry.counters import Counters, Span, Trace
 from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run
 
@@ -56,7 +57,8 @@ def generated(counters=None, ranks=2, nodes=2, steps=40, device="cpu", transfer=
     for step in range(1, steps + 1):
         own = [
             dict.fromkeys(WINDOW_COLUMNS, 0.0)
-            | dict.fromkeys(FLOORS, np.nan)
+            | dict.fromkeys((*TRAFFIC_COLUMNS, *FLOORS), np.nan)
+            | {"timed_steps": 1}
             | {name: v(step, rank) if callable(v) else v for name, v in columns.items()}
             for rank in range(ranks)
         ]

@@ -16,7 +16,7 @@ from collectors.probe.records import FORMAT
 from collectors.recording import COUNTER_FILES, RUN_FILE, file_name, json_line
 from collectors.run_metrics import SAMPLE_TIME
 from collectors.spool import JOB_COUNTERS_FILE
-from telemetry.stores.files import RECORD, read_counters
+from telemetry.stores.files import read_counters
 from telemetry.stores.folders import NodeFolder
 from tests import servers
 from tests.commands import eventually
@@ -71,7 +71,7 @@ def _spool(folder, spool, run_id, time, shift):
     facts = {"run_id": run_id, "node": folder.node, "started": folder.span.start + shift}
     (spool / RUN_FILE).write_bytes(json_line({"format": FORMAT, **facts}))
     for file in folder.step_files:
-        records = np.fromfile(file.path, RECORD, offset=file.offset)
+        records = np.fromfile(file.path, file.record, offset=file.offset)
         if len(records := records[records["end"] <= time]):
             records["end"] += shift
             header = {**file.header, "started": file.header["started"] + shift}

@@ -35,7 +35,7 @@ def write_steps(folder, rank=0, world_size=1, start=0, steps=10, **facts):
     data = json_line(header)
     for step in range(1, steps + 1):
         values = {"step": step, "steps": 1, "end": EPOCH + start + step}
-        values |= {"compute": 1.0, "compute_cpu": 1.0}
+        values |= {"compute": 1.0, "compute_cpu": 1.0, "timed_steps": 1}
         data += struct.pack(LAYOUT, *(values.get(name, 0) for name, _ in FIELDS))
     path = folder / f"rank{rank}-{start}.steps"
     path.write_bytes(data)

@@ -6,7 +6,7 @@ import pytest
 from collectors.recording import json_line
 from telemetry.analysis import diagnose
 from telemetry.stores import recordings
-from telemetry.stores.files import RECORD, StepFile
+from telemetry.stores.files import StepFile
 from tests.telemetry.stores.folders import load, summaries, write_node, write_steps
 
 
@@ -124,5 +124,5 @@ def test_processes_with_no_rank_on_one_node_are_one_job_if_they_exchange_at_the_
     folder = write_node(seconds=25)
     for start in (0, second_start):
         file = StepFile.open(write_steps(folder, start=start, has_rank=False))
-        np.memmap(file.path, RECORD, offset=file.offset)["collectives"] = collectives
+        np.memmap(file.path, file.record, offset=file.offset)["collectives"] = collectives
     assert len(load().ranks) == ranks

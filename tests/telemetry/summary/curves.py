@@ -46,6 +46,7 @@ def logged(*curves, **facts):
         ranks=1, nodes=1, steps=WINDOWS, device=None, other=3.6 * size, gradient_bytes=0
     )
     windows = run.windows.assign(step=run.windows["step"] * size, steps=float(size))
+    windows = windows.assign(timed_steps=float(size))
     return replace(run, windows=windows, has_phases=False, curves=curves, **facts)
 
 
