@@ -4,7 +4,6 @@ Stop it at any time: it goes on from the jobs that are done.
 """
 
 import argparse
-import json
 import shutil
 import sys
 import tempfile
@@ -12,6 +11,9 @@ from pathlib import Path
 
 from tests.accuracy import score
 from tests.accuracy.draw import SAVE_EVERY, draw
+from tests.accuracy.draw_gpu import draw_gpu
+from tests.accuracy.truth import FILE, Truth
+from tests.simgpu import trial as gpu_trial
 from tests.testbed import trial
 from tests.testbed.cluster import Cluster, why_not
 from tests.testbed.watched import NODE_EXPORTER, Watched
@@ -30,32 +32,73 @@ def measure(watched, seed, folder):
         steps.setdefault(name, []).append(trial.mean_step_seconds(stage, 3))
     for name in ("data.bin", "checkpoint"):
         (folder / name).unlink(missing_ok=True)
-    (folder / "truth.json").write_text(json.dumps({"trials": steps, "storage": drawn.storage}))
-    print(folder.name, "is done", file=sys.stderr)
+    causes = {"compute": "cpu", "network": "bandwidth", "io": drawn.storage}
+    Truth(steps, causes, drawn.scenario.job["sync"]).write(folder)
+
+
+def measure_each(waiting, measure_one):
+    for seed, folder in waiting.items():
+        try:
+            measure_one(seed, folder)
+        except AssertionError:
+            print(folder.name, "did not run: see", folder / "stderr", file=sys.stderr)
+        else:
+            print(folder.name, "is done", file=sys.stderr)
+
+
+def run_cpu_jobs(waiting):
+    if reason := why_not():
+        sys.exit(reason)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Cluster() as cluster,
+        Watched(cluster, Path(scratch), [NODE_EXPORTER]) as watched,
+    ):
+        measure_each(waiting, lambda seed, folder: measure(watched, seed, folder))
+
+
+def run_gpu_jobs(waiting):
+    if reason := gpu_trial.why_not():
+        sys.exit(reason)
+    measure_each(waiting, lambda seed, folder: gpu_trial.run(draw_gpu(seed), folder))
+
+
+def is_done(folder):
+    return (folder / FILE).exists()
+
+
+def print_report(title, folders):
+    print(f"## {title}\n")
+    if missing := [folder.name for folder in folders if not is_done(folder)]:
+        print(f"Left out, as they did not run: {', '.join(missing)}.\n")
+    if jobs := [score.load(folder) for folder in folders if is_done(folder)]:
+        print(*score.report(jobs), "", sep="\n", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.accuracy", description=__doc__)
-    parser.add_argument("--first", type=int, default=1075, help="lower seeds were used for tuning")
-    parser.add_argument("--jobs", type=int, default=60)
+    tuned = "lower seeds were used for tuning"
+    parser.add_argument("--first", type=int, default=1135, help=tuned)
+    parser.add_argument("--jobs", type=int, default=60, help="on CPUs")
+    parser.add_argument("--gpu-first", type=int, default=2000, help=tuned)
+    parser.add_argument("--gpu-jobs", type=int, default=40, help="on the simulated GPU")
+    parser.add_argument("--score", action="store_true", help="only score the jobs that are done")
     parser.add_argument(
         "--folder", type=Path, default=Path("build/accuracy"), help="on a real disk"
     )
     options = parser.parse_args()
-    seeds = range(options.first, options.first + options.jobs)
-    folders = {seed: options.folder.absolute() / f"seed-{seed}" for seed in seeds}
-    if waiting := [seed for seed in seeds if not (folders[seed] / "truth.json").exists()]:
-        if reason := why_not():
-            sys.exit(reason)
-        options.folder.mkdir(parents=True, exist_ok=True)
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            Cluster() as cluster,
-            Watched(cluster, Path(scratch), [NODE_EXPORTER]) as watched,
-        ):
-            for seed in waiting:
-                measure(watched, seed, folders[seed])
-    print(*score.report([score.load(folder) for folder in folders.values()]), sep="\n")
+    root = options.folder.absolute()
+    root.mkdir(parents=True, exist_ok=True)
+    for title, prefix, first, count, run in (
+        ("Jobs on the simulated GPU", "gpu", options.gpu_first, options.gpu_jobs, run_gpu_jobs),
+        ("Jobs on CPUs", "seed", options.first, options.jobs, run_cpu_jobs),
+    ):
+        folders = {seed: root / f"{prefix}-{seed}" for seed in range(first, first + count)}
+        waiting = {seed: folder for seed, folder in folders.items() if not is_done(folder)}
+        if waiting and not options.score:
+            run(waiting)
+        if folders:
+            print_report(title, folders.values())
 
 
 if __name__ == "__main__":

@@ -4,14 +4,13 @@ import math
 import random
 from dataclasses import dataclass, replace
 
+from tests.accuracy.truth import RELIEFS, UNCHANGED
 from tests.testbed.scenarios import ANY, MEGABYTE, Scenario
 
 FRAMEWORKS = {"ddp": 7, "by-hand": 4, "fsdp": 3, "numpy": 6}
 STORAGE = {None: 2, "disk": 2, "remote-storage": 2, "preprocessing": 2, "checkpoint": 2}
 SECONDS_A_MULTIPLY = 0.1 / (512**2 * 1024)  # Roughly, for sizing only.
 SAVE_EVERY = 4
-UNCHANGED = "unchanged"
-RELIEFS = {"network": "network=2x", "io": "io=2x", "compute": "compute=2x"}
 
 
 @dataclass(frozen=True)

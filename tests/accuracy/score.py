@@ -1,6 +1,5 @@
 """Holds the product's answers against what relieving each resource really gained."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 
@@ -11,41 +10,10 @@ from telemetry.analysis import diagnose
 from telemetry.stores.archives import Archives
 from telemetry.stores.recordings import Recordings
 from tests.accuracy import withheld
-from tests.accuracy.draw import RELIEFS, UNCHANGED
+from tests.accuracy.truth import Truth
 
 CLASSES = ("compute", "network", "io")
 FULL = "probe and counters"
-
-
-@dataclass(frozen=True)
-class Truth:
-    """`trials` has the job's own mean steps: as recorded, unchanged, and after each change."""
-
-    trials: dict
-    storage: str | None
-
-    @property
-    def steps(self):
-        return {name: float(np.mean(each)) for name, each in self.trials.items()}
-
-    @property
-    def noise(self):
-        """Between the recorded steps and an identical rerun."""
-        return abs(self.steps[UNCHANGED] / self.steps["recorded"] - 1)
-
-    def classes(self, usual_noise):
-        """The resource whose relief gained most, then any that tied with it."""
-        base = np.mean(self.trials["recorded"] + self.trials[UNCHANGED])
-        gains = {name: 1 - self.steps.get(text, base) / base for name, text in RELIEFS.items()}
-        ranked = sorted(gains, key=gains.get, reverse=True)
-        repeats = [
-            np.ptp(self.trials.get(text, [0])) / base for text in (*RELIEFS.values(), UNCHANGED)
-        ]
-        noise = max(np.sqrt(np.mean(np.square(repeats))), usual_noise)
-        return [name for name in ranked if gains[ranked[0]] - gains[name] <= noise]
-
-    def cause(self, verdict):
-        return {"compute": "cpu", "network": "bandwidth", "io": self.storage}[verdict]
 
 
 @dataclass(frozen=True)
@@ -55,17 +23,22 @@ class Scored:
     answers: dict  # A diagnosis for each depth of evidence.
 
 
+def full_diagnosis(folder):
+    asked = [changes.scenario(text) for text in Truth.read(folder).changes]
+    return diagnose(Recordings(folder / "home").load("job"), asked)
+
+
 def load(folder):
-    truth = Truth(**json.loads((folder / "truth.json").read_text()))
-    run = Recordings(folder / "home").load("job")
-    asked = [changes.scenario(text) for text in truth.steps if "=" in text]
-    answers = {
-        FULL: diagnose(run, asked),
-        "step times and counters": diagnose(withheld.step_times_and_counters(run)),
-        "our counters alone": diagnose(withheld.counters_alone(run)),
-        "node_exporter alone": diagnose(Archives(folder / "exporter").load("job")),
-    }
-    return Scored(folder.name, truth, answers)
+    """At every depth of evidence, where node_exporter watched the job too."""
+    answers = {FULL: full_diagnosis(folder)}
+    if (folder / "exporter").exists():
+        run = Recordings(folder / "home").load("job")
+        answers |= {
+            "step times and counters": diagnose(withheld.step_times_and_counters(run)),
+            "our counters alone": diagnose(withheld.counters_alone(run)),
+            "node_exporter alone": diagnose(Archives(folder / "exporter").load("job")),
+        }
+    return Scored(folder.name, Truth.read(folder), answers)
 
 
 def _table(*rows):
@@ -98,7 +71,7 @@ def report(jobs):
                 depth,
                 _share(right[job.name] for job in clear),
                 _share(
-                    right[j.name] and said[j.name].cause == j.truth.cause(said[j.name].verdict)
+                    right[j.name] and said[j.name].cause == j.truth.causes[said[j.name].verdict]
                     for j in clear
                 ),
                 _share(right[job.name] for job in tied),
@@ -127,13 +100,40 @@ def report(jobs):
     yield _table(
         ["evidence", "truth", *(f"said {v}" for v in (*CLASSES, "inconclusive"))], *matrices
     )
+    yield _regret(jobs)
     yield _what_if(jobs)
+    yield _by_framework(jobs, truths)
     yield "\n".join(misses)
 
 
-def _what_if(jobs):
+def _regrets(jobs, depth=FULL):
+    return [job.truth.regret(job.answers[depth].verdict) for job in jobs]
+
+
+def _regret(jobs):
+    rows = []
+    for depth in jobs[0].answers:
+        regrets = _regrets(jobs, depth)
+        sure = _regrets([job for job in jobs if job.answers[depth].confidence != "low"], depth)
+        figures = (np.mean(regrets), max(regrets), max(sure, default=0))
+        rows.append([depth, *(f"{figure:.1%}" for figure in figures)])
+    return _table(["evidence", "mean regret", "worst", "worst at medium confidence or more"], *rows)
+
+
+def _by_framework(jobs, truths):
+    rows = []
+    for framework in sorted({job.truth.framework for job in jobs}):
+        own = [job for job in jobs if job.truth.framework == framework]
+        errors = [error for _, error, _, _ in _outcomes(own)]
+        figures = (np.mean(_regrets(own)), np.median(errors), max(errors))
+        right = _share(job.answers[FULL].verdict in truths[job.name] for job in own)
+        rows.append([framework, right, *(f"{figure:.1%}" for figure in figures)])
+    return _table(["framework", "right", "mean regret", "median what-if error", "worst"], *rows)
+
+
+def _outcomes(jobs):
     """A change that was not predicted counts as an error of 100%."""
-    outcomes = [
+    return [
         (
             each.change,
             abs((each.step_seconds or 0) / real - 1),
@@ -144,11 +144,16 @@ def _what_if(jobs):
         for each in job.answers[FULL].what_if
         if (real := job.truth.steps.get(each.change))
     ]
+
+
+def _what_if(jobs):
+    outcomes = _outcomes(jobs)
     rows = []
     for change in [*sorted({outcome[0] for outcome in outcomes}), "all"]:
         _, errors, held, found = zip(*(o for o in outcomes if change in (o[0], "all")), strict=True)
         widths = [(each.high - each.low) / each.step_seconds / 2 for each in found if each.high]
         quantiles = (f"{np.quantile(errors, q):.1%}" for q in (0.5, 0.9))
-        rows.append([change, len(errors), *quantiles, _share(held), f"±{np.median(widths):.0%}"])
+        width = f"±{np.median(widths):.0%}" if widths else "-"
+        rows.append([change, len(errors), *quantiles, _share(held), width])
     headings = ["reruns", "median error", "90th percentile", "range held", "median range"]
     return _table(["what if", *headings], *rows)

@@ -11,30 +11,36 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Job:
-    """A job's one argument, as JSON."""
+class StagedJob:
+    """The stages, loading and saving of a job, on a CPU or on the simulated GPU."""
 
     folder: str
-    width: int = 512
-    batch: int = 1024
     steps: int = 16
     later: tuple = ()  # Further stages, each with the fields that differ. It pauses before each.
+    workers: int = 0
+    disk_bytes: int = 0  # For each batch, and likewise the next two.
+    store_bytes: int = 0
+    preprocess_seconds: float = 0.0
+    preprocess_from_step: int = 0
+    checkpoint_every: int = 0
+
+
+@dataclass(frozen=True)
+class Job(StagedJob):
+    """A job's one argument, as JSON."""
+
+    width: int = 512
+    batch: int = 1024
     sync: str = "ddp"  # A name from syncs.py, or "numpy" for train_numpy.py.
     threads: int = 1
     stem_passes: int = 0  # Compute with few parameters, under which gradients can travel.
     device_seconds: float = 0.0  # A sleep stands for a device where hosts outnumber cores.
     accumulate: int = 1
     half_gradients: bool = False
-    workers: int = 0
-    disk_bytes: int = 0  # For each batch, and likewise the next two.
-    store_bytes: int = 0
-    preprocess_seconds: float = 0.0
     slow_rank: int | str | None = None  # A rank, or "rotating".
     slow_passes: int = 0
-    checkpoint_every: int = 0
     evaluate_every: int = 0
     slow_first_steps: int = 0
-    preprocess_from_step: int = 0
     hang_at_step: int = 0  # The last rank's loader then never returns.
     crash_at_step: int = 0  # In the first attempt only.
     pacing_bytes_per_second: int = 0

@@ -46,15 +46,19 @@ def _command(scenario, job, number, size):
     return [*launcher, script, json.dumps(job)]
 
 
+def write_data(job, folder):
+    if job.get("disk_bytes"):
+        with open(folder / "data.bin", "wb") as file:
+            file.write(os.urandom(job["disk_bytes"]))
+            os.fsync(file.fileno())
+
+
 @contextmanager
 def launched(cluster, scenario, folder, wrapped=True, run_id="job", spool=None, **changes):
     """Starts the job on each host, and yields those processes."""
     job = {"folder": str(folder), **scenario.job, **changes}
     folder.mkdir(exist_ok=True)
-    if job.get("disk_bytes"):
-        with open(folder / "data.bin", "wb") as file:
-            file.write(os.urandom(job["disk_bytes"]))
-            os.fsync(file.fileno())
+    write_data(job, folder)
     wrapper = [TELEMETRY, "run", "--run-id", run_id, "--"] if wrapped else []
     environment = {
         **os.environ,
@@ -107,21 +111,28 @@ def run(cluster, scenario, folder, later=(), **options):
             time.sleep(HANG_SECONDS)
             return Trial(folder / "home", [], "")
         for number, (_, caps) in enumerate(later, 1):
-            paused = lambda n=number: len(list(folder.glob(f"paused{n}-*"))) == len(processes)  # noqa: E731
-            wait_for(paused, processes, folder)
+            wait_for_pause(number, len(processes), processes, folder)
             set_caps(cluster, folder, caps)
             (folder / f"resume{number}").touch()
         trial = finished(processes, folder)
     for node in trial.home.glob("runs/*/*/") if later else ():
-        _cut(node, len(trial.report[0]["ends"]))
+        cut(node, lambda records: records["steps"].cumsum() <= len(trial.report[0]["ends"]))
     return trial
 
 
-def _cut(node, steps):
-    (path,) = node.glob(STEP_FILES)
-    file = StepFile.open(path)
-    os.truncate(path, file.offset + steps * RECORD.itemsize)
-    end = file.windows()["end"].max()
+def wait_for_pause(number, ranks, processes, folder):
+    wait_for(lambda: len(list(folder.glob(f"paused{number}-*"))) == ranks, processes, folder)
+
+
+def cut(node, are_kept, end=None):
+    """Ends a node's recording with the records that `are_kept` picks, and at `end` if given."""
+    ends = []
+    for file in map(StepFile.open, node.glob(STEP_FILES)):
+        records = file.records(slice(None))
+        kept = records[are_kept(records)]
+        os.truncate(file.path, file.offset + len(kept) * RECORD.itemsize)
+        ends += kept["end"].tolist()
+    end = end or max(ends)
     for path in node.glob(COUNTER_FILES):
         lines = map(json.loads, path.read_bytes().splitlines())
         path.write_bytes(
