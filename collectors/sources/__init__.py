@@ -24,7 +24,7 @@ def node_sources(interfaces: Interfaces | JobInterfaces | None = None) -> dict[s
         "interfaces": interfaces,
         "interface_bursts": Bursts(interfaces),
         "rdma": rdma,
-        "rdma_bursts": Bursts(rdma),
+        "rdma_bursts": Bursts(rdma, reads_sleep=True),
         "cpu": Cpu(),
         "memory": Memory(),
         "disks": Disks(),

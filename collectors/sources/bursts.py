@@ -9,6 +9,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from statistics import median_high
 from typing import Protocol
 
 from collectors.metrics import (
@@ -27,7 +29,7 @@ QUIET_SECONDS = 30.0  # After this long with nothing but chatter, fast samples t
 QUIET_INTERVAL_SECONDS = 0.2
 GLANCES_A_ROUND = 10
 MOST_WAITING = 100  # Beyond this, the sampling thread does not wait for a reader.
-CPU_BUDGET = 0.02  # Of one core. Links that are costly to read are read less often.
+BUDGET = 0.02  # Of one thread's time. Links that are costly to read are read less often.
 CHATTER_BYTES_PER_SECOND = 60_000  # Logs and heartbeats stay below this.
 BACKGROUND = 1 / 8  # Below this share of the usual rate, or of the other direction, is no burst.
 MEMORY_SECONDS = 5.0  # How quickly the usual rate forgets.
@@ -119,10 +121,13 @@ class Bursts:
 
     Code that runs just after a sleep finds the CPU's caches cold, and costs several times as much.
     So the thread only takes glances, and they are worked through in batches.
+
+    With `reads_sleep`, a glance is charged for its wall time: on mlx5 each read is a firmware
+    command, which the driver sleeps through and the job's own commands queue behind.
     """
 
-    def __init__(self, links: Links) -> None:
-        self._links = links
+    def __init__(self, links: Links, reads_sleep: bool = False) -> None:
+        self._links, self._reads_sleep = links, reads_sleep
         self._meters: dict[tuple[str, str], BurstMeter] = {}
         self._thread = threading.Thread(target=self.sample_while, args=[lambda: True], daemon=True)
         self._glances: deque[tuple[float, Glance]] = deque()
@@ -163,16 +168,18 @@ class Bursts:
     def sample_while(self, is_wanted: Callable[[], bool]) -> None:
         busy_interval = INTERVAL_SECONDS
         while is_wanted():
-            before = time.thread_time()
+            before, wall_seconds = time.thread_time(), []
             for _ in range(GLANCES_A_ROUND):
                 is_quiet = self._quiet_seconds > QUIET_SECONDS and self._kept is None
-                time.sleep(QUIET_INTERVAL_SECONDS if is_quiet else busy_interval)
-                try:
-                    self.observe(time.monotonic())
-                except (AbsentError, OSError):  # The links' own source reports these.
-                    continue
+                time.sleep(max(QUIET_INTERVAL_SECONDS * is_quiet, busy_interval))
+                now = time.monotonic()
+                with suppress(AbsentError, OSError):  # The links' own source reports these.
+                    self.observe(now)
+                wall_seconds.append(time.monotonic() - now)
             cost_seconds = (time.thread_time() - before) / GLANCES_A_ROUND
-            busy_interval = max(INTERVAL_SECONDS, cost_seconds / CPU_BUDGET)
+            if self._reads_sleep:  # The median, as a wait for a CPU is not the links' cost.
+                cost_seconds = max(cost_seconds, median_high(wall_seconds))
+            busy_interval = max(INTERVAL_SECONDS, cost_seconds / BUDGET)
             if len(self._glances) >= MOST_WAITING:
                 self.samples()
 

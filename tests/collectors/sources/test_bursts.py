@@ -180,3 +180,29 @@ def test_links_are_sampled_slowly_while_quiet_and_fast_again_once_they_carry_tra
     assert pause_after(20, 1000) == INTERVAL_SECONDS
     assert pause_after(20, 1000) == 10 * INTERVAL_SECONDS
     assert pause_after(2, CAP) == INTERVAL_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("reads_sleep", "glance_seconds", "interval"),
+    [
+        (True, [0.008] * 10, 0.4),
+        (True, [0.0001] * 9 + [0.1], INTERVAL_SECONDS),
+        (False, [0.008] * 10, INTERVAL_SECONDS),
+    ],
+)
+def test_reads_that_sleep_in_the_firmware_are_budgeted_by_wall_time(
+    monkeypatch, reads_sleep, glance_seconds, interval
+):
+    pauses, slept = [], []
+
+    class SleepingLinks:
+        def glance(self):
+            slept.append(glance_seconds[len(slept) % 10])
+            return dict
+
+    clock = ThreadClock()
+    clock.sleep, clock.thread_time = pauses.append, float
+    clock.monotonic = lambda: sum(pauses) + sum(slept)
+    monkeypatch.setattr("collectors.sources.bursts.time", clock)
+    Bursts(SleepingLinks(), reads_sleep).sample_while(lambda: len(pauses) < 20)
+    assert pauses[-1] == pytest.approx(interval)

@@ -1,7 +1,14 @@
 import pytest
 
-from collectors.metrics import LINK_BYTES, LINK_DROPS, LINK_SPEED, LINK_TRANSMIT_WAIT
+from collectors.metrics import (
+    LINK_BYTES,
+    LINK_DROPS,
+    LINK_SPEED,
+    LINK_TRANSMIT_WAIT,
+    LINK_TRANSMIT_WAIT_SECONDS,
+)
 from collectors.sampler import AbsentError
+from collectors.sources import kernel
 from collectors.sources.rdma import RdmaPorts
 from tests.collectors.sources.readings import read, write
 
@@ -34,6 +41,41 @@ def test_port_gives_its_discards_and_its_wait(tmp_path):
     values = read(port(tmp_path, files))
     assert values.by(LINK_DROPS, "direction") == {"transmit": 5}
     assert values.one(LINK_TRANSMIT_WAIT) == 77
+
+
+@pytest.mark.parametrize(
+    ("layer", "rate", "ticks", "seconds"),
+    [
+        ("InfiniBand", "400 Gb/sec (4X NDR)", 10**9, 0.16),
+        ("InfiniBand", "100 Gb/sec (2X HDR)", 10**9, 0.64),
+        ("InfiniBand", "400 Gb/sec (4X NDR)", 0, 0.0),
+        ("InfiniBand", "400 Gb/sec (4X NDR)", 2**32 - 1, None),
+        ("InfiniBand", "100 Gb/sec (4X EDR)", 10**9, None),
+        ("InfiniBand", "", 10**9, None),
+        ("Ethernet", "400 Gb/sec (4X NDR)", 10**9, None),
+    ],
+)
+def test_wait_is_given_as_time_only_where_the_tick_is_known(tmp_path, layer, rate, ticks, seconds):
+    source = port(tmp_path, {"link_layer": layer, "rate": rate, "counters/port_xmit_wait": ticks})
+    assert read(source).one(LINK_TRANSMIT_WAIT_SECONDS) == pytest.approx(seconds)
+
+
+def test_wait_neither_jumps_when_the_rate_changes_nor_falls_when_ticks_are_cleared(tmp_path):
+    source, seconds = RdmaPorts(tmp_path), []
+    for gigabits, ticks in [(400, 10**9), (200, 10**9), (200, 2 * 10**9), (200, 10**8)]:
+        port(tmp_path, {"rate": f"{gigabits} Gb/sec (4X)", "counters/port_xmit_wait": ticks})
+        seconds.append(read(source).one(LINK_TRANSMIT_WAIT_SECONDS))
+    assert seconds == pytest.approx([0.16, 0.16, 0.48, 0.512])
+
+
+def test_glance_opens_two_files_a_port_and_none_that_failed(tmp_path, monkeypatch):
+    port(tmp_path, dict.fromkeys(WORDS, "N/A (no PMA)"), "mlx5_1")
+    port(tmp_path, {"hw_counters/rx_bytes": 1, "hw_counters/tx_bytes": 2}, "rdmap16s0")
+    read(source := port(tmp_path, WORDS))
+    opened, attribute = [], kernel.attribute
+    monkeypatch.setattr(kernel, "attribute", lambda path: opened.append(path) or attribute(path))
+    assert source.glance()() == {"mlx5_0/1": (400, 800), "rdmap16s0/1": (1, 2)}
+    assert len([path for path in opened if path.is_relative_to(tmp_path)]) == 4
 
 
 def test_port_without_counters_does_not_wipe_out_the_others(tmp_path):
