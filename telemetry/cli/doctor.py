@@ -33,13 +33,13 @@ PURPOSES = {
     "tcp": "the job's TCP busy time, round trip and retransmits",
 }
 FIXES = {
-    "gpu": "If there are GPUs, check `nvidia-smi`; start a container with `--gpus all`.",
+    "gpu": "If there are GPUs, check `nvidia-smi` or `amd-smi`; give a container `--gpus all`.",
     "rdma": "If there is one, a container needs /sys/class/infiniband.",
     "tcp": "Load the tcp_diag module, and let containers open netlink sockets.",
 }
 GPU_SIGNALS = {
-    "utilization (MIG hides it)": metrics.GPU_UTILIZATION,
-    "SM activity (needs Hopper or later)": metrics.GPU_SM_ACTIVITY,
+    "utilization (hidden by partitions and by sleep)": metrics.GPU_UTILIZATION,
+    "SM activity (needs NVIDIA's Hopper or later)": metrics.GPU_SM_ACTIVITY,
     "power": metrics.GPU_POWER,
     "memory": metrics.GPU_MEMORY_USED,
     "throttle reasons": metrics.GPU_THROTTLED,
@@ -103,7 +103,11 @@ def _details(name: str, reading: Reading) -> Iterator[Row]:
     if name == "gpu":
         for index, up in _values(reading, metrics.GPU_UP, "index").items():
             if not up:
-                yield State.FAILED, f"gpu {index}", "lost or hung. Look for Xid errors in `dmesg`."
+                yield (
+                    State.FAILED,
+                    f"gpu {index}",
+                    "lost or hung. Look for its errors in `dmesg`.",
+                )
         models = listed(list(_values(reading, metrics.GPU_INFO, "model")))
         lacking = [what for what, metric in GPU_SIGNALS.items() if not _values(reading, metric)]
         detail = f"{counted(len(_values(reading, metrics.GPU_INFO, 'gpu')), 'GPU')}: {models}"

@@ -133,6 +133,18 @@ int nvmlDeviceGetEnforcedPowerLimit(Gpu *gpu, unsigned *milliwatts) {
     return SUCCESS;
 }
 
+int nvmlDeviceGetCurrPcieLinkGeneration(Gpu *gpu, unsigned *generation) {
+    ENTER(gpu);
+    *generation = setting("NVML_PCIE_GENERATION", 5);
+    return SUCCESS;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(Gpu *gpu, unsigned *lanes) {
+    ENTER(gpu);
+    *lanes = setting("NVML_PCIE_LANES", 16);
+    return SUCCESS;
+}
+
 /* Clocks are numbered graphics, SM, memory, video. */
 int nvmlDeviceGetClockInfo(Gpu *gpu, unsigned clock, unsigned *megahertz) {
     ENTER(gpu);

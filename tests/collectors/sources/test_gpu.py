@@ -7,19 +7,20 @@ import pytest
 
 from collectors import metrics
 from collectors.sampler import State
-from tests.collectors.sources import nvml
+from tests.collectors.sources import amdgpu, nvml
 from tests.collectors.sources.nvml import fault
 from tests.collectors.sources.readings import Values
 
 GIB = 2**30
 READER = """
-import pickle, sys
+import pathlib, pickle, sys
 from collectors.sampler import Sampler
 from collectors.sources.gpu import Gpus
 
-reads, apart, patience = map(float, sys.argv[1:])
+reads, apart, patience = map(float, sys.argv[1:4])
 now, readings = 100.0, []
-sampler = Sampler({"gpu": Gpus(patience, clock=lambda: now)}, patience_seconds=60)
+gpus = Gpus(patience, lambda: now, sysfs=pathlib.Path(sys.argv[4]))
+sampler = Sampler({"gpu": gpus}, patience_seconds=60)
 for _ in range(int(reads)):
     readings.append(sampler.read()["gpu"])
     now += apart
@@ -32,9 +33,10 @@ def driver(tmp_path_factory):
     return nvml.build(tmp_path_factory.mktemp("nvml"))
 
 
-def readings(folder, *faults, reads=2, seconds_apart=1, patience=30, **settings):
+def readings(folder, *faults, reads=2, seconds_apart=1, patience=30, sysfs=None, **settings):
+    arguments = (reads, seconds_apart, patience, sysfs or folder)
     child = subprocess.run(
-        [sys.executable, "-c", READER, str(reads), str(seconds_apart), str(patience)],
+        [sys.executable, "-c", READER, *map(str, arguments)],
         env=nvml.environment(folder, *faults, **settings),
         cwd=Path(metrics.__file__).parents[1],
         capture_output=True,
@@ -73,6 +75,22 @@ def bus(gpu, name):
     return gpu.by(metrics.GPU_BUS_BYTES, "direction", bus=name)
 
 
+@pytest.mark.parametrize(
+    ("generation", "lanes", "speed"),
+    [(5, 16, 63.02e9), (3, 8, 7.877e9), (1, 16, 4e9), (0, 0, None)],
+)
+def test_bus_speed_follows_the_links_generation_and_width(driver, generation, lanes, speed):
+    gpu = last(driver, pcie_generation=generation, pcie_lanes=lanes)
+    assert gpu.one(metrics.GPU_BUS_SPEED, bus="pcie") == (speed and pytest.approx(speed, rel=1e-3))
+
+
+def test_amd_cards_are_numbered_on_from_nvidias(driver, tmp_path):
+    amdgpu.card(tmp_path)
+    gpus = last(driver, sysfs=tmp_path, gpus=2)
+    assert gpus.by(metrics.GPU_UP, "index") == {"0": 1, "1": 1, "2": 1}
+    assert gpus.by(metrics.GPU_INFO, "gpu", index="2") == {amdgpu.UUID: 1}
+
+
 def test_each_of_eight_cards_is_named_by_its_uuid(driver):
     activity = last(driver, gpus=8).by(metrics.GPU_SM_ACTIVITY, "gpu")
     assert activity == {nvml.uuid(index): 0.85 for index in range(8)}
@@ -81,12 +99,12 @@ def test_each_of_eight_cards_is_named_by_its_uuid(driver):
 def test_no_library_is_an_absence(tmp_path):
     (tmp_path / nvml.LIBRARY).touch()  # It cannot be loaded, and hides any real one.
     reading = readings(tmp_path)[-1]
-    assert (reading.state, reading.reason) == (State.ABSENT, "no NVIDIA driver")
+    assert (reading.state, reading.reason) == (State.ABSENT, "no NVIDIA driver, and no AMD card")
 
 
 def test_no_driver_is_an_absence(driver):
     reading = readings(driver, fault("Init", nvml.DRIVER_NOT_LOADED))[-1]
-    assert (reading.state, reading.reason) == (State.ABSENT, "no NVIDIA driver")
+    assert (reading.state, reading.reason) == (State.ABSENT, "no NVIDIA driver, and no AMD card")
 
 
 def test_driver_without_cards_is_an_absence(driver):
@@ -118,7 +136,7 @@ QUERIES = ("Utilization", "Power", "Temperature", "Memory", "Clock", "Field", "G
 
 
 def test_card_that_supports_no_query_is_up_and_gives_no_zeros(driver):
-    gpu = last(driver, *(fault(call, nvml.NOT_SUPPORTED) for call in (*QUERIES, "Name")))
+    gpu = last(driver, *(fault(call, nvml.NOT_SUPPORTED) for call in (*QUERIES, "Name", "Pcie")))
     assert dict(gpu.samples) == {
         metrics.GPU_UP.series(index="0"): 1,
         metrics.GPU_INFO.series(gpu=nvml.uuid(0), index="0", model="unknown"): 1,
