@@ -42,7 +42,7 @@ def why_not():
     if not shutil.which("g++"):
         return "the simulated GPU needs g++"
     nvidia = _nvidia_packages()
-    if nvidia is None or not (nvidia / "cu13/include/crt").exists():
+    if nvidia is None or not (nvidia / "cu13/include/nv/target").exists():
         return "the simulated GPU needs the CUDA build of PyTorch: run `make test-gpu-sim`"
     return None
 
