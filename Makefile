@@ -3,21 +3,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-extended lint testbed testbed-prometheus accuracy screenshot bench benchmark-dashboard benchmark-import
+.PHONY: demo test test-extended test-gpu-sim lint testbed testbed-prometheus accuracy screenshot bench benchmark-dashboard benchmark-import
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
 
 # Nothing runs beside the testbed's jobs.
 test: .venv/with-test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/testbed $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/testbed --ignore tests/simgpu $(ARGS)
 	$(BIN)/pytest tests/testbed $(ARGS)
 
 # Only Horovod's launcher is tested, so its library is not built.
 .venv/with-extended: export HOROVOD_SKIP_COMPILE = 1
 
 test-extended: .venv/with-extended
-	$(BIN)/pytest -m extended $(ARGS)
+	$(BIN)/pytest -m extended --ignore tests/simgpu $(ARGS)
+
+# Needs g++, root and an otherwise idle machine. ARGS="-m 'not extended'" runs CI's share.
+test-gpu-sim: .venv/with-test .venv-cuda/with-frameworks
+	$(BIN)/pytest tests/simgpu -m '' $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check
@@ -45,7 +49,7 @@ testbed: .venv/with-test
 testbed-prometheus: .venv/with-test
 	$(BIN)/python -m tests.testbed.parity $(ARGS)
 
-accuracy: .venv/with-test
+accuracy: .venv/with-test .venv-cuda/with-frameworks
 	$(BIN)/python -m tests.accuracy $(ARGS)
 
 $(BIN)/python:
@@ -57,4 +61,13 @@ $(BIN)/python:
 
 .venv/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+# The simulated GPU's jobs run here: about 6 GB. Its library needs the headers of crt and cccl.
+.venv-cuda/with-frameworks: Makefile
+	test -e .venv-cuda/bin/python || $(PYTHON) -m venv .venv-cuda
+	.venv-cuda/bin/pip install --quiet torch==2.14.1 numpy einops \
+		'nvidia-cuda-crt==13.0.*' 'nvidia-cuda-cccl==13.0.*'
+	.venv-cuda/bin/pip install --quiet deepspeed==0.20.4
+	.venv-cuda/bin/pip install --quiet --no-deps megatron-core==0.16.1
 	touch $@
