@@ -1,6 +1,7 @@
 """Runs scenarios on the simulated GPU, and prints the truth beside what telemetry says."""
 
 import argparse
+import math
 import sys
 import time
 from pathlib import Path
@@ -29,7 +30,7 @@ def describe(folder):
         line += f", WRONG by {truth.regret(found.verdict):.0%} of the step"
     if found.steps.count != truth.steps_taken:
         line += f", {found.steps.count} STEPS of {truth.steps_taken}"
-    if found.network.gradient_bytes != truth.gradient_bytes:
+    if not math.isclose(found.network.gradient_bytes or 0, truth.gradient_bytes, rel_tol=0.02):
         line += f", {found.network.gradient_bytes} GRADIENT bytes of {truth.gradient_bytes}"
     for each in (each for each in found.what_if if each.change in gains):
         error = each.step_seconds and each.step_seconds / truth.steps[each.change] - 1

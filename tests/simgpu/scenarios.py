@@ -12,7 +12,7 @@ FAST_BUS = 20e9
 
 @dataclass(frozen=True)
 class Scenario:
-    """`job` holds fields of `Job`. Its model has 8.4 MB of gradients and takes 52 GFLOP a step."""
+    """`job` holds fields of `Job`. By default, 8.4 MB of gradients and 52 GFLOP a step."""
 
     name: str
     job: dict = field(default_factory=dict)
@@ -25,6 +25,8 @@ class Scenario:
     pcie_bytes_per_second: float = FAST_BUS
     disk_bytes_per_second: float | None = None
     store_megabits: float | None = None
+    compute_cause: str = "gpu"
+    rerun_steps: int = PERIOD  # Timed after each change. A multiple of PERIOD.
 
     def doubled(self, *names):
         return replace(self, **{n: 2 * getattr(self, n) for n in names if getattr(self, n)})
@@ -43,14 +45,14 @@ class Scenario:
             "copied_bytes": "host-to-device",
         }
         return {
-            "compute": "cpu" if self.job["framework"] == "zero3-offload" else "gpu",
+            "compute": self.compute_cause,
             "network": "intra-node" if self.bus_bytes_per_second < FAST_BUS else "bandwidth",
             "io": next((cause for name, cause in loading.items() if self.job.get(name)), None),
         }
 
     def stages(self):
         """By what-if, the scenario after that change."""
-        short = self.with_job(steps=1 + PERIOD)
+        short = self.with_job(steps=1 + self.rerun_steps)
         stages = {
             RELIEFS["network"]: short.doubled(
                 "link_megabits", "rdma_bytes_per_second", "bus_bytes_per_second"
@@ -81,7 +83,7 @@ SCENARIOS = {
     for each in (
         _scenario("fsdp2", "fsdp2", link_megabits=300),
         _scenario("fsdp1", "fsdp1", link_megabits=300),
-        _scenario("megatron-tp", "megatron-tp", link_megabits=2000),
+        _scenario("megatron-tp", "megatron-tp", tflops=0.5, link_megabits=2000),
         _scenario("megatron-recompute", "megatron-recompute", link_megabits=2500),
         _scenario("graph", "graph", tflops=0.8, link_megabits=250),
         _scenario("graph-compute", "graph", RUNS_AHEAD, tflops=0.2, link_megabits=2000),
@@ -106,12 +108,19 @@ SCENARIOS = {
         _scenario("fsdp2-compute", "fsdp2", tflops=0.18, link_megabits=2000),
         _scenario("fsdp2-bus", "fsdp2", hosts=1, gpus=2, bus_bytes_per_second=40e6),
         _scenario("fsdp2-rdma", "fsdp2", rdma_bytes_per_second=0.3 * GIGABIT),
-        _scenario("hybrid", "hybrid", gpus=2, link_megabits=200),
+        _scenario("hybrid", "hybrid", gpus=2, rdma_bytes_per_second=0.2 * GIGABIT),
         _scenario("hybrid-bus", "hybrid", gpus=2, bus_bytes_per_second=40e6),
         _scenario("dtensor", "dtensor", link_megabits=2000),
         _scenario("megatron-dp", "megatron-dp", tflops=0.8, link_megabits=400),
         _scenario("zero3", "zero3", link_megabits=300),
-        _scenario("zero3-offload", "zero3-offload", tflops=0.3),
+        _scenario(
+            "zero3-offload",
+            "zero3-offload",
+            {"width": 1536, "tokens": 512},
+            tflops=0.5,
+            rdma_bytes_per_second=400 * GIGABIT,
+            compute_cause="cpu",
+        ),
         _scenario("pipeline", "pipeline", tflops=0.8, link_megabits=400),
         _scenario(
             "pipeline-bubble",

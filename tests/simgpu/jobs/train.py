@@ -10,6 +10,7 @@ import time
 import torch
 import torch.distributed as dist
 
+from tests.simgpu.jobs import small_operations
 from tests.simgpu.jobs.job import Job
 from tests.testbed.job import Fetcher, run_stages, save
 
@@ -88,6 +89,8 @@ def train(job, trainer):
 def main():
     job = Job(**json.loads(sys.argv[1]))
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    if job.framework == "pipeline":  # The others branch only on values that are copied.
+        small_operations.install()
     dist.init_process_group("nccl")
     trainer = pkgutil.resolve_name(f"tests.simgpu.jobs.{TRAINERS[job.framework]}")(job)
     run_stages(job, dist.get_rank(), lambda stage: train(stage, trainer))
