@@ -44,24 +44,27 @@ def aligned(windows: pd.DataFrame) -> dict[str, Floats]:
     columns = {name: windows[name].to_numpy(float) for name in windows.columns}
     if windows.empty:
         return {name: values.reshape(0, 1) for name, values in columns.items()}
+    ranks = len(pd.unique(columns["rank"]))
+    if _are_in_line(columns, ranks):
+        order = np.argsort(columns["rank"][:: len(windows) // ranks])
+        return {name: values.reshape(ranks, -1)[order].T for name, values in columns.items()}
     order = np.lexsort((columns["step"], columns["rank"]))
     rank, step, steps = (columns[name][order] for name in ("rank", "step", "steps"))
-    ranks = int(np.count_nonzero(np.diff(rank))) + 1
-    if not all(_is_alike_on_all(values, rank, ranks) for values in (step, steps)):
-        starts, kept = _shared_stretches(rank, step, steps, ranks)
-        if len(starts) < len(order):
-            columns = merged({name: values[order] for name, values in columns.items()}, starts)
-            order = np.arange(len(starts))
-        order = order[kept]
-    rows = np.ascontiguousarray(order.reshape(ranks, -1).T)
+    starts, kept = _shared_stretches(rank, step, steps, ranks)
+    if len(starts) < len(order):
+        columns = merged({name: values[order] for name, values in columns.items()}, starts)
+        order = np.arange(len(starts))
+    rows = order[kept].reshape(ranks, -1).T.copy()
     return {name: values[rows] for name, values in columns.items()}
 
 
-def _is_alike_on_all(values: Floats, rank: Floats, ranks: int) -> bool:
-    if len(values) % ranks:
+def _are_in_line(columns: Mapping[str, Floats], ranks: int) -> bool:
+    """Whether every rank has the same windows, in one block of rows and in order."""
+    if len(columns["rank"]) % ranks:
         return False
-    by_rank, own = values.reshape(ranks, -1), rank.reshape(ranks, -1)
-    return bool((own[:, 0] == own[:, -1]).all() and (by_rank == by_rank[0]).all())
+    rank, step, steps = (columns[name].reshape(ranks, -1) for name in ("rank", "step", "steps"))
+    is_alike = (step == step[0]).all() and (steps == steps[0]).all()
+    return bool(is_alike and (rank == rank[:, :1]).all() and (np.diff(step[0]) > 0).all())
 
 
 def _shared_stretches(

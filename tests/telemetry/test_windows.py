@@ -13,12 +13,12 @@ from telemetry.windows import aligned
 def windows(*ranks):
     """Each rank is a list of (steps before, last step). Step n takes n seconds."""
     rows = [
-        {"rank": 2 * rank, "step": last, "steps": last - before, "end": 100 * rank + last}
+        {"rank": 6 - 2 * rank, "step": last, "steps": last - before, "end": 100 * rank + last}
         | {"compute": sum(range(before + 1, last + 1)), "workers": 4, "sent_bytes": np.nan}
         for rank, stretches in enumerate(ranks)
         for before, last in stretches
     ]
-    return pd.DataFrame(rows).sample(frac=1, random_state=0)
+    return pd.DataFrame(rows)
 
 
 def cut_at(*edges):
@@ -34,9 +34,15 @@ def test_windows_are_merged_up_to_the_next_edge_that_all_ranks_share():
     table = aligned(windows(cut_at(0, 1, 50, 51, 100, 101), cut_at(0, 1, 70, 100, 101)))
     assert stretches(table) == [(0, 1), (1, 100), (100, 101)]
     assert table["compute"].tolist() == [[1, 1], [5049, 5049], [101, 101]]
-    assert table["end"][1].tolist() == [100, 200]
-    assert (table["rank"][1].tolist(), table["workers"][1].tolist()) == ([0, 2], [4, 4])
+    assert table["end"][1].tolist() == [200, 100]
+    assert (table["rank"][1].tolist(), table["workers"][1].tolist()) == ([4, 6], [4, 4])
     assert np.isnan(table["sent_bytes"]).all()
+
+
+def test_ranks_with_the_same_windows_come_in_the_order_of_their_numbers():
+    table = aligned(windows(*[cut_at(0, 1, 5)] * 3))
+    assert table["rank"].tolist() == [[2, 4, 6]] * 2
+    assert table["end"].tolist() == [[201, 101, 1], [205, 105, 5]]
 
 
 def test_step_that_one_rank_lost_costs_only_that_step():
@@ -56,8 +62,8 @@ def test_ranks_with_nothing_in_common_give_an_empty_table():
 RANK = st.tuples(st.sets(st.integers(0, 14), min_size=2), st.sets(st.integers(1, 14), max_size=2))
 
 
-@given(st.lists(RANK, min_size=1, max_size=4))
-def test_exactly_the_stretches_that_every_rank_recorded_in_full_are_kept(drawn):
+@given(st.lists(RANK, min_size=1, max_size=4), st.booleans())
+def test_exactly_the_stretches_that_every_rank_recorded_in_full_are_kept(drawn, shuffles):
     ranks = [
         [each for n, each in enumerate(cut_at(*sorted(edges))) if n not in lost]
         for edges, lost in drawn
@@ -65,7 +71,7 @@ def test_exactly_the_stretches_that_every_rank_recorded_in_full_are_kept(drawn):
     shared = set.intersection(*({edge for each in own for edge in each} for own in ranks))
     recorded = set.intersection(*({n for a, b in own for n in range(a, b)} for own in ranks))
     expected = [(a, b) for a, b in cut_at(*sorted(shared)) if recorded.issuperset(range(a, b))]
-    table = aligned(windows(*ranks))
+    table = aligned(windows(*ranks).sample(frac=1, random_state=0) if shuffles else windows(*ranks))
     assert stretches(table) == expected
     seconds = [[sum(range(a + 1, b + 1))] * len(ranks) for a, b in expected]
     assert table["compute"].tolist() == seconds
