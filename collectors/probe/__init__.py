@@ -6,6 +6,7 @@ It never synchronizes a GPU, never takes DDP's comm hook and never raises into t
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from .imports import after_import
 from .timeline import Timeline
@@ -41,7 +42,19 @@ def install(spool: str) -> None:
 
         KerasHooks(installed).install(keras)
 
+    def hook_iterators(library: str) -> Callable[[object], None]:
+        def hook(module: object) -> None:
+            from .iterators import IteratorHooks
+
+            getattr(IteratorHooks(installed), f"hook_{library}")(module)
+
+        return hook
+
     after_import("torch", hook_pytorch)
+    after_import("nvidia.dali.plugin.pytorch", hook_iterators("dali"))
+    after_import("grain", hook_iterators("grain"))
+    after_import("ray.data.iterator", hook_iterators("ray"))
+    after_import("datasets", hook_iterators("datasets"))
     after_import("transformers.trainer", hook_hugging_face)
     after_import("lightning.pytorch", hook_lightning)
     after_import("pytorch_lightning", hook_lightning)

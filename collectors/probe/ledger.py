@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Callable, NamedTuple
 
-from .records import CHECKPOINT, COMPUTE, DATA, EVALUATION, OPTIMIZER, OTHER, PHASES
+from .estimates import Division, Estimates
+from .records import CHECKPOINT, COMMUNICATION, COMPUTE, DATA, EVALUATION, OPTIMIZER, OTHER, PHASES
+from .traffic import NO_TRAFFIC, Totals
 
 MOST_OPEN_PASSES = 16
+LARGEST_BYTE = 255
 
 
 class _Books(NamedTuple):
@@ -14,8 +17,7 @@ class _Books(NamedTuple):
     cpu: list[float]
     batches: int
     workers: int
-    collectives: int
-    payload_bytes: float
+    traffic: Totals
 
 
 class Ledger:
@@ -26,7 +28,7 @@ class Ledger:
     """
 
     def __init__(
-        self, on_step: Callable[[tuple[float, ...]], None], on_note: Callable[..., None]
+        self, on_step: Callable[[tuple[float, ...], bool], None], on_note: Callable[..., None]
     ) -> None:
         self._on_step, self._on_note = on_step, on_note
         self._gradient_bytes = 0
@@ -39,7 +41,8 @@ class Ledger:
         self._ambient = OTHER  # The phase while none is entered.
         self._after_backward = COMPUTE
         self._optimizer_seconds_before = 0.0
-        self._has_batch = self._in_backward = False
+        self._has_batch = self._in_backward = self._is_local_wait = False
+        self._estimates = Estimates()
         self._workers = 0
         self._evaluated = False
         self._before_evaluation = (0, 0, OTHER, False)
@@ -50,22 +53,20 @@ class Ledger:
         self._cpu = [0.0] * len(PHASES)
         self._passes: dict[int, _Books] = {}
         self._between: _Books | None = None
-        self._collectives = self._batches = 0
-        self._payload_bytes = 0.0
+        self._batches = 0
+        self._traffic = NO_TRAFFIC
+        self._local_wait = 0.0
+        self._other_before = (0.0, 0.0)  # Seconds and CPU seconds, as the last update ended.
+        self._compute_before: tuple[float, float] | None = None  # As a backward pass ended.
         self._starved: bool | None = None
         self._evaluated_last_step, self._evaluated = self._evaluated, False
 
     def _books(self) -> _Books:
-        counts = (self._batches, self._workers, self._collectives, self._payload_bytes)
-        return _Books(self._seconds[:], self._cpu[:], *counts)
+        return _Books(self._seconds[:], self._cpu[:], self._batches, self._workers, self._traffic)
 
     @property
     def phase(self) -> int:
         return (self._entered[-1:] or [self._ambient])[0]
-
-    def is_computing(self) -> bool:
-        """If so, a backward pass can begin or end without moving any time to another phase."""
-        return self._has_batch and self._ambient == self._after_backward == COMPUTE
 
     def advance(self, now: float, cpu: float | None) -> None:
         """`cpu` is the training thread's CPU time, or None when another thread reports."""
@@ -73,6 +74,8 @@ class Ledger:
         if self._now is not None:
             seconds = now - self._now if now > self._now else 0.0
             self._seconds[phase] += seconds
+            if phase == COMMUNICATION and self._is_local_wait:
+                self._local_wait += seconds
             if cpu is not None:
                 if self._most_cores is not None:
                     self._cpu_now = max(self._cpu_now, cpu - seconds * self._most_cores)
@@ -98,10 +101,15 @@ class Ledger:
         if self._entered:
             self._entered.pop()
 
-    def enter_collective(self, phase: int, payload_bytes: float) -> None:
-        self.enter(phase)
-        self._collectives += 1
-        self._payload_bytes += payload_bytes
+    def enter_wait(self, is_local: bool) -> None:
+        """`is_local` if it is for ranks on this node alone."""
+        self.enter(COMMUNICATION)
+        self._is_local_wait = is_local
+
+    def add_counts(self, batches: int, traffic: Totals) -> None:
+        self._batches += batches
+        if traffic is not NO_TRAFFIC:
+            self._traffic = self._traffic.plus(traffic)
 
     def enter_flush(self) -> None:
         """An fsync belongs to a checkpoint if this step has saved one."""
@@ -111,6 +119,14 @@ class Ledger:
         self.leave()
         self._ambient, self._has_batch, self._workers = COMPUTE, True, workers
         self._batches += 1
+        self._compute_before = None
+
+    def began_forward(self) -> None:
+        """What came since the last update or backward pass is `other`: it is neither pass."""
+        if self._compute_before is not None:
+            seconds, cpu = self._compute_before
+            self._move(COMPUTE, OTHER, self._seconds[COMPUTE] - seconds, self._cpu[COMPUTE] - cpu)
+        self._ambient, self._has_batch, self._compute_before = COMPUTE, True, None
 
     def open_pass(self, key: int) -> None:
         """Starts what will have been an evaluation if it closes before any backward pass."""
@@ -151,14 +167,15 @@ class Ledger:
             forward = self._seconds[OPTIMIZER] - self._optimizer_seconds_before
             self._move(OPTIMIZER, COMPUTE, forward)
         elif not self._has_batch:
-            self._move(OTHER, COMPUTE, self._seconds[OTHER])
-            self._cpu[COMPUTE] += self._cpu[OTHER]
-            self._cpu[OTHER] = 0.0
+            seconds, cpu = self._other_before
+            self._move(OTHER, COMPUTE, self._seconds[OTHER] - seconds, self._cpu[OTHER] - cpu)
+        self._compute_before = None
         self._after_backward = OPTIMIZER if self._ambient == OPTIMIZER else COMPUTE
         self._ambient, self._in_backward = COMPUTE, True
 
     def ended_backward(self) -> None:
         self._ambient, self._in_backward = self._after_backward, False
+        self._compute_before = (self._seconds[COMPUTE], self._cpu[COMPUTE])
 
     def saw_device(self, idle: bool) -> None:
         """A step is starved if the GPU had caught up with the host at every look."""
@@ -170,6 +187,7 @@ class Ledger:
     def ended_optimizer(self) -> None:
         """Some jobs update each parameter during the backward pass, which then goes on."""
         self._ambient, self._has_batch = COMPUTE if self._in_backward else OTHER, False
+        self._other_before, self._compute_before = (self._seconds[OTHER], self._cpu[OTHER]), None
 
     def may_begin(self) -> None:
         """If the step under way turns out to be a new experiment's first, it began here."""
@@ -188,7 +206,7 @@ class Ledger:
     def _were_weights_exchanged(self, between: _Books) -> bool:
         """Local steps and then an exchange are a federated round, even with a new model."""
         half = self._gradient_bytes / 2
-        return self._last_payload_bytes < half and not between.payload_bytes < half
+        return self._last_payload_bytes < half and not between.traffic.payload_bytes < half
 
     def _drop(self, books: _Books) -> None:
         left = [now - then for now, then in zip(self._seconds, books.seconds)]
@@ -201,8 +219,7 @@ class Ledger:
         cpu = zip(self._cpu, books.cpu, self._seconds)
         self._cpu = [min(max(now - then, 0.0), most) for now, then, most in cpu]
         self._batches = max(self._batches - books.batches, 0)
-        self._collectives -= books.collectives
-        self._payload_bytes -= books.payload_bytes
+        self._traffic = self._traffic.plus(books.traffic, -1)
         self._passes.clear()
 
     def note_exit(self, has_failed: bool) -> None:
@@ -212,9 +229,30 @@ class Ledger:
     def _outside_steps(seconds: list[float]) -> dict[str, float]:
         return {PHASES[phase]: seconds[phase] for phase in (EVALUATION, CHECKPOINT)}
 
-    def end_step(self, steps: int, unix_time: float) -> None:
+    def end_step(self, steps: int, unix_time: float, fetch_seconds: float, is_timed: bool) -> None:
+        """`fetch_seconds` is the host's wait for those batches that were not marked."""
+        division = Division(self._seconds, self._cpu, self._local_wait, bool(self._starved))
+        if not is_timed:
+            division = self._estimates.divide(division, steps, fetch_seconds)
+        elif self._step:  # The first is start-up.
+            self._estimates.add_timed(division, steps, fetch_seconds)
+        self._write(division, steps, unix_time, is_timed)
+        self.ended_optimizer()
+        self._open_books()
+
+    def end_earlier_steps(
+        self, steps: int, unix_time: float, fetch_seconds: float, seconds: float
+    ) -> None:
+        """Ends untimed steps that took the first `seconds` since the last mark."""
+        whole, cpu = self._seconds[OTHER], self._cpu[OTHER]
+        share = min(seconds / whole, 1.0) if whole else 1.0
+        self._seconds[OTHER], self._cpu[OTHER] = share * whole, share * cpu
+        self.end_step(steps, unix_time, fetch_seconds, False)
+        self._seconds[OTHER], self._cpu[OTHER] = (1 - share) * whole, (1 - share) * cpu
+
+    def _write(self, division: Division, steps: int, unix_time: float, is_timed: bool) -> None:
         self._step += steps
-        seconds, cpu = self._seconds, self._cpu
+        seconds, cpu, traffic = division.seconds, division.cpu, self._traffic
         self._on_step(
             (
                 self._step,
@@ -224,21 +262,26 @@ class Ledger:
                 cpu[DATA],
                 cpu[COMPUTE] + cpu[OPTIMIZER],
                 cpu[OTHER],
-                seconds[COMPUTE] if self._starved else 0.0,
-                self._collectives,
-                self._payload_bytes,
+                seconds[COMPUTE] if division.is_starved else 0.0,
+                int(traffic.collectives),
+                traffic.payload_bytes,
                 self._gradient_bytes,
                 self._batches,
-                min(self._workers, 255),
-                min(steps, 255),
-                *(0.0,) * 5,
-            )
+                min(self._workers, LARGEST_BYTE),
+                min(steps, LARGEST_BYTE) if is_timed else 0,
+                min(division.local_wait, seconds[COMMUNICATION]),
+                traffic.sent_bytes,
+                traffic.gradient_bytes,
+                traffic.untimed_bytes,
+                traffic.blocking_bytes,
+            ),
+            is_timed,
         )
-        self._last_payload_bytes = self._payload_bytes
-        self.ended_optimizer()
-        self._open_books()
+        self._last_payload_bytes = traffic.payload_bytes
 
-    def _move(self, source: int, target: int, seconds: float) -> None:
-        seconds = max(seconds, 0.0)
+    def _move(self, source: int, target: int, seconds: float, cpu: float = 0.0) -> None:
+        seconds, cpu = max(seconds, 0.0), max(cpu, 0.0)
+        self._cpu[source] -= cpu
+        self._cpu[target] += cpu
         self._seconds[source] -= seconds
         self._seconds[target] += seconds

@@ -5,10 +5,14 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from .experiments import Weights
 from .timeline import Timeline
+
+if TYPE_CHECKING:
+    # By model: the bytes of its gradients, and the steps that had ended when it was made.
+    Sizes = weakref.WeakKeyDictionary[Any, tuple[int, int]]
 
 
 def bytes_in(tensors: Any) -> int:
@@ -27,19 +31,14 @@ def _trained_by(optimizers: Iterable[Any]) -> Iterator[Any]:
     return (p for group in groups for p in group["params"] if p.requires_grad)
 
 
-def _reduces_natively(ddp: Any) -> bool:
-    """What a comm hook sends, often fewer bytes, is counted in the collectives that it calls."""
-    return bool(ddp.require_backward_grad_sync) and not getattr(ddp, "_comm_hooks", None)
-
-
 class Optimizers:
     def __init__(self, torch: Any, timeline: Timeline) -> None:
         self.all: weakref.WeakSet[Any] = weakref.WeakSet()
         self._torch = torch
         self._timeline = timeline
-        self._replicas: weakref.WeakKeyDictionary[Any, tuple[int, int]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self.has_replicas = False
+        self._replicas: Sizes = weakref.WeakKeyDictionary()
+        self._sharded: Sizes = weakref.WeakKeyDictionary()
         self._lead: Callable[[], Any] = lambda: None
         self._rate: Any = None
         self._is_sized = False
@@ -61,6 +60,12 @@ class Optimizers:
 
     def add_replica(self, ddp: Any) -> None:
         self._replicas[ddp] = (_gradient_bytes(ddp.parameters()), self._timeline.steps)
+        self.has_replicas = True
+        self._resize()
+
+    def add_sharded(self, model: Any, whole_bytes: int) -> None:
+        """Takes note of a model, or a part of one, of which the optimizers see only a shard."""
+        self._sharded[model] = (whole_bytes, self._timeline.steps)
         self._resize()
 
     def updated(self, optimizer: Any, leads: bool) -> None:
@@ -68,17 +73,18 @@ class Optimizers:
         if leads and optimizer.param_groups:
             self._lead, self._rate = weakref.ref(optimizer), optimizer.param_groups[0].get("lr")
 
-    def reduced_bytes(self) -> int:
-        """What DDP itself exchanges in this backward pass."""
-        return sum(size for ddp, (size, _) in self._replicas.items() if _reduces_natively(ddp))
+    def replica_sizes(self) -> list[tuple[Any, int]]:
+        """Each DDP model, with the bytes of its gradients."""
+        return [(ddp, size) for ddp, (size, _) in self._replicas.items()]
 
     def report(self, is_first_step: bool) -> None:
         timeline = self._timeline
         if is_first_step or not self._is_sized:
             self._is_sized = True
-            self._forget_earlier_replicas()
+            self._replicas, self._sharded = map(self._current, (self._replicas, self._sharded))
             current = [each for each in self.all if timeline.experiments.is_current(each)]
-            size = _gradient_bytes(_trained_by(current or self.all))
+            whole = sum(size for size, _ in self._sharded.values())
+            size = whole or _gradient_bytes(_trained_by(current or self.all))
             if size := size or sum(size for size, _ in self._replicas.values()):
                 timeline.set_gradient_bytes(size)
         timeline.report({"learning_rate": self._rate})
@@ -88,11 +94,11 @@ class Optimizers:
         self._is_sized = False
         self._timeline.survey_soon()
 
-    def _forget_earlier_replicas(self) -> None:
+    def _current(self, sizes: Sizes) -> Sizes:
         """An earlier experiment's model may live on until the garbage collector's next round."""
         began = self._timeline.experiments.began
-        if current := {ddp: each for ddp, each in self._replicas.items() if each[1] >= began}:
-            self._replicas = weakref.WeakKeyDictionary(current)
+        current = {model: each for model, each in sizes.items() if each[1] >= began}
+        return weakref.WeakKeyDictionary(current) if current else sizes
 
     def _weights(self, optimizer: Any) -> Weights:
         """By their storage, as PyTorch refuses to swap a tensor that has a weak reference."""

@@ -14,6 +14,7 @@ Keywords = dict[str, Any]
 # Gets a call's arguments and yields once, for the call itself. The yield gives the type of the
 # exception that the call raised, or None. Returning before the yield leaves the call untimed.
 Around = Callable[..., Timing]
+FAILED = object()  # In place of the result of a call that raised.
 
 
 def argument(arguments: Arguments, keywords: Keywords, index: int, name: str) -> Any:
@@ -60,9 +61,47 @@ class Patcher:
     def wrap(self, owner: Any, name: str, around: Around) -> None:
         setattr(owner, name, self._wrapped(getattr(owner, name), around))
 
-    def wrap_native(self, owner: type, name: str, around: Around) -> None:
-        wrapper = self._wrapped(getattr(owner, name), around)
-        setattr(owner, name, _NativeMethod(owner, vars(owner)[name], wrapper))
+    def bracket(
+        self, owner: Any, name: str, before: Any, after: Any = None, is_native: bool = False
+    ) -> None:
+        """Replaces a function with its `bracketed` form. `is_native` is for pybind11's methods."""
+        wrapper = self.bracketed(getattr(owner, name), before, after)
+        if is_native:
+            wrapper = _NativeMethod(owner, vars(owner)[name], wrapper)
+        setattr(owner, name, wrapper)
+
+    def bracketed(self, original: Any, before: Any, after: Any = None) -> Any:
+        """Wraps a function at less cost than `wrap`, for calls that come many times a step.
+
+        `before` gets the call's arguments. Unless it returns None, `after` then gets what it
+        returned and the call's result, or FAILED.
+        """
+        is_compiling, timeline = self._is_compiling, self._timeline
+
+        @functools.wraps(original)
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            if is_compiling():
+                return original(*arguments, **keywords)
+            state, result = None, FAILED
+            try:
+                if not timeline.stopped:
+                    state = before(*arguments, **keywords)
+            except Exception as error:
+                timeline.stop(error)
+            try:
+                result = original(*arguments, **keywords)
+                return result
+            finally:
+                if state is not None:
+                    try:
+                        after(state, result)
+                    except Exception as error:
+                        timeline.stop(error)
+
+        self._keep_eager(wrapper)
+        for callback in filter(None, (before, after, timeline.stop)):
+            self._keep_eager(getattr(callback, "func", callback), callees_too=True)
+        return wrapper
 
     def adapt(self, owner: Any, name: str, change: Callable[[Any], Any]) -> None:
         """Passes what each call returns through `change`."""

@@ -31,4 +31,5 @@ FIELDS = (
     ("untimed_bytes", "f"),
     ("untimed_blocking_bytes", "f"),
 )
+FIRST_PHASE_FIELD = FIELDS.index((PHASES[0], "f"))
 LAYOUT = "<" + "".join(code for _, code in FIELDS)

@@ -4,27 +4,36 @@ from __future__ import annotations
 
 from _thread import get_ident
 from collections.abc import Mapping
-from time import perf_counter, thread_time, time
+from time import perf_counter, sleep, thread_time, time
 from typing import TYPE_CHECKING, Any, Callable
 
 from .experiments import Experiments
 from .faults import warn
 from .ledger import Ledger
 from .notes import Notes, spacing
-from .records import COMMUNICATION, OTHER, PHASES
+from .records import CHECKPOINT, COMMUNICATION, DATA, EVALUATION, FIRST_PHASE_FIELD, OTHER, PHASES
+from .sampling import Sampling
+from .traffic import Traffic
 
 if TYPE_CHECKING:
     from .device import Clock
     from .spool import SpoolWriter
 
+SHORT_STEP_SECONDS = 0.005  # Untimed steps that are shorter share a record,
+SHARED_RECORD_SECONDS = 0.1  # up to this length.
+LAST_EVENTS_SECONDS = 2.0  # How long an ending job waits for the GPU to pass its last marks.
+
 
 class Timeline:
+    """In a step that is not timed, frequent hooks only count. Rare ones mark as in any other."""
+
     def __init__(self, spool: str) -> None:
         self._spool = spool
         self.describers: list[Callable[[], dict[str, Any]]] = []  # Facts about this rank.
         # Called after a step now and then, and told whether it was an experiment's first.
         self.surveyors: list[Callable[[bool], None]] = []
         self.is_compiling: Callable[[], bool] = bool  # True while a compiler traces the caller.
+        self.after_step_end: list[Callable[[], None]] = []
         self.device: Clock | None = None
         self._inherited: list[Clock] = []
         self.reset()
@@ -50,6 +59,18 @@ class Timeline:
         self._marked_by_hand = False
         self._steps_found = 0
         self._writer: SpoolWriter | None = None
+        self.traffic = Traffic()
+        self.may_sample = False  # Only PyTorch's hooks know how to leave a step untimed.
+        self.is_timed = True
+        self.is_unmarked = False  # The step is not timed, and the ledger awaits no mark in it.
+        self.has_marked_data = False
+        self.host_phase: int | None = None  # What an untimed step is waiting for, if anything.
+        self.fetch_seconds, self.unmarked_batches = 0.0, 0  # In this step, by the host's clock.
+        self._sampling = Sampling()
+        self._next_timed = self._marks_before = 0
+        # Steps that will share a record: how many, and their start, end and wait for data.
+        self._shared = 0
+        self._shared_from = self._shared_until = self._shared_fetch = 0.0
 
     def stop(self, error: Exception) -> None:
         self.stopped = True
@@ -60,24 +81,28 @@ class Timeline:
         if self.stopped:
             return
         self._marks += 1
+        self.is_unmarked = False
         try:
-            cpu = self._cpu_clock() if get_ident() == self.thread else None
+            if self._shared:
+                self._end_shared_steps(self._shared_until - self._shared_from)
+            is_own_thread = get_ident() == self.thread
+            cpu = self._cpu_clock() if is_own_thread else None
             if self.device is None:
                 self.ledger.advance(perf_counter(), cpu)
                 entry(self.ledger, *arguments)
             elif not self.device.capturing():
                 self.device.stamp((cpu, entry, arguments))
-                self._settle()
+                if is_own_thread:
+                    self._settle()
         except Exception as error:
             self.stop(error)
 
-    def mark_backward(self, entry: Callable[[Ledger], None]) -> None:
-        """Most passes lie inside a phase, and the clocks are the dearest part of a mark."""
-        if self.device is None and self.ledger.is_computing():
-            self._marks += 1
-            entry(self.ledger)
-        else:
-            self.mark(entry)
+    def post(self, entry: Callable[..., None], *arguments: Any) -> None:
+        """Calls a method of the ledger in its turn, without reading a clock."""
+        if self.device is None:
+            entry(self.ledger, *arguments)
+        elif not self.device.capturing():
+            self.device.append((None, entry, arguments))
 
     def found_steps(self, steps: int, by_trainer: bool = False) -> bool:
         """A framework's hooks saw a step end. A trainer overrules them, and marks overrule both."""
@@ -114,6 +139,7 @@ class Timeline:
     def may_begin(self) -> None:
         """Something is being set up that may belong to a new experiment."""
         if self.is_own_thread():
+            self._post_counts()
             self.mark(Ledger.may_begin)
         self._may_have_begun = time()
 
@@ -121,7 +147,7 @@ class Timeline:
         self._next_survey = 0
 
     def set_gradient_bytes(self, size: int) -> None:
-        self.mark(Ledger.set_gradient_bytes, size)
+        self.post(Ledger.set_gradient_bytes, size)
 
     def report(self, values: Mapping[Any, Any], is_evaluation: bool = False) -> None:
         """Losses, scores or rates, as they stand after the newest step."""
@@ -135,8 +161,10 @@ class Timeline:
             warn(f"phase {name!r} is booked as other. The phases are {', '.join(PHASES[:-1])}.")
             self.mark(Ledger.enter, OTHER)
         elif name == PHASES[COMMUNICATION]:
-            self.mark(Ledger.enter_collective, COMMUNICATION, float("nan"))
+            self.traffic.add_unknown()
+            self.mark(Ledger.enter_wait, False)
         else:
+            self.has_marked_data |= name == PHASES[DATA]
             self.mark(Ledger.enter, PHASES.index(name))
         return True
 
@@ -145,12 +173,15 @@ class Timeline:
 
     def _progress(self) -> tuple[int, str]:
         """For another thread, which may not ask the GPU how far it has come."""
+        progress, phase = self._marks + self.steps, self.host_phase
         note = self.device.last_note() if self.device else None
-        if note is None:
-            return self._marks, PHASES[self.ledger.phase]
-        _, entry, arguments = note
-        entered = entry in (Ledger.enter, Ledger.enter_collective)
-        return self._marks, PHASES[arguments[0]] if entered else "gpu"
+        if phase is None and note is not None:
+            _, entry, arguments = note
+            entered = arguments[0] if entry is Ledger.enter else None
+            phase = COMMUNICATION if entry is Ledger.enter_wait else entered
+        elif phase is None and not (self.device and self.is_unmarked):
+            phase = self.ledger.phase
+        return progress, "gpu" if phase is None else PHASES[phase]
 
     def _settle(self) -> None:
         for now, (cpu, entry, arguments) in self.device.reached() if self.device else ():
@@ -160,6 +191,7 @@ class Timeline:
     def _begin_experiment(self) -> None:
         began = self._may_have_begun or time()
         self.mark(Ledger.begin_experiment, began, False, self._has_rejoined)
+        self._next_timed = 0
         self.survey_soon()
 
     def _rejoin(self, since: int) -> None:
@@ -183,9 +215,53 @@ class Timeline:
                 self._next_survey = self.steps + spacing(taken)
                 for survey in self.surveyors:
                     survey(taken == steps)
+            if not (self.is_unmarked and self._shares_record(steps)):
+                self._record_step(steps)
         except Exception as error:
             self.stop(error)
-        self.mark(Ledger.end_step, steps, time())
+
+    def _shares_record(self, steps: int) -> bool:
+        """Sets a short untimed step aside for a record of many. A slow one gets its own."""
+        now = perf_counter()
+        if max(now - self._shared_until, self._sampling.step_seconds) > SHORT_STEP_SECONDS:
+            return False
+        self._shared += steps
+        self._shared_until = now
+        self._shared_fetch += self.fetch_seconds
+        self.fetch_seconds = 0.0
+        if self.steps + 1 >= self._next_timed or now - self._shared_from > SHARED_RECORD_SECONDS:
+            self._end_shared_steps(float("inf"))
+            self._begin_step()
+        return True
+
+    def _end_shared_steps(self, seconds: float) -> None:
+        steps, fetch_seconds = self._shared, self._shared_fetch
+        self._shared, self._shared_fetch = 0, 0.0
+        self._post_counts()
+        ended = time() - (perf_counter() - self._shared_until)
+        self.mark(Ledger.end_earlier_steps, steps, ended, fetch_seconds, seconds)
+
+    def _record_step(self, steps: int) -> None:
+        self._post_counts()
+        self.mark(Ledger.end_step, steps, time(), self.fetch_seconds, self.is_timed)
+        self.fetch_seconds = 0.0
+        self._begin_step()
+
+    def _post_counts(self) -> None:
+        self.post(Ledger.add_counts, self.unmarked_batches, self.traffic.take())
+        self.unmarked_batches = 0
+
+    def _begin_step(self) -> None:
+        if self.may_sample and self.is_timed:
+            began, marks = self.experiments.began, self._marks - self._marks_before
+            on_device = self.device is not None
+            taken = self._sampling.next_timed(self.steps - began, marks, on_device)
+            self._next_timed = began + taken
+        self.is_timed = self.steps + 1 >= self._next_timed
+        self.is_unmarked, self._marks_before = not self.is_timed, self._marks
+        self._shared_from = self._shared_until = perf_counter()
+        for action in self.after_step_end:
+            action()
 
     def _open_spool(self) -> None:
         """Not left to the ledger: by the time a GPU gets here, the job may be on its way out."""
@@ -201,16 +277,30 @@ class Timeline:
         self._writer = SpoolWriter(self._spool, facts, self._progress, self.notes.queue)
         at_exit(self._finish)
 
-    def _write(self, record: tuple[float, ...]) -> None:
+    def _write(self, record: tuple[float, ...], is_timed: bool) -> None:
+        if self.may_sample:
+            seconds = record[FIRST_PHASE_FIELD : FIRST_PHASE_FIELD + len(PHASES)]
+            regular = sum(seconds) - seconds[CHECKPOINT] - seconds[EVALUATION]
+            self._sampling.saw(regular / record[1], is_timed)
         if self._writer is not None:
             self._writer.add(record)
+
+    def _await_last_events(self) -> None:
+        """Polls, as a synchronization would never return from a hung collective."""
+        deadline = perf_counter() + LAST_EVENTS_SECONDS
+        self._settle()
+        while self.device and self.device.last_note() and perf_counter() < deadline:
+            sleep(0.005)
+            self._settle()
 
     def _finish(self) -> None:
         if self._writer is None:  # A forked child has its parent's exit handlers.
             return
         try:
+            if self._shared:
+                self._end_shared_steps(self._shared_until - self._shared_from)
             if not self.stopped:
-                self._settle()
+                self._await_last_events()
             self.ledger.note_exit(self._exit.has_failed())
         except Exception as error:
             self.stop(error)

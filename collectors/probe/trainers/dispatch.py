@@ -56,6 +56,9 @@ class DispatchClock:
     def stamp(self, note: Any) -> None:
         self._pending.append((perf_counter(), self._newest, note))
 
+    def append(self, note: Any) -> None:
+        self.stamp(note)
+
     def last_note(self) -> Any:
         with suppress(IndexError):
             return self._pending[-1][2]
@@ -68,5 +71,5 @@ class DispatchClock:
             self._pending.popleft()
             self._now = max(self._now, done, (stamped, self._now[1] if cpu is None else cpu))
             if entry is Ledger.end_step:
-                arguments = (arguments[0], arguments[1] + self._now[0] - stamped)
+                arguments = (arguments[0], arguments[1] + self._now[0] - stamped, *arguments[2:])
             yield self._now[0], (self._now[1], entry, arguments)

@@ -1,0 +1,84 @@
+"""Times the fetches of PyTorch's `DataLoader`, and tells evaluation by its passes over one."""
+
+from __future__ import annotations
+
+import weakref
+from _thread import get_ident
+from time import perf_counter
+from typing import Any, Callable
+
+from .datasets import describe_loader
+from .forward import ForwardStart
+from .ledger import Ledger
+from .passes import Passes
+from .patches import FAILED, Arguments, Keywords, Patcher, Timing
+from .records import DATA
+from .timeline import Timeline
+
+
+class DataLoaders:
+    """`may_time` is true on the training thread, once any step that ended unseen is booked."""
+
+    def __init__(
+        self,
+        torch: Any,
+        timeline: Timeline,
+        passes: Passes,
+        forward: ForwardStart,
+        may_time: Callable[[], bool],
+    ) -> None:
+        self._torch, self._timeline, self._passes = torch, timeline, passes
+        self._forward, self._may_time = forward, may_time
+        self._is_grad_enabled = torch.is_grad_enabled
+        self.reset()
+
+    def reset(self) -> None:
+        self.fetched_at = -2  # The steps that had ended by the last fetch.
+        self._last_fetched: Callable[[], Any] = lambda: None
+
+    def install(self, patcher: Patcher) -> None:
+        loaders = self._torch.utils.data.dataloader
+        patcher.bracket(loaders._BaseDataLoaderIter, "__next__", self._before, self._after)
+        patcher.wrap(loaders.DataLoader, "__iter__", self._around_epoch_start)
+
+    def note_training_set(self) -> None:
+        if (iterator := self._last_fetched()) is not None:
+            facts = describe_loader(self._torch, iterator)
+            self._timeline.notes.add("data", self._timeline.steps, **facts)
+
+    def _around_epoch_start(self, arguments: Arguments, _: Keywords) -> Timing:
+        if self._may_time():
+            self._timeline.mark(Ledger.open_pass, id(arguments[0].dataset))
+            self._timeline.mark(Ledger.enter, DATA)
+            yield
+            self._timeline.mark(Ledger.leave)
+
+    def _before(self, iterator: Any) -> tuple[Any, float] | None:
+        """Gives the iterator if the fetch is marked, and the host's time."""
+        timeline = self._timeline
+        if get_ident() != timeline.thread or timeline.host_phase == DATA or not self._may_time():
+            return None
+        timeline.host_phase = DATA
+        if not self._is_grad_enabled():  # An evaluation, even if it breaks off early.
+            key = id(getattr(iterator, "_dataset", None))
+            timeline.mark(Ledger.close_pass, key)
+            timeline.mark(Ledger.open_pass, key)
+        elif timeline.is_unmarked:
+            return None, perf_counter()
+        self._forward.cancel()
+        timeline.mark(Ledger.enter, DATA)
+        return iterator, perf_counter()
+
+    def _after(self, fetch: tuple[Any, float], batch: Any) -> None:
+        timeline, (iterator, began) = self._timeline, fetch
+        timeline.host_phase, self.fetched_at = None, timeline.steps
+        if iterator is None or timeline.is_timed:
+            timeline.fetch_seconds += perf_counter() - began
+        if iterator is None:
+            timeline.unmarked_batches += batch is not FAILED
+        elif batch is FAILED:
+            timeline.mark(Ledger.leave)
+            timeline.mark(Ledger.close_pass, id(getattr(iterator, "_dataset", None)))
+        else:
+            self._last_fetched, self._passes.is_computing = weakref.ref(iterator), True
+            timeline.mark(Ledger.got_batch, getattr(iterator, "_num_workers", 0))

@@ -1,0 +1,57 @@
+"""Where a PyTorch job is in its step, as the host sees it. All of the hooks share this."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from time import perf_counter
+from typing import Any
+
+from .device import DeviceClock
+from .ledger import Ledger
+from .steps import StepCounter
+from .timeline import Timeline
+
+
+class Passes:
+    def __init__(self, torch: Any, timeline: Timeline) -> None:
+        self._torch, self._timeline = torch, timeline
+        # Counts the autograd nodes that this thread has made, so it moves only in a forward pass.
+        self._nodes_made = getattr(torch._C._autograd, "_get_sequence_nr", int)
+        self.reset()
+
+    def reset(self) -> None:
+        self.steps = StepCounter()
+        self.clock: DeviceClock | None = None  # The timeline keeps a parent's alive.
+        self.on_cpu = self.in_backward = self.has_gradients = self.is_capturing = False
+        self.is_computing = False  # The ledger has been told that a forward pass is under way.
+        self._nodes_before = self._nodes_made()
+
+    def is_training_thread(self) -> bool:
+        """On a GPU, autograd's own thread works while the training thread waits for it."""
+        return get_ident() == self._timeline.thread or (
+            self.in_backward and self._torch._C._current_graph_task_id() != -1
+        )
+
+    def in_forward(self) -> bool:
+        return not self.in_backward and self._nodes_made() != self._nodes_before
+
+    def ended_backward(self) -> None:
+        self.in_backward, self.has_gradients = False, True
+        self._nodes_before = self._nodes_made()
+
+    def ended_update(self) -> None:
+        self.has_gradients = self.is_computing = False
+        self._nodes_before = self._nodes_made()
+
+    def look_at_device(self) -> None:
+        """Tells the ledger whether the GPU has run all that the host has launched."""
+        if self._timeline.is_timed and (clock := self.clock) and not clock.capturing():
+            self._timeline.post(Ledger.saw_device, clock.has_caught_up())
+
+    def use_gpu(self, device: Any) -> None:
+        """From now on the current stream of this device is the compute stream."""
+        if self.is_capturing or self._torch.cuda.is_current_stream_capturing():
+            return
+        self.clock = self.clock or DeviceClock(self._torch, device, perf_counter())
+        self.clock.follow_current_stream()
+        self._timeline.device = self.clock

@@ -1,0 +1,78 @@
+"""What DistributedDataParallel exchanges. It launches its buckets from C++, unseen."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from .collectives import Collectives
+from .optimizers import Optimizers
+from .passes import Passes
+from .patches import Patcher
+from .traffic import ALL_REDUCE, Launch
+from .waits import Waits
+
+STEPS_WITH_STATISTICS = 10  # DDP has rebuilt and logged its buckets by then.
+
+
+class Replicas:
+    def __init__(
+        self,
+        torch: Any,
+        patcher: Patcher,
+        passes: Passes,
+        optimizers: Optimizers,
+        collectives: Collectives,
+        waits: Waits,
+    ) -> None:
+        self._torch, self._passes, self._optimizers = torch, passes, optimizers
+        self._collectives, self._waits = collectives, waits
+        self._last_buckets: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+        self._queue_callback = patcher.hook(self._queue_final_callback)
+        self._final_callback = patcher.hook(self._began_final_wait)
+        self._hook: Any = None
+        self._is_timed: bool | None = None
+        self._reduced: list[Launch] = []
+
+    def began_backward(self, loss: Any, may_hook: bool) -> None:
+        """Counts the gradients, and arranges to hear when DDP begins to wait for them."""
+        self._reduced = [
+            self._count(ddp, size)
+            for ddp, size in self._optimizers.replica_sizes()
+            # What a comm hook sends, often fewer bytes, is counted in its own collectives.
+            if ddp.require_backward_grad_sync and not getattr(ddp, "_comm_hooks", None)
+        ]
+        self._waits.launched(self._reduced, id(self))
+        if may_hook and (node := getattr(loss, "grad_fn", None)) is not None:
+            self._hook = node.register_prehook(self._queue_callback)
+
+    def ended_backward(self) -> None:
+        if self._hook is not None:
+            self._hook.remove()
+        if self._is_timed is not None:
+            self._waits.end(self._is_timed)
+        self._hook = self._is_timed = None
+
+    def read_buckets(self, steps_taken: int) -> None:
+        """Notes each model's last bucket, which can leave only when the backward pass is over."""
+        for ddp, _ in (
+            self._optimizers.replica_sizes() if steps_taken <= STEPS_WITH_STATISTICS else ()
+        ):
+            if (logger := getattr(ddp, "logger", None)) is not None:
+                logged = logger._get_ddp_logging_data().strs_map
+                text = logged.get("rebuilt_bucket_sizes") or logged.get("bucket_sizes") or ""
+                if sizes := [int(size) for size in text.replace(",", " ").split()]:
+                    self._last_buckets[ddp] = sizes[-1] / max(sum(sizes), 1)
+
+    def _count(self, ddp: Any, size: int) -> Launch:
+        launch = self._collectives.count(ALL_REDUCE, ddp.process_group, size)
+        launch.blocking_share = self._last_buckets.get(ddp, 0.0)
+        return launch
+
+    def _queue_final_callback(self, _: Any) -> None:
+        """Queued as the pass starts, so it runs when gradients are done and before DDP waits."""
+        self._torch.autograd.Variable._execution_engine.queue_callback(self._final_callback)
+
+    def _began_final_wait(self, _: Any) -> None:
+        self._passes.look_at_device()
+        self._is_timed = self._waits.begin(self._waits.ended_backward())
