@@ -91,10 +91,17 @@ def test_list_is_searched_filtered_and_sorted_and_opens_a_run_by_keyboard(page, 
     choose(page, "state", "Live")
     expect(page.locator("#count")).to_have_text("No run matches.")
     choose(page, "state", "Ended")
+    # A list moves the focus itself just after it opens or closes, so each key waits for that.
+    expect(page.locator("#state")).to_be_focused()
     page.get_by_role("searchbox").first.focus()
-    for key in ("Tab", "Enter"):
+    for key, focused in (
+        ("Tab", page.locator("#verdict")),
+        ("Enter", page.get_by_role("option", name="Any verdict").locator("input")),
+        ("End", page.get_by_role("option", name="With a straggler").locator("input")),
+        ("Enter", page.locator("#verdict")),
+    ):
         page.keyboard.press(key)
-    page.get_by_role("option", name="With a straggler").press("Enter")
+        expect(focused).to_be_focused()
     expect(names(page)).to_have_text(["slow-rank"])
     choose(page, "verdict", "Any verdict")
     page.get_by_label("Search").first.fill("DISK")
