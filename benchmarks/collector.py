@@ -1,14 +1,17 @@
 """A collector that is scraped every second, beside node_exporter with its default collectors."""
 
+import socket
 import sys
+import threading
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from subprocess import DEVNULL
 
 import psutil
 
+from benchmarks import short_steps
 from benchmarks.measuring import environment_in, judge, show
 from collectors.sources.bursts import QUIET_SECONDS
 from tests import servers
@@ -50,6 +53,31 @@ def recorder_of(wrapper):
     return next((each for each in children if "collectors.recorder" in each.cmdline()), None)
 
 
+@contextmanager
+def stepping(start, folder):
+    """Keeps a loop of very short steps going under `telemetry run`. Yields its wrapper."""
+    address, done, turns = str(folder / "socket"), threading.Event(), []
+
+    def take_turns(loop):
+        with loop:
+            while not done.is_set() and loop.send(b"!") and loop.recv(64):
+                turns.append(time.monotonic())
+
+    with socket.create_server(address, family=socket.AF_UNIX) as server:
+        server.settimeout(120)
+        loop = [sys.executable, short_steps.__file__, address]
+        wrapper = start("host0", [TELEMETRY, "run", "--run-id", "short-steps", "--", *loop])
+        driver = threading.Thread(target=take_turns, args=[server.accept()[0]])
+        driver.start()
+        try:
+            yield wrapper
+        finally:
+            done.set()
+            driver.join()
+    seconds_a_turn = (turns[-1] - turns[0]) / (len(turns) - 1)
+    show("steps a second", [short_steps.STEPS_A_TURN / seconds_a_turn], "k", 1e-3)
+
+
 def measure(folder: Path):
     commands = {
         "collector": [TELEMETRY, "collect", "--listen", "host0:10950"],
@@ -78,3 +106,6 @@ def measure(folder: Path):
                     lambda name=name: any((folder / name).rglob("*.steps")), wrappers, folder / name
                 )
                 watch(processes | {"recorder": eventually(lambda: recorder_of(wrappers[0]))})
+        print(" During a job of very short steps")
+        with stepping(start, folder) as wrapper:
+            watch(processes | {"recorder": eventually(lambda: recorder_of(wrapper))})
