@@ -28,7 +28,7 @@ FRAMEWORKS = {
     "zero3": Size(52, 9),
     "dtensor": Size(26, 67),
     "compiled": Size(52, 8.4, 8.4),
-    "experts": Size(60, 40),
+    "experts": Size(60, 48),
     "megatron-dp": Size(84, 13.8),
     "hybrid": Size(52, 8.4),
     "zero3-offload": Size(52, 9),

@@ -129,6 +129,6 @@ SCENARIOS = {
             tflops=0.2,
             rdma_bytes_per_second=400 * GIGABIT,
         ),
-        _scenario("experts", "experts", link_megabits=1200),
+        _scenario("experts", "experts", link_megabits=1600),
     )
 }
