@@ -117,9 +117,9 @@ STEP_SUMS = (
         {"": "untimed_bytes"},
     ),
     _sum(
-        "step_untimed_blocking_bytes",
-        "The part of the untimed bytes that compute cannot overlap.",
+        "step_blocking_bytes",
+        "The part of the sent bytes that no compute could overlap.",
         None,
-        {"": "untimed_blocking_bytes"},
+        {"": "blocking_bytes"},
     ),
 )

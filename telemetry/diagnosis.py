@@ -27,6 +27,7 @@ class Cause(StrEnum):
     REMOTE_STORAGE = "remote-storage"
     PREPROCESSING = "preprocessing"
     CHECKPOINT = "checkpoint"
+    HOST_TO_DEVICE = "host-to-device"
 
 
 class Confidence(StrEnum):

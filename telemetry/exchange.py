@@ -1,5 +1,6 @@
 """The traffic of one training step, from first principles."""
 
+import math
 from dataclasses import dataclass
 
 GOODPUT = 1448 / 1538  # TCP's payload in an Ethernet frame of the usual size.
@@ -12,6 +13,11 @@ STRATEGIES = ("all-reduce", "sharded", "parameter-server")
 def all_reduce_bytes(payload_bytes: float, ranks: float) -> float:
     """Each way over every hop of a ring, and so over each node's link."""
     return 2 * (ranks - 1) / ranks * payload_bytes
+
+
+def latency_hops(ranks: float) -> int:
+    """A collective so small that round trips matter goes up and down a tree."""
+    return 2 * math.ceil(math.log2(max(ranks, 2)))
 
 
 @dataclass(frozen=True)

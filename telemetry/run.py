@@ -106,11 +106,11 @@ class Run:
     - `collectives` that were timed, and their `payload_bytes` (NaN if unknown);
     - `gradient_bytes` (0 if unknown), `batches` fetched, and the loader's `workers`;
     - `timed_steps`, how many had their phases timed. The others have their own length, fetches,
-      checkpoints and evaluation, and the rest is divided as in the last timed step;
+      checkpoints and evaluation, and the rest is divided as in a like timed step;
     - `local_wait`, the part of `communication` spent on process groups within the node;
     - `sent_bytes`, in collectives whose group leaves the node, or in all if the job has one node;
       the part that is gradients, `sent_gradient_bytes`; the part whose waits no event could time,
-      `untimed_bytes`; and of that, `untimed_blocking_bytes`, which compute cannot overlap;
+      `untimed_bytes`; and the part that no compute could overlap, `blocking_bytes`;
     - where a store has summed many records, `communication_floor`, `data_floor` and
       `compute_floor`: the phase's seconds with each record counted at the least of the last few.
       Otherwise NaN.

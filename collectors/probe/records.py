@@ -29,7 +29,7 @@ FIELDS = (
     ("sent_bytes", "f"),
     ("sent_gradient_bytes", "f"),
     ("untimed_bytes", "f"),
-    ("untimed_blocking_bytes", "f"),
+    ("blocking_bytes", "f"),
 )
 FIRST_PHASE_FIELD = FIELDS.index((PHASES[0], "f"))
 LAYOUT = "<" + "".join(code for _, code in FIELDS)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from collectors import metrics
-from telemetry.analysis import thresholds
+from telemetry.analysis import gpus, thresholds
 from telemetry.analysis.cpu import explain_cpu
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import NodeView, ratio
@@ -19,9 +19,9 @@ def explain_compute(evidence: Evidence, path: Path) -> Finding:
     table = evidence.table
     column = int((path.computing + path.presumed).argmax())
     rank = table.ranks[column]
-    node = evidence.nodes[rank.node]
+    node = gpus.own_gpu(evidence, column)
     if evidence.uses_gpu(rank):
-        own = (replace(node, gpus=(gpu,)) for gpu in ((rank.gpu,) if rank.gpu else node.gpus))
+        own = (replace(node, gpus=(gpu,)) for gpu in node.gpus)
         throttled = next(filter(None, map(_gpu_is_throttled, own)), None)
         finding = throttled or _gpu_waits(evidence, column) or _gpu_works(node, path)
     else:
@@ -36,6 +36,8 @@ def explain_compute(evidence: Evidence, path: Path) -> Finding:
         confidence = Confidence.MEDIUM if timed_input else Confidence.LOW
         return replace(finding, missing=[*finding.missing, note], confidence=confidence)
     working = node.gpu_working_share
+    if working is not None:  # Low activity is no surprise while the GPU is seen to wait.
+        working /= max(float(table.work[:, column].sum() / table.durations[:, column].sum()), 1e-9)
     if finding.cause is Cause.GPU and working is not None and working < thresholds.EXPLAINS:
         note = (
             f"Whether the GPUs on {node.name} compute or wait. They are busy but do little real "
@@ -71,23 +73,35 @@ def _gpu_is_throttled(node: NodeView) -> Finding | None:
 
 
 def _gpu_waits(evidence: Evidence, column: int) -> Finding | None:
-    table = evidence.table
-    node = evidence.nodes[table.ranks[column].node]
+    table, node = evidence.table, gpus.own_gpu(evidence, column)
     own = sum(table.per_step(phase)[column] for phase in ("compute", "optimizer", "other"))
     starved = table.per_step("starved")[column]
     if table.ranks[column].device is not None:
         starved += table.per_step("other")[column]
-    utilization = node.gpu_mean(metrics.GPU_UTILIZATION)
+    idle, updating = gpus.idle_inside_passes(evidence, column), table.per_step("optimizer")[column]
+    if min(idle, updating) >= thresholds.EXPLAINS * own:
+        return Finding(
+            Cause.HOST,
+            [
+                f"The optimizer takes {duration(updating)} a step while the GPU is idle, as when "
+                "it runs on the CPU."
+            ],
+            [
+                "Turn optimizer offload off if memory allows, or give each rank more cores. "
+                "Otherwise use a fused optimizer, or accumulate more batches for each update."
+            ],
+        )
     if starved >= thresholds.EXPLAINS * own:
         sentence = (
             f"For {duration(starved)} a step the GPU has run all its work and waits for more."
         )
-    elif (
-        utilization is not None and utilization * node.seconds_per_step < thresholds.EXPLAINS * own
-    ):
+    elif idle >= thresholds.EXPLAINS * own:
+        utilization = node.gpu_mean(metrics.GPU_UTILIZATION) or 0.0
         sentence = f"GPUs on {node.name} run kernels for only {utilization:.0%} of the time."
     else:
         return None
+    # A batch that is made in the middle of a pass looks the same as slow launches.
+    is_input_timed = table.per_step("batches")[column] or table.per_step("data")[column]
     return Finding(
         Cause.HOST,
         [f"{sentence} Python and kernel launches set the pace."],
@@ -95,6 +109,7 @@ def _gpu_waits(evidence: Evidence, column: int) -> Finding | None:
             "Give the GPU more for each launch: a larger batch, torch.compile or CUDA graphs.",
             "Take `.item()`, `.cpu()` and prints out of the step. A faster GPU would not help.",
         ],
+        confidence=Confidence.HIGH if is_input_timed else Confidence.MEDIUM,
     )
 
 

@@ -7,9 +7,12 @@ from functools import cached_property
 from collectors import metrics
 from collectors.metrics import LOOPBACK
 from telemetry.analysis import thresholds
+from telemetry.analysis.collectives import Collectives
 from telemetry.analysis.nodes import LinkUse, NodeView, ratio
 from telemetry.analysis.steps import StepTable
+from telemetry.counters import Floats
 from telemetry.diagnosis import Cause, Confidence
+from telemetry.exchange import latency_hops
 from telemetry.run import Rank, Run
 
 
@@ -25,11 +28,21 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Inferred:
+    """Seconds a step that the probe booked to another phase than the table now has them in."""
+
+    between_steps: Floats  # By rank, as is the next. Both are now `data`.
+    copying: Floats
+    waiting: float  # Now `communication`.
+
+
+@dataclass(frozen=True)
 class Evidence:
     """All times and bytes are for one steady step."""
 
     run: Run
     table: StepTable
+    inferred: Inferred | None = None
 
     @cached_property
     def nodes(self) -> dict[str, NodeView]:
@@ -72,6 +85,10 @@ class Evidence:
     @cached_property
     def collectives(self) -> float:
         return float(self.table.per_step("collectives").max())
+
+    @cached_property
+    def collectives_seen(self) -> Collectives:
+        return Collectives.of(self.run, self.table)
 
     @cached_property
     def links(self) -> list[LinkUse]:
@@ -171,7 +188,8 @@ class Evidence:
     @cached_property
     def is_exchange_seen(self) -> bool:
         """Whether links that are measured carried what the timed collectives had to move."""
-        payload = self.payload_bytes
+        sent = self.collectives_seen.sent_bytes
+        payload = sent or self.payload_bytes
         moved = self.link.busier.moved_bytes if self.link else 0.0
         is_slight = bool(self.links) and not self.links[0].node.is_material(payload)
         return payload > 0 and (is_slight or moved >= thresholds.SELDOM * payload)
@@ -214,30 +232,51 @@ class Evidence:
         """A collective goes up and down a tree, and each hop takes up to a round trip."""
         on_gpus = self.uses_gpu(self.table.ranks[0])
         overhead = thresholds.GPU_HOP_SECONDS if on_gpus else thresholds.CPU_HOP_SECONDS
-        hops = 2 * math.ceil(math.log2(max(self.run.world_size, 2)))
+        hops = latency_hops(self.run.world_size)
         return self.collectives * hops * (self.round_trip_seconds + overhead)
 
     @cached_property
     def gpu_bus_seconds(self) -> float:
-        """The longest that the timed collectives could need between the GPUs of one node."""
+        """The most waiting for ranks on the same node that the bus between GPUs can answer for."""
         payload = self.payload_bytes
-        if not self.is_one_node or not self.uses_gpu(self.table.ranks[0]) or math.isnan(payload):
+        if not self.uses_gpu(self.table.ranks[0]) or math.isnan(payload):
             return 0.0
-        (node,) = self.nodes.values()
-        on_nvlink = node.per_step(metrics.GPU_BUS_BYTES, bus="nvlink", direction=metrics.TRANSMIT)
-        is_fast = (on_nvlink or 0.0) > thresholds.SELDOM * payload
-        return 2 * payload / thresholds.SLOWEST_BYTES_PER_SECOND["nvlink" if is_fast else "pcie"]
+        if not self.collectives_seen.may_wait_in_turn:
+            return math.inf  # The last rank to arrive at a collective waits for the transfer alone.
+        on_nvlink = max(
+            node.gpu_per_step(metrics.GPU_BUS_BYTES, bus="nvlink", direction=metrics.TRANSMIT)
+            or 0.0
+            for node in self.nodes.values()
+        )
+        is_fast = on_nvlink > thresholds.SELDOM * payload
+        slowest = thresholds.SLOWEST_BYTES_PER_SECOND["nvlink" if is_fast else "pcie"]
+        return thresholds.PROTOCOL_OVERHEAD * 2 * payload / slowest
+
+    @cached_property
+    def untimed_wire_seconds(self) -> float:
+        """The least time on the wire of those collectives whose waits no event timed."""
+        collectives, wire = self.collectives_seen, self.own_wire_seconds
+        if not collectives.untimed_share:
+            return 0.0
+        if wire is None and self.link is not None:
+            flow = self.link.busier
+            wire = max(ratio(flow.moved_bytes, flow.rated_speed) or 0.0, self.tcp_busy_seconds)
+        elif wire is None and self.is_one_node:
+            (node,) = self.nodes.values()
+            sent = node.gpu_per_step(metrics.GPU_BUS_BYTES, bus="pcie", direction=metrics.TRANSMIT)
+            wire = ratio(sent, node.gpu_mean(metrics.GPU_BUS_SPEED, bus="pcie"))
+        return collectives.untimed_share * (wire or 0.0)
 
     @cached_property
     def transfer_seconds(self) -> float:
-        """The most waiting that the network can answer for."""
+        """The most waiting that the links can answer for."""
         link = self.link  # Its two directions may take turns, as with a parameter server.
         wire = link.transmit.longest_seconds + link.receive.longest_seconds if link else 0.0
         if link and not self.wire_seconds:
             wire = link.busier.longest_seconds
         # After a loss, each side in turn waits out the other's timeouts.
         busy = self.tcp_busy_seconds * (2 if self.most_resent[0] >= thresholds.LOSSY else 1)
-        longest = max(wire, busy, self.gpu_bus_seconds) + self.latency_seconds
+        longest = max(wire, busy) + self.latency_seconds
         return thresholds.PROTOCOL_OVERHEAD * longest
 
     @cached_property
@@ -262,9 +301,12 @@ class Evidence:
             own = node.per_step(metrics.TCP_BYTES, path=self.tcp_path, direction=metrics.TRANSMIT)
             if own is not None and not any(link.is_rdma for link in node.links):
                 sent = own
-            if self.is_one_node and self.uses_gpu(self.table.ranks[0]):
-                sent += node.per_step(metrics.GPU_BUS_BYTES, direction=metrics.TRANSMIT) or 0.0
-            timed = payloads[self.table.columns_on[name]].sum()
+            columns = self.table.columns_on[name]
+            timed = payloads[columns].sum()
+            # A job whose collectives are seen has other reasons to use PCIe, such as offloading.
+            if self.is_one_node and self.uses_gpu(self.table.ranks[0]) and not timed:
+                each = node.gpu_per_step(metrics.GPU_BUS_BYTES, direction=metrics.TRANSMIT)
+                sent += (each or 0.0) * len(columns)
             if node.is_material(sent) and sent > thresholds.UNTIMED_TRAFFIC * timed:
                 return True
         return False

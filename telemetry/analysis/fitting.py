@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from collectors import metrics
-from telemetry.analysis import thresholds
+from telemetry.analysis import gpus, thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.model import StepModel
 from telemetry.analysis.path import Path
@@ -16,6 +16,9 @@ def fit_model(evidence: Evidence, path: Path) -> StepModel:
     model = StepModel(
         compute=path.compute,
         optimizer=min(float(evidence.table.per_step("optimizer").mean()), path.compute),
+        host=min(_host_seconds(evidence, path), path.compute),
+        blocking=evidence.collectives_seen.blocking_share,
+        cover_share=evidence.collectives_seen.cover_share,
         loading=float(path.loading.sum()),
         checkpoint=float(path.checkpoint.sum()),
         other=path.unexplained_wait + path.unexplained_idle,
@@ -25,20 +28,47 @@ def fit_model(evidence: Evidence, path: Path) -> StepModel:
     return model
 
 
+def _host_seconds(evidence: Evidence, path: Path) -> float:
+    """Compute that a faster GPU would not shorten."""
+    column = int((path.computing + path.presumed).argmax())
+    if evidence.table.ranks[column].device != "cuda":
+        return 0.0
+    starved = evidence.table.per_step("starved")[column] + evidence.table.per_step("other")[column]
+    idle = gpus.idle_inside_passes(evidence, column)
+    return max(float(starved), idle)
+
+
 def _with_exchange(model: StepModel, evidence: Evidence, path: Path) -> StepModel:
+    """The exchange is the one on the links or the one on the GPUs' bus, whichever holds up more."""
+    waited = path.network - path.intra_node
+    if path.intra_node > waited:
+        model = replace(model, other_exchange=waited)
+        return model.with_exchange(
+            path.intra_node, _unmeasured_wire(model, evidence, path.intra_node)
+        )
     wire = evidence.own_wire_seconds
-    if wire and evidence.link and path.network > thresholds.PROTOCOL_OVERHEAD * wire:
+    if wire and evidence.link and waited > thresholds.PROTOCOL_OVERHEAD * wire:
         flows = (evidence.link.transmit, evidence.link.receive)  # They may have taken turns.
-        wire = min(wire + min(wire, *(flow.longest_seconds for flow in flows)), path.network)
-    latency = min(evidence.latency_seconds, path.network)
+        wire = min(wire + min(wire, *(flow.longest_seconds for flow in flows)), waited)
+    latency = min(evidence.latency_seconds, waited)
     moved = 0.0
     if evidence.link and not evidence.is_one_node:
         flow = evidence.link.busier
         moved = min(evidence.own_bytes or flow.moved_bytes, evidence.link.transmit.moved_bytes)
         if wire is None and flow.rated_speed:
-            wire = max(moved / flow.rated_speed, path.network - latency)
-    wire = max(path.network - latency, 0.0) if wire is None else wire
-    return replace(model, moved_bytes=moved).with_exchange(path.network, wire, latency)
+            wire = max(moved / flow.rated_speed, waited - latency)
+    wire = max(waited - latency, 0.0) if wire is None else wire
+    model = replace(model, moved_bytes=moved, other_exchange=path.intra_node)
+    return model.with_exchange(waited, wire, latency)
+
+
+def _unmeasured_wire(model: StepModel, evidence: Evidence, waited: float) -> float:
+    """An exchange that can overlap the compute, and is waited for, has used up its cover."""
+    if model.blocking is None or evidence.collectives_seen.sends_activations(is_local=True):
+        return waited
+    covered = waited + model.cover_share * model.compute
+    is_long = waited > thresholds.WORTH_FIXING * covered
+    return min(covered, waited / max(model.blocking, 1e-9)) if is_long else waited
 
 
 def _with_exchange_on_cpu(model: StepModel, evidence: Evidence, path: Path) -> StepModel:
@@ -117,7 +147,7 @@ def _loader_sets_the_pace(evidence: Evidence, column: int, busy: float, waited: 
         return False
     if busy >= thresholds.NEARLY_ALWAYS * table.step_seconds:
         return True
-    if table.steps.max() > 1:
+    if np.isfinite(table["data_floor"]).all():
         return bool(table.per_step("data_floor")[column] >= thresholds.EXPLAINS * waited)
     # Workers deliver in turn, so only one step in each round need wait.
     round_of = max(int(table["workers"][:, column].max()), 1)

@@ -88,6 +88,7 @@ def gaps(evidence: Evidence, path: Path) -> Iterator[Gap]:
         yield Confidence.MEDIUM, NO_PHASES
     yield from _lost_steps(evidence)
     yield from _absent_counters(evidence)
+    yield from _untimed_waits(evidence)
     yield from _unexplained(evidence, path)
 
 
@@ -120,6 +121,18 @@ def _absent_counters(evidence: Evidence) -> Iterator[Gap]:
         )
     for what, names in broken.items():
         yield Confidence.MEDIUM, f"{what} failed on {listed(names)}: run `telemetry doctor` there."
+
+
+def _untimed_waits(evidence: Evidence) -> Iterator[Gap]:
+    share = evidence.collectives_seen.untimed_share
+    longest = share * (evidence.transfer_seconds if evidence.link else evidence.table.step_seconds)
+    if longest >= thresholds.WORTH_FIXING * evidence.table.step_seconds:
+        yield (
+            Confidence.MEDIUM,
+            f"The waits for {share:.0%} of the traffic, where no timing event can go: inside a "
+            "CUDA graph, or under CUDA_DEVICE_MAX_CONNECTIONS=1. They are worked out from its "
+            "bytes and the link, and may be longer.",
+        )
 
 
 def _unexplained(evidence: Evidence, path: Path) -> Iterator[Gap]:

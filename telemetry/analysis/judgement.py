@@ -6,6 +6,7 @@ from telemetry.analysis import gaps, thresholds
 from telemetry.analysis.compute import explain_compute
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.fitting import fit_model
+from telemetry.analysis.inferred_phases import with_inferred_phases
 from telemetry.analysis.model import StepModel
 from telemetry.analysis.network import explain_network
 from telemetry.analysis.path import critical_path
@@ -34,6 +35,7 @@ class Judgement:
 
 def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
     """A stretch that is not uniform has no one model, so only its shares count."""
+    evidence = with_inferred_phases(evidence)
     path = critical_path(evidence)
     model = fit_model(evidence, path)
     exposed = path.shares()
@@ -43,7 +45,7 @@ def judge_phases(evidence: Evidence, is_uniform: bool = True) -> Judgement:
     stragglers, ranks = find_stragglers(evidence, path)
     network = relate_to_traffic(evidence)
     found_gaps = list(gaps.gaps(evidence, path))
-    context = [*ranks.evidence, *describe_traffic(network, path.network)]
+    context = [*ranks.evidence, *describe_traffic(network, path.network - path.intra_node)]
     missing = [text for _, text in found_gaps]
     if shares.unexplained >= share_of[first]:
         finding = Finding(None, context, ranks.advice, missing, Confidence.LOW)

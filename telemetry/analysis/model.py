@@ -13,6 +13,7 @@ class StepModel:
 
     compute: float
     optimizer: float = 0.0  # The part of compute that does not grow with the batch.
+    host: float = 0.0  # The part of compute in which the GPU waits for its host.
     loading: float = 0.0  # Data work that the step waits for in full.
     loader: float = 0.0  # What a background loader needs to make a step's data.
     checkpoint: float = 0.0
@@ -23,6 +24,9 @@ class StepModel:
     overhead: float = 0.0  # What else it takes, on any link.
     cover: float = 0.0  # Compute under which the exchange can hide.
     tail: float = 0.0  # The share of the exchange that can start only when the compute is done.
+    blocking: float | None = None  # That share, as the probe counted it.
+    cover_share: float = BACKWARD  # Of the compute, the most that the exchange can hide under.
+    other_exchange: float = 0.0  # The wait on the links, or on the GPUs' bus, whichever is less.
     data_wire: float = 0.0  # Data that crosses the exchange's link.
     burst: float = 0.0  # Reading or saving that a rate limiter lets through without a wait.
     other: float = 0.0
@@ -34,7 +38,14 @@ class StepModel:
 
     @property
     def foreground(self) -> float:
-        return self.compute + self.loading + self.exposed + self.copying + self.other
+        return (
+            self.compute
+            + self.loading
+            + self.exposed
+            + self.copying
+            + self.other_exchange
+            + self.other
+        )
 
     @property
     def background(self) -> float:
@@ -49,7 +60,7 @@ class StepModel:
 
     def faster(self, resource: Verdict, factor: float) -> "StepModel":
         parts = {
-            Verdict.COMPUTE: ("compute", "optimizer", "cover"),
+            Verdict.COMPUTE: ("compute", "optimizer", "host", "cover"),
             Verdict.NETWORK: ("wire",),
             Verdict.IO: ("loading", "loader", "checkpoint", "data_wire"),
         }
@@ -64,7 +75,7 @@ class StepModel:
         """From doubling a resource's speed. For the network, that halves its delays too."""
         relieved = self.faster(resource, 2)
         if resource is Verdict.NETWORK:
-            relieved = relieved.scaled(0.5, "latency", "overhead")
+            relieved = relieved.scaled(0.5, "latency", "overhead", "other_exchange")
         return self.seconds - relieved.seconds
 
     def with_exchange(self, exposed: float, wire: float, latency: float = 0.0) -> "StepModel":
@@ -72,11 +83,12 @@ class StepModel:
         exchange = wire + latency
         plain = replace(self, wire=wire, latency=latency, overhead=0.0, cover=0.0, tail=0.0)
         if exchange <= exposed:
-            return replace(plain, overhead=exposed - exchange)
-        cover, tail, backward = exchange - exposed, 0.0, BACKWARD * self.compute
-        if exposed < thresholds.SELDOM * exchange:
+            return replace(plain, overhead=exposed - exchange, tail=self.blocking or 0.0)
+        cover, backward = exchange - exposed, self.cover_share * self.compute
+        tail = min(self.blocking or 0.0, exposed / exchange)
+        if exposed < max(thresholds.SELDOM, thresholds.RATE_TOLERANCE * tail) * exchange:
             cover, tail = max(cover, backward), exposed / exchange
         elif cover > backward:
-            # More than the backward pass cannot have hidden, so the wire time was overestimated.
+            # More than that cannot have hidden, so the wire time was overestimated.
             wire, cover = wire - (cover - backward), backward
         return replace(plain, wire=wire, cover=cover, tail=tail)

@@ -9,7 +9,7 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import LinkUse, ratio
 from telemetry.analysis.path import Path
-from telemetry.diagnosis import Cause, Confidence
+from telemetry.diagnosis import Cause, Confidence, least_sure
 from telemetry.units import bit_rate, counted, duration, size
 
 SEND_LESS = (
@@ -26,17 +26,19 @@ def explain_network(evidence: Evidence, path: Path) -> Finding:
         finding = Finding(
             None,
             [f"{_wait(path)} No link shows a ceiling, loss or a long round trip."],
-            [SEND_LESS],
+            [_send_less(evidence)],
             ["What limits the transfer: test it between two nodes with iperf3 or nccl-tests."],
             Confidence.MEDIUM,
         )
+    flows = evidence.collectives_seen.describe(is_local=finding.cause is Cause.INTRA_NODE)
+    # With untimed traffic, the wait was inferred from idle time and not seen.
+    cap = Confidence.MEDIUM if evidence.has_untimed_traffic else Confidence.HIGH
     return Finding(
         finding.cause,
-        finding.evidence + _spinning_gpus(evidence),
+        [*finding.evidence, *flows, *_spinning_gpus(evidence)],
         finding.advice,
         finding.missing,
-        # With untimed traffic, the wait was inferred from idle time and not seen.
-        Confidence.MEDIUM if evidence.has_untimed_traffic else finding.confidence,
+        least_sure(cap, finding.confidence),
     )
 
 
@@ -45,22 +47,28 @@ def _wait(path: Path) -> str:
 
 
 def _gpu_bus_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
-    if evidence.gpu_bus_seconds < thresholds.EXPLAINS * path.network:
+    if not path.intra_node >= thresholds.EXPLAINS * path.network > 0:
         return None
-    if evidence.link and evidence.link.busier.longest_seconds > thresholds.EXPLAINS * path.network:
-        return None  # They talk through sockets instead.
-    (node,) = evidence.nodes.values()
+    node = next(iter(evidence.nodes.values()))
     buses = (("NVLink", "nvlink"), ("PCIe", "pcie"))
-    moved = ", ".join(
+    moved = " and ".join(
         f"{size(sent)} over {name}"
         for name, bus in buses
-        if (sent := node.per_step(metrics.GPU_BUS_BYTES, bus=bus, direction=metrics.TRANSMIT))
+        if (sent := node.gpu_per_step(metrics.GPU_BUS_BYTES, bus=bus, direction=metrics.TRANSMIT))
+    )
+    where = (
+        f"All ranks are on {node.name}"
+        if evidence.is_one_node
+        else f"For {duration(path.intra_node)} of that it waits for GPUs of its own node"
     )
     return Finding(
         Cause.INTRA_NODE,
-        [f"{_wait(path)} All ranks are on {node.name}{moved and ' and send '}{moved}."],
-        ["Check `nvidia-smi topo -m`, and that peer-to-peer is on (NCCL_P2P_DISABLE).", SEND_LESS],
-        confidence=Confidence.MEDIUM,  # The bus's rate is assumed, and not measured.
+        [f"{_wait(path)} {where}{moved and ', and each GPU sends '}{moved}."],
+        [
+            "Check `nvidia-smi topo -m`, and that peer-to-peer is on (NCCL_P2P_DISABLE).",
+            _send_less(evidence, is_local=True),
+        ],
+        confidence=Confidence.MEDIUM,  # The bus's rate is not measured.
     )
 
 
@@ -109,6 +117,9 @@ def _link_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
         fix = f"Find what caps {link.name}: an instance limit, a shaper, a switch or a single flow."
     else:
         fix = f"Use a faster link than {link.name}, or fewer nodes."
+    # On a port of unknown speed, a pipeline's short bursts may have averaged into the plateau.
+    is_doubtful = link.is_rdma and evidence.collectives_seen.may_wait_in_turn
+    unwitnessed = Confidence.LOW if is_doubtful else Confidence.MEDIUM
     notes = [
         found
         for rule in (_one_link_is_slow, _others_use_it, _another_idles)
@@ -118,13 +129,19 @@ def _link_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
         Cause.BANDWIDTH,
         [f"{_wait(path)} {ceiling}{witness and ', and '}{witness}.", *(seen for seen, _ in notes)],
         [*(advice for _, advice in notes), _send_less(evidence), *[fix] * (not notes)],
-        confidence=Confidence.HIGH if witness else Confidence.MEDIUM,
+        confidence=Confidence.HIGH if witness else unwitnessed,
     )
 
 
-def _send_less(evidence: Evidence) -> str:
-    payload = evidence.payload_bytes
-    if evidence.gradient_bytes and payload > 2 * evidence.gradient_bytes:
+def _send_less(evidence: Evidence, is_local: bool = False) -> str:
+    """Advice that fits what travels."""
+    collectives = evidence.collectives_seen
+    if collectives.sends_activations(is_local):
+        return (
+            "The traffic is activations, so narrower gradients and accumulation gain nothing. Send "
+            "them in 16 bits, or keep tensor and expert parallel groups on the fastest links."
+        )
+    if collectives.gradient_share < thresholds.EXPLAINS:
         return (
             "Most of the traffic is parameters or activations, and not gradients: send those in "
             "16 bits, or shard within a node and replicate across nodes."
@@ -201,8 +218,8 @@ def _ceiling_witness(evidence: Evidence, link: LinkUse, rate: float) -> str:
     if flow.rated_speed and rate >= thresholds.NEAR_RATED_SPEED * flow.rated_speed:
         return f"it is rated at {bit_rate(flow.rated_speed)}"
     if link.is_rdma:
-        waited = link.node.rate(metrics.LINK_TRANSMIT_WAIT, link=link.name)
-        return "the port reports waiting to send" if waited else ""
+        held_up = link.node.per_step(metrics.LINK_TRANSMIT_WAIT_SECONDS, link=link.name)
+        return f"the port waits to send for {duration(held_up)} a step" if held_up else ""
     if evidence.tcp_busy_seconds >= thresholds.EXPLAINS * flow.moved_bytes / rate:
         return f"TCP has data in flight for {duration(evidence.tcp_busy_seconds)} a step"
     return ""

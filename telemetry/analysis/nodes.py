@@ -14,6 +14,10 @@ def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
 
+def is_rdma_port(link: str) -> bool:
+    return "/" in link
+
+
 @dataclass(frozen=True)
 class Flow:
     """One direction of one link, for each step."""
@@ -57,7 +61,7 @@ class LinkUse:
 
     @property
     def is_rdma(self) -> bool:
-        return "/" in self.name
+        return is_rdma_port(self.name)
 
     @property
     def tcp_path(self) -> str:
@@ -111,6 +115,13 @@ class NodeView:
         known = [mean for mean in means if mean is not None]
         return ratio(sum(known), len(known))
 
+    def gpu_per_step(self, metric: Metric, **labels: str) -> float | None:
+        """For one of the job's GPUs, on average."""
+        gpus = self.gpus or self.counters.labels(metric, "gpu")
+        each = (self.per_step(metric, gpu=gpu, **labels) for gpu in gpus)
+        known = [value for value in each if value is not None]
+        return ratio(sum(known), len(known))
+
     def task(self, rank: int, role: str, *states: str) -> float | None:
         """Seconds a step that a rank's trainer or loaders spent in these states."""
         seconds = [
@@ -136,12 +147,18 @@ class NodeView:
         moved = self.per_step(metrics.LINK_BYTES, **labels)
         if moved is None:
             return None
+        speed = self.mean(metrics.LINK_SPEED, link=link)
+        if is_rdma_port(link) and speed:
+            # Collectives of a few milliseconds average into a false plateau, so none is believed.
+            held_up = self.per_step(metrics.LINK_TRANSMIT_WAIT_SECONDS, link=link) or 0.0
+            wire = moved / speed + held_up * (direction == TRANSMIT)
+            return Flow(moved, ratio(moved, wire), speed, wire)
         sustained = self.per_step(metrics.LINK_SUSTAINED_BYTES, **labels) or 0.0
         rate = ratio(sustained, self.per_step(metrics.LINK_SUSTAINED_SECONDS, **labels))
         return Flow(
             moved,
             rate if sustained >= thresholds.RESOLVED_BYTES * moved else None,
-            self.mean(metrics.LINK_SPEED, link=link),
+            speed,
             self.per_step(metrics.LINK_ACTIVE_SECONDS, **labels),
         )
 

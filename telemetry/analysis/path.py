@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collectors import metrics
-from telemetry.analysis import thresholds
+from telemetry.analysis import gpus, thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.counters import Floats
 from telemetry.diagnosis import Shares
@@ -24,6 +24,7 @@ class Path:
     behind_data: float  # The exchange queues on a link that incoming data fills.
     checkpoint: Floats
     network: float
+    intra_node: float  # The part of `network` that is on the bus between a node's GPUs.
     unexplained_wait: float
     unexplained_idle: float
     turns: float  # Already in the parts above: slow steps that the sums of a window had hidden.
@@ -53,10 +54,11 @@ def critical_path(evidence: Evidence) -> Path:
     Its wait bounds the transfer from above, and its own time is what held everyone up.
     """
     table, untimed = evidence.table, evidence.has_untimed_traffic
-    idle_inside, idle_between = _idle(evidence)
+    idle_inside, idle_between, may_be_waiting = _idle(evidence)
     idle = idle_inside + idle_between
     on_storage = _share_on_storage(evidence, idle.sum(axis=0) / table.step_count)
-    waits = table["communication"] + untimed * idle * (1 - on_storage)
+    waiting = untimed * may_be_waiting * (1 - on_storage)  # The share of each rank's idle time.
+    waits = table["communication"] + idle * waiting
     # Where no rank waits, the slowest counts.
     last = np.argmin(waits - 1e-9 * table.durations, axis=1)
     is_last = (last[:, None] == np.arange(len(table.ranks))).astype(float)
@@ -70,7 +72,12 @@ def critical_path(evidence: Evidence) -> Path:
     wait = max(table.step_seconds - own, 0.0) if waits.any() else 0.0
     turns, of_data, of_work, of_saves = _turns_inside_windows(evidence, waits, is_last, wait)
     wait -= turns
-    network = min(wait, evidence.transfer_seconds)
+    local = _local_share(evidence, is_last) * wait
+    on_links = min(wait - local * (not evidence.is_one_node), evidence.transfer_seconds)
+    if evidence.is_one_node and not evidence.link:
+        on_links = on_links * (not local)
+    intra_node = min(local, wait - on_links, evidence.gpu_bus_seconds)
+    network = on_links + intra_node
     other_stages, extra = _turns_inside_steps(evidence, waits, is_last, wait - network)
     wait -= other_stages
     of_data, of_work, of_saves = (weights + extra for weights in (of_data, of_work, of_saves))
@@ -78,9 +85,9 @@ def critical_path(evidence: Evidence) -> Path:
     data_wire, exchange_wire = evidence.data_on_link
     # What came in while the rank was waiting for it was in no exchange's way.
     data_wire = max(data_wire - float(table.per_step("data").max()), 0.0)
-    behind_data = min(max(network - exchange_wire, 0.0), data_wire)
-    loose = 0.0 if untimed else 1 - on_storage
-    presumed = on_path(idle_inside, of_work) * loose * ~_may_wait_for_unseen_input(evidence)
+    behind_data = min(max(on_links - exchange_wire, 0.0), data_wire)
+    loose = 1 - on_storage - waiting
+    presumed = on_path(idle_inside, of_work) * loose * ~_may_be_other_work(evidence)
     working = on_path(table.work - idle, of_work)
     crowded = working * _share_lost_to_loaders(evidence)
     return Path(
@@ -92,12 +99,24 @@ def critical_path(evidence: Evidence) -> Path:
         behind_data=behind_data,
         checkpoint=on_path(table["checkpoint"], of_saves),
         network=network - behind_data,
+        intra_node=intra_node,
         unexplained_wait=max(wait - network, 0.0),
         unexplained_idle=max(float((on_path(idle, of_work) * loose - presumed).sum()), 0.0),
         turns=turns,
         other_stages=other_stages,
         waits=waits,
     )
+
+
+def _local_share(evidence: Evidence, is_last: Floats) -> float:
+    """Of the wait on the path: the share that GPUs spend on others of the same node."""
+    table = evidence.table
+    if not evidence.uses_gpu(table.ranks[0]):
+        return 0.0
+    if evidence.is_one_node:
+        return 1.0
+    local, whole = (np.nansum(table[name] * is_last) for name in ("local_wait", "communication"))
+    return min(float(local / whole), 1.0) if whole else 0.0
 
 
 def _turns_inside_windows(
@@ -148,6 +167,7 @@ def _turns_inside_steps(
     spare = float(own.sum()) / table.step_count
     if (
         not evidence.is_exchange_seen
+        or (evidence.uses_gpu(table.ranks[0]) and not evidence.collectives_seen.may_wait_in_turn)
         or evidence.has_untimed_traffic
         or not 0 < unexplained <= spare
     ):
@@ -176,20 +196,29 @@ def _share_lost_to_loaders(evidence: Evidence) -> Floats:
     return np.array(shares)
 
 
-def _idle(evidence: Evidence) -> tuple[Floats, Floats]:
-    """Time with no witness of work: inside forward, backward and update, and between steps."""
+def _idle(evidence: Evidence) -> tuple[Floats, Floats, Floats]:
+    """Time with no witness of work: inside forward, backward and update, and between steps.
+
+    Third is the share of each rank's such time that could be a wait in an untimed collective.
+    """
     table = evidence.table
     inside = table["compute"] + table["optimizer"]
     idle_inside = np.maximum(inside - table["compute_cpu"], 0.0)
     idle_between = np.maximum(table["other"] - table["other_cpu"], 0.0)
+    may_be_waiting = np.ones(len(table.ranks))
     for column, rank in enumerate(table.ranks):
         node = evidence.nodes[rank.node]
         if evidence.uses_gpu(rank):
             # A host thread spins while it waits for a GPU, so its CPU time proves nothing.
-            utilization = node.gpu_mean(metrics.GPU_UTILIZATION)
-            working = 1.0 if utilization is None else utilization
+            gpu = gpus.own_gpu(evidence, column)
+            utilization = gpu.gpu_mean(metrics.GPU_UTILIZATION)
+            working = busy = 1.0 if utilization is None else utilization
             if evidence.has_untimed_traffic:
-                working = min(working, node.gpu_working_share or 0.0)
+                # A GPU in a collective is busy and does no work. An idle one waits for its host.
+                real = gpu.gpu_working_share
+                working = min(busy, real or 0.0)
+                is_known = real is not None and working < 1
+                may_be_waiting[column] = (busy - working) / (1 - working) if is_known else 0.0
             seconds = working * node.span.seconds + table["starved"][:, column].sum()
             if rank.device is None:  # Marked by hand, so any of the step may be the GPU's.
                 total = inside[:, column].sum() + table["other"][:, column].sum()
@@ -208,7 +237,7 @@ def _idle(evidence: Evidence) -> tuple[Floats, Floats]:
             lack = _lack(queued, idle_inside[:, column].sum() + idle_between[:, column].sum())
             idle_inside[:, column] *= lack
             idle_between[:, column] *= lack
-    return idle_inside, idle_between
+    return idle_inside, idle_between, may_be_waiting
 
 
 def _lack(witnessed: float, total: float) -> float:
@@ -235,8 +264,12 @@ def _share_on_storage(evidence: Evidence, idle: Floats) -> Floats:
     return shares
 
 
-def _may_wait_for_unseen_input(evidence: Evidence) -> NDArray[np.bool_]:
-    """True for a rank with no timed loader, while something else is reading or working for it."""
+def _may_be_other_work(evidence: Evidence) -> NDArray[np.bool_]:
+    """True for a rank whose idle time inside its passes cannot be presumed to be compute.
+
+    It has no timed loader while something else reads or works for it, or it has untimed traffic
+    and nothing shows whether its GPU works.
+    """
     table, found = evidence.table, []
     own_cpu = table.per_step("compute_cpu") + table.per_step("other_cpu")
     for rank, data, cpu in zip(table.ranks, table.per_step("data"), own_cpu, strict=True):
@@ -245,5 +278,6 @@ def _may_wait_for_unseen_input(evidence: Evidence) -> NDArray[np.bool_]:
         helpers = trainer - cpu * (rank.threads or 1)
         helpers += node.task(rank.rank, "loader", "running", "blocked") or 0.0
         reads = node.is_material(max(node.disk_bytes("read"), node.inbound_bytes))
-        found.append(not data and (reads or helpers > thresholds.SOME_CPU * table.step_seconds))
+        is_fed = not data and (reads or helpers > thresholds.SOME_CPU * table.step_seconds)
+        found.append(is_fed or (evidence.has_untimed_traffic and node.gpu_working_share is None))
     return np.array(found)

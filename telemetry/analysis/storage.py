@@ -1,12 +1,12 @@
 """Why the ranks wait for data or for checkpoints."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from collectors import metrics
-from telemetry.analysis import thresholds
+from telemetry.analysis import gpus, thresholds
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import LinkUse, NodeView
 from telemetry.analysis.path import Path
@@ -41,7 +41,55 @@ def explain_io(evidence: Evidence, path: Path) -> Finding:
         return _checkpoints_are_slow(evidence, path)
     if evidence.link and path.behind_data > path.loading.sum():
         return _data_fills_the_link(evidence.link, path)
-    loader = _loader(evidence, path)
+    inferred, column = evidence.inferred, int(path.loading.argmax())
+    least = thresholds.EXPLAINS * evidence.table.per_step("data")[column]
+    if inferred and inferred.copying[column] > least:
+        return _copies_are_slow(evidence, column, float(inferred.copying[column]))
+    finding = _explain_loading(_loader(evidence, path))
+    if inferred and inferred.between_steps[column] > least:
+        return _between_steps(finding, float(inferred.between_steps[column]))
+    return finding
+
+
+def _copies_are_slow(evidence: Evidence, column: int, seconds: float) -> Finding:
+    rank, copied = evidence.table.ranks[column], gpus.copied_bytes(evidence, column)
+    speed = gpus.own_gpu(evidence, column).gpu_mean(metrics.GPU_BUS_SPEED, bus="pcie") or 0.0
+    return Finding(
+        Cause.HOST_TO_DEVICE,
+        [
+            f"The GPU of rank {rank.rank} ({rank.node}) idles for {duration(seconds)} a step while "
+            f"{size(copied)} is copied to it from the host, over a PCIe link of {size(speed)}/s."
+        ],
+        [
+            "Copy from pinned memory ahead of time: `pin_memory=True`, and `non_blocking=True` on "
+            "a side stream.",
+            "Copy fewer bytes: send 8-bit data and convert it on the GPU, or offload less.",
+        ],
+        confidence=Confidence.MEDIUM,  # The copies are not timed.
+    )
+
+
+def _between_steps(finding: Finding, seconds: float) -> Finding:
+    """A loop that no known loader feeds makes its batches there, but may do other things too."""
+    sentence = (
+        f"Between steps: {duration(seconds)} passes from a step's end to the next forward pass. "
+        "No loader was timed there, so it counts as making the batch."
+    )
+    advice = "Make batches in the background: put the source in a `DataLoader`, with workers."
+    lack = (
+        "Whether all of the time between steps makes the batch, or some is logging: mark the "
+        'fetch with `telemetry.phase("data")`.'
+    )
+    return replace(
+        finding,
+        evidence=[sentence, *finding.evidence],
+        advice=[advice, *finding.advice],
+        missing=[*finding.missing, lack],
+        confidence=Confidence.MEDIUM,
+    )
+
+
+def _explain_loading(loader: Loader) -> Finding:
     for rule in (_preprocessing_is_slow, _disk_is_slow, _store_is_slow, _no_storage_in_sight):
         if finding := rule(loader):
             return finding

@@ -34,6 +34,7 @@ GPU_HOP_SECONDS = 10e-6
 LOSSY = 0.005  # Of segments. Healthy data-centre links resend far fewer.
 # PCIe 3.0 x4 through host memory does better, and so does a single first-generation NVLink.
 SLOWEST_BYTES_PER_SECOND = {"pcie": 1e9, "nvlink": 15e9}
+SLOWEST_COPY = 0.35  # Of a PCIe link's rate. Copies from pageable memory reach about this.
 VARIES = 0.1  # Below this relative spread, a regression would fit noise.
 FEWEST_POINTS = 5  # For a correlation.
 

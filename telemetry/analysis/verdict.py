@@ -1,6 +1,6 @@
 """Chooses the depth of evidence, and puts the findings together into one diagnosis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from telemetry.analysis import gaps, thresholds
@@ -36,7 +36,10 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     """With no changes asked about, it predicts those that are most worth making."""
     run, doubts = believed(run)
     table = StepTable.of(run)
-    diagnosis, bases = _of_steps(run, table) if len(table) else (_of_counters(run), [])
+    if len(table):
+        diagnosis, bases = _of_steps(run, table)
+    else:
+        diagnosis, bases = _of_counters(run, _without_verdict(run), gaps.without_steps(run)), []
     if len(table) and (stall := find_stall(run, table)):
         diagnosis = _stalled(diagnosis, stall, float(table.seconds[1:].sum()))
     diagnosis = replace(diagnosis, evidence=(*doubts, *diagnosis.evidence))
@@ -47,12 +50,11 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     return diagnosis
 
 
-def _of_counters(run: Run) -> Diagnosis:
-    diagnosis = _without_verdict(run)
+def _of_counters(run: Run, diagnosis: Diagnosis, lacking: Iterable[str]) -> Diagnosis:
     verdict, shares, finding = judge_counters(run.nodes)
     finding = replace(
         finding,
-        missing=[*gaps.without_steps(run), *diagnosis.missing],
+        missing=[*lacking, *diagnosis.missing],
         confidence=Confidence.LOW if any(gaps.store_gaps(run)) else finding.confidence,
     )
     return _with(diagnosis, Judgement(verdict, shares, finding))
@@ -65,8 +67,7 @@ def _of_steps(run: Run, table: StepTable) -> tuple[Diagnosis, list[Basis]]:
     if len(steady):
         diagnosis = replace(diagnosis, step_seconds=steady.statistics(run.step_percentiles))
     if steady.step_count < thresholds.FEWEST_STEPS or not steady.step_seconds:
-        too_few = gaps.too_few_steps(steady.step_count)
-        return replace(diagnosis, missing=(too_few, *diagnosis.missing)), []
+        return _of_counters(run, diagnosis, [gaps.too_few_steps(steady.step_count)]), []
 
     evidence = Evidence(run, steady)
     parts = _segments(evidence) if run.has_phases else []

@@ -12,8 +12,9 @@ from telemetry.analysis.load import sampled_seconds
 from telemetry.analysis.rhythm import Rhythm, find_rhythm
 from telemetry.counters import Span
 from telemetry.diagnosis import Diagnosis, OutsideSteps, Steps
-from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run, Watch
+from telemetry.run import Node, Rank, Run, Watch
 from telemetry.units import listed
+from telemetry.windows import without_probe
 
 NO_STEPS = (
     "Steps: the traffic shows no clear rhythm. Give the job's output with --log FILE, or start it "
@@ -58,9 +59,8 @@ def _windows(rhythm: Rhythm) -> pd.DataFrame:
         "steps": rhythm.steps,
         "end": rhythm.edges[1:],
         "other": np.diff(rhythm.edges),
-        "payload_bytes": np.nan,
     }
-    return pd.DataFrame(known).reindex(columns=list(WINDOW_COLUMNS), fill_value=0.0)
+    return without_probe(pd.DataFrame(known))
 
 
 def as_watched(diagnosis: Diagnosis, run: Run) -> Diagnosis:

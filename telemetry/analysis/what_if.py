@@ -12,7 +12,7 @@ from telemetry.analysis.model import StepModel
 from telemetry.analysis.path import Path
 from telemetry.changes import Change, Scenario, scenario
 from telemetry.diagnosis import Cause, Prediction, Verdict
-from telemetry.exchange import BACKWARD, GOODPUT, all_reduce_bytes
+from telemetry.exchange import GOODPUT, all_reduce_bytes, latency_hops
 
 FIXES = ("network=2x", "gradients=0.5x", "io=2x", "compute=2x", "stragglers=none", "accumulate=4")
 TEMPTING = ("compute=2x", "network=2x", "io=2x")  # What people buy when they guess.
@@ -42,6 +42,7 @@ class Basis:
     typical: tuple[float, float] | None = None  # Compute and data wait of an ordinary rank.
     causes: frozenset[Cause | None] = frozenset()
     reads_remotely: bool = False
+    is_on_bus: bool = False  # The model's exchange is the one between a node's GPUs.
     other_readings: tuple[StepModel, ...] = ()  # That fit the evidence as well.
 
     @classmethod
@@ -49,7 +50,6 @@ class Basis:
         cls, evidence: Evidence, path: Path, model: StepModel, causes: set[Cause | None]
     ) -> "Basis":
         table = evidence.table
-        payload, gradients = evidence.payload_bytes, evidence.gradient_bytes
         work = table.work
         if np.isfinite(table["compute_floor"]).all():
             work = table["compute_floor"]
@@ -68,15 +68,20 @@ class Basis:
             is_timed=True,
             link_rate=evidence.link_rate,
             is_wire_timed=evidence.wire_seconds is not None,
-            gradient_bytes=gradients,
-            gradient_share=min(gradients / payload, 1.0) if gradients and payload > 0 else 1.0,
+            gradient_bytes=evidence.gradient_bytes,
+            gradient_share=evidence.collectives_seen.gradient_share,
             typical=None if evidence.absent_ranks or path.other_stages else (compute, data),
             causes=frozenset(causes),
+            is_on_bus=2 * path.intra_node > path.network,
             reads_remotely=Cause.REMOTE_STORAGE in causes,
         )
 
 
 def _network(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepModel:
+    if change.is_rate and basis.is_on_bus and basis.nodes > 1:
+        raise UnsupportedError(
+            "the bus between a node's GPUs sets the pace, and not the link's rate"
+        )
     if Cause.LOSS in basis.causes:
         raise UnsupportedError("lost packets set the pace, and not the link's rate")
     factor = change.value
@@ -91,6 +96,14 @@ def _network(basis: Basis, model: StepModel, change: Change, bold: bool) -> Step
     model = model.faster(Verdict.NETWORK, factor).scaled(1 / factor, "data_wire")
     # Remote data speeds up with the link only if the link, and not the store, is its limit.
     return model.scaled(1 / factor, "loading", "loader") if bold and basis.reads_remotely else model
+
+
+def _compute(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepModel:
+    """A faster GPU leaves the host's time as it is. A slower one may outlast the host."""
+    host = 0.0 if bold and change.value < 1 else model.host
+    kept = host / model.compute if host else 0.0
+    factor = kept + (1 - kept) / change.value
+    return replace(model.faster(Verdict.COMPUTE, 1 / factor), host=host)
 
 
 def _gradients(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepModel:
@@ -114,7 +127,7 @@ def _stragglers(basis: Basis, model: StepModel, change: Change, bold: bool) -> S
 
 def _accumulate(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepModel:
     batches = change.value
-    model = model.scaled(batches, "loading", "loader", "data_wire", "other")
+    model = model.scaled(batches, "loading", "loader", "data_wire", "other_exchange", "other")
     model = model.scaled(
         batches - (batches - 1) * basis.gradient_share,
         "wire",
@@ -122,6 +135,7 @@ def _accumulate(basis: Basis, model: StepModel, change: Change, bold: bool) -> S
         "latency",
         "copying",
         "overhead",
+        "cover",
     )
     return replace(model, compute=model.optimizer + (model.compute - model.optimizer) * batches)
 
@@ -130,6 +144,10 @@ def _nodes(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepMo
     """Each rank keeps its batch, so a step does more work."""
     if basis.typical is None:
         raise UnsupportedError("it needs the phases of every rank, all doing the same work")
+    if basis.gradient_share < thresholds.NOTICEABLE and change.value != basis.nodes:
+        raise UnsupportedError(
+            "the ranks share one model and send no gradients, as new nodes would"
+        )
     ranks = basis.ranks / basis.nodes * change.value
     if basis.reads_remotely and bold:  # If the store is the limit, the new nodes share it.
         model = model.scaled(change.value / basis.nodes, "loading", "loader")
@@ -143,7 +161,7 @@ def _nodes(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepMo
             "copying",
             "overhead",
         )
-        return model.scaled((ranks - 1) / max(basis.ranks - 1, 1), "latency")
+        return model.scaled(latency_hops(ranks) / latency_hops(basis.ranks), "latency")
     if change.value == 1:
         return model
     if not (basis.link_rate and basis.gradient_bytes):
@@ -151,13 +169,14 @@ def _nodes(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepMo
             "this run crossed no link; add a rate, as in nodes=8,network=25Gbit/s"
         )
     wire = all_reduce_bytes(basis.gradient_bytes / basis.gradient_share, ranks) / basis.link_rate
-    return replace(model, wire=wire, tail=0.0, cover=(not bold) * BACKWARD * model.compute)
+    cover = (not bold) * model.cover_share * model.compute
+    return replace(model, wire=wire, tail=model.blocking or 0.0, cover=cover)
 
 
 RULES: dict[str, Callable[[Basis, StepModel, Change, bool], StepModel]] = {
     "network": _network,
     "io": lambda _, model, change, bold: model.faster(Verdict.IO, change.value),
-    "compute": lambda _, model, change, bold: model.faster(Verdict.COMPUTE, change.value),
+    "compute": _compute,
     "gradients": _gradients,
     "stragglers": _stragglers,
     "accumulate": _accumulate,

@@ -2,11 +2,9 @@
 
 import csv
 import json
-import shutil
 import subprocess
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -16,6 +14,7 @@ from collectors.sources.gpu import Gpus
 from tests.collectors.jobs import load
 from tests.collectors.sources.readings import read
 from tests.commands import diagnosed, telemetry
+from tests.gpu.cards import require_cards
 
 pytestmark = pytest.mark.gpu
 STEPS, WARM_UP, MIB = 60, 10, 2**20
@@ -34,8 +33,7 @@ FIELDS = {
 
 @pytest.fixture(autouse=True)
 def card():
-    if not (shutil.which("nvidia-smi") and import_module("torch").cuda.is_available()):
-        pytest.skip("needs an NVIDIA GPU, and a CUDA build of PyTorch")
+    require_cards(1)
 
 
 def alone(kind):
@@ -70,6 +68,16 @@ def test_phases_agree_with_the_profiler_and_the_probe_adds_no_synchronization():
     assert step["compute"] + step["optimizer"] == pytest.approx(profiled["all"], rel=0.1)
     assert step["optimizer"] == pytest.approx(profiled["optimizer"], rel=0.2)
     assert load().ranks[0].gpu in load().nodes[0].counters.labels(metrics.GPU_INFO, "gpu")
+
+
+@pytest.mark.parametrize("kind", ["gpu", "host"])
+def test_events_cost_under_one_percent(kind):
+    """With long kernels, and with tiny ones that leave the host no time to spare."""
+    probed, bare = [], []
+    for _ in range(3):
+        bare.append(alone(kind)["step_seconds"])
+        probed.append(recorded(kind)["step_seconds"])
+    assert min(probed) < 1.01 * min(bare)
 
 
 @pytest.mark.parametrize("kind", ["graph", "compiled"])

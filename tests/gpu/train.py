@@ -9,8 +9,6 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.data import DataLoader
 
-import telemetry
-
 STEPS, WARM_UP = 60, 10
 KIND, DEVICE = sys.argv[1], (sys.argv[2:] or ["cuda"])[0]
 # Width, layers and rows. Wide layers keep any card busy, and many tiny ones starve it.
@@ -42,7 +40,6 @@ def replayed():
     with torch.cuda.stream(side):
         for _ in range(WARM_UP):
             step()
-            telemetry.step()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -51,7 +48,6 @@ def replayed():
     started = time.perf_counter()
     for _ in range(STEPS):
         graph.replay()
-        telemetry.step()
     return {"loss": loss.item(), "step_seconds": (time.perf_counter() - started) / STEPS}
 
 
@@ -61,10 +57,12 @@ def trained():
     wait()
     activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA][: 1 + (DEVICE == "cuda")]
     with profile(activities=activities) if KIND == "profiled" else nullcontext() as profiler:
+        started = time.perf_counter()
         for _ in batches(STEPS):
             loss = step()
         wait()
-    found = {"loss": loss.item()}
+        seconds = (time.perf_counter() - started) / STEPS
+    found = {"loss": loss.item(), "step_seconds": seconds}
     if profiler:
         events = profiler.events()
         found["waits"] = sum("Synchronize" in event.name for event in events)

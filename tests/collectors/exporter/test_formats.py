@@ -35,7 +35,7 @@ def test_header_with_another_formats_fields_is_damaged(spool):
 
 def test_traffic_is_summed_until_it_is_unknown(spool):
     traffic = {"local_wait": 0.125, "sent_bytes": 8, "sent_gradient_bytes": 4}
-    traffic |= {"untimed_bytes": 2, "untimed_blocking_bytes": 1}
+    traffic |= {"untimed_bytes": 2, "blocking_bytes": 1}
     records = (record(step, spool.now, **traffic) for step in (1, 2))
     run = spool.run().write("rank0.steps", header() + b"".join(records))
     shown = spool.read()

@@ -27,7 +27,7 @@ def run_python(spool, *arguments, python=sys.executable, probed=True, **variable
     launchers = {"TORCHELASTIC_RESTART_COUNT", *(name for pair in LAUNCHERS for name in pair)}
     environment = {name: value for name, value in inherited.items() if name not in launchers}
     return subprocess.run(
-        [python, *map(str, arguments)],
+        [*(python if isinstance(python, list) else [python]), *map(str, arguments)],
         env={**environment, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **variables},
         cwd=spool.parent,
         capture_output=True,
@@ -69,9 +69,9 @@ class Process:
 class Jobs:
     """Runs the jobs of one module in jobs/. Indexing by a job's name gives its ranks."""
 
-    def __init__(self, folder, module, *names, probed=True):
+    def __init__(self, folder, module, *names, **options):
         self._folder = folder
-        host = run_python(folder / "spool", JOBS / "host.py", module, *names, probed=probed)
+        host = run_python(folder / "spool", JOBS / "host.py", module, *names, **options)
         assert host.returncode == 0, host.stderr
         self.files = {file.header["pid"]: file for file in step_files(folder / "spool")}
 

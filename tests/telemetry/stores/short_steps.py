@@ -14,7 +14,7 @@ PER_STEP = {
     "sent_bytes": 4000,
     "sent_gradient_bytes": 3000,
     "untimed_bytes": 2000,
-    "untimed_blocking_bytes": 1000,
+    "blocking_bytes": 1000,
 }
 
 

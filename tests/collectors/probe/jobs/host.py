@@ -20,9 +20,11 @@ def run_rank(job, rank):
     stem = f"{job.__name__}.{rank}"
     os.dup2(os.open(f"{stem}.stderr", os.O_WRONLY | os.O_CREAT), 2)
     torch.manual_seed(0)
+    if job.backend == "nccl":
+        torch.cuda.set_device(rank)
     if job.ranks > 1:
         store = Path(f"{job.__name__}.store").absolute().as_uri()
-        dist.init_process_group("gloo", store, timedelta(seconds=60), job.ranks, rank)
+        dist.init_process_group(job.backend, store, timedelta(seconds=60), job.ranks, rank)
     answer = job()
     if job.ranks > 1:
         dist.barrier()

@@ -1,97 +1,285 @@
-"""Jobs that compute on the CPU, while the probe sees a stand-in for a GPU."""
+"""Jobs for a GPU, real or simulated. Their kernels are sized to take a known time."""
+
+import os
+import time
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-from . import STEPS
-from .parts import batches, job, loss_of, sgd, slow_loader, small_model
-from .stand_in import Device, Stream
+from . import EXCHANGED_BYTES, KERNEL, LONG_RUN, PAUSE, SLOW_STEP, STEPS
+from .parts import job, pause
 
 
-class LossOnDevice(torch.Tensor):
-    __torch_function__ = torch._C._disabled_torch_function_impl
-    is_cuda = True
+def gpu_job(ranks=1):
+    return job(ranks, backend="nccl")
+
+
+def device_seconds(work):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
+
+
+class Kernels:
+    """Calling it launches matrix products that take the GPU that many seconds."""
+
+    def __init__(self):
+        for size in (256 << doublings for doublings in range(6)):
+            self._matrix, self._result = (torch.zeros(size, size, device="cuda") for _ in range(2))
+            self._multiply()
+            self._seconds = min(device_seconds(self._multiply) for _ in range(5))
+            if self._seconds > KERNEL / 100:
+                break
+
+    def _multiply(self):
+        torch.mm(self._matrix, self._matrix, out=self._result)
+
+    def __call__(self, seconds):
+        for _ in range(round(seconds / self._seconds)):
+            self._multiply()
+
+
+class Layer(torch.autograd.Function):
+    @staticmethod
+    def forward(context, weight, forward, backward):
+        context.work = backward
+        forward()
+        return weight.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        context.work()
+        return gradient, None, None
+
+
+class Model(torch.nn.Module):
+    """Forward takes one KERNEL and backward two."""
+
+    def __init__(self):
+        super().__init__()
+        self.launch = Kernels()
+        self.weight = torch.nn.Parameter(torch.zeros(4, device="cuda"))
+        self.in_forward, self.in_backward = (
+            lambda: self.launch(KERNEL),
+            lambda: self.launch(2 * KERNEL),
+        )
+
+    def forward(self):
+        return Layer.apply(self.weight, self.in_forward, self.in_backward).sum()
 
 
 class Trainer:
-    """Forward takes the device 1 s, backward 2 s and the optimizer 0.5 s."""
+    """The optimizer takes one KERNEL more."""
 
-    def __init__(self, keeps_up=False):
-        self.device = Device().replace(torch.cuda)
-        self.keeps_up = keeps_up
-        self.model = small_model()
-        self.model.register_forward_hook(lambda *_: self.launch(1))
-        self.model.weight.register_hook(lambda _: self.launch(2))
-        self.optimizer = sgd(self.model)
-        self.optimizer.register_step_pre_hook(lambda *_: self.launch(0.5))
+    def __init__(self):
+        self.model = Model()
+        self.launch = self.model.launch
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
+        self.optimizer.register_step_pre_hook(lambda *_: self.launch(KERNEL))
 
-    def launch(self, seconds):
-        self.device.launch(seconds)
-        if self.keeps_up:
-            self.device.catch_up()
+    def step(self):
+        self.model().backward()
+        self.optimizer.step()
 
-    def train(self, data):
-        for batch in data:
-            loss_of(self.model, batch).as_subclass(LossOnDevice).backward()
-            self.optimizer.step()
+    def train(self, batches, waits=False):
+        for _ in batches:
+            self.step()
+            if waits:
+                torch.cuda.synchronize()
 
 
-@job()
+def loader(steps=STEPS, fetch=list, **options):
+    return DataLoader(range(steps), collate_fn=fetch, **options)
+
+
+@gpu_job()
 def far_ahead():
-    """The device finishes everything only after the host's last step."""
+    """Each fetch takes the host a quarter of a step. The job ends with the GPU still at work."""
     trainer = Trainer()
-    trainer.train(slow_loader())
-    trainer.device.catch_up()
+    trainer.train(loader(2))
+    trainer.launch(20 * KERNEL)
+    trainer.train(loader(2 * STEPS - 2, lambda _: time.sleep(KERNEL)))
+    return torch.cuda.current_stream().query()
 
 
-@job()
-def starved():
-    trainer = Trainer(keeps_up=True)
-
-    def idle_for_a_quarter_second(rows):
-        trainer.launch(0.25)
-        return rows[0]
-
-    trainer.train(DataLoader(batches(50), collate_fn=idle_for_a_quarter_second))
-    return trainer.device.events_made
+@gpu_job()
+def slow_loader():
+    Trainer().train(loader(fetch=pause), waits=True)
 
 
-@job()
-def never_finished():
-    trainer = Trainer(keeps_up=True)
-    trainer.train(batches())
-    trainer.keeps_up = False
-    trainer.train(batches())
+@gpu_job()
+def slow_generator():
+    Trainer().train((pause() for _ in range(STEPS)), waits=True)
 
 
-@job()
-def captured():
+@gpu_job()
+def slow_launches():
     trainer = Trainer()
-    trainer.train(batches(2))
-    trainer.device.capturing = True
-    trainer.train(DataLoader(batches(1)))
-    trainer.device.capturing = False
-    trainer.device.catch_up()
-    trainer.train(batches(STEPS - 2))
-    trainer.device.catch_up()
+    trainer.model.in_forward = trainer.model.in_backward = pause
+    trainer.train(loader())
 
 
-@job()
+@gpu_job()
 def forked_workers():
-    trainer = Trainer(keeps_up=True)
+    trainer = Trainer()
     for _ in range(2):
-        trainer.train(DataLoader(batches(STEPS // 2), num_workers=1))
+        trainer.train(loader(STEPS // 2, num_workers=1))
 
 
-@job(ranks=2)
+@gpu_job()
+def recomputed():
+    """A pass inside another, on autograd's own thread, that goes straight to the engine."""
+    trainer = Trainer()
+    for _ in loader():
+        start = torch.zeros((), device="cuda", requires_grad=True)
+        loss = checkpoint(lambda value: value + trainer.model(), start, use_reentrant=True)
+        torch.autograd.Variable._execution_engine.run_backward(
+            tensors=(loss,),
+            grad_tensors=(torch.ones_like(loss),),
+            keep_graph=False,
+            create_graph=False,
+            inputs=(),
+            allow_unreachable=True,
+            accumulate_grad=True,
+        )
+        trainer.optimizer.step()
+
+
+def replayed(captures_update):
+    trainer, graph, side = Trainer(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        trainer.train(range(2))
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        trainer.step() if captures_update else trainer.model().backward()
+    for _ in range(STEPS):
+        graph.replay()
+        if not captures_update:
+            trainer.optimizer.step()
+
+
+@gpu_job()
+def graph_of_passes():
+    replayed(captures_update=False)
+
+
+@gpu_job()
+def graph_of_steps():
+    replayed(captures_update=True)
+
+
+@gpu_job()
+def rare_events():
+    """A slow fetch in one step that is not timed, and a checkpoint in another."""
+
+    class SlowToSave:
+        def __reduce__(self):
+            time.sleep(4 * PAUSE)
+            return int, ()
+
+    trainer = Trainer()
+    batches = loader(LONG_RUN, lambda rows: time.sleep(4 * PAUSE * (rows[0] + 1 == SLOW_STEP)))
+    for step, _ in enumerate(batches, 1):
+        trainer.train([None], waits=True)
+        if step == SLOW_STEP + 1:
+            torch.save(SlowToSave(), os.devnull)
+
+
+def exchanging(exchange, steps=STEPS):
+    """Rank 1 comes to each exchange one KERNEL after rank 0."""
+    trainer, tensor = Trainer(), torch.zeros(EXCHANGED_BYTES // 4, device="cuda")
+
+    def backward():
+        trainer.launch(KERNEL * (1 + dist.get_rank()))
+        exchange(tensor)
+
+    trainer.model.in_backward = backward
+    trainer.train(loader(steps))
+
+
+@gpu_job(ranks=2)
+def blocking():
+    exchanging(dist.all_reduce, LONG_RUN)
+
+
+@gpu_job(ranks=2)
+def asynchronous():
+    exchanging(lambda tensor: dist.all_reduce(tensor, async_op=True).wait())
+
+
+@gpu_job(ranks=2)
 def side_stream():
-    """Each step reduces 4 bytes on the compute stream, and 400 on another."""
-    trainer = Trainer(keeps_up=True)
-    device, compute_stream = trainer.device, trainer.device.stream
-    for batch in batches():
-        dist.all_reduce(torch.zeros(1))
-        device.stream = Stream(device)
-        dist.all_reduce(torch.zeros(100))
-        device.stream = compute_stream
-        trainer.train([batch])
+    side = torch.cuda.Stream()
+
+    def exchange(tensor):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            dist.all_reduce(tensor)
+        torch.cuda.current_stream().wait_stream(side)
+
+    exchanging(exchange)
+
+
+@gpu_job(ranks=2)
+def host_waits():
+    def exchange(tensor):
+        dist.all_reduce(tensor, async_op=True)
+        torch.cuda.synchronize()
+
+    exchanging(exchange)
+
+
+@gpu_job(ranks=2)
+def functional_collective():
+    exchanging(
+        lambda tensor: functional.wait_tensor(
+            functional.all_reduce(tensor, "sum", dist.group.WORLD)
+        )
+    )
+
+
+@gpu_job(ranks=2)
+def point_to_point():
+    peer = 1 - dist.get_rank()
+
+    def exchange(tensor):
+        sending = dist.P2POp(dist.isend, tensor, peer)
+        receiving = dist.P2POp(dist.irecv, torch.empty_like(tensor), peer)
+        for work in dist.batch_isend_irecv([sending, receiving]):
+            work.wait()
+
+    exchanging(exchange)
+
+
+@gpu_job(ranks=2)
+def single_queue():
+    """As tensor parallelism: kernels overlap one collective, while another blocks in their midst.
+
+    It answers with its median step, and the time of an exchange.
+    """
+    trainer = Trainer()
+    large, small = (
+        torch.zeros(4 * EXCHANGED_BYTES, device="cuda"),
+        torch.zeros(1 << 15, device="cuda"),
+    )
+    other = dist.new_group()
+    dist.all_reduce(small, group=other)
+    exchange = min(device_seconds(lambda: dist.all_reduce(large)) for _ in range(3))
+
+    def overlapped():
+        work = dist.all_reduce(large, async_op=True)
+        trainer.launch(exchange / 10)
+        dist.all_reduce(small, group=other)
+        trainer.launch(exchange)
+        work.wait()
+
+    trainer.model.in_forward = trainer.model.in_backward = overlapped
+    seconds = sorted(device_seconds(lambda: trainer.train(range(2))) for _ in range(6))
+    return seconds[0] / 2, exchange

@@ -8,9 +8,9 @@ from torch.utils.data import DataLoader, Dataset
 from . import PAUSE, STEPS
 
 
-def job(ranks=1):
+def job(ranks=1, backend="gloo"):
     def declare(function):
-        function.ranks = ranks
+        function.ranks, function.backend = ranks, backend
         return function
 
     return declare

@@ -1,0 +1,50 @@
+"""What one rank's own GPU does during the steps. All times are seconds of an average step."""
+
+from dataclasses import replace
+
+from collectors import metrics
+from telemetry.analysis import thresholds
+from telemetry.analysis.evidence import Evidence
+from telemetry.analysis.nodes import NodeView
+
+
+def own_gpu(evidence: Evidence, column: int) -> NodeView:
+    """The rank's node, with only its own GPU if it named one."""
+    rank = evidence.table.ranks[column]
+    node = evidence.nodes[rank.node]
+    return replace(node, gpus=(rank.gpu,)) if rank.gpu and node.gpus != (rank.gpu,) else node
+
+
+def idle_seconds(evidence: Evidence, column: int) -> float | None:
+    """With no kernel running, not even a collective's. None where utilization is unknown."""
+    gpu = own_gpu(evidence, column)
+    utilization = gpu.gpu_mean(metrics.GPU_UTILIZATION)
+    return None if utilization is None else (1 - utilization) * gpu.seconds_per_step
+
+
+def idle_inside_passes(evidence: Evidence, column: int) -> float:
+    """The idle time that no wait for data or for a checkpoint accounts for."""
+    table = evidence.table
+    waited = table.per_step("data")[column] + table.per_step("checkpoint")[column]
+    idle = (idle_seconds(evidence, column) or 0.0) - float(waited)
+    return idle if idle > thresholds.NOTICEABLE * table.step_seconds else 0.0
+
+
+def copied_bytes(evidence: Evidence, column: int) -> float:
+    """What comes to the GPU over PCIe, and cannot be its peers' part of a collective."""
+    gpu = own_gpu(evidence, column)
+    received, sent = (
+        gpu.gpu_per_step(metrics.GPU_BUS_BYTES, bus="pcie", direction=direction) or 0.0
+        for direction in metrics.DIRECTIONS
+    )
+    from_peers = 2 * float(evidence.table.per_step("payload_bytes")[column])
+    return max(received - min(sent, from_peers), 0.0)
+
+
+def copy_seconds(evidence: Evidence, column: int) -> float:
+    """Copies from the host that the GPU waits for. They do not count as utilization."""
+    speed = own_gpu(evidence, column).gpu_mean(metrics.GPU_BUS_SPEED, bus="pcie")
+    if not speed:
+        return 0.0
+    least, idle = copied_bytes(evidence, column) / speed, idle_inside_passes(evidence, column)
+    return idle if least >= thresholds.SLOWEST_COPY * idle else min(least, idle)

@@ -1,0 +1,77 @@
+"""Moves time to the phase that counters show it to be, where the probe could not time it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from telemetry.analysis import gpus, thresholds
+from telemetry.analysis.evidence import Evidence, Inferred
+from telemetry.analysis.steps import StepTable
+from telemetry.counters import Floats
+
+
+def with_inferred_phases(evidence: Evidence) -> Evidence:
+    """Copies from the host and untimed loading become `data`, and untimed waits `communication`."""
+    table = evidence.table
+    columns = range(len(table.ranks))
+    least = thresholds.NOTICEABLE * table.step_seconds
+    on_gpu = [rank.device == "cuda" for rank in table.ranks]
+    copying = np.array([gpus.copy_seconds(evidence, c) if on_gpu[c] else 0.0 for c in columns])
+    copying *= copying >= least
+    between = _between_steps(evidence)
+    between *= between.max() >= least
+    # With no loader, the batch is copied between the steps. Otherwise that follows the fetch.
+    in_between = np.minimum(copying, between)
+    in_passes = np.minimum(copying - in_between, table.per_step("compute"))
+    waiting = _untimed_wait(evidence, table.per_step("compute") - in_passes)
+    if not (between.any() or copying.any() or waiting.any()):
+        return evidence
+    table = _moved(table, "other", "data", between)
+    table = _moved(table, "compute", "data", in_passes)
+    table = _moved(table, "compute", "communication", waiting)
+    inferred = Inferred(between - in_between, in_between + in_passes, float(waiting.max()))
+    return replace(evidence, table=table, inferred=inferred)
+
+
+def _between_steps(evidence: Evidence) -> Floats:
+    """From a step's end to the next forward pass, on ranks whose batches come from no loader."""
+    table = evidence.table
+    has_no_loader = (table.per_step("batches") == 0) & (table.per_step("compute") > 0)
+    seconds = table.per_step("other") * has_no_loader
+    for column in np.flatnonzero(seconds):
+        if table.ranks[column].device is None:  # Marked by hand, so it may be anything.
+            seconds[column] = 0.0
+        elif table.ranks[column].device == "cuda":
+            idle = gpus.idle_seconds(evidence, int(column))
+            if idle is not None and idle < thresholds.EXPLAINS * seconds[column]:
+                seconds[column] = idle  # Kernels run meanwhile, as for a moving average.
+    return np.asarray(seconds)
+
+
+def _untimed_wait(evidence: Evidence, computing: Floats) -> Floats:
+    """The least that the compute must wait for bytes that no event timed, as in a CUDA graph."""
+    collectives, wire = evidence.collectives_seen, evidence.untimed_wire_seconds
+    cover = collectives.cover_share
+    beyond_cover = (wire - cover * computing) / (1 - cover)
+    waiting = np.maximum(wire * (collectives.blocking_share or 0.0), beyond_cover)
+    return np.asarray(np.minimum(np.minimum(waiting, wire), thresholds.UNBROKEN * computing))
+
+
+def _moved(table: StepTable, source: str, target: str, seconds: Floats) -> StepTable:
+    """Each rank's `seconds` a step go from one phase to another, with their CPU time and floors."""
+    share = seconds / np.maximum(table.per_step(source), 1e-12)
+    moved, cpu = table[source] * share, table[f"{source}_cpu"] * share
+    from_floor = table["compute_floor"] * moved / np.maximum(table.work, 1e-12)
+    changes = {
+        source: -moved,
+        target: moved,
+        f"{source}_cpu": -cpu,
+        "compute_floor": -from_floor,
+        f"{target}_floor": from_floor,
+    }
+    if target == "data":
+        changes["data_cpu"] = cpu
+    if source == "compute":
+        changes["starved"] = -table["starved"] * share
+    changed = {name: table[name] + change for name, change in changes.items()}
+    return replace(table, columns=table.columns | changed)
