@@ -49,8 +49,9 @@ class Job(StagedJob):
 class Fetcher:
     """The cost of one batch."""
 
-    def __init__(self, job):
+    def __init__(self, job, clock=time.thread_time):
         self.job = job
+        self.clock = clock  # By which preprocessing lasts its seconds.
         self.store = None
 
     def fetch(self, index):
@@ -64,8 +65,8 @@ class Fetcher:
             self.store = self.store or socket.create_connection(("store", 7070))
             self.store.sendall(job.store_bytes.to_bytes(4))
             self.store.recv(job.store_bytes, socket.MSG_WAITALL)
-        done = time.thread_time() + job.preprocess_seconds * (index >= job.preprocess_from_step)
-        while time.thread_time() < done:
+        done = self.clock() + job.preprocess_seconds * (index >= job.preprocess_from_step)
+        while self.clock() < done:
             sum(range(1000))
 
 

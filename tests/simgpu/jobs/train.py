@@ -35,7 +35,9 @@ TRAINERS = {
 
 class Batches(torch.utils.data.Dataset):
     def __init__(self, job, example):
-        self.fetcher, self.example = Fetcher(job), example
+        # By the wall clock, so that the simulator's threads on the same core do not stretch it.
+        self.fetcher = Fetcher(job, time.perf_counter)
+        self.example = example
 
     def __len__(self):
         return 1_000_000
