@@ -56,6 +56,13 @@ class Collectives:
         """Whether every rank can be waiting for another's work, as stages and experts do."""
         return not self.flows or any(flow.kind in (SEND, ALL_TO_ALL) for flow in self.flows)
 
+    @property
+    def is_pipeline_alone(self) -> bool:
+        """Whether all traffic to speak of is activations from one stage to the next."""
+        least = thresholds.NOTICEABLE * max((flow.bytes_per_step for flow in self.flows), default=0)
+        kinds = {(flow.kind, flow.carries) for flow in self.flows if flow.bytes_per_step > least}
+        return kinds == {(SEND, ACTIVATIONS)}
+
     def largest(self, is_local: bool) -> CollectiveTraffic | None:
         """Among the groups that stay within the node, or among those that leave it."""
         flows = (flow for flow in self.flows if flow.leaves_node is not is_local)

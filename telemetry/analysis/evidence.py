@@ -75,7 +75,10 @@ class Evidence:
 
     @cached_property
     def gradient_bytes(self) -> int | None:
-        return int(self.table["gradient_bytes"].max()) or None
+        """The whole model's. Of a pipeline that also has replicas, the largest stage's."""
+        by_rank = self.table["gradient_bytes"].max(axis=0)
+        is_divided = self.collectives_seen.is_pipeline_alone
+        return int(by_rank.sum() if is_divided else by_rank.max()) or None
 
     @cached_property
     def payload_bytes(self) -> float:

@@ -44,6 +44,27 @@ def test_each_collective_is_counted_once(jobs, name, collectives, payload_bytes)
         assert (process.steady["payload_bytes"] == payload_bytes).all()
 
 
+@pytest.mark.parametrize(
+    ("name", "flows"),
+    [
+        ("ddp", {("all-reduce", "gradients", WEIGHT_BYTES)}),
+        ("blocking", {("all-reduce", "gradients", WEIGHT_BYTES)}),
+        ("tensor_parallel", {("all-reduce", "activations", 2 * 8 * 4)}),
+        (
+            "fsdp",
+            {
+                ("all-gather", "parameters", WEIGHT_BYTES / 2),
+                ("reduce-scatter", "gradients", WEIGHT_BYTES / 2),
+            },
+        ),
+    ],
+)
+def test_bytes_are_noted_by_kind_group_and_what_they_carry(jobs, name, flows):
+    noted = jobs.recorded(name).load("job").collectives
+    assert {(flow.kind, flow.carries, flow.bytes_per_step) for flow in noted} == flows
+    assert {flow.ranks for flow in noted} == {"0-1"}
+
+
 def test_comm_hook_is_left_to_the_job(jobs):
     assert [process.answer for process in jobs["comm_hook"]] == [STEPS, STEPS]
 

@@ -54,6 +54,16 @@ def test_forward_pass_is_compute_without_a_loader(jobs):
     assert (jobs.alone("no_loader").steady["compute"] >= MOST_OF_A_PAUSE).all()
 
 
+def test_time_before_each_forward_pass_is_set_apart_without_a_loader(jobs):
+    steps = jobs.alone("generator").steady
+    assert (steps["other"] >= 4 * MOST_OF_A_PAUSE).all()
+    assert (steps["compute"] >= 2 * MOST_OF_A_PAUSE).all()
+
+
+def test_forward_pass_that_began_outside_any_module_stays_compute(jobs):
+    assert (jobs.alone("functional_model").steady["compute"] >= MOST_OF_A_PAUSE).all()
+
+
 def test_accumulated_batches_make_one_step(jobs):
     steps = jobs.alone("accumulation").steps
     assert (steps["batches"] == 2).all()

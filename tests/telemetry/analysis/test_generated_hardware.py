@@ -1,9 +1,13 @@
 """GPUs and RDMA, on generated traces only."""
 
+from dataclasses import replace
+
 import pytest
 
 from collectors import metrics
 from telemetry.analysis import diagnose
+from telemetry.changes import scenario
+from telemetry.run import CollectiveTraffic
 from tests.accuracy.withheld import counters_alone
 from tests.telemetry.analysis.generated import MB, generated, gpu, link
 
@@ -146,3 +150,155 @@ def test_busy_gpu_beside_a_prefetcher_is_not_io_bound_by_counters():
     }
     run = on_gpus(gpu(watts=290) | disk, ranks=1, nodes=1, compute=1.0)
     assert diagnose(counters_alone(run)).verdict != "io"
+
+
+NDR = {"name": "mlx5_0/1", "rated": 50_000 * MB, "tcp": False}
+
+
+def flow(kind, carries, leaves_node=True):
+    return CollectiveTraffic(kind, "0-1", 2, leaves_node, carries, 10, 100 * MB)
+
+
+def counted(run, *flows):
+    return replace(run, collectives=flows)
+
+
+def sending(sent, gradients=0.0, untimed=0.0, blocking=0.0, local_wait=0.0):
+    """The columns of a probe that counts bytes. Three of the arguments are shares of `sent`."""
+    return {
+        "payload_bytes": sent,
+        "sent_bytes": sent,
+        "sent_gradient_bytes": gradients * sent,
+        "untimed_bytes": untimed * sent,
+        "blocking_bytes": blocking * sent,
+        "local_wait": local_wait,
+    }
+
+
+def predicted(run, change):
+    return diagnose(run, [scenario(change)]).what_if[0]
+
+
+def test_short_bursts_on_rdma_give_no_ceiling_to_blame_a_pipeline_bubble_on():
+    port = link(1000 * MB, 1.0, **NDR)  # Busy for 2% of the time, yet it shows a plateau.
+    run = on_gpus(gpu() | port, compute=0.5, transfer=0.5, **sending(1000 * MB))
+    found = diagnose(counted(run, flow("send", "activations")))
+    assert found.verdict == "compute"
+    assert found.network.wire_seconds_per_step == pytest.approx(0.02)
+    assert "tops out" not in " ".join(found.evidence)
+    assert diagnose(counters_alone(run)).verdict != "network"
+
+
+def test_rdma_port_is_slower_than_rated_only_by_the_time_that_it_waited():
+    waits = {metrics.LINK_TRANSMIT_WAIT_SECONDS.series(link="mlx5_0/1"): 0.78}
+    ticks = {metrics.LINK_TRANSMIT_WAIT.series(link="mlx5_0/1"): 1000}
+    held_up, ticking = (
+        on_gpus(gpu() | link(1000 * MB, 0.8, **NDR) | seen, compute=0.2, transfer=0.8)
+        for seen in (waits, ticks)
+    )
+    assert answer(held_up) == ("network", "bandwidth")
+    assert diagnose(held_up).network.wire_seconds_per_step == pytest.approx(0.8)
+    assert diagnose(ticking).verdict != "network"
+
+
+@pytest.mark.parametrize("traffic", [sending(100 * MB), {"payload_bytes": 0}])
+def test_gpu_that_idles_under_a_cpu_optimizer_is_not_waiting_for_the_network(traffic):
+    counters = gpu(utilization=0.25, watts=280, sm=0.22) | link(100 * MB, 0.7)
+    found = diagnose(on_gpus(counters, compute=0.25, optimizer=0.75, **traffic))
+    assert (found.verdict, found.cause) == ("compute", "host")
+    assert "optimizer takes 750 ms" in found.evidence[0]
+
+
+def test_gpu_with_no_figures_is_unknown_and_not_idle():
+    timed = on_gpus(link(100 * MB, 0.5), compute=1.0, **sending(100 * MB))
+    untimed = on_gpus(link(100 * MB, 0.9), compute=1.0, collectives=0, payload_bytes=0)
+    assert answer(timed) == ("compute", "gpu")
+    assert diagnose(untimed).verdict == "inconclusive"
+
+
+def test_slow_bus_is_named_in_a_job_of_several_nodes():
+    counters = gpu() | link(100 * MB, 0.05)
+    traffic = sending(100 * MB, local_wait=0.7)
+    run = on_gpus(counters, ranks=4, compute=0.25, transfer=0.75, **traffic)
+    run = counted(run, flow("all-gather", "parameters", leaves_node=False))
+    assert answer(run) == ("network", "intra-node")
+    assert "all-gather of parameters" in " ".join(diagnose(run).evidence)
+
+
+def named(run):
+    return replace(run, ranks=tuple(replace(rank, gpu="a") for rank in run.ranks))
+
+
+def pcie(name, received, sent=0.0):
+    return {
+        metrics.GPU_BUS_BYTES.series(gpu=name, bus="pcie", direction="receive"): received,
+        metrics.GPU_BUS_BYTES.series(gpu=name, bus="pcie", direction="transmit"): sent,
+        metrics.GPU_BUS_SPEED.series(gpu=name, bus="pcie"): 16e9,
+    }
+
+
+def test_traffic_of_a_neighbours_gpu_changes_nothing():
+    counters = gpu(watts=300) | pcie("a", 0) | pcie("b", 8e9, 8e9)
+    run = named(on_gpus(counters, nodes=1, compute=1.0, collectives=0, payload_bytes=0))
+    assert diagnose(run).shares.compute == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("utilization", "expected"), [(0.3, ("io", "host-to-device")), (1.0, ("compute", "gpu"))]
+)
+def test_copies_from_the_host_are_named_unless_kernels_hide_them(utilization, expected):
+    run = on_gpus(gpu(utilization) | pcie("a", 8e9), ranks=1, nodes=1, compute=1.0)
+    assert answer(named(run)) == expected
+
+
+@pytest.mark.parametrize(("utilization", "verdict"), [(0.2, "io"), (1.0, "compute")])
+def test_time_between_steps_counts_as_loading_only_if_the_gpu_idles(utilization, verdict):
+    phases = {"compute": 0.2, "other": 0.8, "other_cpu": 0.8, "batches": 0}
+    found = diagnose(on_gpus(gpu(utilization), ranks=1, nodes=1, **phases))
+    assert found.verdict == verdict
+    if verdict == "io":
+        assert (found.cause, found.confidence) == ("preprocessing", "medium")
+        assert found.evidence[0].startswith("Between steps: 800 ms")
+
+
+@pytest.mark.parametrize(
+    ("wire", "blocking", "waited"), [(0.7, 1.0, 0.7), (0.5, 0.0, 0.0), (0.9, 0.0, 0.7)]
+)
+def test_wait_inside_a_graph_follows_from_its_bytes_and_the_link(wire, blocking, waited):
+    traffic = sending(100 * MB, gradients=1, untimed=1, blocking=blocking)
+    found = diagnose(on_gpus(gpu() | link(100 * MB, wire), compute=1.0, **traffic))
+    assert found.exposed_shares.network == pytest.approx(waited, abs=0.01)
+    assert found.confidence != "high"
+
+
+def test_job_that_sends_no_gradients_gains_nothing_from_sending_fewer():
+    traffic = sending(100 * MB, blocking=1)
+    run = on_gpus(gpu() | link(100 * MB, 0.8), compute=0.2, transfer=0.8, **traffic)
+    for change in ("gradients=0.5x", "accumulate=4"):
+        assert predicted(run, change).speedup == pytest.approx(1, abs=0.01)
+    assert "send no gradients" in predicted(run, "nodes=4").note
+    assert "no_sync" not in " ".join(diagnose(run).advice)
+
+
+def test_last_bucket_stays_exposed_on_a_faster_link():
+    traffic = sending(100 * MB, gradients=1, blocking=0.5)
+    run = on_gpus(gpu() | link(100 * MB, 0.8), compute=0.6, transfer=0.45, **traffic)
+    assert predicted(run, "network=2x").step_seconds == pytest.approx(0.6 + 0.5 * 0.4, rel=0.02)
+
+
+def test_faster_gpu_gains_nothing_while_it_waits_for_the_host():
+    run = on_gpus(gpu(0.2, 120), ranks=1, nodes=1, compute=0.5, starved=0.5)
+    assert predicted(run, "compute=2x").speedup == pytest.approx(1)
+
+
+def test_latency_grows_with_the_depth_of_a_tree():
+    trips = {metrics.TCP_ROUND_TRIP.series(path="remote"): 0.004}
+    run = on_gpus(gpu() | link(MB) | trips, compute=0.2, transfer=0.8, collectives=100)
+    assert predicted(run, "nodes=16").step_seconds == pytest.approx(0.2 + 4 * 0.8, rel=0.02)
+
+
+def test_three_steps_say_as_much_as_none():
+    run = on_gpus(gpu(watts=150) | link(100 * MB, 8), steps=3, compute=2, transfer=8)
+    found = diagnose(run)
+    assert (found.verdict, found.cause) == answer(counters_alone(run)) == ("network", "bandwidth")
+    assert found.missing[0].startswith("More steps")

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 import telemetry
 
 from . import STEPS
-from .parts import batches, job, loss_of, sgd, slow_loader, small_model, train
+from .parts import batches, job, loss_of, sgd, slow_generator, slow_loader, small_model, train
 
 compiled = functools.partial(torch.compile, backend=aot_eager)
 
@@ -82,6 +82,29 @@ def train_step():
         return loss
 
     return outcome([step(batch).item().hex() for batch in slow_loader()])
+
+
+@job()
+def model_fed_by_generator():
+    model = small_model()
+    return outcome(train(compiled(model, fullgraph=True), sgd(model), slow_generator()))
+
+
+@job()
+def step_fed_by_generator():
+    """After its first steps, most are too short to be timed."""
+    model = small_model()
+    optimizer = sgd(model)
+
+    @compiled
+    def step(batch):
+        model(batch).sum().backward()
+        model(batch).sum().backward()
+        optimizer.step()
+
+    for batch in batches(400):
+        step(batch)
+    return outcome([])
 
 
 @job()

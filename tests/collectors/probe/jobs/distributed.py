@@ -136,3 +136,13 @@ def sharded_checkpoint():
     Lag("sharded_checkpoint")()
     dcp.save(model.state_dict(), checkpoint_id="sharded")
     train(model, optimizer, batches(STEPS - 2))
+
+
+@job(ranks=2)
+def tensor_parallel():
+    from torch.distributed.tensor import parallel
+
+    model = torch.nn.Sequential(small_model(), small_model())
+    plan = {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()}
+    parallel.parallelize_module(model, dist.init_device_mesh("cpu", (2,)), plan)
+    train(model, sgd(model))

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from . import EXCHANGED_BYTES, KERNEL, LONG_RUN, PAUSE, SLOW_STEP, STEPS
-from .parts import job, pause
+from .parts import SlowToSave, job, pause
 
 
 def gpu_job(ranks=1):
@@ -179,17 +179,12 @@ def graph_of_steps():
 def rare_events():
     """A slow fetch in one step that is not timed, and a checkpoint in another."""
 
-    class SlowToSave:
-        def __reduce__(self):
-            time.sleep(4 * PAUSE)
-            return int, ()
-
     trainer = Trainer()
     batches = loader(LONG_RUN, lambda rows: time.sleep(4 * PAUSE * (rows[0] + 1 == SLOW_STEP)))
     for step, _ in enumerate(batches, 1):
         trainer.train([None], waits=True)
         if step == SLOW_STEP + 1:
-            torch.save(SlowToSave(), os.devnull)
+            torch.save(SlowToSave(4), os.devnull)
 
 
 def exchanging(exchange, steps=STEPS):

@@ -58,8 +58,23 @@ class SlowRows(Dataset):
         return torch.full((8,), float(index))
 
 
+class SlowToSave:
+    def __init__(self, pauses=1):
+        self.pauses = pauses
+
+    def __reduce__(self):
+        time.sleep(self.pauses * PAUSE)
+        return int, ()
+
+
 def slow_loader(count=STEPS, **options):
     return DataLoader(SlowRows(count), **options)
+
+
+def slow_generator(count=STEPS):
+    for batch in batches(count):
+        pause()
+        yield batch
 
 
 def batches(count=STEPS):

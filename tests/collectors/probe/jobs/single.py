@@ -22,6 +22,7 @@ from .parts import (
     loss_of,
     pause,
     sgd,
+    slow_generator,
     slow_loader,
     slow_model,
     small_model,
@@ -300,6 +301,31 @@ def fork_after_training():
     child.start()
     child.join()
     return child.pid
+
+
+@job()
+def generator():
+    """Two batches a step, each through a module that has no parameters."""
+    model, transform = slow_model(), torch.nn.Identity()
+    optimizer = sgd(model)
+    for index, batch in enumerate(slow_generator(2 * STEPS)):
+        batch = transform(batch)
+        pause()
+        loss_of(model, batch).backward()
+        if index % 2:
+            optimizer.step()
+
+
+@job()
+def functional_model():
+    """Its only module is called at the end of the forward pass."""
+    weight, head = torch.ones(8, requires_grad=True), small_model()
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    for batch in batches():
+        hidden = batch * weight
+        pause()
+        head(hidden).sum().backward()
+        optimizer.step()
 
 
 @job()
