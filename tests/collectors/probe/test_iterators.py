@@ -10,7 +10,8 @@ SOURCES = {
         import datasets
         with open("rows.txt", "w") as file:
             file.write("row\\n" * STEPS)
-        text = datasets.packaged_modules.text.text.Text(data_files="rows.txt", cache_dir="cache")
+        from datasets.packaged_modules.text.text import Text
+        text = Text(data_files="rows.txt", cache_dir="cache")
         source = text.as_streaming_dataset("train").map(slowly)
     """,
     "grain": """
