@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 BATCH = 32
 STAGES = ((3, 64, 56), (4, 128, 28), (6, 256, 14), (3, 512, 7))  # Blocks, channels, image side.
 WARM_UP_STEPS = 3  # DDP arranges its buckets in the second.
-TIMED_STEPS = 5
+TIMED_STEPS = 10
 
 
 def convolutions():
