@@ -67,6 +67,7 @@ class Timeline:
         self.host_phase: int | None = None  # What an untimed step is waiting for, if anything.
         self.fetch_seconds, self.unmarked_batches = 0.0, 0  # In this step, by the host's clock.
         self._sampling = Sampling()
+        self._device_epoch = time() - perf_counter()  # A device's clock starts from the host's.
         self._next_timed = self._marks_before = 0
         # Steps that will share a record: how many, and their start, end and wait for data.
         self._shared = 0
@@ -186,7 +187,15 @@ class Timeline:
     def _settle(self) -> None:
         for now, (cpu, entry, arguments) in self.device.reached() if self.device else ():
             self.ledger.advance(now, cpu)
+            if entry in (Ledger.end_step, Ledger.end_earlier_steps):
+                arguments = (arguments[0], self._date(now, arguments[1]), *arguments[2:])
             entry(self.ledger, *arguments)
+
+    def _date(self, device_time: float, launched: float) -> float:
+        """The Unix time of a device's moment: after the host got there, and before the present."""
+        unix_time = min(max(device_time + self._device_epoch, launched), time())
+        self._device_epoch = unix_time - device_time
+        return unix_time
 
     def _begin_experiment(self) -> None:
         began = self._may_have_begun or time()

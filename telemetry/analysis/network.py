@@ -98,7 +98,10 @@ def _link_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
         return None
     flow = link.busier
     rate = ratio(flow.moved_bytes, evidence.wire_seconds) or flow.sustained_rate or flow.rated_speed
-    if not rate or flow.moved_bytes / rate < thresholds.EXPLAINS * path.network:
+    moved = flow.moved_bytes
+    if evidence.collectives_seen.is_pipeline_alone:  # The two directions take turns.
+        moved = link.transmit.moved_bytes + link.receive.moved_bytes
+    if not rate or moved / rate < thresholds.EXPLAINS * path.network:
         return None
     if pacing := _sender_paces_itself(evidence, link, rate):
         return Finding(

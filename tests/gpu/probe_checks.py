@@ -56,6 +56,9 @@ class OneGpu:
         step = jobs.alone("far_ahead").steps[3:].median()
         assert (step["compute"], step["optimizer"]) == (kernels(3), kernels(1))
 
+    def test_steps_are_dated_by_the_device_and_not_by_the_host(self, jobs):
+        assert jobs.alone("far_ahead").steps["end"][3:].diff().median() == kernels(4)
+
     def test_slow_fetch_costs_nothing_while_the_device_has_work(self, jobs):
         step = jobs.alone("far_ahead").steps[3:].median()
         assert step["data"] < KERNEL / 20

@@ -119,7 +119,7 @@ SCENARIOS = {
             {"width": 1536, "tokens": 512},
             tflops=0.5,
             rdma_bytes_per_second=400 * GIGABIT,
-            compute_cause="cpu",
+            compute_cause="host",
         ),
         _scenario("pipeline", "pipeline", tflops=0.8, link_megabits=400),
         _scenario(

@@ -14,8 +14,6 @@ from tests.simgpu.scenarios import SCENARIOS
 
 IN_CI = ("fsdp2", "megatron-tp", "graph", "ddp-generator", "zero2")
 MAX_GAIN_ERROR = 0.15
-MAX_NOISE = 0.05
-ATTEMPTS = 3
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -25,15 +23,13 @@ pytestmark = pytest.mark.timeout(600)
     params=[pytest.param(n, marks=() if n in IN_CI else pytest.mark.extended) for n in SCENARIOS],
 )
 def folder(request):
-    """A finished job. It is run again if its own identical steps differed, whatever was said."""
+    """A finished job."""
     if reason := trial.why_not():
         pytest.skip(reason)
     scenario = replace(SCENARIOS[request.param], rerun_steps=2 * PERIOD)
     with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:  # /tmp's may not take a cap.
         folder = Path(disk, scenario.name)
-        for _ in range(ATTEMPTS):
-            if trial.run(scenario, folder).noise <= MAX_NOISE:
-                break
+        trial.run(scenario, folder)
         yield folder
 
 

@@ -8,8 +8,6 @@ from contextlib import suppress
 from time import perf_counter, process_time
 from typing import Any
 
-from ..ledger import Ledger
-
 LONG_AGO = (0.0, 0.0)
 
 
@@ -70,6 +68,4 @@ class DispatchClock:
                 return
             self._pending.popleft()
             self._now = max(self._now, done, (stamped, self._now[1] if cpu is None else cpu))
-            if entry is Ledger.end_step:
-                arguments = (arguments[0], arguments[1] + self._now[0] - stamped, *arguments[2:])
             yield self._now[0], (self._now[1], entry, arguments)
