@@ -60,6 +60,7 @@ def test_steps_are_within_a_tenth_of_those_on_real_cards(tmp_path):
     machine.build()
     with ExitStack() as stack:
         cluster = stack.enter_context(testbed.Cluster())
+        cluster.use_cubic()
         nodes, ranks = [], []
         for number, host in enumerate(cluster.hosts):
             address = cluster.addresses[host]

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 from contextlib import ExitStack, contextmanager
-from ipaddress import ip_network
 
 from tests.accuracy.truth import Truth
 from tests.commands import TELEMETRY
@@ -61,13 +60,6 @@ def _command(scenario, job, node, wrapped):
     return [*node.wrapper_prefix(), *wrapper, *node.job_prefix(), *launcher, *rank]
 
 
-def _use_cubic(cluster):
-    """BBR, where it is the default, all but stops for 200 ms every 10 s, which spoils a rerun."""
-    for host in cluster.hosts:
-        route = f"{ip_network((cluster.addresses[host], 24), strict=False)} dev eth0"
-        testbed.sh(f"ip -n {cluster.namespace(host)} route change {route} congctl cubic")
-
-
 @contextmanager
 def launched(scenario, folder, later=(), wrapped=True):
     """Starts the job on new hosts. Yields its processes, and a function that changes speeds."""
@@ -76,7 +68,7 @@ def launched(scenario, folder, later=(), wrapped=True):
     write_data(job, folder)
     with ExitStack() as stack, open(folder / "stderr", "ab") as log:
         cluster = stack.enter_context(testbed.Cluster(scenario.hosts, pinned=False))
-        _use_cubic(cluster)
+        cluster.use_cubic()
         nodes = [
             machine.Node(folder, n, scenario.gpus, cluster.addresses[host], **_speeds(scenario))
             for n, host in enumerate(cluster.hosts)

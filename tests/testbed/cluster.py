@@ -103,6 +103,11 @@ class Cluster:
                         os.kill(int(pid), signal.SIGKILL)
                 time.sleep(0.05)
 
+    def use_cubic(self):
+        """BBR, where it is the default, all but stops for 200 ms every 10 s, and spoils a rerun."""
+        for host in self.hosts:
+            sh(f"ip -n {self.namespace(host)} route change 10.77.0.0/24 dev eth0 congctl cubic")
+
     def cap_link(self, host, megabits):
         """Caps what the host receives. None lifts the cap."""
         qdisc = f"tc -n {self.switch} qdisc replace dev {host} root"

@@ -5,7 +5,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed._functional_collectives import all_to_all_single_autograd
 
-from tests.simgpu.jobs.model import Trainer, parameter_bytes
+from tests.simgpu.jobs.model import Trainer
 
 
 class Routed(nn.Module):
@@ -28,11 +28,13 @@ class Routed(nn.Module):
 
 
 class Experts(Trainer):
-    """Every second block is an expert. The gradients of the others are averaged."""
+    """Every second block is an expert. The gradients of the others are averaged.
+
+    Its `gradient_bytes` are one rank's, as nothing tells a rank of the other ranks' experts.
+    """
 
     def distribute(self, job, model):
         self.shared = [*model.stem.parameters(), *model.blocks[::2].parameters()]
-        self.gradient_bytes += (dist.get_world_size() - 1) * parameter_bytes(model.blocks[1::2])
         for index in range(1, job.blocks, 2):
             model.blocks[index] = Routed(job, model.blocks[index])
         return model
