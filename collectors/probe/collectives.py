@@ -11,7 +11,7 @@ from .optimizers import bytes_in
 from .passes import Passes
 from .patches import Patcher
 from .timeline import Timeline
-from .traffic import Launch, sent_share
+from .traffic import ALL_TO_ALL, Launch, sent_share
 from .waits import Waits
 
 # Methods of ProcessGroup, whichever this version has. Wrapping `torch.distributed`'s functions
@@ -77,7 +77,8 @@ class Collectives:
         share = sent_share(kind, flow.group.size) if share is None else share
         launch = Launch(flow, payload_bytes, share * payload_bytes)
         in_forward = passes.in_forward()
-        launch.blocking_share = float(not (in_forward or passes.in_backward))
+        # An expert cannot start until its tokens are there.
+        launch.blocking_share = float(kind == ALL_TO_ALL or not (in_forward or passes.in_backward))
         flow.largest = max(flow.largest, payload_bytes)
         if in_forward and not passes.has_gradients and self._timeline.steps:
             flow.largest_in_forward = max(flow.largest_in_forward, payload_bytes)
