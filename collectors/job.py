@@ -12,10 +12,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-FORWARDED = {
-    signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")
-} | {signal.SIGXCPU, signal.SIGURG}
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT)
+FORWARDED = signal.valid_signals() - {
+    signal.SIGKILL,
+    signal.SIGCHLD,
+    *IGNORED_BY_PYTHON,
+    *JOB_CONTROL,
+}
 GROUP_SECONDS = 0.05  # A scheduler signals a job's processes one after another.
 TICK_SECONDS = 0.1
 

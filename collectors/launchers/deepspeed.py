@@ -7,7 +7,7 @@ from pathlib import Path
 
 from collectors.preparation import BOOT
 from collectors.probe import SPOOL_VARIABLE
-from collectors.probe.ticket import VARIABLE
+from collectors.probe.place import VARIABLE
 
 
 def take_back(environment: Mapping[str, str]) -> None:

@@ -13,7 +13,8 @@ from pathlib import Path
 from collectors.launchers import openmpi, slurm
 from collectors.preparation import Start
 from collectors.probe import SPOOL_VARIABLE
-from collectors.probe.ticket import VARIABLE, Ticket, place
+from collectors.probe.place import VARIABLE, place
+from collectors.probe.ticket import Ticket
 from collectors.recording import default_home
 from collectors.spool import RunSpool, spool_root
 

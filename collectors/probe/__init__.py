@@ -5,57 +5,60 @@ It never synchronizes a GPU, never takes DDP's comm hook and never raises into t
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
+import sys
 
-from .imports import after_import
-from .timeline import Timeline
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .timeline import Timeline
 
 SPOOL_VARIABLE = "TELEMETRY_RUN_SPOOL"
 
-timeline: Timeline | None = None  # `telemetry.step` and `telemetry.phase` look for this name.
-
 
 def install(spool: str) -> None:
-    """Costs little until the first step: launchers and loader workers load the probe too."""
-    global timeline
-    timeline = installed = Timeline(spool)
-    os.register_at_fork(after_in_child=installed.reset)
+    """Watches for frameworks and marks. Every Python of the job runs this, so it loads little."""
+    from .exits import watch_exit
+    from .imports import after_import
+    from .loading import TimelineLoader
 
-    def hook_pytorch(torch: object) -> None:
+    loader = TimelineLoader(sys.modules[__name__], spool)
+
+    def hook_pytorch(torch: object, timeline: Timeline) -> None:
         from .pytorch import PyTorchHooks
 
-        PyTorchHooks(torch, installed).install()
+        PyTorchHooks(torch, timeline).install()
 
-    def hook_hugging_face(module: object) -> None:
+    def hook_hugging_face(module: object, timeline: Timeline) -> None:
         from .trainers.huggingface import HuggingFaceHooks
 
-        HuggingFaceHooks(installed).install(module)
+        HuggingFaceHooks(timeline).install(module)
 
-    def hook_lightning(package: object) -> None:
+    def hook_lightning(package: object, timeline: Timeline) -> None:
         from .trainers.lightning import LightningHooks
 
-        LightningHooks(installed).install(package)
+        LightningHooks(timeline).install(package)
 
-    def hook_keras(keras: object) -> None:
+    def hook_keras(keras: object, timeline: Timeline) -> None:
         from .trainers.keras import KerasHooks
 
-        KerasHooks(installed).install(keras)
+        KerasHooks(timeline).install(keras)
 
-    def hook_iterators(library: str) -> Callable[[object], None]:
-        def hook(module: object) -> None:
+    def hook_iterators(library: str) -> Callable[[object, Timeline], None]:
+        def hook(module: object, timeline: Timeline) -> None:
             from .iterators import IteratorHooks
 
-            getattr(IteratorHooks(installed), f"hook_{library}")(module)
+            getattr(IteratorHooks(timeline), f"hook_{library}")(module)
 
         return hook
 
-    after_import("torch", hook_pytorch)
-    after_import("nvidia.dali.plugin.pytorch", hook_iterators("dali"))
-    after_import("grain", hook_iterators("grain"))
-    after_import("ray.data.iterator", hook_iterators("ray"))
-    after_import("datasets", hook_iterators("datasets"))
-    after_import("transformers.trainer", hook_hugging_face)
-    after_import("lightning.pytorch", hook_lightning)
-    after_import("pytorch_lightning", hook_lightning)
-    after_import("keras", hook_keras)
+    watch_exit(spool)
+    after_import("torch", loader.with_timeline(hook_pytorch))
+    after_import("nvidia.dali.plugin.pytorch", loader.with_timeline(hook_iterators("dali")))
+    after_import("grain", loader.with_timeline(hook_iterators("grain")))
+    after_import("ray.data.iterator", loader.with_timeline(hook_iterators("ray")))
+    after_import("datasets", loader.with_timeline(hook_iterators("datasets")))
+    after_import("transformers.trainer", loader.with_timeline(hook_hugging_face))
+    after_import("lightning.pytorch", loader.with_timeline(hook_lightning))
+    after_import("pytorch_lightning", loader.with_timeline(hook_lightning))
+    after_import("keras", loader.with_timeline(hook_keras))

@@ -6,12 +6,11 @@ import atexit
 import os
 import sys
 import time
-from contextlib import suppress
 
 from . import SPOOL_VARIABLE
-from .faults import warn
+from .faults import log, suppress, warn
 from .patience import patiently
-from .ticket import VARIABLE, Ticket, place
+from .place import VARIABLE, place, read_ticket_fields
 
 JOIN_SECONDS = 20.0  # Hundreds of nodes may be loading one install over NFS.
 LEAVE_SECONDS = 8.0  # Longer than an attendant takes to give up on a hung disk.
@@ -23,17 +22,21 @@ def find_spool() -> str | None:
     spool = os.environ.get(SPOOL_VARIABLE, "")
     if VARIABLE not in os.environ:
         return spool or None
-    ticket = Ticket.received()
-    if ticket is None or os.path.basename(getattr(sys, "argv", [""])[0]) == "telemetry":
+    fields = read_ticket_fields()
+    if not fields or os.path.basename(getattr(sys, "argv", [""])[0]) == "telemetry":
         return None
     usable = spool if patiently(lambda: os.path.isdir(spool), spool) else None
-    return usable if usable and ticket.place == place() else _join(ticket) or usable
+    return usable if usable and fields[-1] == place() else _join() or usable
 
 
-def _join(ticket: Ticket) -> str | None:
+def _join() -> str | None:
     """Starts an attendant, which does for this process what a wrapper would have done."""
     import subprocess
 
+    from .ticket import Ticket
+
+    if (ticket := Ticket.received()) is None:
+        return None
     for python in dict.fromkeys((ticket.python, sys.executable)):
         try:
             answer = subprocess.run(
@@ -43,9 +46,10 @@ def _join(ticket: Ticket) -> str | None:
                 start_new_session=True,
                 timeout=JOIN_SECONDS,
             )
-        except OSError:
-            continue
-        except subprocess.TimeoutExpired:
+        except (OSError, subprocess.TimeoutExpired) as error:
+            log(f"{python} could not join this node to the run: {error}")
+            if isinstance(error, OSError):
+                continue
             break
         attendant, _, spool = os.fsdecode(answer.stdout).partition(" ")
         if attendant.isdecimal() and os.path.isdir(spool):

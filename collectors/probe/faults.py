@@ -1,17 +1,106 @@
-"""A fault of the probe costs one warning, never the job."""
+"""Reports faults: a warning for those that cost something, and a verbose log of the rest.
+
+Every Python of a job imports this, so it imports nothing that Python has not loaded already.
+"""
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import TracebackType
+
+VERBOSE_VARIABLE = "TELEMETRY_VERBOSE"
+STDERR = 2
+
 _said: set[str] = set()
+_logged: dict[tuple[str, int, type], int] = {}
+
+
+def _write_to_stderr(line: str) -> None:
+    """Writes straight to the descriptor, as the job may replace sys.stderr."""
+    try:
+        # If it is not inheritable, stderr was closed and a file has taken its number.
+        if os.get_inheritable(STDERR):
+            os.write(STDERR, line.encode(errors="replace"))
+    except OSError:
+        return
 
 
 def warn(message: str) -> None:
-    """Straight to the descriptor, as the job may replace sys.stderr or make warnings fatal."""
+    """Prints a message on stderr, once. Not with `warnings`, which a job may make fatal."""
     if message not in _said:
         _said.add(message)
-        try:
-            os.write(2, f"telemetry: {message}\n".encode(errors="replace"))
-        except OSError:
-            return
+        _write_to_stderr(f"telemetry: {message}\n")
+
+
+def is_verbose() -> bool:
+    return os.environ.get(VERBOSE_VARIABLE, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def log(message: str) -> None:
+    """Adds a line to the verbose log: stderr, or the file whose absolute path the variable is."""
+    if not is_verbose():
+        return
+    line, target = f"telemetry[{os.getpid()}]: {message}\n", os.environ.get(VERBOSE_VARIABLE, "")
+    if not os.path.isabs(target):
+        _write_to_stderr(line)
+        return
+    try:
+        with open(target, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(line.encode(errors="replace"))
+    except OSError as error:
+        warn(f"cannot write the verbose log to {target}: {error.strerror}.")
+
+
+def _tracebacks(error: BaseException) -> list[TracebackType]:
+    found, traceback = [], error.__traceback__
+    while traceback is not None:
+        found.append(traceback)
+        traceback = traceback.tb_next
+    return found
+
+
+def _describe_place(traceback: TracebackType) -> str:
+    code = traceback.tb_frame.f_code
+    return f"{'/'.join(code.co_filename.split('/')[-2:])}:{traceback.tb_lineno} {code.co_name}"
+
+
+def log_error(error: BaseException) -> None:
+    """Logs a caught error and where it arose, the 1st, 10th, 100th... time at each place."""
+    if not is_verbose() or not (tracebacks := _tracebacks(error)):
+        return
+    caught, raised = tracebacks[0], tracebacks[-1]
+    key = (caught.tb_frame.f_code.co_filename, caught.tb_lineno, type(error))
+    count = _logged[key] = _logged.get(key, 0) + 1
+    if str(count).rstrip("0") == "1":
+        origin = f" (from {_describe_place(raised)})" * (raised is not caught)
+        times = f", {count} times" * (count > 1)
+        log(f"{_describe_place(caught)} suppressed {type(error).__name__}: {error}{origin}{times}")
+
+
+def raise_if_from_signal_handler(error: Exception) -> None:
+    """Raises an error again if it is the job's own: a handler may run in the midst of our code."""
+    handlers = map(_signal.getsignal, range(1, _signal.NSIG))
+    functions = (getattr(handler, "func", handler) for handler in handlers)  # Of a `partial`.
+    codes = [getattr(function, "__code__", None) for function in functions]
+    if any(traceback.tb_frame.f_code in codes for traceback in _tracebacks(error)):
+        raise error
+
+
+class suppress:
+    """`contextlib.suppress`, except that what it hides goes to the verbose log."""
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None or not isinstance(error, self._kinds):
+            return False
+        log_error(error)
+        return True

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Callable
 
-from .faults import warn
+from .faults import log, log_error, raise_if_from_signal_handler, warn
+from .lookalikes import drop_own_frame
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
 
 
 class _Watcher:
@@ -32,7 +36,10 @@ class _Watcher:
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
         try:
             self._action(module)
+            log(f"hooked {self._name}")
         except Exception as error:
+            raise_if_from_signal_handler(error)
+            log_error(error)
             warn(f"{self._name} is not fully timed: {error!r}")
 
 
@@ -48,7 +55,11 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__spec__.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
+        try:
+            self._loader.exec_module(module)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
         self._action(module)
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import functools
+from _thread import get_ident
 from collections.abc import Generator
 from typing import Any, Callable
 
+from .lookalikes import drop_own_frame, make_lookalike
 from .timeline import Timeline
 
 Timing = Generator[None, Any, None]
@@ -15,6 +16,7 @@ Keywords = dict[str, Any]
 # exception that the call raised, or None. Returning before the yield leaves the call untimed.
 Around = Callable[..., Timing]
 FAILED = object()  # In place of the result of a call that raised.
+MOST_NESTED_WRAPPERS = 24  # Deeper than any usual model, and small beside the recursion limit.
 
 
 def argument(arguments: Arguments, keywords: Keywords, index: int, name: str) -> Any:
@@ -54,12 +56,47 @@ class Patcher:
             timeline.is_compiling = is_compiling or torch._utils.is_compiling
         self._is_compiling = timeline.is_compiling
         marks = (Timeline.step, Timeline.experiment, Timeline.enter_phase, Timeline.leave_phase)
-        for entry in (Patcher._resume, *marks):
+        for entry in (Patcher._begin, Patcher._resume, *marks):
             self._keep_eager(entry, callees_too=True)
         self._keep_eager(_NativeMethod.__get__)
 
     def wrap(self, owner: Any, name: str, around: Around) -> None:
-        setattr(owner, name, self._wrapped(getattr(owner, name), around))
+        setattr(owner, name, self._wrapped(getattr(owner, name), around, owner))
+
+    def wrap_outermost(self, owner: type, name: str, around: Around) -> None:
+        """Wraps a recursive method, so that `around` sees only each thread's outermost call.
+
+        A wrapper doubles the depth of the stack. So in a deep recursion the class gets its own
+        method back for a while. Doing that on every call would spoil Python's caches of the class.
+        """
+        original, is_compiling = getattr(owner, name), self._is_compiling
+        outermost = self._wrapped(original, around)
+        depths: dict[int, int] = {}  # By thread.
+
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            if is_compiling():
+                return original(*arguments, **keywords)
+            thread = get_ident()
+            depth = depths.get(thread, 0)
+            steps_aside = depth >= MOST_NESTED_WRAPPERS and vars(owner).get(name) is wrapper
+            try:
+                depths[thread] = depth + 1
+                if steps_aside:
+                    setattr(owner, name, original)
+                return (original if depth else outermost)(*arguments, **keywords)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+            finally:
+                if steps_aside and vars(owner).get(name) is original:
+                    setattr(owner, name, wrapper)
+                if depth:
+                    depths[thread] = depth
+                else:
+                    depths.pop(thread, None)
+
+        setattr(owner, name, make_lookalike(wrapper, original))
+        self._keep_eager(wrapper)
 
     def bracket(
         self, owner: Any, name: str, before: Any, after: Any = None, is_native: bool = False
@@ -78,7 +115,6 @@ class Patcher:
         """
         is_compiling, timeline = self._is_compiling, self._timeline
 
-        @functools.wraps(original)
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             if is_compiling():
                 return original(*arguments, **keywords)
@@ -91,6 +127,9 @@ class Patcher:
             try:
                 result = original(*arguments, **keywords)
                 return result
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
             finally:
                 if state is not None:
                     try:
@@ -98,7 +137,7 @@ class Patcher:
                     except Exception as error:
                         timeline.stop(error)
 
-        self._keep_eager(wrapper)
+        self._keep_eager(make_lookalike(wrapper, original))
         for callback in filter(None, (before, after, timeline.stop)):
             self._keep_eager(getattr(callback, "func", callback), callees_too=True)
         return wrapper
@@ -107,16 +146,19 @@ class Patcher:
         """Passes what each call returns through `change`."""
         original, timeline = getattr(owner, name), self._timeline
 
-        @functools.wraps(original)
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            result = original(*arguments, **keywords)
+            try:
+                result = original(*arguments, **keywords)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
             try:
                 return result if timeline.stopped else change(result)
             except Exception as error:
                 timeline.stop(error)
                 return result
 
-        setattr(owner, name, wrapper)
+        setattr(owner, name, make_lookalike(wrapper, original, owner))
 
     def hook(
         self, action: Callable[[Any], None], trail: Trail | None = None
@@ -138,39 +180,49 @@ class Patcher:
         self._keep_eager(callback, callees_too=True)
         return callback
 
-    def _wrapped(self, original: Any, around: Around) -> Any:
-        is_compiling, resume = self._is_compiling, self._resume
+    def _wrapped(self, original: Any, around: Around, owner: Any = None) -> Any:
+        is_compiling, begin, resume = self._is_compiling, self._begin, self._resume
 
-        @functools.wraps(original)
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             if is_compiling():
                 return original(*arguments, **keywords)
-            timing, raised = around(arguments, keywords), None
-            if not resume(timing, None):
-                return original(*arguments, **keywords)
+            timing, raised = begin(around, arguments, keywords), None
             try:
                 return original(*arguments, **keywords)
             except BaseException as error:
                 raised = type(error)
+                drop_own_frame(error)
                 raise
             finally:
-                resume(timing, raised)
+                if timing is not None:
+                    resume(timing, raised)
 
+        lookalike = make_lookalike(wrapper, original, owner)
         self._keep_eager(wrapper)
-        return wrapper
+        return lookalike
 
-    def _resume(self, timing: Timing, raised: Any) -> bool:
+    def _begin(self, around: Around, arguments: Arguments, keywords: Keywords) -> Timing | None:
+        """Runs `around` up to its yield. None if the call is not to be timed."""
+        try:
+            if not self._timeline.stopped:
+                timing = around(arguments, keywords)
+                return timing if next(timing, True) is None else None
+        except Exception as error:
+            self._timeline.stop(error)
+        return None
+
+    def _resume(self, timing: Timing, raised: Any) -> None:
         try:
             if self._timeline.stopped:
-                return False
+                return
             if raised is None:  # Cheaper than `send`, which ends in an exception.
-                return next(timing, True) is None
-            timing.send(raised)
+                next(timing, None)
+            else:
+                timing.send(raised)
         except StopIteration:
             pass
         except Exception as error:
             self._timeline.stop(error)
-        return False
 
     def _keep_eager(self, function: Any, callees_too: bool = False) -> None:
         """After a graph break, torch.compile would otherwise try to compile the probe itself."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 import time
-from contextlib import suppress
 from typing import Callable
+
+from .faults import suppress
+from .owned_file import OwnedFile
 
 PAUSE_SECONDS = 2.0
 
@@ -14,23 +16,26 @@ PAUSE_SECONDS = 2.0
 class PauseReporter:
     """Runs on the probe's background thread. `progress` gives a count of marks, and a phase."""
 
-    def __init__(self, file: int, rank: int, progress: Callable[[], tuple[int, str]]) -> None:
+    def __init__(self, file: OwnedFile, rank: int, progress: Callable[[], tuple[int, str]]) -> None:
         self._file, self._rank, self._progress = file, rank, progress
         self._marks, self._since, self._is_reported = -1, 0.0, False
+        self._is_stale = False  # The job has gone on since the report.
 
     def look(self) -> None:
         marks, phase = self._progress()
         if marks != self._marks:
             self._marks, self._since = marks, time.time()
+            self._is_stale = self._is_reported
+        if self._is_stale:
             self.withdraw()
         elif not self._is_reported and time.time() - self._since >= PAUSE_SECONDS:
-            self._is_reported = True
             facts = {"rank": self._rank, "pid": os.getpid(), "phase": phase, "since": self._since}
             with suppress(OSError):
-                os.pwrite(self._file, json.dumps(facts).encode() + b"\n", 0)
+                self._file.replace(json.dumps(facts).encode() + b"\n")
+                self._is_reported = True
 
     def withdraw(self) -> None:
         if self._is_reported:
-            self._is_reported = False
             with suppress(OSError):
-                os.ftruncate(self._file, 0)
+                self._file.replace(b"")
+                self._is_reported = self._is_stale = False

@@ -97,7 +97,7 @@ class PyTorchHooks:
         engine = type(native.__name__, (native,), {"__module__": native.__module__})
         self._patcher.bracket(engine, "run_backward", self._before_backward, self._after_backward)
         variable._execution_engine = engine()
-        self._patcher.wrap(self._torch.nn.Module, "train", self._around_mode)
+        self._patcher.wrap_outermost(self._torch.nn.Module, "train", self._around_mode)
 
     def _hook_collectives(self) -> None:
         if self._may_be_distributed:

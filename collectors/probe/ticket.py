@@ -5,14 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-# DeepSpeed forwards only variables with a few prefixes, and this is one.
-VARIABLE = "PYTHON_TELEMETRY_TICKET"
-
-
-def place() -> str:
-    """Changes when a launcher crosses to another node, or to another of Slurm's daemons."""
-    step = (os.environ.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
-    return "/".join((os.uname().nodename, *step))
+from .place import read_ticket_fields
 
 
 class Ticket(NamedTuple):
@@ -23,21 +16,14 @@ class Ticket(NamedTuple):
     python: str
     entry: str  # The script that joins a node to the run.
     libraries: str  # The folders of the recorder's dependencies, as a search path.
+    # These two stay last, where `place.py` reads them.
     slurm_job: str  # The first wrapper's.
     place: str  # Where the last wrapper ran, and so where its spool can be used.
 
     @classmethod
     def received(cls) -> Ticket | None:
-        """None in a batch job that was only submitted under a wrapper: that is another job."""
-        try:
-            fields = bytes.fromhex(os.environ.get(VARIABLE, "")).split(b"\0")
-            ticket = cls(*map(os.fsdecode, fields))
-        except (TypeError, ValueError):
-            return None
-        is_batch = os.environ.get("ENVIRONMENT") == "BATCH"
-        return (
-            None if is_batch and os.environ.get("SLURM_JOB_ID", "") != ticket.slurm_job else ticket
-        )
+        fields = read_ticket_fields()
+        return cls(*fields) if len(fields) == len(cls._fields) else None
 
     def encoded(self) -> str:
         """In hex, as launchers paste variables into shell lines and comma lists unquoted."""

@@ -8,7 +8,7 @@ from time import perf_counter, sleep, thread_time, time
 from typing import TYPE_CHECKING, Any, Callable
 
 from .experiments import Experiments
-from .faults import warn
+from .faults import log_error, raise_if_from_signal_handler, warn
 from .ledger import Ledger
 from .notes import Notes, spacing
 from .records import CHECKPOINT, COMMUNICATION, DATA, EVALUATION, FIRST_PHASE_FIELD, OTHER, PHASES
@@ -74,6 +74,8 @@ class Timeline:
         self._shared_from = self._shared_until = self._shared_fetch = 0.0
 
     def stop(self, error: Exception) -> None:
+        raise_if_from_signal_handler(error)
+        log_error(error)
         self.stopped = True
         warn(f"steps are no longer recorded, as the probe failed: {error!r}. The job goes on.")
 

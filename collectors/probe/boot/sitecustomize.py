@@ -13,15 +13,13 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 def _load_probe():
     # type: () -> None
-    import importlib.util
-
+    # What `importlib.util` offers. Importing that would cost each Python several milliseconds.
+    frozen = sys.modules["_frozen_importlib"], sys.modules["_frozen_importlib_external"]
     package = os.path.join(os.path.dirname(_FOLDER), "__init__.py")
-    spec = importlib.util.spec_from_file_location(_PRIVATE_NAME, package)
-    if spec is None or spec.loader is None:
-        raise ImportError(package)
-    sys.modules[_PRIVATE_NAME] = probe = importlib.util.module_from_spec(spec)
+    spec = frozen[1].spec_from_file_location(_PRIVATE_NAME, package)
+    sys.modules[_PRIVATE_NAME] = probe = frozen[0].module_from_spec(spec)
     spec.loader.exec_module(probe)
-    spool = importlib.import_module(_PRIVATE_NAME + ".arrival").find_spool()
+    spool = __import__(_PRIVATE_NAME + ".arrival").arrival.find_spool()
     if spool:
         probe.install(spool)
 

@@ -12,7 +12,8 @@ from collectors.launchers.commands import Command
 from collectors.launchers.relay import SHELL, relayed
 from collectors.preparation import Start, prepared
 from collectors.probe import SPOOL_VARIABLE
-from collectors.probe.ticket import VARIABLE, Ticket
+from collectors.probe.place import VARIABLE
+from collectors.probe.ticket import Ticket
 from telemetry.cli.run_hosts import launch_facts
 from tests.collectors.jobs import load, stepping, summaries
 from tests.commands import TELEMETRY, telemetry

@@ -1,0 +1,60 @@
+"""Loads the timeline at its first use, as most Pythons of a job never take a step."""
+
+from __future__ import annotations
+
+import os
+from _thread import RLock, get_ident
+
+from .faults import log_error, raise_if_from_signal_handler, warn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from .timeline import Timeline
+
+
+class TimelineLoader:
+    """Gives `package` the attribute `timeline`, which `telemetry.step` and `phase` look for."""
+
+    def __init__(self, package: Any, spool: str) -> None:
+        self._package, self._spool = package, spool
+        self._timeline: Timeline | None = None
+        self._is_loaded = False
+        self._note_main_thread()
+        os.register_at_fork(after_in_child=self._note_main_thread)
+        # A property, as importing the module `timeline` assigns to the same name.
+        lazy = property(lambda _: self.load(), lambda *_: None)
+        self._plain_class = type(package)
+        package.__class__ = type("module", (self._plain_class,), {"timeline": lazy})
+
+    def load(self) -> Timeline | None:
+        """Returns the timeline, or None if the probe is broken."""
+        with self._lock:
+            if not self._is_loaded:
+                try:
+                    from .timeline import Timeline
+
+                    self._timeline = Timeline(self._spool)
+                    self._timeline.thread = self._main_thread
+                    os.register_at_fork(after_in_child=self._timeline.reset)
+                except Exception as error:
+                    raise_if_from_signal_handler(error)
+                    log_error(error)
+                    warn(f"steps are not recorded, as the probe failed: {error!r}")
+                self._is_loaded = True
+                vars(self._package)["timeline"] = self._timeline
+                self._package.__class__ = self._plain_class
+        return self._timeline
+
+    def with_timeline(self, hook: Callable[[Any, Timeline], None]) -> Callable[[Any], None]:
+        """Returns an action for `after_import`, which calls `hook` with the timeline as well."""
+
+        def action(module: Any) -> None:
+            if (timeline := self.load()) is not None:
+                hook(module, timeline)
+
+        return action
+
+    def _note_main_thread(self) -> None:
+        self._main_thread, self._lock = get_ident(), RLock()
