@@ -18,10 +18,17 @@ SECONDS_IN = {
     for name in names.split()
 }
 EARLIEST, LATEST = 1e9, 1e10  # Unix seconds, from 2001 to 2286.
+LOWEST_RATE, HIGHEST_RATE = 0.1, 1e15  # Bytes a second.
 
 
 def seconds(text: str) -> float:
     """`90`, `90s`, `1h30m`, `2 hours`."""
+    if (value := _sum_seconds(text)) >= LATEST:
+        raise ValueError(f"{text!r} is too long a time")
+    return value
+
+
+def _sum_seconds(text: str) -> float:
     plain = text.strip().lower()
     if re.fullmatch(NUMBER, plain):
         return float(plain)
@@ -33,7 +40,7 @@ def seconds(text: str) -> float:
 
 
 def positive_seconds(text: str) -> float:
-    if not 0 < (value := seconds(text)) < LATEST:
+    if (value := seconds(text)) < 1e-9:
         raise ValueError(f"{text!r} should be a time above zero, such as 0.35s or 350ms")
     return value
 
@@ -97,4 +104,7 @@ def byte_rate(text: str) -> float:
         raise ValueError(f"{text!r} is not a rate, such as 10Gbit/s or 1.2GB/s")
     number, prefix, binary, unit = found.groups("")
     value = float(number) * float(1024 if binary else 1000) ** " kmgt".index(prefix.lower() or " ")
-    return float(value if unit == "B" or unit.lower().startswith("byte") else value / 8)
+    rate = float(value if unit == "B" or unit.lower().startswith("byte") else value / 8)
+    if not LOWEST_RATE <= rate <= HIGHEST_RATE:
+        raise ValueError(f"{text!r} is not a rate that a link can have, such as 10Gbit/s")
+    return rate

@@ -81,17 +81,23 @@ def log_error(error: BaseException) -> None:
         log(f"{_describe_place(caught)} suppressed {type(error).__name__}: {error}{origin}{times}")
 
 
-def raise_if_from_signal_handler(error: Exception) -> None:
-    """Raises an error again if it is the job's own: a handler may run in the midst of our code."""
+def _is_from_signal_handler(error: BaseException) -> bool:
+    if not (callees := _tracebacks(error)[1:]):
+        return False
     handlers = map(_signal.getsignal, range(1, _signal.NSIG))
     functions = (getattr(handler, "func", handler) for handler in handlers)  # Of a `partial`.
     codes = [getattr(function, "__code__", None) for function in functions]
-    if any(traceback.tb_frame.f_code in codes for traceback in _tracebacks(error)):
+    return any(traceback.tb_frame.f_code in codes for traceback in callees)
+
+
+def raise_if_from_signal_handler(error: Exception) -> None:
+    """Raises an error again if it is the job's own: a handler may run in the midst of our code."""
+    if _is_from_signal_handler(error):
         raise error
 
 
 class suppress:
-    """`contextlib.suppress`, except that what it hides goes to the verbose log."""
+    """Like `contextlib.suppress`, but logs what it hides, and hides no signal handler's error."""
 
     def __init__(self, *kinds: type[BaseException]) -> None:
         self._kinds = kinds
@@ -100,7 +106,7 @@ class suppress:
         return None
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if error is None or not isinstance(error, self._kinds):
+        if error is None or not isinstance(error, self._kinds) or _is_from_signal_handler(error):
             return False
         log_error(error)
         return True

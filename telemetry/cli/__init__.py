@@ -8,7 +8,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from collectors.probe.faults import warn
+from collectors import VERSION
+from collectors.probe.faults import VERBOSE_VARIABLE, is_verbose, log, warn
 from telemetry.cli.options import build_parser
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
@@ -17,9 +18,10 @@ from telemetry.settings import Settings
 def _with_times_attached(words: Sequence[str]) -> list[str]:
     """argparse would take the `-2h` of `--start -2h` for a flag."""
     joined: list[str] = []
+    command = next((word for word in words if not word.startswith("-")), None)
     for word in words:
         takes_time = joined[-1:] in (["--start"], ["--end"], ["--zone"])
-        if takes_time and re.match(r"-\d", word) and words[0] != "run":
+        if takes_time and re.match(r"-\d", word) and command != "run":
             joined[-1] += f"={word}"
         else:
             joined.append(word)
@@ -38,6 +40,9 @@ def _settings(options: argparse.Namespace) -> Settings:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(_with_times_attached(argv or sys.argv[1:]))
+    if options.verbose and not is_verbose():
+        os.environ[VERBOSE_VARIABLE] = "1"  # So that it reaches the recorder and the probes.
+    log(f"telemetry {VERSION}, Python {sys.version.split()[0]}: {options.name}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import TypeVar
 
+from collectors import VERSION
 from collectors.recording import LONGEST_RUN_ID, is_run_id
 from telemetry import changes, parsing
 from telemetry.cli.fleet_options import add_fleet_options
@@ -38,6 +39,9 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="Recordings are kept in $TELEMETRY_HOME (default: ~/.local/share/telemetry), and "
         "settings are read from $TELEMETRY_CONFIG (default: ~/.config/telemetry/config.toml).",
     )
+    parser.add_argument("--version", action="version", version=f"telemetry {VERSION}")
+    verbose = "log on stderr what is tried, and each error that is passed over"
+    parser.add_argument("--verbose", action="store_true", help=verbose)
     commands = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
 
     def command(name: str, text: str, usage: str | None = None) -> argparse.ArgumentParser:
@@ -60,6 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--log", metavar="FILE", help="read steps from this file, or - for its output")
     add_pattern(run.add_argument, _checked)
+    run.add_argument("--verbose", action="store_true", default=argparse.SUPPRESS, help=verbose)
     run.add_argument("command", nargs=argparse.REMAINDER, help="the job, as you would type it")
 
     watch = command("watch", "record and diagnose a job that is already running")
