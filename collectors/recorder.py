@@ -7,6 +7,7 @@ it goes on recording if the wrapper is killed.
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -15,13 +16,15 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from collectors.cleaning import CleaningGuard
 from collectors.containers.guests import Guests
 from collectors.containers.hatch import DETACHED, ELSEWHERE, Hatch
 from collectors.job import is_running
+from collectors.leftovers import find_leftovers, infer_status
 from collectors.metrics import CLOCK_SHIFT, GPU_UP
-from collectors.probe.faults import warn
+from collectors.probe.faults import log, log_error, warn
 from collectors.probe.records import FORMAT
-from collectors.recording import STEP_FILES, CounterWriter, json_line
+from collectors.recording import STEP_FILES, CounterWriter, json_line, make_run_folder
 from collectors.sampler import Reading, Sampler, samples_and_health
 from collectors.sources import job_sources, node_sources
 from collectors.sources.networks import JobInterfaces, as_the_jobs
@@ -29,7 +32,9 @@ from collectors.sources.pauses import Pauses
 from collectors.sources.tree import JobTree
 from collectors.sources.writers import Writers
 from collectors.spool import JOB_COUNTERS_FILE, RunSpool, has_process, open_plain_file
+from collectors.wrapper import start_python
 
+LATE_RANKS = "collectors.late_ranks"
 INTERVAL_SECONDS = 1.0
 EARLY_INTERVAL_SECONDS = 0.25  # A short run needs more than a handful of samples.
 EARLY_SECONDS = 30.0
@@ -47,6 +52,7 @@ def _clock_offset() -> float:
 class Recorder:
     def __init__(self, spool: RunSpool, home: Path) -> None:
         self._spool, self._home = spool, home
+        self._run_id = spool.run_id()
         self._folder = spool.recording_folder(home)
         self._counters = CounterWriter(self._folder)
         self._tree, self._writers = JobTree(), Writers()
@@ -56,13 +62,18 @@ class Recorder:
         self._hatch = Hatch(spool.folder)
         self._guests = Guests(self._hatch)
         self._is_standing_in = self._has_saved = False
+        self._guard = CleaningGuard(spool.folder)
+        self._outliving: set[Path] = set()  # The files of ranks that have outlived the commands.
         self._misses: Counter[str] = Counter()
         self._first_offset = _clock_offset()
 
     def run(self) -> None:
         started = time.monotonic()
+        with suppress(OSError):
+            self._spool.reserve_mark()
         while True:
-            if self._hatch.is_marked(DETACHED):
+            self._guard.renew()
+            if self._hatch.is_marked(DETACHED) or self._outliving:
                 self._stand_in()
             jobs = self._spool.jobs()
             if not jobs and not self._spool.folder.exists():
@@ -71,6 +82,11 @@ class Recorder:
             roots = [job["pid"] for job in unended if "pid" in job and is_running(job["pid"])]
             # A live wrapper has yet to note its job's start, or its exit status.
             over = not any(map(has_process, unended))
+            if over and (ranks := self._spool.live_step_files()):
+                self._outliving.update(ranks)
+                self._stand_in()
+                over = False
+            step_bytes = self._spool.count_step_bytes() if over else 0
             self._find_processes(roots)
             now, readings = time.time(), self._sampler.read()
             if self._hatch.is_marked(ELSEWHERE):  # This node's counters say nothing of it.
@@ -87,17 +103,34 @@ class Recorder:
         if saved:
             with suppress(OSError):  # Without the mark, a later run only looks again.
                 self._spool.mark_copied(jobs)
+            with suppress(OSError):
+                self._wait_for_late_ranks(step_bytes)
+
+    def _wait_for_late_ranks(self, copied_bytes: int) -> None:
+        """Leaves a small process behind, if the command has left any that may yet take a step."""
+        if leftovers := find_leftovers(self._spool):
+            log(f"the command has left processes {leftovers}, whose steps will be recorded")
+            arguments = (str(self._spool.folder), str(self._home), str(copied_bytes))
+            start_python(LATE_RANKS, *arguments, stderr=subprocess.DEVNULL)
 
     def _stand_in(self) -> None:
-        """Takes a wrapper's place for detached containers, whose exit status it cannot know."""
+        """Takes a wrapper's place for detached containers, and for ranks that outlive it."""
         if not self._is_standing_in:
             self._is_standing_in = True
-            self._spool.note_job(wrapper=os.getpid(), home=str(self._home))
+            self._spool.unmark_copied()
+            self._spool.note_job(wrapper=os.getpid(), home=str(self._home), stands_in=True)
             # Whoever reads the wrapper's messages would wait for us.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
-        at_work = self._spool.at_work()
-        if [job["wrapper"] for job in at_work] == [os.getpid()] and not self._guests.find():
-            self._spool.note_end(0)
+        if [job["wrapper"] for job in self._spool.at_work()] != [os.getpid()]:
+            return
+        if self._hatch.is_marked(DETACHED):
+            if not self._guests.find():
+                self._spool.note_end(0)  # It cannot know their status.
+        elif ranks := self._spool.live_step_files():
+            self._outliving.update(ranks)
+        else:
+            has_failed = any(job.get("status") for job in self._spool.jobs())
+            self._spool.note_end(0 if has_failed else infer_status(self._outliving))
 
     def _find_processes(self, commands: Collection[int]) -> None:
         if self._hatch.folder.exists():  # The commands only ask a runtime for containers.
@@ -134,8 +167,10 @@ class Recorder:
         try:
             if self._has_saved and not self._folder.exists():
                 warn(f"{self._folder} was removed. It gets all steps again, and counters from now.")
+            if not self._has_saved or not self._folder.exists():
+                self._make_folder()
             self._hatch.pass_on()
-            for path, reason in self._spool.copy_to(self._folder).items():
+            for path, reason in self._spool.copy_to(self._folder, is_last).items():
                 warn(f"{path} is left out of the recording, as {reason}.")
             self._has_saved = True
             if is_last or self._counters.is_due(now):
@@ -148,6 +183,11 @@ class Recorder:
             return False
         return True
 
+    def _make_folder(self) -> None:
+        folder = make_run_folder(self._home, self._run_id) / self._spool.start_name
+        if folder != self._folder:  # Another user has a run of this id.
+            self._folder, self._counters = folder, CounterWriter(folder)
+
 
 def main(spool_folder: str, home: str) -> int:
     spool = RunSpool(Path(spool_folder))
@@ -155,6 +195,7 @@ def main(spool_folder: str, home: str) -> int:
         threading.Thread(target=spool.sweep_neighbours, daemon=True).start()
         Recorder(spool, Path(home)).run()
     except Exception as error:
+        log_error(error)
         warn(f"recording has stopped: {error}. The job goes on.")
         return 1
     return 0

@@ -1,22 +1,29 @@
 """Where recordings live, and how a node appends to one. docs/recordings.md gives the format."""
 
+import errno
 import hashlib
 import json
 import os
 import re
+import stat
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from collectors.metrics import Sample, Series
-from collectors.probe.records import FORMAT, NOTES_SUFFIX
+from collectors.probe.faults import suppress
+from collectors.probe.records import FAILURE_SUFFIX, FORMAT, NOTES_SUFFIX
 
 RUN_FILE = "run.json"
 JOB_FILES = "job-*.jsonl"
+COMMAND_FILES = "command-*.json"  # For the owner alone: a command line may hold a token.
+FAILURE_FILES = f"*{FAILURE_SUFFIX}"
+LOST_SUFFIX = ".lost"
 STEP_FILES = "*.steps"
 NOTE_FILES = f"*{NOTES_SUFFIX}"
 LOG_FILES = "log-*.jsonl"
 COUNTER_FILES = "counters-*.jsonl"
+SQUASHED_ROOT = 65534  # The owner that an NFS server gives to root's files.
 LONGEST_RUN_ID = 200
 DENSE_ROWS = 700  # The first ten minutes.
 BYTES_A_SECOND = 520  # Of counters after those: 45 MB a day.
@@ -44,7 +51,55 @@ def file_name(text: str) -> str:
 
 
 def run_folder(home: Path, run_id: str) -> Path:
-    return home / "runs" / file_name(run_id)
+    """Returns a run's folder: this user's own, if another user had taken the usual one."""
+    usual = home / "runs" / file_name(run_id)
+    own = _personal(usual)
+    return own if os.path.isdir(own) else usual
+
+
+def _personal(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}~u{os.getuid()}")
+
+
+def make_runs_folder(home: Path) -> None:
+    """Makes `runs`, as open to other users as the home is."""
+    home.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (home / "runs").mkdir()
+        mode = stat.S_IMODE(home.stat().st_mode)
+        if mode & (stat.S_IWGRP | stat.S_IWOTH):
+            with suppress(PermissionError):  # Some file systems have no modes.
+                (home / "runs").chmod(mode)
+
+
+def make_run_folder(home: Path, run_id: str) -> Path:
+    """Makes a folder for the run that this user can write, and returns it."""
+    make_runs_folder(home)
+    folder = run_folder(home, run_id)
+    for each in (folder, _personal(home / "runs" / file_name(run_id))):
+        each.mkdir(exist_ok=True)
+        if not _is_anothers(each):
+            return each
+    raise PermissionError(errno.EACCES, "other users own this run's folders", str(folder))
+
+
+def _is_anothers(folder: Path) -> bool:
+    """A group may share a run. Where anyone can make a folder, only one's own is safe to use."""
+    owner = folder.lstat().st_uid
+    if owner == os.getuid() or (os.getuid() == 0 and owner == SQUASHED_ROOT):
+        return False
+    runs = folder.parent.stat()
+    is_open_to_all = runs.st_mode & stat.S_ISVTX and runs.st_mode & stat.S_IWOTH
+    return bool(is_open_to_all) or not os.access(folder, os.W_OK)
+
+
+def file_mode(name: str) -> int:
+    """Returns the mode with which to create a recording's file, before the umask."""
+    return 0o600 if Path(name).match(COMMAND_FILES) else 0o666
+
+
+def open_to_append(path: Path) -> BinaryIO:
+    return open(path, "ab", opener=lambda name, flags: os.open(name, flags, file_mode(name)))
 
 
 def json_line(value: Any) -> bytes:

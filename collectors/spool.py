@@ -6,15 +6,19 @@ import shutil
 import socket
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from collectors.cleaning import is_guarded
 from collectors.job import is_running
+from collectors.losses import copy_lost_steps
 from collectors.probe.records import FORMAT
 from collectors.recording import (
+    COMMAND_FILES,
+    FAILURE_FILES,
     JOB_FILES,
     LOG_FILES,
     NOTE_FILES,
@@ -23,11 +27,23 @@ from collectors.recording import (
     file_name,
     json_line,
     json_lines,
+    make_run_folder,
+    open_to_append,
     run_folder,
 )
 
 USER_FOLDERS = "telemetry-spool-*"
 JOB_COUNTERS_FILE = "job-counters.json"  # The job's newest sample, for the node's collector.
+CONTAINER_STEPS = "containers/steps"  # Where ranks in containers write.
+COPIED_FILES = (
+    RUN_FILE,
+    JOB_FILES,
+    COMMAND_FILES,
+    LOG_FILES,
+    FAILURE_FILES,
+    NOTE_FILES,
+    STEP_FILES,
+)
 KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
 LONGEST_HEADER = 1 << 16
 MOST_UNCOPIED_BYTES = 4 << 30  # Some 50 million steps of one rank.
@@ -124,9 +140,13 @@ class RunSpool:
                 _make_readable_folder(spool.folder)
                 facts = {"format": FORMAT, "run_id": run_id, "node": node, "started": time.time()}
                 spool.publish(RUN_FILE, json_line(facts | ({"origin": origin} if origin else {})))
-            presence = _lock(spool.folder / "live.lock", fcntl.LOCK_SH)
+            return spool, spool.keep_live()
+
+    def keep_live(self) -> int:
+        """Returns a descriptor that keeps the spool live for as long as it is open."""
+        presence = _lock(self.folder / "live.lock", fcntl.LOCK_SH)
         assert presence is not None
-        return spool, presence
+        return presence
 
     @property
     def start_name(self) -> str:
@@ -150,6 +170,16 @@ class RunSpool:
             time.sleep(0.02)
         return False
 
+    def _step_files(self) -> list[Path]:
+        return [*self.folder.glob(STEP_FILES), *self.folder.glob(f"{CONTAINER_STEPS}/{STEP_FILES}")]
+
+    def live_step_files(self) -> list[Path]:
+        """Lists the files of the ranks that are alive, each of which holds a lock on its own."""
+        return list(filter(_is_being_written, self._step_files()))
+
+    def count_step_bytes(self) -> int:
+        return sum(path.lstat().st_size for path in self._step_files())
+
     def elect_recorder(self) -> int | None:
         """A descriptor that makes its holder the recorder, or None if there is one already."""
         return _lock(self.folder / "recorder.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -162,12 +192,18 @@ class RunSpool:
         draft.replace(self.folder / name)
 
     def note_job(self, **facts: Any) -> None:
-        """Adds to this wrapper's file, which is private because it holds the command line."""
-        descriptor = os.open(self._own_job_file(), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        """Adds to this wrapper's file."""
+        descriptor = os.open(
+            self._own_file(JOB_FILES), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
+        )
         with open(descriptor, "ab") as file:
             file.write(json_line({"format": FORMAT, **facts}))
 
-    def note_end(self, status: int) -> list[dict[str, Any]]:
+    def note_command(self, words: Sequence[str]) -> None:
+        with open_to_append(self._own_file(COMMAND_FILES)) as file:
+            file.write(json_line({"format": FORMAT, "command": words}))
+
+    def note_end(self, status: int | None) -> list[dict[str, Any]]:
         """The wrappers still at work. Only the last gets none, even if several end at once."""
         with _locked(self.folder / "end.lock"):
             self.note_job(ended=time.time(), status=status)
@@ -177,27 +213,30 @@ class RunSpool:
         return [job for job in self.jobs() if "ended" not in job and has_process(job)]
 
     def withdraw_job(self) -> None:
-        self._own_job_file().unlink()
+        self._own_file(JOB_FILES).unlink()
+        self._own_file(COMMAND_FILES).unlink(missing_ok=True)
 
-    def _own_job_file(self) -> Path:
-        return self.folder / JOB_FILES.replace("*", str(os.getpid()))
+    def _own_file(self, pattern: str) -> Path:
+        return self.folder / pattern.replace("*", str(os.getpid()))
 
     def jobs(self) -> list[dict[str, Any]]:
         """For each wrapper, all that it has noted."""
         return [facts for path in self.folder.glob(JOB_FILES) if (facts := read_facts(path))]
 
-    def recording_folder(self, home: Path) -> Path:
-        run_id = read_facts(self.folder / RUN_FILE)["run_id"]
-        return run_folder(home, run_id) / self.start_name
+    def run_id(self) -> str:
+        return str(read_facts(self.folder / RUN_FILE)["run_id"])
 
-    def copy_to(self, recording: Path) -> dict[Path, str]:
+    def recording_folder(self, home: Path) -> Path:
+        return run_folder(home, self.run_id()) / self.start_name
+
+    def copy_to(self, recording: Path, is_last: bool = True) -> dict[Path, str]:
         """Appends what the recording lacks. Its own size is the offset, so nothing comes twice.
 
         Gives the files that were left out, and why.
         """
         recording.mkdir(parents=True, exist_ok=True)
         refused = {}
-        for pattern in (RUN_FILE, JOB_FILES, LOG_FILES, NOTE_FILES, STEP_FILES):
+        for pattern in COPIED_FILES:
             for path in self.folder.glob(pattern):
                 copy, status = recording / path.name, path.lstat()
                 copied = copy.stat().st_size if copy.exists() else 0
@@ -208,35 +247,60 @@ class RunSpool:
                 elif status.st_size <= copied:
                     continue
                 elif os.access(path, os.R_OK):
-                    with open_plain_file(path) as source, copy.open("ab") as target:
+                    with open_plain_file(path) as source, open_to_append(copy) as target:
                         source.seek(target.tell())
                         shutil.copyfileobj(source, target)
                 elif pattern != NOTE_FILES:  # Those are private, and a container has its own user.
                     refused[path] = "it is another user's"
+        copy_lost_steps((self.folder, self.folder / CONTAINER_STEPS), recording, is_last)
         return refused
 
     def mark_copied(self, jobs: list[dict[str, Any]] | None = None) -> None:
         """`jobs` were over before the last copy began. One that joins later voids the mark."""
         self.publish("copied", json_line({"jobs": len(self.jobs() if jobs is None else jobs)}))
 
+    def reserve_mark(self) -> None:
+        """Takes the space that `mark_copied` needs, while the disk still has some."""
+        (self.folder / ".copied").write_bytes(b" ")
+
+    def unmark_copied(self) -> None:
+        (self.folder / "copied").unlink(missing_ok=True)
+
     def is_copied(self) -> bool:
         return read_facts(self.folder / "copied").get("jobs") == len(self.jobs())
 
     def sweep_neighbours(self) -> None:
-        """Removes this user's old spools, first saving what a killed recorder left in them."""
+        """Removes this user's old spools, first saving what no recorder has copied."""
         for folder in self.folder.parent.glob("*@*@*"):
             spool = RunSpool(folder)
             with suppress(OSError, KeyError, ValueError):
                 newest = max(path.lstat().st_mtime for path in [folder, *folder.iterdir()])
                 if time.time() - newest < KEEP_SECONDS or spool.is_live():
                     continue
+                if is_guarded(folder) or spool.live_step_files():
+                    continue
                 with _locked(folder / "recorder.lock"):
-                    if not spool.is_copied():
-                        for job in spool.jobs()[:1]:
-                            spool.copy_to(spool.recording_folder(Path(job["home"])))
+                    for job in spool.jobs()[:1]:
+                        spool._save_rest(Path(job["home"]))
                     for path in folder.glob(JOB_FILES):
                         path.unlink()  # First, so that a sweep cut short is not copied again.
                     shutil.rmtree(folder)
+
+    def _save_rest(self, home: Path) -> None:
+        """Copies what the recording lacks, unless it was whole once and has been deleted."""
+        if not self.is_copied():
+            self.copy_to(make_run_folder(home, self.run_id()) / self.start_name)
+        elif (recording := self.recording_folder(home)).exists():
+            self.copy_to(recording)
+
+
+def _is_being_written(path: Path) -> bool:
+    with suppress(OSError), open_plain_file(path) as file:
+        try:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+        except (BlockingIOError, PermissionError):
+            return True
+    return False
 
 
 def has_process(job: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """Runs a job with the probe in it and a recorder beside it. Whatever fails here, the job runs."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,17 +17,21 @@ from typing import TYPE_CHECKING, Any
 
 from collectors.job import TICK_SECONDS, Job, own_environment
 from collectors.launchers import deepspeed, naming, peers, relay
+from collectors.leftovers import find_leftovers
 from collectors.preparation import Start, prepared
-from collectors.probe.faults import warn
+from collectors.probe import SPOOL_VARIABLE
+from collectors.probe.faults import log, log_error, warn
 from collectors.probe.patience import HUNG_SECONDS, patiently
 from collectors.probe.ticket import Ticket
 from collectors.spool import LAST_SAMPLE_SECONDS, RunSpool, spool_root
+from collectors.unprobed import UnprobedSearch
 
 if TYPE_CHECKING:
     from collectors.tap import Tap
 
 RECORDER = "collectors.recorder"
 FINISH_SECONDS = 5.0  # The longest that a hung disk may delay our exit.
+RANK_EXIT_SECONDS = 0.5  # A launcher that kills its ranks may not wait for them.
 MOST_RESTARTS_A_MINUTE = 60
 LONGEST_COMMAND = 1 << 15  # In characters. A shell pattern can expand to megabytes.
 CANNOT_EXECUTE, NOT_FOUND = 126, 127  # As a shell has them.
@@ -70,9 +75,12 @@ class Recording:
         facts: dict[str, Any] = {"guest": True} if outer else {}
         if tasks := naming.tasks_of(os.environ):
             facts |= {"task": tasks.own, "tasks": tasks.count}
-        self.spool.note_job(wrapper=os.getpid(), command=words, home=str(home), **facts)
+        self.spool.note_job(wrapper=os.getpid(), home=str(home), **facts)
+        self.spool.note_command(words)
         # A launcher takes a task for alive while its stderr is open, and a recorder may outlive it.
         self._is_quiet = bool(outer or tasks)
+        self._is_first_task = not tasks or tasks.own == 0
+        self._run_id = run_id
         self._home, self._outer, self._say = home, outer, say
         self._recorder: subprocess.Popen[bytes] | None = None
         self._starts: list[float] = []
@@ -81,14 +89,29 @@ class Recording:
         os.close(self._presence)
         self.spool.withdraw_job()
 
-    def keep_until(self, ended: threading.Event, **facts: Any) -> None:
+    def keep_until(self, ended: threading.Event, pid: int, needs_probe: bool, **facts: Any) -> None:
+        """Keeps a recorder going, and until the first step looks for a Python without the probe."""
         with suppress(OSError):
-            self.spool.note_job(**facts)
-        self.keep_recorder()
-        while not ended.wait(TICK_SECONDS):
+            self.spool.note_job(pid=pid, **facts)
+        search = UnprobedSearch(pid) if needs_probe and self._is_first_task else None
+        while True:
+            if search and search.is_due() and self._has_concluded(search):
+                search = None
             self.keep_recorder()
+            if ended.wait(TICK_SECONDS):
+                return
+
+    def _has_concluded(self, search: UnprobedSearch) -> bool:
+        with suppress(OSError):
+            if self.spool.count_step_bytes():
+                return True
+            if not (warning := search.look()):
+                return False
+            self._say(warning)
+        return True
 
     def abandon(self, error: Exception) -> None:
+        log_error(error)
         if self._recorder and isinstance(error, FileNotFoundError) and not self._is_quiet:
             with suppress(subprocess.TimeoutExpired):
                 if self._recorder.wait(LAST_SAMPLE_SECONDS) > 0:
@@ -121,6 +144,7 @@ class Recording:
                 pass_fds=(office, self._presence),
                 start_new_session=True,
             )
+            log(f"started recorder {self._recorder.pid} for {self.spool.folder}")
             self.spool.note_job(recorder=self._recorder.pid)
         finally:
             os.close(office)
@@ -129,6 +153,7 @@ class Recording:
         """Whether this was the node's last wrapper, and all is in the recording."""
         if not self._outer:
             self._wait_for_guests()
+        self._wait_for_dying_ranks()
         if others := self.spool.note_end(status):
             # If only guests are still at work here, the verdict is ours all the same.
             return not self._outer and all("guest" in job for job in others)
@@ -145,12 +170,30 @@ class Recording:
                 break
         os.close(self._presence)
         if not self.spool.is_copied():
-            if self._is_quiet:
-                self._say(f"cannot write to {self._home}. The steps are in {self.spool.folder}.")
+            self._explain_uncopied()
             return False
+        if not (self._outer or self.spool.count_step_bytes()) and find_leftovers(self.spool):
+            self._say("the command has left processes running. Their steps will be recorded.")
         if self._outer and (news := peers.whereabouts(self.spool, self._home, self._outer)):
             self._say(news)
         return True
+
+    def _explain_uncopied(self) -> None:
+        if at_work := self.spool.at_work():
+            if any("stands_in" in job for job in at_work):
+                self._say(
+                    "the command has ended, but its ranks go on, and so does the recording. "
+                    + how_to_diagnose(self._run_id).replace("for", "For", 1)
+                )
+        elif self._is_quiet:
+            self._say(f"cannot write to {self._home}. The steps are in {self.spool.folder}.")
+
+    def _wait_for_dying_ranks(self) -> None:
+        deadline = time.monotonic() + RANK_EXIT_SECONDS
+        while time.monotonic() < deadline and len(self.spool.at_work()) == 1:
+            if not self.spool.live_step_files():
+                return
+            time.sleep(0.02)
 
     def _wait_for_guests(self) -> None:
         """A launcher that aborts a job does not wait for them."""
@@ -177,6 +220,11 @@ class Recording:
                 return True  # A late wrapper has joined, and will see the recording to its end.
             time.sleep(0.01)
         return False
+
+
+def how_to_diagnose(run_id: str) -> str:
+    words = ["--", run_id] if run_id.startswith("-") else [run_id]
+    return f"for the verdict, run: telemetry diagnose {shlex.join(words)}"
 
 
 def refusal(command: Sequence[str], error: OSError) -> int:
@@ -217,6 +265,7 @@ def record(
         warn(f"the job runs unchanged, and no steps are recorded: {error!r}.")
         environment, outputs, tap = own_environment(), {}, None
         start = Start(command, environment)
+    log(f"starting the job with PYTHONPATH={environment.get('PYTHONPATH', '')}")
     try:
         job = Job(start.command, environment, outputs)
     except OSError:
@@ -225,7 +274,8 @@ def record(
         raise
     # On a thread of its own, so that signals still reach the job if the spool hangs.
     ended, folder = threading.Event(), recording.spool.folder
-    keep = partial(recording.keep_until, ended, pid=job.pid, **facts)
+    needs_probe = not tap and not start.is_contained and SPOOL_VARIABLE in environment
+    keep = partial(recording.keep_until, ended, job.pid, needs_probe, **facts)
     keeper = threading.Thread(target=keep, daemon=True)
     with suppress(RuntimeError):  # The user may start no more.
         keeper.start()

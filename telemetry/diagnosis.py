@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
+from telemetry.failure import Failure
+
 SCHEMA = 1
 
 
@@ -176,6 +178,7 @@ class Diagnosis:
     what_if: tuple[Prediction, ...] = ()
     segments: tuple[Segment, ...] = ()
     stall: Stall | None = None
+    failure: Failure | None = None
     # Differs from `shares` where hidden time counts as that of the activity that hides it.
     exposed_shares: Shares = Shares()
     steps_inferred: bool = False  # From the rhythm of the traffic.

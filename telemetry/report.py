@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 
 from telemetry.diagnosis import SHARE_NAMES, Diagnosis, NodeSummary, Prediction, Shares, Verdict
+from telemetry.failure import Failure
 from telemetry.given import Given
 from telemetry.units import counted, duration
 
@@ -47,11 +48,28 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(map(printable, lines))
 
 
+def describe_failure(failure: Failure) -> str:
+    """Returns what follows "Failed" or "Stopped", such as "on rank 1 after step 20 (SIGKILL)"."""
+    rank = f"on rank {failure.rank} " * (failure.rank is not None and not failure.is_stop)
+    step = f"after step {failure.step:,}" if failure.step else "before any step was seen"
+    status = f"status {failure.status}" if failure.status else None
+    how = ", ".join(filter(None, (failure.error, status, failure.signal)))
+    return f"{rank}{step}{f' ({how})' * bool(how)}"
+
+
+def describe_ending(diagnosis: Diagnosis) -> str:
+    """Says that the job has stalled or failed. Empty if it has done neither."""
+    parts = [f"STALLED for {duration(diagnosis.stall.seconds)}"] if diagnosis.stall else []
+    if failure := diagnosis.failure:
+        parts.append(f"{'STOPPED' if failure.is_stop else 'FAILED'} {describe_failure(failure)}")
+    return ", then ".join(parts)
+
+
 def headline(diagnosis: Diagnosis) -> str:
-    if diagnosis.stall:
+    if ending := describe_ending(diagnosis):
         is_judged = diagnosis.verdict is not Verdict.INCONCLUSIVE
-        before = f"; before that {headline(replace(diagnosis, stall=None))}" * is_judged
-        return f"STALLED for {duration(diagnosis.stall.seconds)}{before}"
+        before = headline(replace(diagnosis, stall=None, failure=None))
+        return f"{ending}; before that {before}" if is_judged else ending
     if diagnosis.verdict is Verdict.INCONCLUSIVE:
         return NAMES[diagnosis.verdict].upper()
     cause = f" ({diagnosis.cause})" if diagnosis.cause else ""
@@ -111,7 +129,11 @@ def is_shown(shares: Shares, key: str) -> bool:
 def answer(diagnosis: Diagnosis) -> Iterator[str]:
     step, shares = diagnosis.step_seconds.mean, diagnosis.shares
     timed = f"step {duration(step or 0)}{' (inferred)' * diagnosis.steps_inferred}"
-    yield f"{headline(diagnosis):<48}  {timed}" if step else headline(diagnosis)
+    line = headline(diagnosis)
+    if diagnosis.failure and diagnosis.verdict is not Verdict.INCONCLUSIVE:  # Too long for one.
+        yield describe_ending(diagnosis)
+        line = f"Before that {headline(replace(diagnosis, stall=None, failure=None))}"
+    yield f"{line:<48}  {timed}" if step else line
     if not step or shares.unexplained > 1 - SLIGHT:
         return
     rows = {

@@ -7,6 +7,7 @@ import pandas as pd
 
 from collectors.metrics import LINK_BYTES, LINK_SPEED, LOOPBACK
 from telemetry.counters import Counters, Floats, Span, Trace
+from telemetry.failure import Failure
 from telemetry.given import Given
 from telemetry.windows import WINDOW_COLUMNS as WINDOW_COLUMNS
 
@@ -132,6 +133,7 @@ class Run:
     is_wrapped: bool = True  # False for an import, or a stretch of time on some nodes or pods.
     is_imported: bool = False
     is_finished: bool = True  # False while it runs, and if it failed or was killed.
+    failure: Failure | None = field(default=None, kw_only=True)
     # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
     has_phases: bool = True
     given: Given = field(default_factory=Given)
@@ -174,6 +176,7 @@ class Run:
             nodes=tuple(nodes),
             windows=windows[windows["step"].between(steps.min(), steps.max())],
             step_percentiles=None,
+            failure=self.failure if part.end >= self.clock.span.end else None,
             is_finished=self.is_finished or part.end < self.clock.span.end,
         )
 

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collectors import probe
+from collectors.probe.records import LOST_INFIX
 from collectors.recording import STEP_FILES
-from collectors.spool import MOST_UNCOPIED_BYTES, open_plain_file
+from collectors.spool import CONTAINER_STEPS, MOST_UNCOPIED_BYTES, open_plain_file
 
 PROBE_INSIDE, SPOOL_INSIDE = "/.telemetry/probe", "/.telemetry/spool"
 BOOT_INSIDE = f"{PROBE_INSIDE}/boot"
@@ -46,7 +47,7 @@ class Hatch:
 
     @property
     def steps(self) -> Path:
-        return self.folder / "steps"
+        return self.spool / CONTAINER_STEPS
 
     def open(self) -> None:
         """Says that the job is a container's processes, and not the command that asks for them."""
@@ -78,8 +79,8 @@ class Hatch:
     def pass_on(self) -> None:
         """Appends what the ranks wrote to files of our own, which the node's collector trusts."""
         for path in self.steps.glob("rank*"):
-            if path.suffix == ".pause":
-                continue  # It is rewritten, and is read where it lies.
+            if path.suffix == ".pause" or LOST_INFIX in path.name:
+                continue  # It is rewritten or renamed, and is read where it lies.
             with (
                 suppress(OSError),
                 open_plain_file(path) as source,

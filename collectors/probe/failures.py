@@ -34,13 +34,24 @@ def _describe_children(error: Any) -> list[dict[str, Any]]:
     return []
 
 
+def _infer_status(error: BaseException) -> int:
+    """Returns 1, or minus the signal that the error stands for, as torchrun's `sigval` does."""
+    number = signal.SIGINT if isinstance(error, KeyboardInterrupt) else getattr(error, "sigval", 0)
+    return -number if number and isinstance(number, int) else 1
+
+
 def write_failure(spool: str, error: BaseException | None, status: int) -> None:
     """Writes the error's class and never its message, which may hold a secret."""
     identity = identify()
-    facts = {"format": FORMAT, "time": time.time(), "pid": os.getpid(), "status": status}
+    facts: dict[str, Any] = {
+        "format": FORMAT,
+        "time": time.time(),
+        "pid": os.getpid(),
+        "status": status,
+    }
     facts["rank"] = identity["rank"] if identity["has_rank"] else None
     if error is not None:
-        facts["status"] = -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+        facts["status"] = _infer_status(error)
         facts["error"] = type(error).__name__
         facts["blames_peer"] = bool(PEER_ERROR.search(str(error)))
         facts["children"] = _describe_children(error)

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from collectors.probe.records import FORMAT
 from collectors.recording import (
+    COMMAND_FILES,
     COUNTER_FILES,
     JOB_FILES,
     RUN_FILE,
     SILENT_SECONDS,
     file_name,
     json_line,
-    run_folder,
+    make_run_folder,
+    open_to_append,
 )
 from collectors.spool import read_facts
 from collectors.watch.records import Found, Update, WatchError
@@ -20,7 +22,7 @@ from collectors.watch.records import Found, Update, WatchError
 
 class WatchFolder:
     def __init__(self, home: Path, run_id: str, found: Found) -> None:
-        run, node = run_folder(home, run_id), file_name(found.node)
+        run, node = make_run_folder(home, run_id), file_name(found.node)
         if any(map(_is_being_written, run.glob(f"{node}@*"))):
             raise WatchError(
                 f"{run_id} is being recorded on {found.node} already. Run `telemetry diagnose` on "
@@ -33,7 +35,8 @@ class WatchFolder:
         self._newest = found.started
         self._note(RUN_FILE, run_id=run_id, node=found.node, started=found.started)
         watched = {key: getattr(found, key) for key in ("ranks", "world_size", "is_readable")}
-        self._note(self._job_file, command=found.command, pid=found.pid, watched=watched)
+        self._note(self._job_file, pid=found.pid, watched=watched)
+        self._note(COMMAND_FILES.replace("*", str(os.getpid())), command=found.command)
 
     def add(self, update: Update) -> None:
         for number, lines in enumerate(update.lines):
@@ -53,7 +56,7 @@ class WatchFolder:
         self.append(name, json_line({"format": FORMAT, **facts}))
 
     def append(self, name: str, data: bytes) -> None:
-        with (self.path / name).open("ab") as file:
+        with open_to_append(self.path / name) as file:
             file.write(data)
 
 

@@ -27,8 +27,12 @@ def headline(diagnosis: Diagnosis) -> Part:
     if is_judged:
         tags += [parts.tag(diagnosis.cause)] if diagnosis.cause else []
         tags.append(parts.tag(f"{diagnosis.confidence} confidence"))
-    if diagnosis.stall:
+    if diagnosis.stall or diagnosis.failure:
         tags = [parts.tag(f"before that {title}"), *tags] if is_judged else []
+    if failure := diagnosis.failure:
+        title = f"{'Stopped' if failure.is_stop else 'Failed'} {report.describe_failure(failure)}"
+    if diagnosis.stall:
+        tags += [parts.tag(title, "alarm")] if failure else []
         title = f"Stalled for {duration(diagnosis.stall.seconds)}"
     if slow := [f"rank {each.rank} on {each.node}" for each in diagnosis.stragglers]:
         tags.append(parts.tag(f"straggler: {listed(slow, 2)}", "alarm"))
@@ -60,7 +64,8 @@ def card(
 
 
 def tone(diagnosis: Diagnosis) -> str:
-    return "by-stall" if diagnosis.stall else f"by-{OF_VERDICT[diagnosis.verdict].key}"
+    is_alarming = diagnosis.stall or (diagnosis.failure and not diagnosis.failure.is_stop)
+    return "by-stall" if is_alarming else f"by-{OF_VERDICT[diagnosis.verdict].key}"
 
 
 def _figures(diagnosis: Diagnosis) -> Part:

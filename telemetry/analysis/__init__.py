@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from telemetry.analysis import verdict
+from telemetry.analysis.failures import with_failure
 from telemetry.analysis.watched import as_watched, with_best_evidence
 from telemetry.changes import Scenario
 from telemetry.diagnosis import Diagnosis
@@ -11,4 +12,4 @@ from telemetry.run import Run
 
 def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     run = with_best_evidence(run)
-    return as_watched(verdict.diagnose(run, what_if), run)
+    return with_failure(as_watched(verdict.diagnose(run, what_if), run), run)

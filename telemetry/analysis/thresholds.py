@@ -93,6 +93,8 @@ PAUSED_STEP = 1.5  # Times the usual step. What goes beyond it is a pause.
 BLOCK_STEPS = 4
 FEWEST_BLOCKS = 3  # A shorter stretch is an event, and no change of bottleneck.
 STALL_SECONDS = 20
+# A job that fails later than this with no step seen may have trained in a loop that we cannot see.
+LONGEST_FAILED_START_SECONDS = 600
 LONG_PHASE_SECONDS = 600  # A first checkpoint or evaluation may well take minutes.
 STALL_STEPS = 10
 AT_WORK = 0.05  # Of a core. A stopped process uses none.

@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import shlex
 import signal
 import socket
 import subprocess
@@ -16,11 +15,11 @@ from pathlib import Path
 from collectors.job import end_like
 from collectors.launchers import naming, peers, relay
 from collectors.launchers.commands import Command
-from collectors.probe.faults import warn
+from collectors.probe.faults import log_error, warn
 from collectors.recording import is_run_id
 from collectors.spool import RunSpool
 from collectors.tap import OWN_OUTPUT, Tap
-from collectors.wrapper import record, refusal, start_python
+from collectors.wrapper import how_to_diagnose, record, refusal, start_python
 from telemetry.cli.run_hosts import launch_facts
 
 VERDICT_SECONDS = 30  # A large run is better diagnosed when its nodes have been given back.
@@ -47,14 +46,18 @@ def main(options: argparse.Namespace) -> int:
     except OSError as error:
         return refusal(command, error)
     if outcome.spool:
-        with suppress(OSError, KeyError):
+        try:
             _conclude(run_id, outcome.spool, home, outcome.status)
+        except (OSError, KeyError) as error:  # Something has removed the spool's files.
+            log_error(error)
+            warn(how_to_diagnose(run_id))
     return end_like(outcome.status)
 
 
 def _inner_run_id(command: Sequence[str]) -> str | None:
     """Where the ranks are wrapped as well, and named, the launcher joins their run."""
-    found = re.search(r"[\0/]telemetry\0run\0--run-id[=\0]([^\0]+)", "\0".join(command))
+    line = "\0".join(word for word in command if word != "--verbose")
+    found = re.search(r"[\0/]telemetry\0run\0--run-id[=\0]([^\0]+)", line)
     return found[1] if found and is_run_id(found[1]) else None
 
 
@@ -71,8 +74,7 @@ def _conclude(run_id: str, spool: RunSpool, home: Path, status: int) -> None:
             peers.wait_for_company(own)
         if _print_verdict(run_id, status):
             return
-    words = ["--", run_id] if run_id.startswith("-") else [run_id]
-    warn(f"for the verdict, run: telemetry diagnose {shlex.join(words)}")
+    warn(how_to_diagnose(run_id))
 
 
 def _print_verdict(run_id: str, status: int) -> bool:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from collectors.metrics import Series
 from collectors.probe.records import FORMAT
-from collectors.recording import json_line, run_folder
+from collectors.recording import json_line, make_run_folder, run_folder
 from telemetry.counters import Counters, Span, Trace
 from telemetry.errors import TelemetryError
 from telemetry.run import WINDOW_COLUMNS, CollectiveTraffic, Node, Rank, Run, RunSummary
@@ -52,7 +52,8 @@ class Archives:
             with _opened(path) as (header, _):
                 if header["summary"]["steps"] >= summary.steps and header["covered"] >= seconds:
                     return path, False
-        folder.mkdir(parents=True, exist_ok=True)
+        folder = make_run_folder(self.home, run.run_id)
+        path = folder / path.name
         draft = folder / f".{os.urandom(4).hex()}.draft"
         try:
             with gzip.open(draft, "wb") as file:

@@ -16,6 +16,7 @@ from collectors import VERSION
 from collectors.metrics import Series
 from collectors.probe.records import FORMAT
 from telemetry.counters import Counters, Span, Trace
+from telemetry.failure import Failure
 from telemetry.given import Given
 from telemetry.run import (
     WINDOW_COLUMNS,
@@ -72,6 +73,7 @@ class Digest:
         facts = {name: getattr(run, name) for name in (*FACTS, "warnings", "step_percentiles")}
         facts["ranks"] = list(map(astuple, run.ranks))
         facts["watch"] = run.watch and astuple(run.watch)
+        facts["failure"] = run.failure and astuple(run.failure)
         facts["launch"] = astuple(run.launch)
         facts["given"] = run.given.stated, sorted(run.given.from_log)
         facts["curves"] = [
@@ -134,6 +136,7 @@ def _decoded(facts: dict[str, Any], saved: Any) -> Run:
         ranks=tuple(Rank(*rank) for rank in facts["ranks"]),
         windows=pd.DataFrame(saved["windows"], columns=list(WINDOW_COLUMNS), copy=False),
         watch=(seen := facts["watch"]) and Watch(seen[0], seen[1], tuple(seen[2]), seen[3]),
+        failure=facts["failure"] and Failure(*facts["failure"]),
         launch=Launch(launcher, tuple(hosts), tuple(tasks), *more),
         given=Given(**facts["given"][0], from_log=frozenset(facts["given"][1])),
         curves=tuple(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from collectors.probe.records import FORMAT
-from collectors.recording import json_line, run_folder
+from collectors.recording import json_line, make_run_folder, run_folder
 from collectors.spool import read_facts
 from telemetry.counters import Span
 from telemetry.errors import TelemetryError
@@ -102,8 +102,7 @@ class Imports:
             batch = Batch(drafts, {path.name: read_header(path) for path in self.paths(run_id)})
             yield batch
             for draft in sorted(drafts.iterdir()):
-                folder.mkdir(parents=True, exist_ok=True)
-                os.replace(draft, folder / draft.name)
+                os.replace(draft, make_run_folder(self.home, run_id) / draft.name)
         finally:
             with suppress(OSError):
                 shutil.rmtree(drafts)

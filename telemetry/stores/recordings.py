@@ -13,11 +13,13 @@ from telemetry.errors import TelemetryError
 from telemetry.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number, attempts
 from telemetry.stores.digests import Digest, KeptSummary
+from telemetry.stores.failures import find_failure
 from telemetry.stores.files import DamagedFileError
 from telemetry.stores.folders import NodeFolder, run_facts, watch_of
 from telemetry.stores.followed import has_log, summary_of, with_log, with_restarts
 from telemetry.stores.glances import CACHE, Glance, glance
 from telemetry.stores.launches import doubles, with_launch
+from telemetry.stores.losses import describe_losses
 from telemetry.stores.noted import with_notes
 from telemetry.stores.rankless import numbered
 from telemetry.stores.reading import read_reduced, read_whole
@@ -156,7 +158,8 @@ class Recordings:
             attempt=attempt,
             attempts=len(tries),
             watch=watch_of(chosen.folders, has_log(chosen)),
-            warnings=(*run.warnings, *doubles(chosen), *warnings),
+            warnings=(*run.warnings, *describe_losses(chosen), *doubles(chosen), *warnings),
+            failure=find_failure(chosen),
         )
 
     def _folder(self, run_id: str) -> Path:

@@ -137,6 +137,7 @@ class Sweep:
             missing=(*self.problems, *self._attributed(longest, "missing")),
             what_if=tuple(self._predictions()),
             stall=every[-1].stall,
+            failure=every[-1].failure,
         )
 
     def _attributed(self, found: Diagnosis, key: str) -> Iterator[str]:

@@ -46,8 +46,9 @@ def test_disk_that_fills_up(folder):
         with suppress(OSError):
             (folder / "filler").write_bytes(bytes(2 << 20))
         # Enough steps to outgrow the blocks that the files have already.
-        [warning] = job.warnings("import telemetry\nfor _ in range(500): telemetry.step()\n")
-        assert "No space left" in warning
+        first, *more = job.warnings("import telemetry\nfor _ in range(500): telemetry.step()\n")
+        assert "No space left" in first
+        assert ["steps were dropped" in each for each in more] == [True] * (folder.name == "spool")
         assert recorded_steps()[: STEPS // 2] == FIRST_HALF
 
 

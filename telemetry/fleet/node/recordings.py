@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from collectors.recording import default_home
+from collectors.recording import COMMAND_FILES, default_home, file_mode, make_runs_folder
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
 
@@ -30,8 +30,9 @@ def open_unlinked(runs: Path, name: str, flags: int) -> BinaryIO:
     if path.parent.is_symlink() or path.parent.parent.is_symlink():
         raise OSError(f"{path} lies behind a link")
     if flags & os.O_CREAT:
+        make_runs_folder(runs.parent)
         path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, file_mode(name))
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise OSError(f"{path} is not a plain file")
@@ -64,7 +65,12 @@ def list_files(home: str) -> Iterator[list[tuple[str, int]]]:
         with suppress(FileNotFoundError):
             status = path.lstat()
             linked = path.parent.is_symlink() or path.parent.parent.is_symlink()
-            if stat.S_ISREG(status.st_mode) and is_recording_file(name) and not linked:
+            is_private = path.match(COMMAND_FILES) and not os.access(path, os.R_OK)
+            if (
+                stat.S_ISREG(status.st_mode)
+                and is_recording_file(name)
+                and not (linked or is_private)
+            ):
                 sizes.append((name, status.st_size))
         if len(sizes) == NAMES_A_LINE:
             yield sizes
