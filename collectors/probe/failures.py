@@ -58,6 +58,8 @@ def write_failure(spool: str, error: BaseException | None, status: int) -> None:
     path = os.path.join(spool, f"rank-{os.urandom(6).hex()}{FAILURE_SUFFIX}")
 
     def write() -> None:
+        # First, as an exit ends a wait for this, but not one for the lock of a hung folder.
+        os.statvfs(spool)
         with open(path, "xb") as file:
             os.fchmod(file.fileno(), 0o644)  # A container may have a user of its own.
             file.write(json.dumps(facts).encode() + b"\n")

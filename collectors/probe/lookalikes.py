@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
 # `warnings` and `logging` pass over a frame whose file name has both of these words in it.
 HIDDEN_FILE = "<telemetry wrapper, skipped like importlib._bootstrap>"
+MOST_CALL_SITES = 256
+# On one line, which becomes that of the call site.
+_CALL: Any = lambda callee, arguments, keywords: callee(*arguments, **keywords)  # noqa: E731
 
 
 class _Builtin:
@@ -51,6 +56,37 @@ def make_lookalike(wrapper: Any, original: Any, owner: Any = None) -> Any:
     if inspect.isfunction(original) and not hasattr(original, "__wrapped__"):
         wrapper.__signature__ = inspect.signature(original)  # `getfullargspec` does not unwrap.
     return wrapper
+
+
+class CallSites:
+    """Calls a C function from a frame that has the file, line and module of the wrapper's caller.
+
+    A warning from C names the innermost frame, even a hidden one, and filters go by its module.
+    """
+
+    def __init__(self, on_new: Callable[[Any], None]) -> None:
+        self._on_new = on_new
+        self._known: dict[tuple[int, int], tuple[Any, Any]] = {}
+
+    def find(self) -> Any:
+        """Returns a function of a callee, its arguments and keywords. Call it from the wrapper."""
+        try:
+            frame = sys._getframe(2)
+        except ValueError:  # A thread that C started may have no frame but the wrapper's.
+            return _CALL
+        known = self._known.get(key := (id(frame.f_code), frame.f_lasti))
+        if known is None:
+            code = _CALL.__code__.replace(
+                co_filename=frame.f_code.co_filename,
+                co_name=frame.f_code.co_name,
+                co_firstlineno=frame.f_lineno or 1,
+            )
+            if len(self._known) >= MOST_CALL_SITES:
+                self._known.clear()
+            # With the caller's code, so that its id is not used again.
+            known = self._known[key] = (type(_CALL)(code, frame.f_globals), frame.f_code)
+            self._on_new(known[0])
+        return known[0]
 
 
 def drop_own_frame(error: BaseException) -> None:

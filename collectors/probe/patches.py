@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from _thread import get_ident
 from collections.abc import Generator
+from types import FunctionType
 from typing import Any, Callable
 
-from .lookalikes import drop_own_frame, make_lookalike
+from .lookalikes import CallSites, drop_own_frame, make_lookalike
 from .timeline import Timeline
 
 Timing = Generator[None, Any, None]
@@ -59,6 +60,7 @@ class Patcher:
         for entry in (Patcher._begin, Patcher._resume, *marks):
             self._keep_eager(entry, callees_too=True)
         self._keep_eager(_NativeMethod.__get__)
+        self._keep_eager(CallSites.find, callees_too=True)
 
     def wrap(self, owner: Any, name: str, around: Around) -> None:
         setattr(owner, name, self._wrapped(getattr(owner, name), around, owner))
@@ -102,12 +104,16 @@ class Patcher:
         self, owner: Any, name: str, before: Any, after: Any = None, is_native: bool = False
     ) -> None:
         """Replaces a function with its `bracketed` form. `is_native` is for pybind11's methods."""
-        wrapper = self.bracketed(getattr(owner, name), before, after)
+        original = getattr(owner, name)
+        sites = None if isinstance(original, FunctionType) else CallSites(self._keep_eager)
+        wrapper = self.bracketed(original, before, after, sites)
         if is_native:
             wrapper = _NativeMethod(owner, vars(owner)[name], wrapper)
         setattr(owner, name, wrapper)
 
-    def bracketed(self, original: Any, before: Any, after: Any = None) -> Any:
+    def bracketed(
+        self, original: Any, before: Any, after: Any = None, sites: CallSites | None = None
+    ) -> Any:
         """Wraps a function at less cost than `wrap`, for calls that come many times a step.
 
         `before` gets the call's arguments. Unless it returns None, `after` then gets what it
@@ -118,17 +124,24 @@ class Patcher:
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             if is_compiling():
                 return original(*arguments, **keywords)
-            state, result = None, FAILED
+            state, result, call = None, FAILED, None
             try:
+                if sites is not None:
+                    call = sites.find()
                 if not timeline.stopped:
                     state = before(*arguments, **keywords)
             except Exception as error:
                 timeline.stop(error)
             try:
-                result = original(*arguments, **keywords)
+                if call is None:
+                    result = original(*arguments, **keywords)
+                else:
+                    result = call(original, arguments, keywords)
                 return result
             except BaseException as error:
                 drop_own_frame(error)
+                if call is not None:
+                    drop_own_frame(error)
                 raise
             finally:
                 if state is not None:

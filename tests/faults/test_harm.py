@@ -143,6 +143,11 @@ LOOKS = """
         logging.basicConfig(format="%(filename)s:%(lineno)d")
         list(torch.utils.data.DataLoader(Loud()))
         torch.autograd.backward(model(torch.ones(1)), grad_variables=torch.ones(1))  # Deprecated.
+        model(torch.ones(1)).backward(create_graph=True)  # This warning comes from C++.
+        try:
+            torch.ones(1).backward()
+        except RuntimeError:
+            traceback.print_exc()
 
         for _ in range(600):
             model = torch.nn.Sequential(model)
@@ -156,7 +161,8 @@ def test_wrapped_functions_look_and_fail_like_their_originals(tmp_path):
     alone = same_both_ways(tmp_path, LOOKS, status=1)
     assert alone.stdout.endswith("False True True\n")
     assert "job.py" in alone.stderr.partition("FutureWarning")[0].splitlines()[-1]
-    assert spooled_steps() == [2]
+    assert "create_graph" in alone.stderr
+    assert spooled_steps() == [3]
 
 
 def test_fault_of_ours_before_a_save_does_not_reach_the_job(tmp_path):
