@@ -47,6 +47,11 @@ def _advise(failure: Failure) -> str:
     whose = "the job's" if failure.rank is None else f"rank {failure.rank}'s"
     if failure.signal == "SIGKILL":
         return f"See whether the job ran out of memory or time: look in `dmesg`{place}."
+    if failure.signal == "SIGABRT":
+        return (
+            f"Read the end of {whose} output{place}. If the job had done its work, and that says "
+            '"terminate called without an active exception", it is a race of gloo\'s as Python ends.'
+        )
     if failure.signal:
         return f"Run again with PYTHONFAULTHANDLER=1, to see where {failure.signal} struck."
     return f"Read the error at the end of {whose} output{place}."
