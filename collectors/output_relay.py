@@ -11,7 +11,8 @@ import sys
 import termios
 import time
 from collections import deque
-from contextlib import suppress
+
+from collectors.probe.faults import suppress
 
 STDOUT = 1
 STAMP = struct.Struct("d")  # Each message starts with the time of its arrival.

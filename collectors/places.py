@@ -1,8 +1,9 @@
 """A place in a file that is growing, from which one can tell if it was written anew since."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
+
+from collectors.probe.faults import suppress
 
 MARK_BYTES = 256
 

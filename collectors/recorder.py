@@ -13,7 +13,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 from collectors.cleaning import CleaningGuard
@@ -22,7 +21,7 @@ from collectors.containers.hatch import DETACHED, ELSEWHERE, Hatch
 from collectors.job import is_running
 from collectors.leftovers import find_leftovers, infer_status
 from collectors.metrics import CLOCK_SHIFT, GPU_UP
-from collectors.probe.faults import log, log_error, warn
+from collectors.probe.faults import log, log_error, suppress, warn
 from collectors.probe.records import FORMAT
 from collectors.recording import STEP_FILES, CounterWriter, json_line, make_run_folder
 from collectors.sampler import Reading, Sampler, samples_and_health

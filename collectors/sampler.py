@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from collectors.metrics import SOURCE_DURATION, SOURCE_UP, Sample
+from collectors.probe.faults import log_error
 
 
 class Source(Protocol):
@@ -43,6 +44,7 @@ def take_reading(source: Source, asked_at: float | None = None) -> Reading:
     except AbsentError as absence:
         state, reason = State.ABSENT, str(absence)
     except Exception as error:
+        log_error(error)
         state, reason = State.FAILED, str(error) or type(error).__name__
     return Reading(state, time.monotonic() - asked_at, tuple(samples), reason)
 

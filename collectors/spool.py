@@ -7,7 +7,7 @@ import socket
 import stat
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from collectors.cleaning import is_guarded
 from collectors.job import is_running
 from collectors.losses import copy_lost_steps
+from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT
 from collectors.recording import (
     COMMAND_FILES,

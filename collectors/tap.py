@@ -11,13 +11,12 @@ import subprocess
 import termios
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from collectors.job import FORWARDED
 from collectors.places import place_in
-from collectors.probe.faults import warn
+from collectors.probe.faults import suppress, warn
 from collectors.wrapper import start_python
 
 OWN_OUTPUT = "-"

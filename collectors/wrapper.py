@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -20,7 +19,7 @@ from collectors.launchers import deepspeed, naming, peers, relay
 from collectors.leftovers import find_leftovers
 from collectors.preparation import Start, prepared
 from collectors.probe import SPOOL_VARIABLE
-from collectors.probe.faults import log, log_error, warn
+from collectors.probe.faults import log, log_error, suppress, warn
 from collectors.probe.patience import HUNG_SECONDS, patiently
 from collectors.probe.ticket import Ticket
 from collectors.spool import LAST_SAMPLE_SECONDS, RunSpool, spool_root
@@ -262,6 +261,7 @@ def record(
         start = relay.relayed(prepared(command, recording.spool.folder), ticket)
         environment, outputs = tap.open(start.environment) if tap else (start.environment, {})
     except Exception as error:
+        log_error(error)
         warn(f"the job runs unchanged, and no steps are recorded: {error!r}.")
         environment, outputs, tap = own_environment(), {}, None
         start = Start(command, environment)

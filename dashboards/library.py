@@ -4,11 +4,11 @@ import hashlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from collectors.recording import run_folder
 from dashboards.addresses import Address
 from dashboards.briefs import Brief, Entry

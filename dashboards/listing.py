@@ -5,11 +5,11 @@ import json
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from collectors import VERSION
+from collectors.probe.faults import suppress
 from dashboards.briefs import Entry
 from dashboards.failures import described
 from telemetry import analysis

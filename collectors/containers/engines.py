@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from collectors.containers.hatch import (
 from collectors.containers.words import Grammar, Options, UnsureError, output_of
 from collectors.job import own_environment
 from collectors.probe import SPOOL_VARIABLE
+from collectors.probe.faults import suppress
 
 NAMES = ("docker", "podman", "nvidia-docker")
 PATH = "PYTHONPATH"

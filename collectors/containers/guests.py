@@ -2,13 +2,13 @@
 
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from collectors.containers.hatch import Hatch
 from collectors.job import is_running
+from collectors.probe.faults import suppress
 
 MOUNTING_SECONDS = 30.0  # A runtime starts a container's first process, and then makes its mounts.
 

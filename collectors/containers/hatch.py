@@ -7,11 +7,11 @@ can enter. The job's command and the spool's other files stay out of its reach.
 import os
 import shutil
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from collectors import probe
+from collectors.probe.faults import suppress
 from collectors.probe.records import LOST_INFIX
 from collectors.recording import STEP_FILES
 from collectors.spool import CONTAINER_STEPS, MOST_UNCOPIED_BYTES, open_plain_file

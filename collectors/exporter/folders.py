@@ -3,12 +3,13 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
 
+from collectors.probe.faults import suppress
 from collectors.sources.writers import file_locks
 
 ROOT = 0

@@ -5,7 +5,7 @@ import pwd
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from collectors.exporter.folders import Allowance, Folder, locked_files, owned_folder
 from collectors.exporter.tails import BAD_CONTENT, RunTail
 from collectors.metrics import Sample
+from collectors.probe.faults import suppress
 from collectors.recording import SILENT_SECONDS, STEP_FILES, file_name
 from collectors.run_metrics import SPOOL_SKIPPED
 from collectors.spool import USER_FOLDERS

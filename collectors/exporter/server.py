@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -18,7 +17,7 @@ from prometheus_client.exposition import gzip_accepted
 
 from collectors import VERSION
 from collectors.exporter.collector import NodeCollector
-from collectors.probe.faults import warn
+from collectors.probe.faults import suppress, warn
 
 CLIENT_SECONDS = 10  # To send a whole request, and again to take the answer.
 MOST_CLIENTS = 128

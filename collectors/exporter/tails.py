@@ -5,13 +5,13 @@ import math
 import os
 import struct
 from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any, BinaryIO
 
 from collectors.exporter.folders import Allowance, Folder
 from collectors.exporter.pods import PodMeter
 from collectors.exporter.totals import StepTotals
 from collectors.metrics import METRICS, SOURCE_DURATION, SOURCE_UP, Sample
+from collectors.probe.faults import suppress
 from collectors.probe.records import LAYOUT
 from collectors.recording import RUN_FILE, SILENT_SECONDS, is_run_id
 from collectors.run_metrics import RANK_INFO, RUN_SAMPLE_TIME, RUN_STATE, RUN_STATES

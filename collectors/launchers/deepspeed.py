@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from collectors.preparation import BOOT
 from collectors.probe import SPOOL_VARIABLE
+from collectors.probe.faults import suppress
 from collectors.probe.place import VARIABLE
 
 

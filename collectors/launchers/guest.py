@@ -7,12 +7,12 @@ that is already running calls for an attendant, which stays beside it until it e
 import os
 import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from collectors.job import FORWARDED, end_like, is_running
 from collectors.launchers.relay import home_for
 from collectors.probe.arrival import LEAVING_FILE, LEFT_FILE
+from collectors.probe.faults import suppress
 from collectors.probe.ticket import Ticket
 from collectors.wrapper import Recording, record, refusal
 

@@ -6,12 +6,12 @@ import re
 import socket
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from collectors.launchers import rendezvous
 from collectors.launchers.commands import Command
+from collectors.probe.faults import suppress
 from collectors.probe.patience import patiently
 from collectors.recording import LONGEST_RUN_ID, is_run_id
 from collectors.spool import count_start, spool_root

@@ -7,8 +7,9 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
+
+from collectors.probe.faults import suppress
 
 # Up to version 4, and from version 5.
 AGENTS = (("OMPI_MCA_", "orte_fork_agent"), ("PRTE_MCA_", "odls_base_exec_agent"))

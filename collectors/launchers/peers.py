@@ -5,9 +5,9 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from collectors.probe.ticket import Ticket
 from collectors.recording import COUNTER_FILES, JOB_FILES, RUN_FILE
 from collectors.spool import RunSpool, read_facts

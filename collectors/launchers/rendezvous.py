@@ -4,12 +4,12 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from collectors.launchers.commands import Command
+from collectors.probe.faults import suppress
 
 USUAL_PORTS = ("", "29400", "29500")
 LOOPBACK = re.compile(r"localhost(\..*)?|127(\.\d+){3}|0\.0\.0\.0|\[?::1?\]?|")

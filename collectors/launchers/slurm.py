@@ -7,7 +7,8 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+
+from collectors.probe.faults import suppress
 
 # Of srun(1). A line with any other option, such as a plug-in's, is left as it is.
 SHORT_VALUED, SHORT_OPTIONAL = "ABCDFGJLMNSTWbcdeimnopqrtwx", "IKk"

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
+
+from .faults import suppress
 
 
 def bytes_of(arrays: Iterable[Any]) -> int | None:

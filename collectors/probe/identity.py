@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from contextlib import suppress
 from typing import Any
+
+from .faults import suppress
 
 # The first that is set wins: when srun starts torchrun, Slurm's variables count torchruns.
 LAUNCHERS = (

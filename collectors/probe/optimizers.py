@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable
 
 from .experiments import Weights
+from .faults import suppress
 from .timeline import Timeline
 
 if TYPE_CHECKING:

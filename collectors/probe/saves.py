@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
+from .faults import suppress
 from .ledger import Ledger
 from .patches import Timing
 from .records import CHECKPOINT

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
 
 from collectors import metrics
 from collectors.metrics import Sample
+from collectors.probe.faults import suppress
 from collectors.sources.kernel import attribute, count
 from collectors.sources.pcie import slowest_link_bytes_per_second
 

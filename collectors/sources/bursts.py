@@ -9,7 +9,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from statistics import median_high
 from typing import Protocol
 
@@ -22,6 +21,7 @@ from collectors.metrics import (
     TRANSMIT,
     Sample,
 )
+from collectors.probe.faults import suppress
 from collectors.sampler import AbsentError
 
 INTERVAL_SECONDS = 0.02

@@ -3,11 +3,11 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from collectors.metrics import JOB_CPU_LIMIT, JOB_MEMORY_LIMIT, JOB_THROTTLED_SECONDS, Sample
+from collectors.probe.faults import suppress
 from collectors.sources.cgroups import CGROUPFS, groups_of
 from collectors.sources.kernel import attribute, count
 from collectors.sources.tree import JobTree, principals

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from collectors.metrics import DIRECTIONS, JOB_LINKS, LINK_BYTES, LOOPBACK, METRICS, Sample, Series
+from collectors.probe.faults import suppress
 from collectors.sources.bursts import Counts, Glance
 from collectors.sources.interfaces import Interfaces
 from collectors.sources.tree import JobTree, Member, principals

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import pynvml
 
 from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Sample
+from collectors.probe.faults import suppress
 from collectors.sampler import AbsentError
 from collectors.sources.pcie import link_bytes_per_second
 

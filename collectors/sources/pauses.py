@@ -1,10 +1,10 @@
 """Ranks that have stopped, as their probes report it."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 from collectors.metrics import JOB_PAUSED_SINCE, Sample
+from collectors.probe.faults import suppress
 from collectors.sources.tree import JobTree
 from collectors.sources.writers import Writers
 

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from collectors.metrics import (
     Sample,
     Series,
 )
+from collectors.probe.faults import suppress
 from collectors.sources.kernel import attribute
 from collectors.sources.tree import LOADER, TRAINER, JobTree, Member, principals
 

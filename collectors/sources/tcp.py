@@ -9,7 +9,6 @@ import socket
 import struct
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from collectors.job import is_running
@@ -26,6 +25,7 @@ from collectors.metrics import (
     Sample,
     Series,
 )
+from collectors.probe.faults import suppress
 from collectors.sources.cgroups import own_group_id
 from collectors.sources.netlink import diagnostic_socket, diagnostic_socket_beside
 from collectors.sources.networks import OURS, job_networks

@@ -1,12 +1,12 @@
 """Which processes are the job's, and what part each plays."""
 
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from collectors.probe.faults import suppress
 from collectors.sources.kernel import attribute
 
 TRAINER = "trainer"

@@ -8,12 +8,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from collectors.job import is_running
+from collectors.probe.faults import suppress
 from collectors.sources.kernel import attribute
 from collectors.spool import read_header
 

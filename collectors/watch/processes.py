@@ -5,13 +5,13 @@ import re
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 import pynvml
 
+from collectors.probe.faults import suppress
 from collectors.probe.identity import LAUNCHERS
 from collectors.sources.kernel import attribute
 from collectors.sources.networks import network_of

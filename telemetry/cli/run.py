@@ -8,14 +8,13 @@ import socket
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from collectors.job import end_like
 from collectors.launchers import naming, peers, relay
 from collectors.launchers.commands import Command
-from collectors.probe.faults import log_error, warn
+from collectors.probe.faults import log_error, suppress, warn
 from collectors.recording import is_run_id
 from collectors.spool import RunSpool
 from collectors.tap import OWN_OUTPUT, Tap

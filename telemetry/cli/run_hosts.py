@@ -1,9 +1,9 @@
 """Notes which hosts a launcher was given, so that `diagnose` can name those that it lacks."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from collectors.launchers.commands import Command
+from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.hosts import read_hostfile
 

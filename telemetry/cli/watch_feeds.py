@@ -5,10 +5,10 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
+from collectors.probe.faults import suppress
 from collectors.watch.records import Found, Update, WatchError
 from telemetry.errors import TelemetryError
 from telemetry.hosts import expand_hosts

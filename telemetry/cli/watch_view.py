@@ -4,9 +4,9 @@ import os
 import sys
 import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
 
+from collectors.probe.faults import suppress
 from telemetry.report import printable, table
 from telemetry.units import bit_rate, size
 

@@ -5,8 +5,9 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Self
+
+from collectors.probe.faults import suppress
 
 PEER, STORE = b"P", b"S"  # A connection's first byte says what it is for.
 CHUNK_BYTES = 16_384

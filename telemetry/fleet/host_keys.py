@@ -5,7 +5,6 @@ import hashlib
 import shlex
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import paramiko
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
+from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.fleet.routes import Route, run_openssh
 

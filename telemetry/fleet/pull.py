@@ -3,10 +3,10 @@
 import base64
 import os
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.fleet.node.recordings import is_recording_file, open_unlinked, prefix_digest
 from telemetry.fleet.remote import Remote

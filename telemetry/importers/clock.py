@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 
+from collectors.probe.faults import suppress
 from telemetry.importers.text import RefusedError
 
 # How much a file says about when it was written.

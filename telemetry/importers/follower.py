@@ -10,10 +10,10 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from collectors.places import MARK_BYTES, place_in
+from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT
 from collectors.recording import LOG_FILES, json_line
 from telemetry.importers.context import Context

@@ -3,9 +3,9 @@
 import difflib
 import getpass
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Protocol, TypeVar
 
+from collectors.probe.faults import suppress
 from telemetry.counters import Span
 from telemetry.errors import TelemetryError
 from telemetry.run import Run, RunSummary

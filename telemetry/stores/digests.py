@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +14,7 @@ import pandas as pd
 
 from collectors import VERSION
 from collectors.metrics import Series
+from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT
 from telemetry.counters import Counters, Span, Trace
 from telemetry.failure import Failure

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -13,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from collectors.metrics import CLOCK_SHIFT, Series
+from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT, PHASES
 from collectors.recording import json_lines
 from collectors.spool import open_plain_file, read_header

@@ -2,11 +2,11 @@
 
 import re
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from collectors.probe.faults import suppress
 from collectors.recording import COUNTER_FILES, JOB_FILES, RUN_FILE, SILENT_SECONDS, STEP_FILES
 from collectors.spool import read_facts
 from telemetry.counters import Span

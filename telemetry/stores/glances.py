@@ -4,10 +4,10 @@ import hashlib
 import os
 import pwd
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from collectors.recording import RUN_FILE, file_name
 from collectors.spool import read_facts
 from telemetry.errors import TelemetryError

@@ -5,11 +5,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT
 from collectors.recording import json_line, make_run_folder, run_folder
 from collectors.spool import read_facts

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from collectors.probe.faults import suppress
 from telemetry.counters import overlap
 from telemetry.errors import TelemetryError
 from telemetry.hosts import expand_hosts

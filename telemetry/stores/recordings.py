@@ -1,11 +1,11 @@
 """Runs that were recorded in folders under one home."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from collectors.recording import RUN_FILE, run_folder
 from collectors.spool import read_facts
 from telemetry.counters import Span

@@ -1,9 +1,9 @@
 """Finds a sweep's experiments, and reads them one at a time."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from collectors.probe.faults import suppress
 from telemetry.changes import Scenario
 from telemetry.errors import TelemetryError
 from telemetry.run import Run, RunSummary

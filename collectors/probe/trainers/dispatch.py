@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from time import perf_counter, process_time
 from typing import Any
+
+from ..faults import suppress
 
 LONG_AGO = (0.0, 0.0)
 

@@ -9,10 +9,11 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.fleet.node import health, layout, process, releases, systemd
 from telemetry.fleet.node.records import Deployed, Serving

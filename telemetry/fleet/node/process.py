@@ -6,9 +6,9 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.fleet.node import layout
 

@@ -5,10 +5,10 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from collectors.probe.faults import suppress
 from collectors.recording import COMMAND_FILES, default_home, file_mode, make_runs_folder
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings

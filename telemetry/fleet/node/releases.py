@@ -9,9 +9,9 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.fleet.node import layout
 from telemetry.fleet.node.records import Platform

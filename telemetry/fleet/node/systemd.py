@@ -3,9 +3,9 @@
 import os
 import socket
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from collectors.recording import file_name
 from telemetry.fleet.node import layout
 

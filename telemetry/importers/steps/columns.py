@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
+from collectors.probe.faults import suppress
 from telemetry.importers import clock, names
 from telemetry.importers.cells import number, whole_number
 from telemetry.importers.context import Context

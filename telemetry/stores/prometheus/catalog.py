@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from collectors import run_metrics
+from collectors.probe.faults import suppress
 from collectors.run_metrics import NODE, RANK_LABELS, RUN_LABELS, RUN_STATES
 from telemetry.counters import Span
 from telemetry.run import RunSummary
