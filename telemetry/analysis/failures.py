@@ -50,7 +50,7 @@ def _advise(failure: Failure) -> str:
     if failure.signal == "SIGABRT":
         return (
             f"Read the end of {whose} output{place}. If the job had done its work, and that says "
-            '"terminate called without an active exception", it is a race of gloo\'s as Python ends.'
+            '"terminate called without an active exception", it is a race in gloo at exit.'
         )
     if failure.signal:
         return f"Run again with PYTHONFAULTHANDLER=1, to see where {failure.signal} struck."
