@@ -63,7 +63,8 @@ def _read_exits(folder: NodeFolder, is_only_node: bool) -> Iterator[_Exit]:
     reports = [facts for path in folder.path.glob(FAILURE_FILES) if (facts := read_facts(path))]
     by_pid = {_integer(facts.get("pid")): facts for facts in reports}
     for job in folder.jobs:
-        if job.get("status") and (pid := _integer(job.get("pid"))) is not None:
+        if job.get("status"):
+            pid = _integer(job.get("pid"))
             by_pid[pid] = {"time": job.get("ended"), **by_pid.get(pid, {}), "pid": pid}
             if by_pid[pid].get("error") != "SignalException":  # torchrun's way to end on a signal.
                 by_pid[pid]["status"] = job["status"]
@@ -71,8 +72,8 @@ def _read_exits(folder: NodeFolder, is_only_node: bool) -> Iterator[_Exit]:
     for facts in reports:
         children = facts.get("children")
         for child in children if isinstance(children, list) else ():
-            if isinstance(child, dict):
-                named.add(pid := _integer(child.get("pid")))
+            if isinstance(child, dict) and (pid := _integer(child.get("pid"))) is not None:
+                named.add(pid)
                 known = {"time": facts.get("time"), **by_pid.get(pid, {}), **child}
                 if known.get("rank") is None and is_only_node:
                     known["rank"] = child.get("index")
@@ -105,7 +106,7 @@ def find_failure(attempt: Attempt[NodeFolder]) -> Failure | None:
             elif has_failed and (each.folder, each.pid) not in stepped:
                 exits += [each] * (not attempt.is_restart or each.time >= began)
     if not exits:
-        return Failure(status=1) if has_failed else None
+        return Failure() if has_failed else None
     ranked = [each for each in exits if each.failure.rank is not None]
     first = min(ranked, key=lambda each: each.order, default=None)
     if first and not first.blames_peer:
