@@ -94,7 +94,7 @@ STEP_SUMS = (
     _sum("timed_steps", "Steps whose phases were timed.", None, {"": "timed_steps"}),
     _sum(
         "step_local_wait_seconds",
-        "The part of communication spent on groups within the node. Absent if unknown.",
+        "The part of communication spent in collectives within the node. Absent if unknown.",
         None,
         {"": "local_wait"},
     ),
@@ -112,7 +112,7 @@ STEP_SUMS = (
     ),
     _sum(
         "step_untimed_bytes",
-        "The part of the bytes sent whose waits could not be timed.",
+        "The part of the payload whose waits could not be timed.",
         None,
         {"": "untimed_bytes"},
     ),

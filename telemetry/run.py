@@ -108,10 +108,10 @@ class Run:
     - `gradient_bytes` (0 if unknown), `batches` fetched, and the loader's `workers`;
     - `timed_steps`, how many had their phases timed. The others have their own length, fetches,
       checkpoints and evaluation, and the rest is divided as in a like timed step;
-    - `local_wait`, the part of `communication` spent on process groups within the node;
+    - `local_wait`, the part of `communication` spent in collectives within the node;
     - `sent_bytes`, in collectives whose group leaves the node, or in all if the job has one node;
-      the part that is gradients, `sent_gradient_bytes`; the part whose waits no event could time,
-      `untimed_bytes`; and the part that no compute could overlap, `blocking_bytes`;
+      its parts `sent_gradient_bytes`, and `blocking_bytes`, which no compute could overlap;
+    - `untimed_bytes`, the part of the payload whose waits no event could time;
     - where a store has summed many records, `communication_floor`, `data_floor` and
       `compute_floor`: the phase's seconds with each record counted at the least of the last few.
       Otherwise NaN.

@@ -15,7 +15,7 @@ COMPARABLE = 1 / 4  # Losses and norms that a forward pass reduces are far small
 
 
 class Totals(NamedTuple):
-    """As the fields of a record. All but the first two leave out a larger job's local groups."""
+    """As the fields of a record. Those about sent bytes leave out a larger job's local groups."""
 
     collectives: float
     payload_bytes: float
@@ -52,6 +52,8 @@ class Flow:
 
     def __init__(self, kind: str, group: Group) -> None:
         self.kind, self.group = kind, group
+        # A wait for a send may be a wait for another stage's work, so it says nothing of the bus.
+        self.is_local = group.leaves_node is False and kind not in (SEND, RECEIVE)
         self.calls, self.sent_bytes = 0, 0.0
         self.largest = self.largest_in_forward = 0.0
         self.inverse: Flow | None = None  # Of an all-gather, the same group's reduce-scatter.
@@ -119,10 +121,10 @@ class Traffic:
             flow.calls += 1
             flow.sent_bytes += size
             payload += launch.payload_bytes
+            untimed += launch.payload_bytes * launch.is_untimed
             if flow.group.is_counted:
                 sent += size
                 gradients += size * (flow.carries == GRADIENTS)
-                untimed += size * launch.is_untimed
                 blocking += size * launch.blocking_share
         earlier, self._earlier = self._earlier, NO_TRAFFIC
         totals = Totals(len(launches) + unknown, payload, sent, gradients, untimed, blocking)

@@ -82,8 +82,7 @@ class Waits:
                 launch.is_untimed = True
             return False
         if timeline.is_timed:
-            groups = [launch.flow.group for launch in launches]
-            is_local = bool(groups) and all(group.leaves_node is False for group in groups)
+            is_local = bool(launches) and all(launch.flow.is_local for launch in launches)
             timeline.mark(Ledger.enter_wait, is_local)
         return timeline.is_timed
 

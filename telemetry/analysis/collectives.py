@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from collectors.probe.traffic import ACTIVATIONS, ALL_TO_ALL, SEND
+from collectors.probe.traffic import ACTIVATIONS, ALL_TO_ALL, GRADIENTS, SEND
 from telemetry.analysis import thresholds
 from telemetry.analysis.steps import StepTable
 from telemetry.exchange import BACKWARD
@@ -19,27 +19,25 @@ class Collectives:
     sent_bytes: float | None  # In a step, by the rank that sends most. None if they are unknown.
     gradient_share: float
     blocking_share: float | None  # What no compute could overlap, on any link.
-    untimed_share: float  # What no event could time the waits for.
+    untimed_share: float  # Of the payload of all groups: what no event could time the waits for.
     flows: tuple[CollectiveTraffic, ...]  # By kind and group. Only recordings have them.
 
     @classmethod
     def of(cls, run: Run, table: StepTable) -> "Collectives":
-        sent = table.per_step("sent_bytes")
+        sent, payload = table.per_step("sent_bytes"), float(table.per_step("payload_bytes").max())
+        untimed = float(np.nan_to_num(table.per_step("untimed_bytes")).max())
+        untimed = min(untimed / payload, 1.0) if payload > 0 else 0.0
         if np.isnan(sent).any() or not sent.any():
-            gradients, payload = (
-                table["gradient_bytes"].max(),
-                table.per_step("payload_bytes").max(),
-            )
-            share = min(float(gradients / payload), 1.0) if gradients and payload > 0 else 1.0
-            return cls(None if np.isnan(sent).any() else 0.0, share, None, 0.0, run.collectives)
+            size = float(table["gradient_bytes"].max())
+            share = min(size / payload, 1.0) if size and payload > 0 else 1.0
+            return cls(None if np.isnan(sent).any() else 0.0, share, None, untimed, run.collectives)
         # A pipeline's last stage sends only after its backward passes, as if it sent gradients.
         senders = sent > thresholds.SELDOM * sent.max()
-        gradients, blocking, untimed = (
-            np.clip(table.per_step(name)[senders] / sent[senders], 0.0, 1.0)
-            for name in ("sent_gradient_bytes", "blocking_bytes", "untimed_bytes")
+        gradients, blocking = (
+            min(float((table.per_step(name)[senders] / sent[senders]).min()), 1.0)
+            for name in ("sent_gradient_bytes", "blocking_bytes")
         )
-        shares = (float(each) for each in (gradients.min(), blocking.min(), untimed.max()))
-        return cls(float(sent.max()), next(shares), next(shares), next(shares), run.collectives)
+        return cls(float(sent.max()), gradients, blocking, untimed, run.collectives)
 
     @property
     def cover_share(self) -> float:
@@ -54,7 +52,19 @@ class Collectives:
     @property
     def may_wait_in_turn(self) -> bool:
         """Whether every rank can be waiting for another's work, as stages and experts do."""
-        return not self.flows or any(flow.kind in (SEND, ALL_TO_ALL) for flow in self.flows)
+        if self.flows:
+            return bool(self.bytes_in(SEND) or self.bytes_in(ALL_TO_ALL))
+        return not self.sent_bytes or self.gradient_share < thresholds.UNBROKEN
+
+    @property
+    def local_gradient_share(self) -> float:
+        """Of the bytes in groups that stay within the node. 0 if they are not known."""
+        local = [flow for flow in self.flows if flow.leaves_node is False]
+        gradients = sum(flow.bytes_per_step for flow in local if flow.carries == GRADIENTS)
+        return gradients and gradients / sum(flow.bytes_per_step for flow in local)
+
+    def bytes_in(self, kind: str) -> float:
+        return sum(flow.bytes_per_step for flow in self.flows if flow.kind == kind)
 
     @property
     def is_pipeline_alone(self) -> bool:

@@ -75,9 +75,7 @@ def _gpu_is_throttled(node: NodeView) -> Finding | None:
 def _gpu_waits(evidence: Evidence, column: int) -> Finding | None:
     table, node = evidence.table, gpus.own_gpu(evidence, column)
     own = sum(table.per_step(phase)[column] for phase in ("compute", "optimizer", "other"))
-    starved = table.per_step("starved")[column]
-    if table.ranks[column].device is not None:
-        starved += table.per_step("other")[column]
+    starved = gpus.starved_seconds(evidence, column)
     idle, updating = gpus.idle_inside_passes(evidence, column), table.per_step("optimizer")[column]
     if min(idle, updating) >= thresholds.EXPLAINS * own:
         return Finding(
@@ -90,6 +88,14 @@ def _gpu_waits(evidence: Evidence, column: int) -> Finding | None:
                 "Turn optimizer offload off if memory allows, or give each rank more cores. "
                 "Otherwise use a fused optimizer, or accumulate more batches for each update."
             ],
+        )
+    if gpus.idle_seconds(evidence, column) is None and updating >= thresholds.EXPLAINS * own:
+        return Finding(
+            None,
+            [f"The optimizer takes {duration(updating)} a step."],
+            ["Use a fused optimizer, and turn optimizer offload off if memory allows."],
+            ["Whether it runs on the GPU or on the CPU: the GPU gives no utilization."],
+            Confidence.MEDIUM,
         )
     if starved >= thresholds.EXPLAINS * own:
         sentence = (

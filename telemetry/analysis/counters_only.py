@@ -54,6 +54,10 @@ def _link_is_full(load: Load) -> Guess | None:
     )
     confidence = _confidence(load) if load.is_idle else Confidence.LOW
     if link.is_exchange:
+        if load.gpu_busy is not None and load.gpu_busy < share:
+            confidence = (
+                Confidence.LOW
+            )  # In a collective it would be busy. Its host may be at work.
         advice = [SEND_LESS, f"Use a faster link than {link.name}, or fewer nodes."]
         evidence = [f"{sentence} It sends as much as it receives, as gradients do."]
         return Guess(

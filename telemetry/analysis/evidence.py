@@ -1,6 +1,5 @@
 """The prepared context that every rule reads."""
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -237,23 +236,6 @@ class Evidence:
         overhead = thresholds.GPU_HOP_SECONDS if on_gpus else thresholds.CPU_HOP_SECONDS
         hops = latency_hops(self.run.world_size)
         return self.collectives * hops * (self.round_trip_seconds + overhead)
-
-    @cached_property
-    def gpu_bus_seconds(self) -> float:
-        """The most waiting for ranks on the same node that the bus between GPUs can answer for."""
-        payload = self.payload_bytes
-        if not self.uses_gpu(self.table.ranks[0]) or math.isnan(payload):
-            return 0.0
-        if not self.collectives_seen.may_wait_in_turn:
-            return math.inf  # The last rank to arrive at a collective waits for the transfer alone.
-        on_nvlink = max(
-            node.gpu_per_step(metrics.GPU_BUS_BYTES, bus="nvlink", direction=metrics.TRANSMIT)
-            or 0.0
-            for node in self.nodes.values()
-        )
-        is_fast = on_nvlink > thresholds.SELDOM * payload
-        slowest = thresholds.SLOWEST_BYTES_PER_SECOND["nvlink" if is_fast else "pcie"]
-        return thresholds.PROTOCOL_OVERHEAD * 2 * payload / slowest
 
     @cached_property
     def untimed_wire_seconds(self) -> float:

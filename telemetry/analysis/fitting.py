@@ -33,9 +33,7 @@ def _host_seconds(evidence: Evidence, path: Path) -> float:
     column = int((path.computing + path.presumed).argmax())
     if evidence.table.ranks[column].device != "cuda":
         return 0.0
-    starved = evidence.table.per_step("starved")[column] + evidence.table.per_step("other")[column]
-    idle = gpus.idle_inside_passes(evidence, column)
-    return max(float(starved), idle)
+    return max(gpus.starved_seconds(evidence, column), gpus.idle_inside_passes(evidence, column))
 
 
 def _with_exchange(model: StepModel, evidence: Evidence, path: Path) -> StepModel:

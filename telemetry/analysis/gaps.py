@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from collectors import metrics
 from collectors.probe.records import PHASES
+from collectors.probe.traffic import SEND
 from telemetry.analysis import thresholds
 from telemetry.analysis.absences import absence
 from telemetry.analysis.evidence import Evidence
@@ -124,22 +125,28 @@ def _absent_counters(evidence: Evidence) -> Iterator[Gap]:
 
 
 def _untimed_waits(evidence: Evidence) -> Iterator[Gap]:
-    share = evidence.collectives_seen.untimed_share
-    longest = share * (evidence.transfer_seconds if evidence.link else evidence.table.step_seconds)
+    share, sent = evidence.collectives_seen.untimed_share, evidence.collectives_seen.sent_bytes
+    is_on_links = evidence.link and evidence.payload_bytes <= thresholds.UNTIMED_TRAFFIC * (
+        sent or 0
+    )
+    longest = share * (evidence.transfer_seconds if is_on_links else evidence.table.step_seconds)
     if longest >= thresholds.WORTH_FIXING * evidence.table.step_seconds:
         yield (
             Confidence.MEDIUM,
             f"The waits for {share:.0%} of the traffic, where no timing event can go: inside a "
             "CUDA graph, or under CUDA_DEVICE_MAX_CONNECTIONS=1. They are worked out from its "
-            "bytes and the link, and may be longer.",
+            "bytes, the link and the steps before the capture, and may be longer.",
         )
 
 
 def _unexplained(evidence: Evidence, path: Path) -> Iterator[Gap]:
     least = thresholds.WORTH_FIXING * evidence.table.step_seconds
     if path.other_stages >= least:
+        # On GPUs, a congested fabric looks the same, unless the job is seen to be a pipeline.
+        is_on_gpus = evidence.uses_gpu(evidence.table.ranks[0])
+        is_doubtful = is_on_gpus and not evidence.collectives_seen.bytes_in(SEND)
         yield (
-            Confidence.MEDIUM,
+            Confidence.LOW if is_doubtful else Confidence.MEDIUM,
             "Which rank each wait was for. That they wait for each other's work is inferred from "
             "the idle link.",
         )

@@ -30,6 +30,15 @@ def idle_inside_passes(evidence: Evidence, column: int) -> float:
     return idle if idle > thresholds.NOTICEABLE * table.step_seconds else 0.0
 
 
+def starved_seconds(evidence: Evidence, column: int) -> float:
+    """In passes where the GPU had run all its work, and between steps unless it is busy there."""
+    table, idle = evidence.table, idle_seconds(evidence, column)
+    between = float(table.per_step("other")[column]) * (table.ranks[column].device is not None)
+    return float(table.per_step("starved")[column]) + (
+        between if idle is None else min(between, idle)
+    )
+
+
 def copied_bytes(evidence: Evidence, column: int) -> float:
     """What comes to the GPU over PCIe, and cannot be its peers' part of a collective."""
     gpu = own_gpu(evidence, column)
@@ -46,5 +55,7 @@ def copy_seconds(evidence: Evidence, column: int) -> float:
     speed = own_gpu(evidence, column).gpu_mean(metrics.GPU_BUS_SPEED, bus="pcie")
     if not speed:
         return 0.0
-    least, idle = copied_bytes(evidence, column) / speed, idle_inside_passes(evidence, column)
+    least = copied_bytes(evidence, column) / speed
+    updating = float(evidence.table.per_step("optimizer")[column])  # Perhaps on the CPU.
+    idle = max(idle_inside_passes(evidence, column) - updating, 0.0)
     return idle if least >= thresholds.SLOWEST_COPY * idle else min(least, idle)

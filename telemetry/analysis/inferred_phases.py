@@ -23,12 +23,17 @@ def with_inferred_phases(evidence: Evidence) -> Evidence:
     # With no loader, the batch is copied between the steps. Otherwise that follows the fetch.
     in_between = np.minimum(copying, between)
     in_passes = np.minimum(copying - in_between, table.per_step("compute"))
-    waiting = _untimed_wait(evidence, table.per_step("compute") - in_passes)
+    computing = table.per_step("compute") - in_passes
+    eager, local_share = _wait_before_capture(evidence)
+    waiting = np.maximum(_untimed_wait(evidence, computing), eager)
+    waiting = np.minimum(waiting, thresholds.UNBROKEN * computing)
     if not (between.any() or copying.any() or waiting.any()):
         return evidence
     table = _moved(table, "other", "data", between)
     table = _moved(table, "compute", "data", in_passes)
     table = _moved(table, "compute", "communication", waiting)
+    local = table["local_wait"] + table["steps"] * np.minimum(waiting, eager) * local_share
+    table = replace(table, columns=table.columns | {"local_wait": local})
     inferred = Inferred(between - in_between, in_between + in_passes, float(waiting.max()))
     return replace(evidence, table=table, inferred=inferred)
 
@@ -54,13 +59,31 @@ def _untimed_wait(evidence: Evidence, computing: Floats) -> Floats:
     cover = collectives.cover_share
     beyond_cover = (wire - cover * computing) / (1 - cover)
     waiting = np.maximum(wire * (collectives.blocking_share or 0.0), beyond_cover)
-    return np.asarray(np.minimum(np.minimum(waiting, wire), thresholds.UNBROKEN * computing))
+    return np.asarray(np.minimum(waiting, wire))
+
+
+def _wait_before_capture(evidence: Evidence) -> tuple[float, float]:
+    """The least wait in the eager steps that warm a graph up, and its share within the node.
+
+    A replay makes the same collectives with no more compute to hide them under.
+    """
+    collectives, windows = evidence.collectives_seen, evidence.run.windows
+    if collectives.untimed_share < thresholds.EXPLAINS:
+        return 0.0, 0.0
+    early = windows[windows["step"].between(2, thresholds.WARM_UP_STEPS) & (windows["steps"] == 1)]
+    is_alike = early["payload_bytes"] > thresholds.EXPLAINS * evidence.payload_bytes
+    eager = early[is_alike & (early["untimed_bytes"] == 0) & (early["timed_steps"] > 0)]
+    if eager.empty or not (least := eager.nsmallest(1, "communication").iloc[0])["communication"]:
+        return 0.0, 0.0
+    timed = float(evidence.table.per_step("communication").min())
+    return max(least["communication"] - timed, 0.0), least["local_wait"] / least["communication"]
 
 
 def _moved(table: StepTable, source: str, target: str, seconds: Floats) -> StepTable:
     """Each rank's `seconds` a step go from one phase to another, with their CPU time and floors."""
     share = seconds / np.maximum(table.per_step(source), 1e-12)
-    moved, cpu = table[source] * share, table[f"{source}_cpu"] * share
+    moved = table[source] * share
+    cpu = np.minimum(table[f"{source}_cpu"] * share, moved)  # The optimizer's is in `compute_cpu`.
     from_floor = table["compute_floor"] * moved / np.maximum(table.work, 1e-12)
     changes = {
         source: -moved,

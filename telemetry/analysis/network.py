@@ -61,6 +61,7 @@ def _gpu_bus_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
         if evidence.is_one_node
         else f"For {duration(path.intra_node)} of that it waits for GPUs of its own node"
     )
+    is_doubtful = evidence.collectives_seen.may_wait_in_turn and not moved
     return Finding(
         Cause.INTRA_NODE,
         [f"{_wait(path)} {where}{moved and ', and each GPU sends '}{moved}."],
@@ -68,7 +69,9 @@ def _gpu_bus_is_the_limit(evidence: Evidence, path: Path) -> Finding | None:
             "Check `nvidia-smi topo -m`, and that peer-to-peer is on (NCCL_P2P_DISABLE).",
             _send_less(evidence, is_local=True),
         ],
-        confidence=Confidence.MEDIUM,  # The bus's rate is not measured.
+        confidence=Confidence.LOW
+        if is_doubtful
+        else Confidence.MEDIUM,  # Its rate is not measured.
     )
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from collectors import metrics
 from telemetry.analysis import gpus, thresholds
+from telemetry.analysis.bus import wait_on_bus
 from telemetry.analysis.evidence import Evidence
 from telemetry.counters import Floats
 from telemetry.diagnosis import Shares
@@ -72,11 +73,10 @@ def critical_path(evidence: Evidence) -> Path:
     wait = max(table.step_seconds - own, 0.0) if waits.any() else 0.0
     turns, of_data, of_work, of_saves = _turns_inside_windows(evidence, waits, is_last, wait)
     wait -= turns
-    local = _local_share(evidence, is_last) * wait
-    on_links = min(wait - local * (not evidence.is_one_node), evidence.transfer_seconds)
-    if evidence.is_one_node and not evidence.link:
-        on_links = on_links * (not local)
-    intra_node = min(local, wait - on_links, evidence.gpu_bus_seconds)
+    intra_node = wait_on_bus(evidence, is_last, wait)
+    if evidence.is_one_node and evidence.link:  # The GPUs talk through sockets, at least in part.
+        intra_node = min(intra_node, max(wait - evidence.transfer_seconds, 0.0))
+    on_links = min(wait - intra_node, evidence.transfer_seconds)
     network = on_links + intra_node
     other_stages, extra = _turns_inside_steps(evidence, waits, is_last, wait - network)
     wait -= other_stages
@@ -106,17 +106,6 @@ def critical_path(evidence: Evidence) -> Path:
         other_stages=other_stages,
         waits=waits,
     )
-
-
-def _local_share(evidence: Evidence, is_last: Floats) -> float:
-    """Of the wait on the path: the share that GPUs spend on others of the same node."""
-    table = evidence.table
-    if not evidence.uses_gpu(table.ranks[0]):
-        return 0.0
-    if evidence.is_one_node:
-        return 1.0
-    local, whole = (np.nansum(table[name] * is_last) for name in ("local_wait", "communication"))
-    return min(float(local / whole), 1.0) if whole else 0.0
 
 
 def _turns_inside_windows(
@@ -249,7 +238,7 @@ def _share_on_storage(evidence: Evidence, idle: Floats) -> Floats:
     table, shares = evidence.table, np.zeros(len(idle))
     data, checkpoint = table.per_step("data"), table.per_step("checkpoint")
     in_process = table["workers"].max(axis=0) == 0
-    timed = checkpoint + in_process * (data - table.per_step("data_cpu"))
+    timed = checkpoint + in_process * np.maximum(data - table.per_step("data_cpu"), 0.0)
     for column, rank in enumerate(table.ranks):
         node = evidence.nodes[rank.node]
         seconds = (node.task(rank.rank, "trainer", "blocked") or 0.0) - timed[column]

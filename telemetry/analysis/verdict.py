@@ -52,10 +52,14 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
 
 def _of_counters(run: Run, diagnosis: Diagnosis, lacking: Iterable[str]) -> Diagnosis:
     verdict, shares, finding = judge_counters(run.nodes)
+    # Idle CPUs say nothing of a job that is known to be on GPUs which give no figures.
+    is_on_gpus = any(rank.device == "cuda" for rank in run.ranks)
+    is_doubtful = is_on_gpus and all(node.gpu_utilization is None for node in diagnosis.nodes)
+    is_doubtful |= any(gaps.store_gaps(run))
     finding = replace(
         finding,
         missing=[*lacking, *diagnosis.missing],
-        confidence=Confidence.LOW if any(gaps.store_gaps(run)) else finding.confidence,
+        confidence=Confidence.LOW if is_doubtful else finding.confidence,
     )
     return _with(diagnosis, Judgement(verdict, shares, finding))
 
@@ -72,6 +76,8 @@ def _of_steps(run: Run, table: StepTable) -> tuple[Diagnosis, list[Basis]]:
     evidence = Evidence(run, steady)
     parts = _segments(evidence) if run.has_phases else []
     whole = judge_phases(evidence, not parts) if run.has_phases else judge_step_times(evidence)
+    if whole.verdict is Verdict.INCONCLUSIVE and steady.step_count < thresholds.STEPS_FOR_MEDIUM:
+        return _of_counters(run, diagnosis, [gaps.too_few_steps(steady.step_count)]), []
     summaries = {name: view.summary() for name, view in evidence.nodes.items()}
     nodes = tuple(summaries.get(node.name, node) for node in diagnosis.nodes)
     diagnosis = replace(_with(diagnosis, whole), nodes=nodes)

@@ -50,6 +50,10 @@ class Basis:
         cls, evidence: Evidence, path: Path, model: StepModel, causes: set[Cause | None]
     ) -> "Basis":
         table = evidence.table
+        collectives, is_on_bus = evidence.collectives_seen, 2 * path.intra_node > path.network
+        gradient_share = collectives.gradient_share
+        if is_on_bus and not evidence.is_one_node:
+            gradient_share = collectives.local_gradient_share
         work = table.work
         if np.isfinite(table["compute_floor"]).all():
             work = table["compute_floor"]
@@ -69,10 +73,10 @@ class Basis:
             link_rate=evidence.link_rate,
             is_wire_timed=evidence.wire_seconds is not None,
             gradient_bytes=evidence.gradient_bytes,
-            gradient_share=evidence.collectives_seen.gradient_share,
+            gradient_share=gradient_share,
             typical=None if evidence.absent_ranks or path.other_stages else (compute, data),
             causes=frozenset(causes),
-            is_on_bus=2 * path.intra_node > path.network,
+            is_on_bus=is_on_bus,
             reads_remotely=Cause.REMOTE_STORAGE in causes,
         )
 
@@ -144,6 +148,8 @@ def _nodes(basis: Basis, model: StepModel, change: Change, bold: bool) -> StepMo
     """Each rank keeps its batch, so a step does more work."""
     if basis.typical is None:
         raise UnsupportedError("it needs the phases of every rank, all doing the same work")
+    if basis.is_on_bus and basis.nodes > 1:
+        raise UnsupportedError("the bus between a node's GPUs sets the pace, and not the links")
     if basis.gradient_share < thresholds.NOTICEABLE and change.value != basis.nodes:
         raise UnsupportedError(
             "the ranks share one model and send no gradients, as new nodes would"

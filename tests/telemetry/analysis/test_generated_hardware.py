@@ -256,6 +256,7 @@ def test_time_between_steps_counts_as_loading_only_if_the_gpu_idles(utilization,
     phases = {"compute": 0.2, "other": 0.8, "other_cpu": 0.8, "batches": 0}
     found = diagnose(on_gpus(gpu(utilization), ranks=1, nodes=1, **phases))
     assert found.verdict == verdict
+    assert found.cause != "host"
     if verdict == "io":
         assert (found.cause, found.confidence) == ("preprocessing", "medium")
         assert found.evidence[0].startswith("Between steps: 800 ms")
@@ -295,6 +296,52 @@ def test_latency_grows_with_the_depth_of_a_tree():
     trips = {metrics.TCP_ROUND_TRIP.series(path="remote"): 0.004}
     run = on_gpus(gpu() | link(MB) | trips, compute=0.2, transfer=0.8, collectives=100)
     assert predicted(run, "nodes=16").step_seconds == pytest.approx(0.2 + 4 * 0.8, rel=0.02)
+
+
+def test_offloaded_optimizer_is_not_taken_for_its_copies():
+    counters = gpu(0.25) | pcie("a", 2e9, 2e9)
+    run = named(on_gpus(counters, ranks=1, nodes=1, compute=0.25, optimizer=0.75))
+    assert answer(run) == ("compute", "host")
+
+
+def test_long_optimizer_gets_no_cause_where_the_gpu_gives_no_figures():
+    found = diagnose(on_gpus(link(0), ranks=1, nodes=1, compute=0.25, optimizer=0.75))
+    assert (found.verdict, found.cause, found.confidence) == ("compute", None, "medium")
+
+
+def test_wait_on_the_bus_inside_a_graph_is_that_of_the_steps_before_its_capture():
+    def eagerly(seconds):
+        return lambda step, _=None: seconds * (step <= 3)
+
+    traffic = sending(MB, gradients=1) | {"payload_bytes": 12e9, "local_wait": eagerly(0.75)}
+    traffic["untimed_bytes"] = lambda step, _: 12e9 * (step > 3)
+    phases = {"compute": lambda step, _: 1 - 0.75 * (step <= 3), "transfer": eagerly(0.75)}
+    found = diagnose(on_gpus(gpu() | link(MB), ranks=4, **phases, **traffic))
+    assert (found.verdict, found.cause, found.confidence) == ("network", "intra-node", "medium")
+    assert found.shares.network == pytest.approx(0.75, abs=0.02)
+
+
+def test_gradients_between_nodes_do_not_promise_a_gain_on_the_bus():
+    traffic = sending(100 * MB, gradients=1, local_wait=0.7)
+    run = on_gpus(gpu() | link(100 * MB, 0.05), ranks=4, compute=0.25, transfer=0.75, **traffic)
+    run = counted(run, flow("all-reduce", "activations", False), flow("all-reduce", "gradients"))
+    for change in ("gradients=0.5x", "accumulate=4"):
+        assert predicted(run, change).speedup < 1.05
+
+
+def test_bubble_beside_tensor_parallelism_on_one_node_is_not_the_bus():
+    moved = {metrics.GPU_BUS_BYTES.series(gpu="a", bus="nvlink", direction="transmit"): 12e9}
+    traffic = sending(12e9, local_wait=0.05)
+    run = on_gpus(gpu() | moved, ranks=8, nodes=1, compute=0.35, transfer=0.65, **traffic)
+    run = counted(run, flow("all-reduce", "activations", False), flow("send", "activations", False))
+    assert diagnose(run).shares.network < 0.1
+
+
+@pytest.mark.parametrize("gradients", [1.0, 0.3])
+def test_congested_fabric_is_not_confidently_taken_for_a_pipeline(gradients):
+    traffic = sending(5000 * MB, gradients)
+    run = on_gpus(gpu() | link(5000 * MB, **NDR), ranks=4, compute=0.3, transfer=0.7, **traffic)
+    assert diagnose(run).confidence == "low"
 
 
 def test_three_steps_say_as_much_as_none():
