@@ -80,7 +80,11 @@ class Collectives:
         # An expert cannot start until its tokens are there.
         launch.blocking_share = float(kind == ALL_TO_ALL or not (in_forward or passes.in_backward))
         flow.largest = max(flow.largest, payload_bytes)
-        if in_forward and not passes.has_gradients and self._timeline.steps:
+        if (
+            in_forward
+            and not passes.has_gradients
+            and (self._timeline.steps or passes.is_capturing)
+        ):
             flow.largest_in_forward = max(flow.largest_in_forward, payload_bytes)
         traffic.add(launch)
         return launch

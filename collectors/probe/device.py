@@ -15,6 +15,7 @@ class Clock(Protocol):
 
     def capturing(self) -> bool: ...
     def follow_current_stream(self) -> None: ...
+    def hold(self, is_holding: bool) -> None: ...
     def stamp(self, note: Any) -> None: ...
     def append(self, note: Any) -> None: ...
     def last_note(self) -> Any: ...
@@ -34,7 +35,7 @@ class DeviceClock:
         self._torch, self._cuda, self._device = torch, torch.cuda, device
         self._pending: deque[tuple[Any, Any]] = deque()
         self._held: list[Any] = []
-        self._is_holding = False
+        self.is_holding = False
         self._spare: list[Any] = []
         self._newest: Any = None
         self._now = now
@@ -61,13 +62,13 @@ class DeviceClock:
 
     def hold(self, is_holding: bool) -> None:
         """While it holds, no event is recorded. Notes made meanwhile share the next one."""
-        self._is_holding = is_holding
+        self.is_holding = is_holding
         if self._held and not is_holding and not self.capturing():
             self._record()
 
     def stamp(self, note: Any) -> None:
         self._held.append(note)
-        if not self._is_holding or len(self._held) > MOST_HELD:
+        if not self.is_holding or len(self._held) > MOST_HELD:
             self._record()
 
     def append(self, note: Any) -> None:

@@ -31,6 +31,7 @@ class _Timed(NamedTuple):
 class Estimates:
     def __init__(self) -> None:
         self._timed: deque[_Timed] = deque(maxlen=KEPT_STEPS)
+        self.is_on_device = False
 
     def add_timed(self, division: Division, steps: int, fetch_seconds: float) -> None:
         seconds = division.seconds
@@ -39,11 +40,13 @@ class Estimates:
             hidden = max(fetch_seconds - seconds[DATA], 0.0)
             self._timed.append(_Timed(division, steps, rest / steps, hidden / steps))
 
-    def divide(self, booked: Division, steps: int, fetch_seconds: float) -> Division:
+    def divide(
+        self, booked: Division, steps: int, fetch_seconds: float, before_forward: float
+    ) -> Division:
         """Checkpoints, evaluation and data stand as measured. `fetch_seconds` is by the host.
 
-        What a step takes beyond its likeness is a wait for peers, if the job has any. So the rank
-        that knows a cause, such as its checkpoint, is the one that waited least.
+        What a step takes beyond its likeness is a wait for peers, unless it passed before the
+        forward pass or on the CPU. So the rank that knows a cause is the one that waited least.
         """
         if not self._timed:
             return booked
@@ -56,15 +59,22 @@ class Estimates:
         fetch = max(min(fetch_seconds - hidden, rest - least_work / MOST_STRETCH), 0.0)
         seconds[DATA] += fetch
         rest -= fetch
+        usual = steps * max(each.division.seconds[OTHER] / each.steps for each in self._timed)
+        paused = min(max(before_forward - usual, 0.0), rest)
+        rest -= paused
         like = min(self._timed, key=lambda each: abs(each.rest * steps - rest))
         known = like.division
         factor = min(rest / like.rest, MOST_STRETCH * steps) / like.steps
         for phase in ESTIMATED:
             seconds[phase], cpu[phase] = known.seconds[phase] * factor, known.cpu[phase] * factor
         beyond = max(rest - like.rest * like.steps * factor, 0.0)
-        seconds[COMMUNICATION if known.seconds[COMMUNICATION] else OTHER] += beyond
-        spare_cpu = max(sum(booked.cpu) - booked.cpu[CHECKPOINT] - booked.cpu[EVALUATION], 0.0)
-        spare_cpu = max(spare_cpu - sum(cpu), 0.0)
-        cpu[DATA] = min(spare_cpu, seconds[DATA])
-        cpu[OTHER] = min(cpu[OTHER] + spare_cpu - cpu[DATA], seconds[OTHER])
+        spare_cpu = sum(booked.cpu) - booked.cpu[CHECKPOINT] - booked.cpu[EVALUATION] - sum(cpu)
+        cpu[DATA] = min(max(spare_cpu, 0.0), seconds[DATA])
+        spare_cpu = max(spare_cpu - cpu[DATA], 0.0)
+        own = beyond
+        if known.seconds[COMMUNICATION]:  # A host that waits for its GPU spins.
+            own = 0.0 if self.is_on_device else min(beyond, max(spare_cpu - paused, 0.0))
+        seconds[OTHER] += paused + own
+        seconds[COMMUNICATION] += beyond - own
+        cpu[OTHER] = min(cpu[OTHER] + spare_cpu, seconds[OTHER])
         return Division(seconds, cpu, known.local_wait * factor, known.is_starved)

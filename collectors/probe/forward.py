@@ -12,7 +12,12 @@ from .patches import Patcher
 from .timeline import Timeline
 
 DYNAMO = "torch._dynamo.eval_frame"
+LOGGING_NODES = 16  # Autograd also records the few operations with which a loop logs its outputs.
 HOOK_KEY = -1  # PyTorch numbers its own hooks from 0.
+
+
+def _do_nothing(*_: Any) -> None:
+    pass
 
 
 class ForwardStart:
@@ -31,20 +36,28 @@ class ForwardStart:
 
     def install(self, patcher: Patcher) -> None:
         modules = self._torch.nn.modules.module
-        self._hooks, self._hook = modules._global_forward_pre_hooks, patcher.hook(self._saw_module)
+        self._hooks = modules._global_forward_pre_hooks
+        self._hook = patcher.bracketed(_do_nothing, self._saw_module)
+        self._timeline.after_step_end.append(self._expect_next_step)
+        self._timeline.on_stop.append(self.cancel)
         if hasattr(modules, "_has_any_global_hook"):  # A compiled module asks before it warns.
             patcher.bracket(modules, "_has_any_global_hook", self._before_compiled_module)
 
         def hook_dynamo(module: Any) -> None:
             self._sees_compiled_calls = hasattr(module, "_callback_from_stance")
             if self._sees_compiled_calls:
-                patcher.bracket(module, "_callback_from_stance", self._before_compiled_call)
+                patcher.watch_argument(module, "_callback_from_stance", self._before_compiled_call)
 
         after_import(DYNAMO, hook_dynamo)
 
     def expect(self) -> None:
-        """Begins to wait for the next forward pass."""
-        if self._timeline.has_marked_data or self._passes.is_capturing:
+        """Begins to wait for the next forward pass, unless a fetch will show when it can start."""
+        timeline, passes = self._timeline, self._passes
+        if (
+            passes.fetched_at >= timeline.steps - 1
+            or timeline.has_marked_data
+            or passes.is_capturing
+        ):
             return
         self.is_awaited = True
         if self._hook and self._sees_compiled_calls and not self._is_inside_compiled_call():
@@ -54,28 +67,33 @@ class ForwardStart:
         self.is_awaited = False
         self._hooks.pop(HOOK_KEY, None)
 
-    def began(self) -> None:
-        """Marks the start, unless autograd has recorded work already: then it began unseen."""
+    def began(self, has_traced_input: bool = False) -> None:
+        """Marks the start, unless the pass began unseen, with operations outside any module."""
         if self.is_awaited:
             self.cancel()
-            if not self._passes.in_forward():
+            if not (has_traced_input or self._passes.in_forward(LOGGING_NODES)):
                 self._passes.is_computing = True
                 self._timeline.mark(Ledger.began_forward)
 
-    def _saw_module(self, module: Any) -> None:
+    def _expect_next_step(self) -> None:
+        """In an untimed step too, where a rare slow batch would otherwise pass for a wait."""
+        if self._timeline.is_timed or not self._timeline.has_short_steps():
+            self.expect()
+
+    def _saw_module(self, module: Any, inputs: tuple[Any, ...]) -> None:
         # torchvision's transforms are modules too, but have no parameters.
         if self._timeline.is_own_thread() and next(module.parameters(), None) is not None:
-            self.began()
+            tensors = (each for each in inputs if isinstance(each, self._torch.Tensor))
+            self.began(any(tensor.grad_fn is not None for tensor in tensors))
 
     def _before_compiled_module(self) -> None:
         self._hooks.pop(HOOK_KEY, None)
 
-    def _before_compiled_call(self, callback: Any) -> None:
-        if callback is not None:  # Or it is a function that is kept from the compiler.
-            self._has_compiled = True
-            self._hooks.pop(HOOK_KEY, None)
-            if self._timeline.is_own_thread():
-                self.began()
+    def _before_compiled_call(self, _: Any) -> None:
+        self._has_compiled = True
+        self._hooks.pop(HOOK_KEY, None)
+        if self._timeline.is_own_thread():
+            self.began()
 
     def _is_inside_compiled_call(self) -> bool:
         frame: Any = sys._getframe() if self._has_compiled else None

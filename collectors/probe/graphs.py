@@ -5,12 +5,13 @@ from __future__ import annotations
 import weakref
 from typing import Any, Callable
 
+from .backward import BackwardPasses
 from .forward import ForwardStart
-from .ledger import Ledger
 from .passes import Passes
 from .patches import Patcher
 from .timeline import Timeline
 from .traffic import ACTIVATIONS, Launch
+from .updates import Updates
 from .waits import Waits
 
 
@@ -32,10 +33,12 @@ class Graphs:
         passes: Passes,
         waits: Waits,
         forward: ForwardStart,
-        on_replayed: Callable[[bool, list[Any]], None],
+        backward: BackwardPasses,
+        updates: Updates,
     ) -> None:
         self._torch, self._timeline, self._passes = torch, timeline, passes
-        self._waits, self._forward, self._on_replayed = waits, forward, on_replayed
+        self._waits, self._forward = waits, forward
+        self._backward, self._updates = backward, updates
         self._known: weakref.WeakKeyDictionary[Any, Captured] = weakref.WeakKeyDictionary()
         self._capturing: Captured | None = None
 
@@ -47,12 +50,9 @@ class Graphs:
                 patcher.bracket(graph, name, lambda *_: True, self._end_capture)
         patcher.bracket(graph, "replay", self._before_replay, self._after_replay)
 
-    def captured_update(self, optimizer: Any) -> None:
-        if self._capturing is not None:
-            self._capturing.optimizers.append(weakref.ref(optimizer))
-
     def _begin_capture(self, graph: Any, *_: Any, **__: Any) -> bool:
         self._forward.cancel()
+        self._passes.has_gradients = False
         launches = len(self._timeline.traffic.launches)
         self._known[graph] = self._capturing = Captured(
             self._passes.steps.backward_passes, launches
@@ -71,6 +71,8 @@ class Graphs:
         steps, launches = self._passes.steps, self._timeline.traffic.launches
         captured.backward_passes = steps.backward_passes - captured.passes_before
         steps.backward_passes = captured.passes_before
+        captured.optimizers = list(map(weakref.ref, self._updates.captured))
+        self._updates.captured.clear()
         captured.launches = launches[captured.launches_before :]
         del launches[captured.launches_before :]
         for launch in captured.launches:
@@ -95,7 +97,7 @@ class Graphs:
             if captured.backward_passes or not captured.optimizers:
                 self._forward.began()
             if captured.backward_passes and not self._timeline.is_unmarked:
-                self._timeline.mark(Ledger.began_backward)
+                self._backward.mark_start()
         return captured
 
     def _after_replay(self, captured: Captured, _: Any) -> None:
@@ -103,5 +105,8 @@ class Graphs:
             self._timeline.traffic.add(launch)
         self._passes.steps.backward_passes += captured.backward_passes
         if not self._passes.in_backward:
-            optimizers = [each for reference in captured.optimizers if (each := reference())]
-            self._on_replayed(captured.backward_passes > 0, optimizers)
+            if captured.backward_passes:
+                self._passes.is_computing = True
+                self._backward.ended(may_be_step=True)
+            for optimizer in filter(None, (reference() for reference in captured.optimizers)):
+                self._updates.ended(optimizer)

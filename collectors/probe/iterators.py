@@ -66,7 +66,10 @@ class IteratorHooks:
 
     def _before(self, *_: Any) -> tuple[bool, float] | None:
         timeline = self._timeline
-        if timeline.host_phase == DATA or not timeline.steps or not timeline.is_own_thread():
+        is_nested, is_training = timeline.host_phase == DATA, timeline.steps > 0
+        if is_nested or not (
+            is_training and timeline.is_own_thread() and timeline.has_marks_left()
+        ):
             return None
         timeline.host_phase, is_marked = DATA, not timeline.is_unmarked
         if is_marked:

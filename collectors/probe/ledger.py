@@ -42,7 +42,7 @@ class Ledger:
         self._after_backward = COMPUTE
         self._optimizer_seconds_before = 0.0
         self._has_batch = self._in_backward = self._is_local_wait = False
-        self._estimates = Estimates()
+        self.estimates = Estimates()
         self._workers = 0
         self._evaluated = False
         self._before_evaluation = (0, 0, OTHER, False)
@@ -55,7 +55,7 @@ class Ledger:
         self._between: _Books | None = None
         self._batches = 0
         self._traffic = NO_TRAFFIC
-        self._local_wait = 0.0
+        self._local_wait = self._before_forward = 0.0
         self._other_before = (0.0, 0.0)  # Seconds and CPU seconds, as the last update ended.
         self._compute_before: tuple[float, float] | None = None  # As a backward pass ended.
         self._starved: bool | None = None
@@ -121,12 +121,20 @@ class Ledger:
         self._batches += 1
         self._compute_before = None
 
+    def move_to_data(self, seconds: float) -> None:
+        """Books a fetch whose own marks took no time, out of the phases around it."""
+        for phase in (OTHER, COMPUTE):
+            taken = min(seconds, self._seconds[phase])
+            self._move(phase, DATA, taken)
+            seconds -= taken
+
     def began_forward(self) -> None:
         """What came since the last update or backward pass is `other`: it is neither pass."""
         if self._compute_before is not None:
             seconds, cpu = self._compute_before
             self._move(COMPUTE, OTHER, self._seconds[COMPUTE] - seconds, self._cpu[COMPUTE] - cpu)
         self._ambient, self._has_batch, self._compute_before = COMPUTE, True, None
+        self._before_forward = self._seconds[OTHER]
 
     def open_pass(self, key: int) -> None:
         """Starts what will have been an evaluation if it closes before any backward pass."""
@@ -233,9 +241,9 @@ class Ledger:
         """`fetch_seconds` is the host's wait for those batches that were not marked."""
         division = Division(self._seconds, self._cpu, self._local_wait, bool(self._starved))
         if not is_timed:
-            division = self._estimates.divide(division, steps, fetch_seconds)
+            division = self.estimates.divide(division, steps, fetch_seconds, self._before_forward)
         elif self._step:  # The first is start-up.
-            self._estimates.add_timed(division, steps, fetch_seconds)
+            self.estimates.add_timed(division, steps, fetch_seconds)
         self._write(division, steps, unix_time, is_timed)
         self.ended_optimizer()
         self._open_books()

@@ -33,7 +33,6 @@ class DataLoaders:
         self.reset()
 
     def reset(self) -> None:
-        self.fetched_at = -2  # The steps that had ended by the last fetch.
         self._last_fetched: Callable[[], Any] = lambda: None
 
     def install(self, patcher: Patcher) -> None:
@@ -71,7 +70,7 @@ class DataLoaders:
 
     def _after(self, fetch: tuple[Any, float], batch: Any) -> None:
         timeline, (iterator, began) = self._timeline, fetch
-        timeline.host_phase, self.fetched_at = None, timeline.steps
+        timeline.host_phase, self._passes.fetched_at = None, timeline.steps
         if iterator is None or timeline.is_timed:
             timeline.fetch_seconds += perf_counter() - began
         if iterator is None:
@@ -82,3 +81,11 @@ class DataLoaders:
         else:
             self._last_fetched, self._passes.is_computing = weakref.ref(iterator), True
             timeline.mark(Ledger.got_batch, getattr(iterator, "_num_workers", 0))
+            # With events held back, the host's wait stands in if it has left the GPU with no work.
+            if (
+                (clock := self._passes.clock)
+                and clock.is_holding
+                and not clock.capturing()
+                and clock.has_caught_up()
+            ):
+                timeline.post(Ledger.move_to_data, perf_counter() - began)

@@ -23,6 +23,8 @@ class Passes:
         self.steps = StepCounter()
         self.clock: DeviceClock | None = None  # The timeline keeps a parent's alive.
         self.on_cpu = self.in_backward = self.has_gradients = self.is_capturing = False
+        self.in_update = self.in_eval_mode = False
+        self.fetched_at = -2  # The steps that had ended by the last fetch from a `DataLoader`.
         self.is_computing = False  # The ledger has been told that a forward pass is under way.
         self._nodes_before = self._nodes_made()
 
@@ -32,15 +34,16 @@ class Passes:
             self.in_backward and self._torch._C._current_graph_task_id() != -1
         )
 
-    def in_forward(self) -> bool:
-        return not self.in_backward and self._nodes_made() != self._nodes_before
+    def in_forward(self, least_nodes: int = 1) -> bool:
+        """Whether autograd has recorded this much since the last backward pass or update."""
+        return not self.in_backward and abs(self._nodes_made() - self._nodes_before) >= least_nodes
 
     def ended_backward(self) -> None:
         self.in_backward, self.has_gradients = False, True
         self._nodes_before = self._nodes_made()
 
     def ended_update(self) -> None:
-        self.has_gradients = self.is_computing = False
+        self.has_gradients = self.is_computing = self.in_update = self.in_eval_mode = False
         self._nodes_before = self._nodes_made()
 
     def look_at_device(self) -> None:
@@ -48,10 +51,16 @@ class Passes:
         if self._timeline.is_timed and (clock := self.clock) and not clock.capturing():
             self._timeline.post(Ledger.saw_device, clock.has_caught_up())
 
+    def use_device_of(self, loss: Any) -> None:
+        if getattr(loss, "is_cuda", False):
+            self.use_gpu(loss.device)
+        else:
+            self.on_cpu = getattr(loss, "is_cpu", False)
+
     def use_gpu(self, device: Any) -> None:
         """From now on the current stream of this device is the compute stream."""
         if self.is_capturing or self._torch.cuda.is_current_stream_capturing():
             return
         self.clock = self.clock or DeviceClock(self._torch, device, perf_counter())
         self.clock.follow_current_stream()
-        self._timeline.device = self.clock
+        self._timeline.device, self._timeline.ledger.estimates.is_on_device = self.clock, True

@@ -173,6 +173,18 @@ class Patcher:
 
         setattr(owner, name, make_lookalike(wrapper, original, owner))
 
+    def watch_argument(self, owner: Any, name: str, action: Callable[[Any], None]) -> None:
+        """Has a function of one argument tell `action` of it, unless it is None, as is usual."""
+        original, callback = getattr(owner, name), self.hook(action)
+
+        def wrapper(subject: Any) -> Any:
+            if subject is not None:
+                callback(subject)
+            return original(subject)
+
+        setattr(owner, name, make_lookalike(wrapper, original))
+        self._keep_eager(wrapper)
+
     def hook(
         self, action: Callable[[Any], None], trail: Trail | None = None
     ) -> Callable[..., None]:

@@ -39,8 +39,9 @@ class Replicas:
         self._reduced = [
             self._count(ddp, size)
             for ddp, size in self._optimizers.replica_sizes()
+            # The first is false after a forward pass under `no_sync()` or `no_grad()`.
             # What a comm hook sends, often fewer bytes, is counted in its own collectives.
-            if ddp.require_backward_grad_sync and not getattr(ddp, "_comm_hooks", None)
+            if ddp.require_forward_param_sync and not getattr(ddp, "_comm_hooks", None)
         ]
         self._waits.launched(self._reduced, id(self))
         if may_hook and (node := getattr(loss, "grad_fn", None)) is not None:

@@ -25,6 +25,8 @@ def saving(timeline: Timeline, place: Any, holds_up_step: bool) -> Timing:
     is_outermost = holds_up_step and not timeline.is_saving
     if holds_up_step:
         timeline.is_saving = True
+        if timeline.device is not None:
+            timeline.device.hold(False)  # A checkpoint is rare, and must not be missed.
         timeline.mark(Ledger.enter, CHECKPOINT)
     began = perf_counter()
     raised = yield

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 SHORT_STEP_SECONDS = 0.005  # Untimed steps that are shorter share a record,
 SHARED_RECORD_SECONDS = 0.1  # up to this length.
+MOST_MARKS_A_STEP = 20_000
 LAST_EVENTS_SECONDS = 2.0  # How long an ending job waits for the GPU to pass its last marks.
 
 
@@ -34,6 +35,7 @@ class Timeline:
         self.surveyors: list[Callable[[bool], None]] = []
         self.is_compiling: Callable[[], bool] = bool  # True while a compiler traces the caller.
         self.after_step_end: list[Callable[[], None]] = []
+        self.on_stop: list[Callable[[], None]] = []
         self.device: Clock | None = None
         self._inherited: list[Clock] = []
         self.reset()
@@ -77,6 +79,8 @@ class Timeline:
         raise_if_from_signal_handler(error)
         log_error(error)
         self.stopped = True
+        for action in self.on_stop:
+            action()
         warn(f"steps are no longer recorded, as the probe failed: {error!r}. The job goes on.")
 
     def mark(self, entry: Callable[..., None], *arguments: Any) -> None:
@@ -130,6 +134,13 @@ class Timeline:
             self.may_begin()
             self.mark(Ledger.begin_experiment, time(), True, False)
             self.survey_soon()
+
+    def has_short_steps(self) -> bool:
+        return self._sampling.step_seconds <= SHORT_STEP_SECONDS
+
+    def has_marks_left(self) -> bool:
+        """False once frequent hooks have cost this step enough. It may never end."""
+        return self._marks - self._marks_before < MOST_MARKS_A_STEP
 
     def is_own_thread(self) -> bool:
         return get_ident() == self.thread

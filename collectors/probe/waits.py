@@ -27,6 +27,7 @@ class Waits:
         self._in_flight: dict[Launch, bool] = {}  # True while kernels may yet overlap it.
         self._by_handle: dict[int, list[Launch]] = {}
         self._by_stream: dict[int, list[Launch]] = {}  # What each side stream has waited for.
+        self.has_launches = False  # Since the last step's end, or still in flight.
         self._carried_over: set[Launch] = set()
         self._capture_stream_id: int | None = None
 
@@ -54,6 +55,7 @@ class Waits:
     def launched(self, launches: list[Launch], handle: int | None) -> None:
         """`handle` is what the job will wait on. With none, the current side stream waits."""
         if len(self._in_flight) < MOST_IN_FLIGHT:
+            self.has_launches = True
             self._in_flight.update(dict.fromkeys(launches, True))
             if handle is not None:
                 self._by_handle[handle] = launches
@@ -77,7 +79,7 @@ class Waits:
         self._land(launches)
         if clock is None:
             timeline.host_phase = COMMUNICATION
-        elif clock.has_single_queue and any(self._in_flight.values()):
+        elif clock.is_holding or not timeline.has_marks_left():
             for launch in launches:
                 launch.is_untimed = True
             return False
@@ -111,6 +113,7 @@ class Waits:
             }
             self._land([each for each in self._in_flight if each not in self._carried_over])
         if not self._in_flight:
+            self.has_launches = False
             self._by_handle.clear()
             self._by_stream.clear()
 

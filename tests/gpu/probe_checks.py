@@ -23,6 +23,7 @@ STEP_COUNTS = {
     "graph_of_passes": 2 + STEPS,
     "graph_of_steps": 2 + STEPS,
     "rare_events": LONG_RUN,
+    "marked_graph": LONG_RUN,
 }
 EXCHANGES = (
     *("blocking", "asynchronous", "side_stream", "host_waits"),
@@ -86,6 +87,9 @@ class OneGpu:
         steps = jobs.alone(name).steps[3:]
         assert (steps["compute"] + steps["optimizer"]).min() == kernels(4)
 
+    def test_time_before_a_replay_stays_apart_after_untimed_steps(self, jobs):
+        assert (jobs.alone("marked_graph").steps["other"][3:] > PAUSE / 2).all()
+
     def test_untimed_steps_are_divided_as_the_timed_ones(self, jobs):
         steps = jobs.alone("rare_events").steady
         timed, untimed = (steps[steps["timed_steps"] == count] for count in (1, 0))
@@ -108,7 +112,7 @@ class TwoGpus:
     @pytest.fixture(scope="class")
     @classmethod
     def jobs(cls, start):
-        return start(*EXCHANGES)
+        return start(*EXCHANGES, "rare_slow_batch")
 
     @pytest.mark.parametrize("name", EXCHANGES)
     def test_wait_for_a_late_peer_is_communication(self, jobs, name):
@@ -127,6 +131,15 @@ class TwoGpus:
         first, second = (list(process.steps["timed_steps"]) for process in jobs["blocking"])
         assert first == second
         assert 0 in first
+
+    def test_slow_batch_in_an_untimed_step_is_its_ranks_own_time(self, jobs):
+        waiting, slow = (each.steps.iloc[SLOW_STEP - 1] for each in jobs["rare_slow_batch"])
+        assert slow["timed_steps"] == 0
+        assert min(slow["other"], waiting["communication"]) > 2 * PAUSE
+
+    def test_slow_fetch_is_data_while_events_are_held_back(self, start):
+        process = start("fetch_in_flight", CUDA_DEVICE_MAX_CONNECTIONS="1")["fetch_in_flight"][0]
+        assert process.steady["data"].median() >= MOST_OF_A_PAUSE
 
     def test_events_cost_under_one_percent_in_a_single_hardware_queue(self, start):
         """All of these steps are among the first, which are timed."""

@@ -52,6 +52,9 @@ class DispatchClock:
     def follow_current_stream(self) -> None:
         """It has only one."""
 
+    def hold(self, is_holding: bool) -> None:
+        """Its stamps hold no kernel up."""
+
     def stamp(self, note: Any) -> None:
         self._pending.append((perf_counter(), self._newest, note))
 

@@ -18,6 +18,7 @@ def jobs(tmp_path_factory):
         *("two_optimizers", "adversarial", "replaced_optimizer", "unpickled_optimizer"),
         *("optimizer_in_backward", "no_optimizer", "no_backward", "recomputed_activations"),
         *("caught_errors", "copies_and_scripts", "evaluation_by_loader", "checkpoints"),
+        "resumed_state",
     ],
 )
 def test_every_step_is_counted_once(jobs, name):
@@ -121,7 +122,13 @@ def test_loader_in_a_background_thread_costs_the_step_nothing(jobs):
 
 
 @pytest.mark.parametrize(
-    "name", ["evaluation_by_loader", "evaluation_by_mode", "evaluation_with_frozen_layer"]
+    "name",
+    [
+        "evaluation_by_loader",
+        "evaluation_by_mode",
+        "evaluation_with_frozen_layer",
+        "evaluation_with_input_gradients",
+    ],
 )
 def test_evaluation_is_kept_apart_from_training(jobs, name):
     steps = jobs.alone(name).steps
@@ -156,6 +163,10 @@ def test_forked_child_counts_its_own_steps_from_one(jobs):
     assert parent.count == STEPS
     assert list(child["step"]) == [1]
     assert child["gradient_bytes"].item() == WEIGHT_BYTES
+
+
+def test_probe_that_has_stopped_leaves_no_hook_on_modules(jobs):
+    assert jobs.alone("broken_while_awaiting_forward").answer == [1, 0]
 
 
 def test_fault_of_the_probe_costs_one_warning_and_not_the_job(jobs):

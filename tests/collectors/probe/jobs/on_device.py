@@ -187,6 +187,21 @@ def rare_events():
             torch.save(SlowToSave(4), os.devnull)
 
 
+@gpu_job()
+def marked_graph():
+    """Every step has a mark, and a pause before its replay."""
+    trainer, graph = Trainer(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        trainer.train(range(2), waits=True)
+    with torch.cuda.graph(graph):
+        trainer.step()
+    for _ in range(LONG_RUN - 2):
+        trainer.model.eval().train()
+        pause()
+        graph.replay()
+        torch.cuda.synchronize()
+
+
 def exchanging(exchange, steps=STEPS):
     """Rank 1 comes to each exchange one KERNEL after rank 0."""
     trainer, tensor = Trainer(), torch.zeros(EXCHANGED_BYTES // 4, device="cuda")
@@ -251,6 +266,27 @@ def point_to_point():
             work.wait()
 
     exchanging(exchange)
+
+
+@gpu_job(ranks=2)
+def rare_slow_batch():
+    """Rank 1's generator is slow in one step that is not timed."""
+    trainer, tensor = Trainer(), torch.zeros(1, device="cuda")
+    trainer.model.in_backward = lambda: dist.all_reduce(tensor)
+    delays = (4 * PAUSE * (step == SLOW_STEP) * dist.get_rank() for step in range(1, LONG_RUN))
+    trainer.train(map(time.sleep, delays), waits=True)
+
+
+@gpu_job(ranks=2)
+def fetch_in_flight():
+    """Each slow fetch comes while a collective has yet to be waited for."""
+    trainer, tensor = Trainer(), torch.zeros(1, device="cuda")
+    batches = iter(loader(fetch=pause))
+    for _ in range(STEPS):
+        work = dist.broadcast(tensor, 0, async_op=True)
+        next(batches)
+        work.wait()
+        trainer.train([None], waits=True)
 
 
 @gpu_job(ranks=2)

@@ -305,15 +305,41 @@ def fork_after_training():
 
 @job()
 def generator():
-    """Two batches a step, each through a module that has no parameters."""
+    """Two batches a step, each through a module that has no parameters. It logs its loss."""
     model, transform = slow_model(), torch.nn.Identity()
     optimizer = sgd(model)
     for index, batch in enumerate(slow_generator(2 * STEPS)):
         batch = transform(batch)
         pause()
-        loss_of(model, batch).backward()
+        loss = loss_of(model, batch)
+        loss.backward()
         if index % 2:
             optimizer.step()
+        (2 * loss).item()
+
+
+@job()
+def resumed_state():
+    from torch.distributed.checkpoint.state_dict import get_state_dict
+
+    model = small_model()
+    optimizer = torch.optim.Adam(model.parameters())
+    get_state_dict(model, optimizer)
+    train(model, optimizer)
+
+
+@job()
+def evaluation_with_input_gradients():
+    model = small_model()
+    optimizer = sgd(model)
+    for index, batch in enumerate(DataLoader(batches())):
+        if index == 2:
+            model.eval()
+            for _ in range(2):
+                pause()
+                torch.autograd.grad(loss_of(model, batch.requires_grad_()), batch)
+            model.train()
+        train(model, optimizer, [batch])
 
 
 @job()
@@ -326,6 +352,15 @@ def functional_model():
         pause()
         head(hidden).sum().backward()
         optimizer.step()
+
+
+@job()
+def broken_while_awaiting_forward():
+    model = small_model()
+    train(model, sgd(model))
+    hooks = [len(torch.nn.modules.module._global_forward_pre_hooks)]
+    sys.modules["_cluster_telemetry_probe"].timeline.stop(RuntimeError())
+    return [*hooks, len(torch.nn.modules.module._global_forward_pre_hooks)]
 
 
 @job()
