@@ -218,7 +218,8 @@ while not any(map(os.path.getsize, glob.glob(os.environ["TELEMETRY_RUN_SPOOL"] +
 
 
 def test_job_that_the_user_stops_is_not_said_to_have_failed():
-    with wrapped(python(ON_DEMAND)) as wrapper:
+    # A shell has its background jobs ignore SIGINT, and the tests may be one.
+    with wrapped(python(ON_DEMAND), before=["env", "--default-signal=INT"]) as wrapper:
         take_steps(wrapper, 5)
         wrapper.send_signal(signal.SIGINT)
         wrapper.wait()
