@@ -199,6 +199,7 @@ def _another_idles(evidence: Evidence, link: LinkUse) -> tuple[str, str] | None:
         other
         for other in evidence.links
         if other.name != link.name
+        and (other.is_rdma or not link.is_rdma)  # Sockets are no step up from RDMA.
         and other.busier.moved_bytes < thresholds.NOTICEABLE * link.busier.moved_bytes
         and (other.busier.rated_speed or math.inf) > rate
     ]

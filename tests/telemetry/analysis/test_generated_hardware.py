@@ -179,6 +179,13 @@ def predicted(run, change):
     return diagnose(run, [scenario(change)]).what_if[0]
 
 
+def test_idle_interface_of_unknown_speed_is_not_advised_in_place_of_rdma():
+    counters = gpu(watts=150) | link(0) | link(40_000 * MB, **NDR)
+    found = diagnose(on_gpus(counters, compute=0.2, transfer=0.8, gradient_bytes=4e10))
+    assert found.cause == "bandwidth"
+    assert "eth0" not in " ".join(found.advice)
+
+
 def test_short_bursts_on_rdma_give_no_ceiling_to_blame_a_pipeline_bubble_on():
     port = link(1000 * MB, 1.0, **NDR)  # Busy for 2% of the time, yet it shows a plateau.
     run = on_gpus(gpu() | port, compute=0.5, transfer=0.5, **sending(1000 * MB))
