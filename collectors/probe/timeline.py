@@ -90,6 +90,8 @@ class Timeline:
         self._marks += 1
         self.is_unmarked = False
         try:
+            if self.device is not None and self.device.capturing():
+                return
             if self._shared:
                 self._end_shared_steps(self._shared_until - self._shared_from)
             is_own_thread = get_ident() == self.thread
@@ -97,7 +99,7 @@ class Timeline:
             if self.device is None:
                 self.ledger.advance(perf_counter(), cpu)
                 entry(self.ledger, *arguments)
-            elif not self.device.capturing():
+            else:
                 self.device.stamp((cpu, entry, arguments))
                 if is_own_thread:
                     self._settle()
@@ -106,10 +108,13 @@ class Timeline:
 
     def post(self, entry: Callable[..., None], *arguments: Any) -> None:
         """Calls a method of the ledger in its turn, without reading a clock."""
-        if self.device is None:
-            entry(self.ledger, *arguments)
-        elif not self.device.capturing():
-            self.device.append((None, entry, arguments))
+        try:
+            if self.device is None:
+                entry(self.ledger, *arguments)
+            elif not self.device.capturing():
+                self.device.append((None, entry, arguments))
+        except Exception as error:
+            self.stop(error)
 
     def found_steps(self, steps: int, by_trainer: bool = False) -> bool:
         """A framework's hooks saw a step end. A trainer overrules them, and marks overrule both."""
