@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-extended test-gpu-sim lint testbed testbed-prometheus accuracy screenshot bench benchmark-dashboard benchmark-import
+.PHONY: snapshots demo test test-extended test-gpu-sim lint testbed testbed-prometheus accuracy screenshot bench benchmark-dashboard benchmark-import
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
@@ -28,6 +28,9 @@ lint: .venv/with-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+snapshots: .venv/with-test
+	$(BIN)/python -m tests.snapshots
 
 # These two need Chromium.
 screenshot: .venv/with-test
