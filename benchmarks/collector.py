@@ -50,7 +50,7 @@ def watch(processes):
 
 def recorder_of(wrapper):
     children = psutil.Process(wrapper.pid).children()
-    return next((each for each in children if "collectors.recorder" in each.cmdline()), None)
+    return next((each for each in children if "collectors.recorder.daemon" in each.cmdline()), None)
 
 
 @contextmanager

@@ -8,9 +8,9 @@ import numpy as np
 from benchmarks.measuring import judge, show
 from collectors import metrics
 from collectors.probe.records import LAYOUT
-from collectors.recording import COUNTER_FILES, CounterWriter
 from collectors.sources import sources_of
 from collectors.sources.tree import JobTree
+from collectors.storage.recording import COUNTER_FILES, CounterWriter
 
 DAY = 86_400
 EIGHT = [str(number) for number in range(8)]

@@ -7,8 +7,8 @@ import numpy as np
 
 from collectors import metrics
 from collectors.probe.records import FIELDS, FORMAT
-from collectors.recording import RUN_FILE, json_line, run_folder
-from telemetry.stores.files import RECORD
+from collectors.storage.recording import RUN_FILE, json_line, run_folder
+from telemetry.stores.recordings.files import RECORD
 
 STARTED = 1_700_000_000.0
 GPUS = 8

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import short_steps
 from benchmarks.measuring import environment_in, in_turns, judge, show
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.commands import TELEMETRY
 
 ROUNDS, TURNS_A_ROUND = 6, 10

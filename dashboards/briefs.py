@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from telemetry.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict
-from telemetry.run import RunSummary
+from telemetry.models.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict
+from telemetry.models.run import RunSummary
 from telemetry.sweeps.verdicts import Judged
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from collectors.probe.faults import suppress
-from collectors.recording import run_folder
+from collectors.storage.recording import run_folder
 from dashboards.addresses import Address
 from dashboards.briefs import Brief, Entry
 from dashboards.failures import described
@@ -18,16 +18,16 @@ from dashboards.listing import Entries, Listing
 from dashboards.memory import Memory
 from dashboards.views import View
 from telemetry.analysis import diagnose
-from telemetry.counters import Span
 from telemetry.errors import TelemetryError
-from telemetry.run import NodeState, RunSummary
-from telemetry.stores.archives import Archives
-from telemetry.stores.choice import Store, find, fullest, own_name
-from telemetry.stores.glances import CACHE, glance
-from telemetry.stores.imports import Imports
+from telemetry.models.counters import Span
+from telemetry.models.run import NodeState, RunSummary
+from telemetry.stores.archives.store import Archives
+from telemetry.stores.cache.fingerprint import CACHE, glance
+from telemetry.stores.imports.store import Imports
+from telemetry.stores.lookup import Store, find, fullest, own_name
 from telemetry.stores.prometheus import Prometheus
 from telemetry.stores.prometheus.cluster import NOW_SECONDS
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from telemetry.sweeps.members import Members, experiments_in, run_or_sweep
 from telemetry.sweeps.whole import Sweep
 

@@ -13,7 +13,7 @@ from collectors.probe.faults import suppress
 from dashboards.briefs import Entry
 from dashboards.failures import described
 from telemetry import analysis
-from telemetry.stores.digests import replacing
+from telemetry.stores.cache.reduced_runs import replacing
 
 PAUSE_SECONDS = 2.0  # Between two looks at the place.
 ROUND_SECONDS = 5.0  # Of diagnosing, before new runs and live ones get their turn.

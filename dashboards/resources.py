@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from telemetry.diagnosis import Verdict
+from telemetry.models.diagnosis import Verdict
 
 
 class Resource(NamedTuple):

@@ -13,12 +13,12 @@ from collectors import VERSION
 from dashboards.pages import answer, parts, sections, sweep
 from dashboards.pages.parts import Part
 from dashboards.views import View
-from telemetry.diagnosis import Diagnosis
 from telemetry.errors import TelemetryError
-from telemetry.report import when
-from telemetry.run import Run
+from telemetry.models.diagnosis import Diagnosis
+from telemetry.models.run import Run
 from telemetry.summary.saved import Saved
 from telemetry.sweeps.whole import Sweep
+from telemetry.text.report import when
 
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 

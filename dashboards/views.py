@@ -7,9 +7,9 @@ import numpy as np
 
 from telemetry.analysis import diagnose
 from telemetry.analysis.steps import StepTable
-from telemetry.counters import Floats, Span
-from telemetry.diagnosis import Diagnosis
-from telemetry.run import Run
+from telemetry.models.counters import Floats, Span
+from telemetry.models.diagnosis import Diagnosis
+from telemetry.models.run import Run
 from telemetry.summary import summarize
 from telemetry.summary.figures import Summary
 from telemetry.summary.saved import Saved

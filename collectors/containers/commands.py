@@ -11,8 +11,8 @@ from collectors.containers.hatch import DETACHED, Hatch
 from collectors.containers.words import UnsureError, program_index
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import warn
-from collectors.recording import RUN_FILE
-from collectors.spool import read_facts
+from collectors.storage.recording import RUN_FILE
+from collectors.storage.spool import read_facts
 
 RUNTIMES = {
     **dict.fromkeys(engines.NAMES, engines.with_probe),

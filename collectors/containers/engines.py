@@ -17,9 +17,9 @@ from collectors.containers.hatch import (
     Hatch,
 )
 from collectors.containers.words import Grammar, Options, UnsureError, output_of
-from collectors.job import own_environment
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
+from collectors.wrapper.job import own_environment
 
 NAMES = ("docker", "podman", "nvidia-docker")
 PATH = "PYTHONPATH"

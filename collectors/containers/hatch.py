@@ -13,8 +13,8 @@ from pathlib import Path
 from collectors import probe
 from collectors.probe.faults import suppress
 from collectors.probe.records import LOST_INFIX
-from collectors.recording import STEP_FILES
-from collectors.spool import CONTAINER_STEPS, MOST_UNCOPIED_BYTES, open_plain_file
+from collectors.storage.recording import STEP_FILES
+from collectors.storage.spool import CONTAINER_STEPS, MOST_UNCOPIED_BYTES, open_plain_file
 
 PROBE_INSIDE, SPOOL_INSIDE = "/.telemetry/probe", "/.telemetry/spool"
 BOOT_INSIDE = f"{PROBE_INSIDE}/boot"

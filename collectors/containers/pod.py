@@ -11,8 +11,8 @@ from pathlib import Path
 from collectors.containers.hatch import PROBE_INSIDE, SPOOL_INSIDE, copy_probe
 from collectors.probe.faults import warn
 from collectors.probe.records import FORMAT
-from collectors.recording import LONGEST_RUN_ID, RUN_FILE, is_run_id, json_line
-from collectors.spool import RunSpool
+from collectors.storage.recording import LONGEST_RUN_ID, RUN_FILE, is_run_id, json_line
+from collectors.storage.spool import RunSpool
 
 
 def main(words: list[str]) -> None:

@@ -11,7 +11,7 @@ from collectors import VERSION, run_metrics
 from collectors.exporter.pages import page
 from collectors.metrics import Sample
 from collectors.probe.faults import warn
-from collectors.sampler import Reading, Sampler, Source, State, samples_and_health
+from collectors.sources.sampler import Reading, Sampler, Source, State, samples_and_health
 
 INTERVAL_SECONDS = 1.0
 STALE_SECONDS = 30.0

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from collectors.exporter.folders import Folder
 from collectors.metrics import Sample
-from collectors.sampler import samples_and_health, take_reading
 from collectors.sources import job_sources
 from collectors.sources.bursts import Bursts
 from collectors.sources.networks import JobInterfaces, as_the_jobs
 from collectors.sources.pauses import Pauses
+from collectors.sources.sampler import samples_and_health, take_reading
 from collectors.sources.tree import JobTree
 from collectors.sources.writers import Writers
 

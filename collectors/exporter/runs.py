@@ -16,9 +16,9 @@ from collectors.exporter.folders import Allowance, Folder, locked_files, owned_f
 from collectors.exporter.tails import BAD_CONTENT, RunTail
 from collectors.metrics import Sample
 from collectors.probe.faults import suppress
-from collectors.recording import SILENT_SECONDS, STEP_FILES, file_name
 from collectors.run_metrics import SPOOL_SKIPPED
-from collectors.spool import USER_FOLDERS
+from collectors.storage.recording import SILENT_SECONDS, STEP_FILES, file_name
+from collectors.storage.spool import USER_FOLDERS
 
 KEEP_SECONDS = 300  # After a run's end: five scrapes at Prometheus's default interval.
 # Each limit is one user's, so that none can crowd out another or use up the collector's time.

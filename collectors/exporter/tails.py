@@ -13,10 +13,10 @@ from collectors.exporter.totals import StepTotals
 from collectors.metrics import METRICS, SOURCE_DURATION, SOURCE_UP, Sample
 from collectors.probe.faults import suppress
 from collectors.probe.records import LAYOUT
-from collectors.recording import RUN_FILE, SILENT_SECONDS, is_run_id
 from collectors.run_metrics import RANK_INFO, RUN_SAMPLE_TIME, RUN_STATE, RUN_STATES
-from collectors.spool import JOB_COUNTERS_FILE
-from collectors.step_formats import COLUMNS, FIELDS_BY_FORMAT, TRAFFIC_COLUMNS, fields_of
+from collectors.storage.recording import RUN_FILE, SILENT_SECONDS, is_run_id
+from collectors.storage.spool import JOB_COUNTERS_FILE
+from collectors.storage.step_formats import COLUMNS, FIELDS_BY_FORMAT, TRAFFIC_COLUMNS, fields_of
 
 STEP, STEPS, END, PAYLOAD = map(COLUMNS.index, ("step", "steps", "end", "payload_bytes"))
 UNKNOWN_TRAFFIC = (math.nan,) * len(TRAFFIC_COLUMNS)

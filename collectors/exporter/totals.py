@@ -10,7 +10,7 @@ from collectors import run_metrics
 from collectors.metrics import Sample, Series
 from collectors.probe.records import PHASES
 from collectors.run_metrics import EARLY_STEPS, FLOORS, STEP_DURATION, STEP_SUMS
-from collectors.step_formats import COLUMNS
+from collectors.storage.step_formats import COLUMNS
 
 # Long enough for ranks that take turns to be slow; a longer one would mostly collect noise.
 FLOOR_STEPS = 8

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from collectors.preparation import BOOT
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
 from collectors.probe.place import VARIABLE
+from collectors.wrapper.command import BOOT
 
 
 def take_back(environment: Mapping[str, str]) -> None:

@@ -9,12 +9,12 @@ import signal
 import sys
 from pathlib import Path
 
-from collectors.job import FORWARDED, end_like, is_running
 from collectors.launchers.relay import home_for
 from collectors.probe.arrival import LEAVING_FILE, LEFT_FILE
 from collectors.probe.faults import suppress
 from collectors.probe.ticket import Ticket
-from collectors.wrapper import Recording, record, refusal
+from collectors.wrapper.job import FORWARDED, end_like, is_running
+from collectors.wrapper.session import Recording, record, refusal
 
 LOOK_SECONDS = 0.1
 

@@ -13,8 +13,8 @@ from collectors.launchers import rendezvous
 from collectors.launchers.commands import Command
 from collectors.probe.faults import suppress
 from collectors.probe.patience import patiently
-from collectors.recording import LONGEST_RUN_ID, is_run_id
-from collectors.spool import count_start, spool_root
+from collectors.storage.recording import LONGEST_RUN_ID, is_run_id
+from collectors.storage.spool import count_start, spool_root
 
 NAMESPACE_FILE = "var/run/secrets/kubernetes.io/serviceaccount/namespace"
 FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps.

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from collectors.probe.faults import suppress
 from collectors.probe.ticket import Ticket
-from collectors.recording import COUNTER_FILES, JOB_FILES, RUN_FILE
-from collectors.spool import RunSpool, read_facts
+from collectors.storage.recording import COUNTER_FILES, JOB_FILES, RUN_FILE
+from collectors.storage.spool import RunSpool, read_facts
 
 PATIENCE_SECONDS = 2.0  # For another node's recorder to begin, or to end.
 TOLD_FILE = "told"

@@ -11,12 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from collectors.launchers import openmpi, slurm
-from collectors.preparation import Start
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.place import VARIABLE, place
 from collectors.probe.ticket import Ticket
-from collectors.recording import default_home
-from collectors.spool import RunSpool, spool_root
+from collectors.storage.recording import default_home
+from collectors.storage.spool import RunSpool, spool_root
+from collectors.wrapper.command import Start
 
 # -p keeps it from running the user's BASH_ENV. Unlike dash, it passes on exported functions.
 SHELL = ("/bin/bash", "--norc", "-p", "-c")

@@ -1,6 +1,5 @@
 """One file for each thing that is measured. None needs root."""
 
-from collectors.sampler import Source
 from collectors.sources.bursts import Bursts
 from collectors.sources.cpu import Cpu
 from collectors.sources.disks import Disks
@@ -13,6 +12,7 @@ from collectors.sources.nfs import NfsMounts
 from collectors.sources.pressure import Pressure
 from collectors.sources.processes import Processes
 from collectors.sources.rdma import RdmaPorts
+from collectors.sources.sampler import Source
 from collectors.sources.tcp import TcpSockets
 from collectors.sources.tree import JobTree
 

@@ -22,7 +22,7 @@ from collectors.metrics import (
     Sample,
 )
 from collectors.probe.faults import suppress
-from collectors.sampler import AbsentError
+from collectors.sources.sampler import AbsentError
 
 INTERVAL_SECONDS = 0.02
 QUIET_SECONDS = 30.0  # After this long with nothing but chatter, fast samples tell nothing.

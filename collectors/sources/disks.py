@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collectors.metrics import DISK_BUSY_SECONDS, DISK_BYTES, Sample
-from collectors.sampler import AbsentError
 from collectors.sources.kernel import attribute
+from collectors.sources.sampler import AbsentError
 
 BYTES_PER_SECTOR = 512  # In these statistics, whatever the disk's own sector size.
 

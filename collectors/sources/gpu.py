@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from collectors.metrics import GPU_UP, Sample
-from collectors.sampler import AbsentError, Sampler, Source, State
 from collectors.sources.amd import amd_gpus
 from collectors.sources.nvidia import nvidia_gpus
+from collectors.sources.sampler import AbsentError, Sampler, Source, State
 
 PATIENCE_SECONDS = 0.35  # Less than the sampler's, so that one hung GPU does not hide the rest.
 

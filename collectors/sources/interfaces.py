@@ -14,10 +14,10 @@ from collectors.metrics import (
     TRANSMIT,
     Sample,
 )
-from collectors.sampler import AbsentError
 from collectors.sources.bursts import Counts, Glance
 from collectors.sources.kernel import attribute, count
 from collectors.sources.rdma import RdmaPorts
+from collectors.sources.sampler import AbsentError
 
 IP_OVER_INFINIBAND = "32"  # ARPHRD_INFINIBAND. Its bytes are counted on the RDMA port.
 TUNNEL = "65534"  # ARPHRD_NONE: tun and WireGuard, whose bytes go on over another interface.

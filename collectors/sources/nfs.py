@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectors.metrics import NFS_BYTES, Sample
-from collectors.sampler import AbsentError
 from collectors.sources.kernel import attribute
+from collectors.sources.sampler import AbsentError
 
 # A mount's `bytes:` line counts what programs read and wrote (four figures, cache hits included),
 # then what went to and from the server.

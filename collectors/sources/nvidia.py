@@ -9,8 +9,8 @@ import pynvml
 from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Sample
 from collectors.probe.faults import suppress
-from collectors.sampler import AbsentError
 from collectors.sources.pcie import link_bytes_per_second
+from collectors.sources.sampler import AbsentError
 
 ACTIVITY_SECONDS = 0.1  # NVML computes activity from two samples further apart than this.
 ALL_LINKS = 0xFFFFFFFF  # A bare field id reads NVLink 0 alone.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collectors.metrics import PRESSURE_SECONDS, Sample
-from collectors.sampler import AbsentError
 from collectors.sources.kernel import attribute
+from collectors.sources.sampler import AbsentError
 
 
 @dataclass(frozen=True)

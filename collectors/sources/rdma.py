@@ -15,9 +15,9 @@ from collectors.metrics import (
     TRANSMIT,
     Sample,
 )
-from collectors.sampler import AbsentError
 from collectors.sources.bursts import Glance
 from collectors.sources.kernel import attribute, count
+from collectors.sources.sampler import AbsentError
 
 BYTES_PER_WORD = 4  # At any link width.
 BYTES_PER_GIGABIT = 125_000_000

@@ -11,7 +11,6 @@ from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from collectors.job import is_running
 from collectors.metrics import (
     RECEIVE,
     TCP_BUSY_SECONDS,
@@ -30,6 +29,7 @@ from collectors.sources.cgroups import own_group_id
 from collectors.sources.netlink import diagnostic_socket, diagnostic_socket_beside
 from collectors.sources.networks import OURS, job_networks
 from collectors.sources.tree import JobTree, principals
+from collectors.wrapper.job import is_running
 
 LOCAL = "local"
 REMOTE = "remote"

@@ -12,10 +12,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from collectors.job import is_running
 from collectors.probe.faults import suppress
 from collectors.sources.kernel import attribute
-from collectors.spool import read_header
+from collectors.storage.spool import read_header
+from collectors.wrapper.job import is_running
 
 MOST_LOOKS = 3  # The table is not read in one piece, so a look may miss a lock.
 BAD_FILE = (OSError, KeyError, TypeError, ValueError, OverflowError)

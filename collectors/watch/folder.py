@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from collectors.probe.records import FORMAT
-from collectors.recording import (
+from collectors.storage.recording import (
     COMMAND_FILES,
     COUNTER_FILES,
     JOB_FILES,
@@ -16,7 +16,7 @@ from collectors.recording import (
     make_run_folder,
     open_to_append,
 )
-from collectors.spool import read_facts
+from collectors.storage.spool import read_facts
 from collectors.watch.records import Found, Update, WatchError
 
 

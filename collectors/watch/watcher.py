@@ -10,18 +10,18 @@ from collections.abc import Iterable, Iterator, Sequence
 import psutil
 
 from collectors import metrics
-from collectors.job import is_running
 from collectors.metrics import LINK_BYTES, LOOPBACK, RECEIVE, TRANSMIT, Metric, Sample, Series
-from collectors.recorder import EARLY_INTERVAL_SECONDS, EARLY_SECONDS, INTERVAL_SECONDS
-from collectors.recording import counter_lines
-from collectors.sampler import Sampler, samples_and_health
+from collectors.recorder.daemon import EARLY_INTERVAL_SECONDS, EARLY_SECONDS, INTERVAL_SECONDS
 from collectors.sources import sources_of
 from collectors.sources.bursts import Bursts, Kept
+from collectors.sources.sampler import Sampler, samples_and_health
 from collectors.sources.tree import JobTree
+from collectors.storage.recording import counter_lines
 from collectors.watch.choice import Choice
 from collectors.watch.jobs import ProcessTable, RunningJob
 from collectors.watch.processes import look_at, output_of
 from collectors.watch.records import Found, Update
+from collectors.wrapper.job import is_running
 
 LOAD_SECONDS = 3.0  # The live view's figures are means over this long.
 MOST_WORDS, LONGEST_WORD = 128, 256  # Of the command.

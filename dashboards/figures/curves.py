@@ -10,12 +10,12 @@ from dashboards.figures import frame, sampling
 from dashboards.figures.frame import Chart, Spec
 from dashboards.resources import NEUTRAL_COLOUR
 from dashboards.views import View
-from telemetry.counters import Floats
-from telemetry.run import Curve
+from telemetry.models.counters import Floats
+from telemetry.models.run import Curve
 from telemetry.summary import schedule
 from telemetry.summary.progress import judged_curves
 from telemetry.summary.trends import LARGEST, smoothed, tidied
-from telemetry.units import counted
+from telemetry.text.units import counted
 
 MOST_POINTS, SMOOTH_POINTS, MARKED_POINTS = 600, 60, 40
 MOST_LINES, MOST_SCORES, LONGEST_NAME = 4, 3, 32

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dashboards.resources import NEUTRAL_COLOUR
-from telemetry.counters import Span
+from telemetry.models.counters import Span
 
 Spec = dict[str, Any]
 Units = Sequence[tuple[float, str]]

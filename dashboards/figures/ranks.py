@@ -7,7 +7,7 @@ from dashboards.figures.frame import Chart
 from dashboards.resources import NEUTRAL_COLOUR, STRAGGLER_COLOUR
 from dashboards.views import View
 from telemetry.analysis import thresholds
-from telemetry.counters import Floats
+from telemetry.models.counters import Floats
 
 MOST_ROWS, MOST_COLUMNS, MOST_LABELS = 64, 120, 16
 LONGEST_NAME = 18

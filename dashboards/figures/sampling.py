@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from collectors.recording import LONGEST_PAUSE_SECONDS
-from telemetry.counters import Floats, Trace
+from collectors.storage.recording import LONGEST_PAUSE_SECONDS
+from telemetry.models.counters import Floats, Trace
 from telemetry.stores.prometheus.traces import GAP, SLACK_SECONDS, usual_pause
 
 Rows = NDArray[np.intp]

@@ -8,7 +8,7 @@ from dashboards.figures.frame import Chart, Spec
 from dashboards.resources import NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
 from telemetry.analysis.traffic import SHORTEST_POINT_SECONDS
-from telemetry.units import bit_rate
+from telemetry.text.units import bit_rate
 
 MOST_POINTS = 500
 HOW_TO_READ = (

@@ -8,8 +8,8 @@ from dashboards.figures import frame, marks, sampling
 from dashboards.figures.frame import Chart, Spec
 from dashboards.resources import IO, RESOURCES
 from dashboards.views import View
-from telemetry.counters import Floats
-from telemetry.diagnosis import Shares
+from telemetry.models.counters import Floats
+from telemetry.models.diagnosis import Shares
 
 MOST_BARS = 120
 HEADROOM = 1.22  # For the labels above the bars.

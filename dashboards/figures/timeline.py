@@ -13,10 +13,10 @@ from dashboards.figures import frame, sampling
 from dashboards.figures.frame import Chart, Spec, Units
 from dashboards.resources import COMPUTE, IO, NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
-from telemetry.counters import Floats, Span, Trace
-from telemetry.run import Node
+from telemetry.models.counters import Floats, Span, Trace
+from telemetry.models.run import Node
 from telemetry.stores.prometheus.traces import usual_pause
-from telemetry.units import bit_rate
+from telemetry.text.units import bit_rate
 
 MOST_BINS, MOST_STEPS = 300, 1200
 PANEL_PIXELS, TITLE_PIXELS, TICK_PIXELS = 104, 32, 30

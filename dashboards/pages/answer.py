@@ -8,11 +8,11 @@ from dashboards.briefs import lost_seconds
 from dashboards.pages import parts
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT, RESOURCES, TITLES
-from telemetry import report
-from telemetry.diagnosis import Diagnosis, NodeSummary, Prediction, Verdict
-from telemetry.given import Given
+from telemetry.models.diagnosis import Diagnosis, NodeSummary, Prediction, Verdict
+from telemetry.models.given import Given
 from telemetry.summary.figures import Summary
-from telemetry.units import bit_rate, counted, duration, listed
+from telemetry.text import report
+from telemetry.text.units import bit_rate, counted, duration, listed
 
 MOST_NODES = 6
 

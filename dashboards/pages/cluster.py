@@ -12,8 +12,8 @@ from dashboards.library import Library
 from dashboards.pages import parts
 from dashboards.pages.parts import Part
 from telemetry.analysis.nodes import NodeView
-from telemetry.run import NodeState
-from telemetry.units import bit_rate, counted, duration, size
+from telemetry.models.run import NodeState
+from telemetry.text.units import bit_rate, counted, duration, size
 
 REFRESH_MILLISECONDS = 3000
 MOST_ROWS, MOST_DEVICES = 100, 3

@@ -12,10 +12,10 @@ from dashboards.pages import answer, parts
 from dashboards.pages.parts import Part
 from dashboards.resources import RESOURCES
 from telemetry.analysis.comparison import Comparison, compare, conclusion, signed
-from telemetry.diagnosis import Diagnosis
 from telemetry.errors import TelemetryError
+from telemetry.models.diagnosis import Diagnosis
 from telemetry.summary.changes import compared_part
-from telemetry.units import duration
+from telemetry.text.units import duration
 
 
 def page(library: Library, a: Address | None, b: Address | None) -> Part:

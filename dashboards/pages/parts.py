@@ -9,7 +9,7 @@ from dash import dcc, html
 from dashboards.addresses import Address
 from dashboards.figures.frame import CONFIG, Spec
 from dashboards.resources import OF_VERDICT, RESOURCES, TITLES
-from telemetry.diagnosis import Diagnosis, Shares, Verdict
+from telemetry.models.diagnosis import Diagnosis, Shares, Verdict
 
 Part = Any  # A component, text, None, or a list of these.
 UNKNOWN = "–"

@@ -12,9 +12,9 @@ from dashboards.library import Library, Opened
 from dashboards.pages import answer, parts, sections, what_if
 from dashboards.pages.parts import Part
 from dashboards.views import View
-from telemetry.counters import Span
-from telemetry.report import when
+from telemetry.models.counters import Span
 from telemetry.sweeps.members import sweep_name
+from telemetry.text.report import when
 
 REFRESH_MILLISECONDS = 3000
 ZOOMABLE = ("shares", "timeline", "ranks")

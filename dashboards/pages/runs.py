@@ -13,10 +13,10 @@ from dashboards.pages import parts
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT, TITLES
 from telemetry.analysis import thresholds
-from telemetry.diagnosis import Verdict
-from telemetry.report import when
+from telemetry.models.diagnosis import Verdict
 from telemetry.sweeps.text import mix
-from telemetry.units import counted, duration
+from telemetry.text.report import when
+from telemetry.text.units import counted, duration
 
 REFRESH_MILLISECONDS = 2000
 PAGE_ROWS = 50

@@ -13,13 +13,13 @@ from dashboards.library import Library
 from dashboards.pages import answer, parts
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT
-from telemetry.diagnosis import Verdict
-from telemetry.report import when
-from telemetry.stores.choice import LATEST
+from telemetry.models.diagnosis import Verdict
+from telemetry.stores.lookup import LATEST
 from telemetry.sweeps import text
 from telemetry.sweeps.experiments import Experiment
 from telemetry.sweeps.whole import Sweep
-from telemetry.units import counted, duration
+from telemetry.text.report import when
+from telemetry.text.units import counted, duration
 
 HEADINGS = (
     "Experiment",

@@ -5,9 +5,9 @@ from dash import dcc, html
 from dashboards.pages import answer, parts
 from dashboards.pages.parts import Part
 from dashboards.views import View
-from telemetry import changes
 from telemetry.analysis import diagnose
-from telemetry.diagnosis import Verdict
+from telemetry.models import changes
+from telemetry.models.diagnosis import Verdict
 
 SPEEDS = {"": "As it is", **{f"{n}x": f"{n}× as fast" for n in (1.5, 2, 4, 10)}, "0.5x": "Half"}
 RATES = {f"{n}Gbit/s": f"{n} Gbit/s" for n in (1, 10, 25, 100, 200, 400)}

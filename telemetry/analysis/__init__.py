@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from telemetry.analysis import verdict
 from telemetry.analysis.failures import with_failure
 from telemetry.analysis.watched import as_watched, with_best_evidence
-from telemetry.changes import Scenario
-from telemetry.diagnosis import Diagnosis
-from telemetry.run import Run
+from telemetry.models.changes import Scenario
+from telemetry.models.diagnosis import Diagnosis
+from telemetry.models.run import Run
 
 
 def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 
-from telemetry.run import Run
-from telemetry.units import listed
+from telemetry.models.run import Run
+from telemetry.text.units import listed
 
 MOST_NAMED = 8
 ON_EVERY_NODE = (None, "torchrun", "accelerate")  # Other launchers start all nodes from one.

@@ -8,7 +8,7 @@ from collectors import metrics
 from collectors.probe.traffic import ALL_TO_ALL, SEND
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
-from telemetry.counters import Floats
+from telemetry.models.counters import Floats
 
 
 def wait_on_bus(evidence: Evidence, is_last: Floats, wait: float) -> float:

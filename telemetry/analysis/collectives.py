@@ -7,9 +7,9 @@ import numpy as np
 from collectors.probe.traffic import ACTIVATIONS, ALL_TO_ALL, GRADIENTS, SEND
 from telemetry.analysis import thresholds
 from telemetry.analysis.steps import StepTable
-from telemetry.exchange import BACKWARD
-from telemetry.run import CollectiveTraffic, Run
-from telemetry.units import counted, size
+from telemetry.models.exchange import BACKWARD
+from telemetry.models.run import CollectiveTraffic, Run
+from telemetry.text.units import counted, size
 
 
 @dataclass(frozen=True)

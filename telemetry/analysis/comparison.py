@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from telemetry.analysis import thresholds
-from telemetry.diagnosis import SCHEMA, SHARE_NAMES, Diagnosis
 from telemetry.errors import TelemetryError
-from telemetry.units import bit_rate, counted, duration, size
+from telemetry.models.diagnosis import SCHEMA, SHARE_NAMES, Diagnosis
+from telemetry.text.units import bit_rate, counted, duration, size
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from telemetry.analysis.cpu import explain_cpu
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import NodeView, ratio
 from telemetry.analysis.path import Path
-from telemetry.diagnosis import Cause, Confidence
-from telemetry.units import duration
+from telemetry.models.diagnosis import Cause, Confidence
+from telemetry.text.units import duration
 
 FAULTY_THROTTLES = ("thermal", "slowdown", "power_brake", "power_cap")
 FASTER_KERNELS = "Try bfloat16, torch.compile and fused kernels; after those, faster or more GPUs."

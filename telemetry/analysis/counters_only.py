@@ -13,9 +13,9 @@ from telemetry.analysis.evidence import Finding
 from telemetry.analysis.load import Load, sampled_seconds, time_at_ceiling
 from telemetry.analysis.network import SEND_LESS
 from telemetry.analysis.storage import CACHE_LOCALLY, FASTER_DISK
-from telemetry.diagnosis import Cause, Confidence, Shares, Verdict
-from telemetry.run import Node
-from telemetry.units import bit_rate, listed, size
+from telemetry.models.diagnosis import Cause, Confidence, Shares, Verdict
+from telemetry.models.run import Node
+from telemetry.text.units import bit_rate, listed, size
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import NodeView
 from telemetry.analysis.path import Path
-from telemetry.diagnosis import Cause
-from telemetry.units import counted, duration
+from telemetry.models.diagnosis import Cause
+from telemetry.text.units import counted, duration
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.collectives import Collectives
 from telemetry.analysis.nodes import LinkUse, NodeView, ratio
 from telemetry.analysis.steps import StepTable
-from telemetry.counters import Floats
-from telemetry.diagnosis import Cause, Confidence
-from telemetry.exchange import latency_hops
-from telemetry.run import Rank, Run
+from telemetry.models.counters import Floats
+from telemetry.models.diagnosis import Cause, Confidence
+from telemetry.models.exchange import latency_hops
+from telemetry.models.run import Rank, Run
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from telemetry.analysis import gaps, thresholds
-from telemetry.diagnosis import Confidence, Diagnosis, Shares, Verdict
-from telemetry.failure import Failure
-from telemetry.run import Run
+from telemetry.models.diagnosis import Confidence, Diagnosis, Shares, Verdict
+from telemetry.models.failure import Failure
+from telemetry.models.run import Run
 
 
 def with_failure(diagnosis: Diagnosis, run: Run) -> Diagnosis:

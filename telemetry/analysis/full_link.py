@@ -10,9 +10,9 @@ from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.judgement import Judgement
 from telemetry.analysis.nodes import LinkUse
 from telemetry.analysis.stated import Exchange, least_exposed
-from telemetry.diagnosis import Cause, Confidence, Network, Shares, Verdict
-from telemetry.exchange import BACKWARD, GOODPUT
-from telemetry.units import bit_rate, duration, size
+from telemetry.models.diagnosis import Cause, Confidence, Network, Shares, Verdict
+from telemetry.models.exchange import BACKWARD, GOODPUT
+from telemetry.text.units import bit_rate, duration, size
 
 ADVICE = [
     "Send less: 16-bit gradients halve the bytes (DDP's `bf16_compress_hook`, Horovod's "

@@ -9,9 +9,9 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.absences import absence
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.path import Path
-from telemetry.diagnosis import Confidence
-from telemetry.run import Run
-from telemetry.units import counted, duration, listed
+from telemetry.models.diagnosis import Confidence
+from telemetry.models.run import Run
+from telemetry.text.units import counted, duration, listed
 
 Gap = tuple[Confidence, str]
 

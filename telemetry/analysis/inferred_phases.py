@@ -7,7 +7,7 @@ import numpy as np
 from telemetry.analysis import gpus, thresholds
 from telemetry.analysis.evidence import Evidence, Inferred
 from telemetry.analysis.steps import StepTable
-from telemetry.counters import Floats
+from telemetry.models.counters import Floats
 
 
 def with_inferred_phases(evidence: Evidence) -> Evidence:

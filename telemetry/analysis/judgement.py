@@ -14,8 +14,8 @@ from telemetry.analysis.storage import explain_io
 from telemetry.analysis.stragglers import find_stragglers
 from telemetry.analysis.traffic import describe_traffic, relate_to_traffic
 from telemetry.analysis.what_if import Basis
-from telemetry.diagnosis import Confidence, Network, Shares, Straggler, Verdict, least_sure
-from telemetry.units import duration
+from telemetry.models.diagnosis import Confidence, Network, Shares, Straggler, Verdict, least_sure
+from telemetry.text.units import duration
 
 RULES = {Verdict.COMPUTE: explain_compute, Verdict.NETWORK: explain_network, Verdict.IO: explain_io}
 NAMES = {Verdict.COMPUTE: "compute", Verdict.NETWORK: "the network", Verdict.IO: "I/O"}

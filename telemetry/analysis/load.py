@@ -7,7 +7,7 @@ from collectors import metrics
 from collectors.metrics import LOOPBACK
 from telemetry.analysis import thresholds
 from telemetry.analysis.nodes import LinkUse, NodeView, ratio
-from telemetry.run import Node
+from telemetry.models.run import Node
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from telemetry.analysis import thresholds
-from telemetry.diagnosis import Verdict
-from telemetry.exchange import BACKWARD
+from telemetry.models.diagnosis import Verdict
+from telemetry.models.exchange import BACKWARD
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import LinkUse, ratio
 from telemetry.analysis.path import Path
-from telemetry.diagnosis import Cause, Confidence, least_sure
-from telemetry.units import bit_rate, counted, duration, size
+from telemetry.models.diagnosis import Cause, Confidence, least_sure
+from telemetry.text.units import bit_rate, counted, duration, size
 
 SEND_LESS = (
     "Send less: 16-bit gradients halve the bytes (DDP's `bf16_compress_hook`), and accumulating "

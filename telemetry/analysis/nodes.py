@@ -6,8 +6,8 @@ from functools import cached_property
 from collectors import metrics
 from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
 from telemetry.analysis import thresholds
-from telemetry.counters import Counters, Span
-from telemetry.diagnosis import NodeSummary
+from telemetry.models.counters import Counters, Span
+from telemetry.models.diagnosis import NodeSummary
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

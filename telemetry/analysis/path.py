@@ -9,8 +9,8 @@ from collectors import metrics
 from telemetry.analysis import gpus, thresholds
 from telemetry.analysis.bus import wait_on_bus
 from telemetry.analysis.evidence import Evidence
-from telemetry.counters import Floats
-from telemetry.diagnosis import Shares
+from telemetry.models.counters import Floats
+from telemetry.models.diagnosis import Shares
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from collectors import metrics
 from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT
 from telemetry.analysis import thresholds
 from telemetry.analysis.nodes import LinkUse, NodeView
-from telemetry.counters import Floats, Trace
-from telemetry.run import Node
+from telemetry.models.counters import Floats, Trace
+from telemetry.models.run import Node
 
 
 @dataclass(frozen=True)

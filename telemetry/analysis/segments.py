@@ -6,7 +6,7 @@ import numpy as np
 
 from telemetry.analysis import thresholds
 from telemetry.analysis.steps import StepTable
-from telemetry.counters import Floats
+from telemetry.models.counters import Floats
 
 MOST_BLOCKS = 200
 MOST_STRETCHES = 12

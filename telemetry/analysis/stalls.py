@@ -3,13 +3,13 @@
 from collections import Counter
 
 from collectors.metrics import JOB_PAUSED_SINCE, JOB_TASK_SECONDS
-from collectors.recording import LONGEST_PAUSE_SECONDS
+from collectors.storage.recording import LONGEST_PAUSE_SECONDS
 from telemetry.analysis import thresholds
 from telemetry.analysis.steps import StepTable
-from telemetry.counters import Span
-from telemetry.diagnosis import Stall
-from telemetry.run import Rank, Run
-from telemetry.units import duration
+from telemetry.models.counters import Span
+from telemetry.models.diagnosis import Stall
+from telemetry.models.run import Rank, Run
+from telemetry.text.units import duration
 
 # Ranks in these phases may only be waiting for another: a collective holds up the GPU's stream too.
 PASSIVE = ("communication", "gpu")

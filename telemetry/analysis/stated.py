@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from telemetry.analysis import thresholds
 from telemetry.analysis.load import Load
-from telemetry.exchange import BACKWARD, GOODPUT, Plan
-from telemetry.given import Given
-from telemetry.run import Run
-from telemetry.units import bit_rate, counted, duration, listed, size
+from telemetry.models.exchange import BACKWARD, GOODPUT, Plan
+from telemetry.models.given import Given
+from telemetry.models.run import Run
+from telemetry.text.units import bit_rate, counted, duration, listed, size
 
 USUAL_GRADIENT_BITS = 32  # Mixed precision often keeps them, so a precision flag says nothing.
 

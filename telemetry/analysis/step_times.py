@@ -16,9 +16,9 @@ from telemetry.analysis.model import StepModel
 from telemetry.analysis.stated import least_exposed
 from telemetry.analysis.traffic import describe_traffic, relate_to_traffic
 from telemetry.analysis.what_if import Basis
-from telemetry.diagnosis import Cause, Confidence, Shares, Verdict, least_sure
-from telemetry.exchange import GOODPUT
-from telemetry.units import duration
+from telemetry.models.diagnosis import Cause, Confidence, Shares, Verdict, least_sure
+from telemetry.models.exchange import GOODPUT
+from telemetry.text.units import duration
 
 
 def judge_step_times(evidence: Evidence) -> Judgement:

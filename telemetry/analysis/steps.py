@@ -8,10 +8,10 @@ import pandas as pd
 
 from collectors.probe.records import PHASES
 from telemetry.analysis import thresholds
-from telemetry.counters import Floats, Span
-from telemetry.diagnosis import StepSeconds
-from telemetry.run import Rank, Run
-from telemetry.windows import aligned
+from telemetry.models.counters import Floats, Span
+from telemetry.models.diagnosis import StepSeconds
+from telemetry.models.run import Rank, Run
+from telemetry.models.windows import aligned
 
 
 @dataclass(frozen=True)

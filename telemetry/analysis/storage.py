@@ -10,8 +10,8 @@ from telemetry.analysis import gpus, thresholds
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.nodes import LinkUse, NodeView
 from telemetry.analysis.path import Path
-from telemetry.diagnosis import Cause, Confidence
-from telemetry.units import bit_rate, counted, duration, size
+from telemetry.models.diagnosis import Cause, Confidence
+from telemetry.text.units import bit_rate, counted, duration, size
 
 FASTER_DISK = "Put the data on a faster disk or in memory, or raise the volume's throughput limit."
 CACHE_LOCALLY = (

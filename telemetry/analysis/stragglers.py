@@ -6,9 +6,9 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence, Finding
 from telemetry.analysis.path import Path
 from telemetry.analysis.steps import StepTable
-from telemetry.counters import Floats
-from telemetry.diagnosis import Straggler
-from telemetry.units import duration, listed
+from telemetry.models.counters import Floats
+from telemetry.models.diagnosis import Straggler
+from telemetry.text.units import duration, listed
 
 WHERE = {"data": "waiting for data", "compute": "compute", "other": "time between steps"}
 

@@ -7,9 +7,9 @@ from collectors.metrics import RECEIVE, TRANSMIT
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.nodes import LinkUse, ratio
-from telemetry.counters import Floats
-from telemetry.diagnosis import Network
-from telemetry.units import duration, size
+from telemetry.models.counters import Floats
+from telemetry.models.diagnosis import Network
+from telemetry.text.units import duration, size
 
 SHORTEST_POINT_SECONDS = 1.0  # Counters cannot tell apart steps that are closer than this.
 

@@ -14,8 +14,8 @@ from telemetry.analysis.stated import believed
 from telemetry.analysis.step_times import judge_step_times
 from telemetry.analysis.steps import StepTable, first_steady_row
 from telemetry.analysis.what_if import Basis, predict, suggest, with_all_together
-from telemetry.changes import Scenario
-from telemetry.diagnosis import (
+from telemetry.models.changes import Scenario
+from telemetry.models.diagnosis import (
     Confidence,
     Diagnosis,
     Network,
@@ -28,8 +28,8 @@ from telemetry.diagnosis import (
     Verdict,
     least_sure,
 )
-from telemetry.run import Run
-from telemetry.units import duration, listed
+from telemetry.models.run import Run
+from telemetry.text.units import duration, listed
 
 
 def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:

@@ -10,11 +10,11 @@ from collectors.probe.records import PHASES
 from telemetry.analysis import gaps, thresholds
 from telemetry.analysis.load import sampled_seconds
 from telemetry.analysis.rhythm import Rhythm, find_rhythm
-from telemetry.counters import Span
-from telemetry.diagnosis import Diagnosis, OutsideSteps, Steps
-from telemetry.run import Node, Rank, Run, Watch
-from telemetry.units import listed
-from telemetry.windows import without_probe
+from telemetry.models.counters import Span
+from telemetry.models.diagnosis import Diagnosis, OutsideSteps, Steps
+from telemetry.models.run import Node, Rank, Run, Watch
+from telemetry.models.windows import without_probe
+from telemetry.text.units import listed
 
 NO_STEPS = (
     "Steps: the traffic shows no clear rhythm. Give the job's output with --log FILE, or start it "

@@ -10,9 +10,9 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.model import StepModel
 from telemetry.analysis.path import Path
-from telemetry.changes import Change, Scenario, scenario
-from telemetry.diagnosis import Cause, Prediction, Verdict
-from telemetry.exchange import GOODPUT, all_reduce_bytes, latency_hops
+from telemetry.models.changes import Change, Scenario, scenario
+from telemetry.models.diagnosis import Cause, Prediction, Verdict
+from telemetry.models.exchange import GOODPUT, all_reduce_bytes, latency_hops
 
 FIXES = ("network=2x", "gradients=0.5x", "io=2x", "compute=2x", "stragglers=none", "accumulate=4")
 TEMPTING = ("compute=2x", "network=2x", "io=2x")  # What people buy when they guess.

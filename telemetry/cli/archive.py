@@ -2,10 +2,10 @@
 
 import argparse
 
-from collectors.recording import default_home
-from telemetry import report
+from collectors.storage.recording import default_home
 from telemetry.cli.selection import chosen_run, prometheus
-from telemetry.stores.archives import Archives
+from telemetry.stores.archives.store import Archives
+from telemetry.text import report
 
 
 def main(options: argparse.Namespace) -> int:

@@ -16,7 +16,7 @@ from collectors.exporter.runs import SpooledRuns
 from collectors.exporter.server import Server
 from collectors.probe.faults import warn
 from collectors.sources import node_sources
-from collectors.spool import spool_root
+from collectors.storage.spool import spool_root
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from telemetry import report
 from telemetry.analysis import diagnose
 from telemetry.analysis.comparison import Comparison, compare, conclusion, signed
 from telemetry.cli.selection import found_run, stores
-from telemetry.diagnosis import SHARE_NAMES
+from telemetry.models.diagnosis import SHARE_NAMES
 from telemetry.summary.changes import compared_part
 from telemetry.sweeps.members import Members, run_or_sweep
-from telemetry.units import duration
+from telemetry.text import report
+from telemetry.text.units import duration
 
 
 def main(options: argparse.Namespace) -> int:

@@ -12,7 +12,7 @@ from functools import partial
 import waitress
 
 from collectors.probe.faults import warn
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from dashboards.app import build_app
 from dashboards.library import Library
 from telemetry.cli.collect import listen_address

@@ -6,15 +6,16 @@ import shlex
 import subprocess
 import sys
 
-from collectors.recording import default_home
-from collectors.sampler import State
-from collectors.wrapper import start_python
-from telemetry import demo, report
+from collectors.sources.sampler import State
+from collectors.storage.recording import default_home
+from collectors.wrapper.session import start_python
+from telemetry import demo
 from telemetry.analysis import diagnose
 from telemetry.cli import doctor
 from telemetry.cli.diagnose import text_width
 from telemetry.errors import TelemetryError
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
+from telemetry.text import report
 
 
 def main(_: argparse.Namespace) -> int:

@@ -7,12 +7,11 @@ import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from telemetry import report
 from telemetry.analysis import diagnose
 from telemetry.cli.selection import as_stated, chosen_run_or_sweep, stores
-from telemetry.diagnosis import Diagnosis
-from telemetry.given import Given
-from telemetry.run import Run
+from telemetry.models.diagnosis import Diagnosis
+from telemetry.models.given import Given
+from telemetry.models.run import Run
 from telemetry.summary import summarize
 from telemetry.summary import text as summary_text
 from telemetry.summary.disk import look_at
@@ -20,6 +19,7 @@ from telemetry.summary.figures import Summary
 from telemetry.sweeps import text as sweep_text
 from telemetry.sweeps.members import Members
 from telemetry.sweeps.whole import Sweep
+from telemetry.text import report
 
 
 def text_width() -> int:

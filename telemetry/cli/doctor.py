@@ -12,14 +12,14 @@ from pathlib import Path
 
 from collectors import metrics
 from collectors.metrics import Metric
-from collectors.preparation import probed_environment
-from collectors.recording import STEP_FILES, default_home
-from collectors.sampler import Reading, Sampler, State
 from collectors.sources import job_sources, node_sources
+from collectors.sources.sampler import Reading, Sampler, State
 from collectors.sources.tree import JobTree
-from collectors.spool import spool_root, user_folder
-from telemetry import report
-from telemetry.units import bit_rate, counted, listed, size
+from collectors.storage.recording import STEP_FILES, default_home
+from collectors.storage.spool import spool_root, user_folder
+from collectors.wrapper.command import probed_environment
+from telemetry.text import report
+from telemetry.text.units import bit_rate, counted, listed, size
 
 Row = tuple[str, str, str]  # State, subject, detail.
 

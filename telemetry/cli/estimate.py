@@ -4,10 +4,10 @@ import argparse
 import json
 from dataclasses import asdict
 
-from telemetry.diagnosis import SCHEMA
-from telemetry.exchange import BACKWARD, NEGLIGIBLE, STRATEGIES, Estimate, Plan, ample_rate
-from telemetry.report import table
-from telemetry.units import bit_rate, counted, duration, size
+from telemetry.models.diagnosis import SCHEMA
+from telemetry.models.exchange import BACKWARD, NEGLIGIBLE, STRATEGIES, Estimate, Plan, ample_rate
+from telemetry.text.report import table
+from telemetry.text.units import bit_rate, counted, duration, size
 
 EXAMPLE_COMPUTE_SECONDS = (0.1, 1.0, 10.0)
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from collectors import VERSION
 from collectors.exporter import DEFAULT_PORT
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from telemetry.errors import TelemetryError
 from telemetry.fleet.bundle import Psutil
 from telemetry.fleet.node.records import Deployed, Serving
@@ -16,9 +16,9 @@ from telemetry.fleet.parallel import on_each
 from telemetry.fleet.pull import Merge, Pulled
 from telemetry.fleet.remote import Remote
 from telemetry.fleet.targets import Target, TargetsFile
-from telemetry.hosts import expand_hosts, read_hostfile
 from telemetry.settings import Settings
-from telemetry.units import counted, listed, size
+from telemetry.text.hosts import expand_hosts, read_hostfile
+from telemetry.text.units import counted, listed, size
 
 T = TypeVar("T")
 

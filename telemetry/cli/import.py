@@ -11,7 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from collectors.recording import default_home, is_run_id
+from collectors.storage.recording import default_home, is_run_id
 from telemetry.cli import import_report
 from telemetry.cli.diagnose import text_width
 from telemetry.cli.import_options import stated_facts, zone
@@ -19,10 +19,10 @@ from telemetry.errors import TelemetryError
 from telemetry.importers import files
 from telemetry.importers.context import Context
 from telemetry.importers.text import RefusedError
-from telemetry.report import printable
-from telemetry.stores.choice import LATEST
-from telemetry.stores.imports import Batch, Imports
-from telemetry.stores.stated import with_facts
+from telemetry.stores.imports.stated_facts import with_facts
+from telemetry.stores.imports.store import Batch, Imports
+from telemetry.stores.lookup import LATEST
+from telemetry.text.report import printable
 
 CLOCK_OPTIONS = ("zone", "start", "interval")
 BAR_AFTER_SECONDS = 0.5

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import tzinfo
 from typing import Any
 
-from telemetry import parsing
+from telemetry.text import parsing
 
 Checked = Callable[[Callable[[str], Any]], Callable[[str], Any]]
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from telemetry.diagnosis import SCHEMA
 from telemetry.importers import clock
-from telemetry.report import printable
-from telemetry.run import Run
-from telemetry.stores.assembly import Assembly, when
-from telemetry.stores.logs import StoredLog, quantiles
-from telemetry.stores.sources import Source, StoredCapture
-from telemetry.units import bit_rate, counted, duration, listed, size
+from telemetry.models.diagnosis import SCHEMA
+from telemetry.models.run import Run
+from telemetry.stores.imports.assembly import Assembly, when
+from telemetry.stores.imports.imported_files import Source, StoredCapture
+from telemetry.stores.imports.logs import StoredLog, quantiles
+from telemetry.text.report import printable
+from telemetry.text.units import bit_rate, counted, duration, listed, size
 
 OUTCOMES = {"unchanged": " (imported before; nothing changed)", "replaced": " (read again)"}
 FACT_WORDS = {

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from collectors import VERSION
-from collectors.recording import LONGEST_RUN_ID, is_run_id
-from telemetry import changes, parsing
+from collectors.storage.recording import LONGEST_RUN_ID, is_run_id
 from telemetry.cli.fleet_options import add_fleet_options
 from telemetry.cli.import_options import add_facts, add_import_options, add_pattern
 from telemetry.cli.summary_options import add_summary_options
 from telemetry.cli.watch_options import add_watch_options
-from telemetry.exchange import STRATEGIES
+from telemetry.models import changes
+from telemetry.models.exchange import STRATEGIES
+from telemetry.text import parsing
 
 T = TypeVar("T")
 

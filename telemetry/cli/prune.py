@@ -4,12 +4,12 @@ import argparse
 import time
 from pathlib import Path
 
-from collectors.recording import default_home, run_folder
-from telemetry import report
+from collectors.storage.recording import default_home, run_folder
 from telemetry.errors import TelemetryError
-from telemetry.stores.glances import glance
+from telemetry.stores.cache.fingerprint import glance
 from telemetry.stores.pruning import delete, last_change, reason_to_keep, run_folders
-from telemetry.units import counted, duration, size
+from telemetry.text import report
+from telemetry.text.units import counted, duration, size
 
 USUAL_AGE_SECONDS = 30 * 86_400
 

@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from collectors.job import end_like
 from collectors.launchers import naming, peers, relay
 from collectors.launchers.commands import Command
 from collectors.probe.faults import log_error, suppress, warn
-from collectors.recording import is_run_id
-from collectors.spool import RunSpool
-from collectors.tap import OWN_OUTPUT, Tap
-from collectors.wrapper import how_to_diagnose, record, refusal, start_python
+from collectors.storage.recording import is_run_id
+from collectors.storage.spool import RunSpool
+from collectors.wrapper.job import end_like
+from collectors.wrapper.output_capture import OWN_OUTPUT, Tap
+from collectors.wrapper.session import how_to_diagnose, record, refusal, start_python
 from telemetry.cli.run_hosts import launch_facts
 
 VERDICT_SECONDS = 30  # A large run is better diagnosed when its nodes have been given back.

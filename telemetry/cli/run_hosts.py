@@ -5,7 +5,7 @@ from pathlib import Path
 from collectors.launchers.commands import Command
 from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
-from telemetry.hosts import read_hostfile
+from telemetry.text.hosts import read_hostfile
 
 LONGEST_LIST = 1 << 15  # In characters.
 # For each launcher, the options that list hosts, and those that name a file of them.

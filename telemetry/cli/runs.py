@@ -5,13 +5,13 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from telemetry import report
 from telemetry.cli.selection import stores
 from telemetry.errors import TelemetryError
-from telemetry.run import RunSummary
-from telemetry.stores.choice import Store, fullest, own_name
+from telemetry.models.run import RunSummary
+from telemetry.stores.lookup import Store, fullest, own_name
 from telemetry.sweeps.members import Found, sweep_name, together
-from telemetry.units import counted, duration
+from telemetry.text import report
+from telemetry.text.units import counted, duration
 
 HEADINGS = ("RUN", "STARTED", "LENGTH", "NODES", "STEPS", "ATTEMPTS", "STATE", "OWNER", "FROM")
 

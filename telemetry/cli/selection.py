@@ -7,18 +7,18 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from collectors.probe.faults import warn
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from telemetry.cli.import_options import stated_facts
 from telemetry.errors import TelemetryError
-from telemetry.hosts import expand_hosts
-from telemetry.report import printable
-from telemetry.run import Run, RunSummary
-from telemetry.stores.archives import Archives
-from telemetry.stores.choice import Store, find, own_name
-from telemetry.stores.imports import Imports
-from telemetry.stores.recordings import Recordings
-from telemetry.stores.stated import with_facts
+from telemetry.models.run import Run, RunSummary
+from telemetry.stores.archives.store import Archives
+from telemetry.stores.imports.stated_facts import with_facts
+from telemetry.stores.imports.store import Imports
+from telemetry.stores.lookup import Store, find, own_name
+from telemetry.stores.recordings.store import Recordings
 from telemetry.sweeps.members import Members, run_or_sweep
+from telemetry.text.hosts import expand_hosts
+from telemetry.text.report import printable
 
 if TYPE_CHECKING:
     from telemetry.stores.prometheus import Prometheus

@@ -2,8 +2,8 @@
 
 import argparse
 
-from telemetry import parsing
 from telemetry.cli.import_options import Checked
+from telemetry.text import parsing
 
 
 def add_summary_options(parser: argparse.ArgumentParser, checked: Checked) -> None:

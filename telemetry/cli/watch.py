@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from collectors.launchers.naming import timed_run_id
-from collectors.recording import SILENT_SECONDS, default_home
+from collectors.storage.recording import SILENT_SECONDS, default_home
 from collectors.watch.choice import brief
 from collectors.watch.folder import WatchFolder
 from collectors.watch.records import Found, Update, WatchError
@@ -20,7 +20,7 @@ from telemetry.cli.watch_log import WatchedLog
 from telemetry.cli.watch_view import LiveView
 from telemetry.errors import TelemetryError
 from telemetry.importers.follower import POLL_SECONDS
-from telemetry.units import counted, duration
+from telemetry.text.units import counted, duration
 
 TICK_SECONDS = 0.1
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -155,10 +155,10 @@ def _print_verdict(run_id: str, home: Path) -> None:
         words = shlex.join(["--", run_id] if run_id.startswith("-") else [run_id])
         print(f"For the verdict, fetch it and run: telemetry diagnose {words}", file=sys.stderr)
         return
-    from telemetry import report
     from telemetry.analysis import diagnose
     from telemetry.cli.diagnose import text_width
-    from telemetry.stores.recordings import Recordings
+    from telemetry.stores.recordings.store import Recordings
+    from telemetry.text import report
 
     if sys.stdout.isatty():
         print()

@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from collectors.probe.faults import suppress
 from collectors.watch.records import Found, Update, WatchError
 from telemetry.errors import TelemetryError
-from telemetry.hosts import expand_hosts
+from telemetry.text.hosts import expand_hosts
 
 MOST_HOSTS = 200  # Each holds up to four descriptors, and a process may usually have 1,024.
 

@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Callable
 
-from telemetry import parsing
 from telemetry.cli.fleet_options import add_psutil_wheel, add_ssh_options
 from telemetry.cli.import_options import Checked, add_pattern
+from telemetry.text import parsing
 
 LONGEST_SECONDS = 86_400
 

@@ -7,8 +7,8 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from collectors.probe.faults import suppress
-from telemetry.report import printable, table
-from telemetry.units import bit_rate, size
+from telemetry.text.report import printable, table
+from telemetry.text.units import bit_rate, size
 
 REDRAW_SECONDS = 0.25
 BAR_CELLS = 20

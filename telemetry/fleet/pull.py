@@ -10,7 +10,7 @@ from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.fleet.node.recordings import is_recording_file, open_unlinked, prefix_digest
 from telemetry.fleet.remote import Remote
-from telemetry.units import listed
+from telemetry.text.units import listed
 
 FILES_A_CALL = 500
 

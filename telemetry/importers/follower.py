@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from collectors.places import MARK_BYTES, place_in
 from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT
-from collectors.recording import LOG_FILES, json_line
+from collectors.storage.file_position import MARK_BYTES, place_in
+from collectors.storage.recording import LOG_FILES, json_line
 from telemetry.importers.context import Context
 from telemetry.importers.scanner import Scanner
 from telemetry.importers.text import Lines, RefusedError

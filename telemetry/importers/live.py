@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from collectors.job import is_running
-from collectors.output_relay import READ_BYTES, STAMP
+from collectors.wrapper.job import is_running
+from collectors.wrapper.output_relay import READ_BYTES, STAMP
 from telemetry.importers.follower import POLL_SECONDS, FileFollower, LogRecorder, log_file_name
 
 LOOK_SECONDS = 0.1  # For the job's end.

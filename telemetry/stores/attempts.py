@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from collectors.run_metrics import RUN_STATES
-from telemetry.counters import Span
 from telemetry.errors import TelemetryError
-from telemetry.run import Rank, RunSummary
+from telemetry.models.counters import Span
+from telemetry.models.run import Rank, RunSummary
 
 CLOCK_SKEW_SECONDS = 900
 TRANSLATED = {"MASTER_PORT"}  # Behind NAT, the nodes of one job may differ in it.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectors.probe.records import FORMAT
-from collectors.recording import JOB_FILES, RUN_FILE
-from collectors.spool import USER_FOLDERS, RunSpool, read_facts, spool_root
-from telemetry.stores.glances import CACHE, Glance
+from collectors.storage.recording import JOB_FILES, RUN_FILE
+from collectors.storage.spool import USER_FOLDERS, RunSpool, read_facts, spool_root
+from telemetry.stores.cache.fingerprint import CACHE, Glance
 
 # A job on another node may be suspended, or cut off from this disk, and yet come back.
 UNENDED_SECONDS = 86_400

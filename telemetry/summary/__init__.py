@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from telemetry.analysis.stated import believed
-from telemetry.diagnosis import Diagnosis
-from telemetry.run import Run
+from telemetry.models.diagnosis import Diagnosis
+from telemetry.models.run import Run
 from telemetry.summary import hardware, pace, progress, schedule, storage
 from telemetry.summary.figures import Answer, Fact, Summary
 from telemetry.summary.saved import Saved
 from telemetry.summary.setting import Setting
-from telemetry.units import bit_rate, counted, figure
+from telemetry.text.units import bit_rate, counted, figure
 
 FACTS: dict[str, Callable[[Any], str]] = {
     "link_bytes_per_second": lambda rate: f"a link of {bit_rate(rate)}",

@@ -1,8 +1,8 @@
 """The rows of a comparison's table, which the terminal and the dashboard share."""
 
 from telemetry.analysis.comparison import Comparison, signed
-from telemetry.report import SLIGHT, is_shown
-from telemetry.units import duration
+from telemetry.text.report import SLIGHT, is_shown
+from telemetry.text.units import duration
 
 
 def compared_part(found: Comparison, key: str) -> list[str] | None:

@@ -10,11 +10,11 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.nodes import NodeView
 from telemetry.analysis.stated import Exchange
-from telemetry.diagnosis import Cause, Verdict
-from telemetry.report import is_shown
+from telemetry.models.diagnosis import Cause, Verdict
 from telemetry.summary.figures import Gpus
 from telemetry.summary.setting import Setting
-from telemetry.units import bit_rate, counted, duration, size
+from telemetry.text.report import is_shown
+from telemetry.text.units import bit_rate, counted, duration, size
 
 WAITS = {Verdict.NETWORK: "the network", Verdict.IO: "I/O"}
 

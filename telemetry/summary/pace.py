@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 
 from telemetry.analysis.nodes import ratio
-from telemetry.parsing import LATEST
 from telemetry.summary.figures import Pace
 from telemetry.summary.setting import Setting
-from telemetry.units import counted, duration, figure
+from telemetry.text.parsing import LATEST
+from telemetry.text.units import counted, duration, figure
 
 
 def measure(setting: Setting) -> Pace:

@@ -7,12 +7,12 @@ from itertools import zip_longest
 
 import numpy as np
 
-from telemetry.run import Curve
+from telemetry.models.run import Curve
 from telemetry.summary import schedule
 from telemetry.summary.figures import CurveSummary, Progress, Trend
 from telemetry.summary.setting import Setting
 from telemetry.summary.trends import FEWEST_POINTS, NEGLIGIBLE, smoothed, summarized, tidied
-from telemetry.units import counted, duration, figure
+from telemetry.text.units import counted, duration, figure
 
 MOST_CURVES, MOST_TOLD = 24, 4
 # By kind, and whether it is of evaluation, in the order in which they are told.

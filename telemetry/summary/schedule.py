@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from telemetry.counters import Floats
-from telemetry.run import Curve, Run
+from telemetry.models.counters import Floats
+from telemetry.models.run import Curve, Run
 from telemetry.summary.figures import LearningRate
 from telemetry.summary.trends import tidied
-from telemetry.units import counted, figure
+from telemetry.text.units import counted, figure
 
 KIND = "learning-rate"
 SAME = 0.02  # Of the peak. Logs round, and seldom print the very step of the peak.

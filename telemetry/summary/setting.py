@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from telemetry.analysis.steps import StepTable
-from telemetry.diagnosis import Diagnosis
-from telemetry.run import Run
+from telemetry.models.diagnosis import Diagnosis
+from telemetry.models.run import Run
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ from statistics import fmean, median
 
 import numpy as np
 
-from telemetry.run import Checkpoint, Run
+from telemetry.models.run import Checkpoint, Run
 from telemetry.summary.figures import Checkpoints, File, TrainingSet
 from telemetry.summary.saved import Number, Saved, SavedCheckpoint, SavedFile
 from telemetry.summary.setting import Setting
-from telemetry.units import counted, duration, figure, listed, size
+from telemetry.text.units import counted, duration, figure, listed, size
 
 MOST_FILES, MOST_TOLD = 20, 4
 WHOLE = 0.9  # Of the usual size. A smaller checkpoint is still being written, or was cut off.

@@ -1,7 +1,7 @@
 """A summary as text."""
 
-from telemetry import report
 from telemetry.summary.figures import Summary
+from telemetry.text import report
 
 
 def render(summary: Summary, width: int) -> str:

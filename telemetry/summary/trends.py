@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from telemetry.counters import Floats
-from telemetry.run import Curve
+from telemetry.models.counters import Floats
+from telemetry.models.run import Curve
 from telemetry.summary.figures import CurveSummary, Trend
 
 FEWEST_POINTS = 5  # Fewer cannot tell a trend from noise.

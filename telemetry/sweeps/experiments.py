@@ -7,10 +7,10 @@ import numpy as np
 
 from telemetry.analysis import diagnose
 from telemetry.analysis.steps import StepTable, weighted_quantiles
-from telemetry.changes import Scenario, scenario
-from telemetry.counters import Floats, Span
-from telemetry.diagnosis import Diagnosis
-from telemetry.run import Run, RunSummary
+from telemetry.models.changes import Scenario, scenario
+from telemetry.models.counters import Floats, Span
+from telemetry.models.diagnosis import Diagnosis
+from telemetry.models.run import Run, RunSummary
 from telemetry.sweeps.verdicts import steady_steps
 
 # Accumulation is not among them, since it would change the experiments themselves.

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from collectors.probe.faults import suppress
-from telemetry.changes import Scenario
 from telemetry.errors import TelemetryError
-from telemetry.run import Run, RunSummary
-from telemetry.stores.choice import Store, fullest
-from telemetry.stores.recordings import Recordings
+from telemetry.models.changes import Scenario
+from telemetry.models.run import Run, RunSummary
+from telemetry.stores.lookup import Store, fullest
+from telemetry.stores.recordings.store import Recordings
 from telemetry.sweeps.experiments import Experiment
 from telemetry.sweeps.whole import Sweep
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from telemetry.diagnosis import Verdict
-from telemetry.report import NAMES
+from telemetry.models.diagnosis import Verdict
 from telemetry.sweeps.experiments import Experiment
-from telemetry.units import duration
+from telemetry.text.report import NAMES
+from telemetry.text.units import duration
 
 FEWEST = 3  # Of two, neither is the odd one.
 LEAST_FACTOR = 1.5  # Experiments differ on purpose, so less is not worth a look.

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from telemetry import report
-from telemetry.diagnosis import Verdict
+from telemetry.models.diagnosis import Verdict
 from telemetry.sweeps.experiments import Experiment
 from telemetry.sweeps.whole import NO_IDLING, ONE_STARTUP, Saving, Sweep
-from telemetry.units import counted, duration
+from telemetry.text import report
+from telemetry.text.units import counted, duration
 
 MOST_ROWS, MOST_OUTLIERS, MOST_SAVINGS = 60, 6, 3
 HEADINGS = ("EXPERIMENT", "TIME", "IDLE BEFORE", "STEPS", "STEP", "VERDICT")

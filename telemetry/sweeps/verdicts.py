@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from telemetry.analysis import thresholds
-from telemetry.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict, least_sure
+from telemetry.models.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict, least_sure
 
 H = TypeVar("H", bound=Hashable)
 

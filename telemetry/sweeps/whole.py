@@ -10,7 +10,7 @@ import numpy as np
 
 from telemetry.analysis import thresholds
 from telemetry.analysis.steps import weighted_quantiles
-from telemetry.diagnosis import (
+from telemetry.models.diagnosis import (
     Diagnosis,
     Network,
     NodeSummary,
@@ -23,7 +23,7 @@ from telemetry.diagnosis import (
 from telemetry.sweeps.experiments import Experiment
 from telemetry.sweeps.outliers import Outlier, outliers
 from telemetry.sweeps.verdicts import Judged, combined
-from telemetry.units import counted
+from telemetry.text.units import counted
 
 NO_IDLING, ONE_STARTUP = "idle=none", "startup=once"
 ADVICE = {

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from telemetry import changes
 from telemetry.analysis import diagnose
-from telemetry.stores.archives import Archives
-from telemetry.stores.recordings import Recordings
+from telemetry.models import changes
+from telemetry.stores.archives.store import Archives
+from telemetry.stores.recordings.store import Recordings
 from tests.accuracy import withheld
 from tests.accuracy.truth import Truth
 

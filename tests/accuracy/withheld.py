@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from collectors.metrics import JOB_PAUSED_SINCE, JOB_TASK_SECONDS
 from collectors.probe.records import PHASES
-from telemetry.counters import Counters, Span
-from telemetry.run import Rank
+from telemetry.models.counters import Counters, Span
+from telemetry.models.run import Rank
 
 
 def _without_probe(node):

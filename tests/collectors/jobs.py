@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 
-from collectors.job import is_running
-from collectors.recording import default_home
-from collectors.spool import RunSpool, spool_root
+from collectors.storage.recording import default_home
+from collectors.storage.spool import RunSpool, spool_root
+from collectors.wrapper.job import is_running
 from telemetry.errors import TelemetryError
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.commands import TELEMETRY, eventually
 
 
@@ -64,7 +64,7 @@ def recorders(*wrappers):
     for wrapper in wrappers:
         for child in psutil.Process(wrapper.pid).children():
             with suppress(psutil.Error):
-                if "collectors.recorder" in child.cmdline():
+                if "collectors.recorder.daemon" in child.cmdline():
                     found.append(child)
     return found
 

@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 
 from collectors.metrics import CPU_SECONDS
 from collectors.probe.records import FIELDS
-from collectors.recording import CounterWriter, default_home, file_name, is_run_id, json_lines
+from collectors.storage.recording import (
+    CounterWriter,
+    default_home,
+    file_name,
+    is_run_id,
+    json_lines,
+)
 
 BUSY, IDLE = (CPU_SECONDS.sample(1.5, mode="busy"), CPU_SECONDS.sample(2.5, mode="idle"))
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from collectors.metrics import MEMORY_SIZE, SOURCE_DURATION, SOURCE_UP
-from collectors.sampler import AbsentError, Reading, Sampler, State, samples_and_health
+from collectors.sources.sampler import AbsentError, Reading, Sampler, State, samples_and_health
 from tests.collectors.sources.readings import Values
 from tests.commands import eventually
 

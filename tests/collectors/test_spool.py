@@ -5,8 +5,14 @@ import time
 
 import pytest
 
-from collectors.recording import RUN_FILE
-from collectors.spool import KEEP_SECONDS, RunSpool, open_plain_file, read_facts, user_folder
+from collectors.storage.recording import RUN_FILE
+from collectors.storage.spool import (
+    KEEP_SECONDS,
+    RunSpool,
+    open_plain_file,
+    read_facts,
+    user_folder,
+)
 
 
 @pytest.fixture

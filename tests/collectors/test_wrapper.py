@@ -10,12 +10,12 @@ from contextlib import ExitStack
 import pytest
 
 from collectors import metrics
-from collectors.job import is_running
 from collectors.probe.records import FORMAT
 from collectors.probe.spool import FLUSH_SECONDS
-from collectors.recorder import INTERVAL_SECONDS
-from collectors.recording import default_home
-from collectors.spool import JOB_COUNTERS_FILE, read_facts
+from collectors.recorder.daemon import INTERVAL_SECONDS
+from collectors.storage.recording import default_home
+from collectors.storage.spool import JOB_COUNTERS_FILE, read_facts
+from collectors.wrapper.job import is_running
 from tests.collectors.jobs import (
     job_pid,
     load,

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from collectors.recording import RUN_FILE, json_line, run_folder
+from collectors.storage.recording import RUN_FILE, json_line, run_folder
 from telemetry import cli
 from tests.telemetry.summary.curves import overfit, power_law
 from tests.testbed import kept

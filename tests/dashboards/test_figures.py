@@ -14,8 +14,8 @@ from dashboards.figures.shares import divided, shares_over_time
 from dashboards.figures.timeline import timeline
 from dashboards.pages.sections import charts
 from dashboards.views import View
-from telemetry.counters import Counters, Span, Trace
-from telemetry.stores.recordings import Recordings
+from telemetry.models.counters import Counters, Span, Trace
+from telemetry.stores.recordings.store import Recordings
 from tests.telemetry.analysis.generated import capped, generated, gpu
 from tests.testbed import kept
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from benchmarks.large_run import copy_run
 from telemetry import cli
-from telemetry.units import duration
+from telemetry.text.units import duration
 from tests import servers
 from tests.commands import eventually
 from tests.dashboards import homes

@@ -9,7 +9,7 @@ from benchmarks import large_run
 from dashboards.addresses import Address
 from dashboards.library import Library
 from dashboards.pages import cluster
-from telemetry.counters import Span
+from telemetry.models.counters import Span
 from telemetry.settings import Settings
 from telemetry.stores.prometheus import Prometheus, wrapped
 from tests.telemetry.prometheus.scrapes import prometheus_with, scrapes

@@ -7,14 +7,14 @@ import pytest
 from werkzeug.test import Client
 
 from collectors import metrics
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from dashboards.addresses import Address
 from dashboards.app import build_app
 from dashboards.library import Library
 from dashboards.pages import cluster
 from telemetry import cli
 from telemetry.cli.dashboard import exposure
-from telemetry.run import NodeState
+from telemetry.models.run import NodeState
 from tests.commands import eventually
 from tests.telemetry.analysis.generated import generated, gpu
 from tests.telemetry.stores.folders import EPOCH, write_run

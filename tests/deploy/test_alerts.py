@@ -8,7 +8,7 @@ import pytest
 
 from collectors.exporter.totals import StepTotals
 from collectors.run_metrics import RUN_STATE, SAMPLE_TIME
-from collectors.step_formats import COLUMNS
+from collectors.storage.step_formats import COLUMNS
 from tests.deploy.files import RULE_FILES, checked
 
 MINUTES = 40

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from telemetry.errors import TelemetryError
 from tests.collectors.jobs import load
 from tests.commands import TELEMETRY, eventually

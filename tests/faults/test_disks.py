@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from collectors.spool import MOST_UNCOPIED_BYTES
+from collectors.storage.spool import MOST_UNCOPIED_BYTES
 from tests.collectors.jobs import load, spools
 from tests.commands import diagnosed
 from tests.faults.jobs import STEPS, halfway, needs_root, recorded_steps

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from tests.collectors.exporter.scrapes import collecting
 from tests.collectors.jobs import (
     job_pid,

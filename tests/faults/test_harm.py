@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from collectors.preparation import probed_environment
+from collectors.wrapper.command import probed_environment
 from tests.faults.twins import run_both, same_both_ways, spooled_steps
 
 

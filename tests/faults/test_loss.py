@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from collectors import cleaning
-from collectors.recording import RUN_FILE
-from collectors.spool import RunSpool, spool_root
-from collectors.unprobed import explain_missing_probe
+from collectors.storage import tmp_cleaners as cleaning
+from collectors.storage.recording import RUN_FILE
+from collectors.storage.spool import RunSpool, spool_root
+from collectors.wrapper.probe_check import explain_missing_probe
 from tests.collectors.jobs import load, python, recorded_ranks, spools, summaries, wrapped
 from tests.collectors.test_spool import age
 from tests.commands import diagnosed, eventually, telemetry

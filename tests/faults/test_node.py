@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from collectors import metrics
-from collectors.recorder import MOST_MISSES
+from collectors.recorder.daemon import MOST_MISSES
 from tests.collectors.jobs import load
 from tests.collectors.sources import nvml
 from tests.commands import diagnosed

@@ -11,10 +11,10 @@ import pytest
 
 from collectors import VERSION
 from collectors.probe.faults import suppress
-from collectors.recording import default_home, make_run_folder
-from collectors.spool import RunSpool
+from collectors.storage.recording import default_home, make_run_folder
+from collectors.storage.spool import RunSpool
 from telemetry import cli
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.collectors.jobs import stepping
 from tests.commands import telemetry
 from tests.faults.jobs import needs_root

@@ -7,9 +7,9 @@ import sys
 import textwrap
 from dataclasses import dataclass
 
-from collectors.preparation import probed_environment
-from collectors.spool import spool_root
-from telemetry.stores.files import StepFile
+from collectors.storage.spool import spool_root
+from collectors.wrapper.command import probed_environment
+from telemetry.stores.recordings.files import StepFile
 from tests.commands import TELEMETRY
 
 # What every job begins with. Alone, `settle` has nothing to wait for.

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from collectors.probe.records import FORMAT, PHASES
-from collectors.recording import default_home
-from collectors.step_formats import TRAFFIC_COLUMNS
+from collectors.storage.recording import default_home
+from collectors.storage.step_formats import TRAFFIC_COLUMNS
 from telemetry.cli.selection import local_stores
-from telemetry.stores.choice import find
+from telemetry.stores.lookup import find
 from tests.commands import diagnosed
 
 FOLDER = Path(__file__).parent

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import telemetry
 from collectors.metrics import METRICS
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from telemetry import cli, settings
 from telemetry.cli.options import build_parser
-from telemetry.diagnosis import Cause, Confidence, Verdict
+from telemetry.models.diagnosis import Cause, Confidence, Verdict
 from tests.released.test_formats import unpack
 from tests.telemetry.importers import samples
 from tests.testbed import kept

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from telemetry.analysis import diagnose
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.accuracy import withheld
 from tests.testbed import kept
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from telemetry import cli
 from tests.collectors.jobs import python, stepping
 from tests.commands import TELEMETRY, diagnosed, telemetry
@@ -153,7 +153,7 @@ def test_marks_need_only_the_standard_library_and_do_nothing_unwrapped():
 
 
 def test_wrapper_and_recorder_load_no_analysis_packages():
-    code = "from telemetry import cli; cli.main(['run', 'true']); import collectors.recorder"
+    code = "from telemetry import cli; cli.main(['run', 'true']); import collectors.recorder.daemon"
     loaded = packages_loaded_by(code)
     assert "collectors" in loaded
     assert not loaded & {"pandas", "numpy", "dash", "plotly"}

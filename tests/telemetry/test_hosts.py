@@ -1,7 +1,7 @@
 import pytest
 
 from telemetry.errors import TelemetryError
-from telemetry.hosts import MOST_HOSTS, expand_hosts, read_hostfile
+from telemetry.text.hosts import MOST_HOSTS, expand_hosts, read_hostfile
 
 
 @pytest.mark.parametrize(

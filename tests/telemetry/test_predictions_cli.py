@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from tests.commands import diagnosed, telemetry
 from tests.testbed import kept
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from collectors.recording import RUN_FILE, default_home, json_line
+from collectors.storage.recording import RUN_FILE, default_home, json_line
 from tests.collectors.jobs import recorded_ranks, recorders, stepping_until, wrapped
 from tests.commands import eventually, telemetry
 from tests.telemetry.stores.folders import summaries, write_run

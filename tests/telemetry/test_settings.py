@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from telemetry import parsing
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings, settings_file
+from telemetry.text import parsing
 from tests.commands import telemetry
 
 NOW = datetime(2026, 3, 1, 15, tzinfo=UTC).timestamp()

@@ -7,7 +7,7 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from telemetry.windows import aligned
+from telemetry.models.windows import aligned
 
 
 def windows(*ranks):

@@ -5,7 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
-from collectors.recording import JOB_FILES, json_line
+from collectors.storage.recording import JOB_FILES, json_line
 
 FOLDER = Path(__file__).with_name("recordings")
 

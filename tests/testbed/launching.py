@@ -6,7 +6,7 @@ from pathlib import Path
 
 from collectors import metrics
 from telemetry import marks
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.commands import TELEMETRY
 from tests.testbed import mpi, sshd
 

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from telemetry.analysis import diagnose
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.collectors.probe.trainers.recorded import HERE
 
 pytestmark = pytest.mark.extended

@@ -3,7 +3,7 @@
 import pytest
 
 from telemetry.analysis import diagnose
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.testbed import kept, trial
 from tests.testbed.hard_cases import hard_cases
 from tests.testbed.scenarios import scenarios

@@ -3,7 +3,7 @@
 import pytest
 
 from telemetry.analysis import diagnose
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.testbed import sshd
 from tests.testbed.cluster import STORE
 from tests.testbed.scenarios import MEGABYTE

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from telemetry.analysis import diagnose
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.testbed import sshd, trial
 from tests.testbed.cluster import STORE
 from tests.testbed.scenarios import MEGABYTE, Scenario

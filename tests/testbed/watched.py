@@ -8,8 +8,8 @@ import time
 from contextlib import ExitStack
 
 from collectors.exporter import DEFAULT_PORT
-from collectors.recording import STEP_FILES
-from telemetry.stores.files import StepFile
+from collectors.storage.recording import STEP_FILES
+from telemetry.stores.recordings.files import StepFile
 from tests import servers
 from tests.commands import TELEMETRY, eventually
 from tests.testbed.cluster import STORE

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from collectors.probe.faults import suppress
-from collectors.recording import COMMAND_FILES, default_home, file_mode, make_runs_folder
+from collectors.storage.recording import COMMAND_FILES, default_home, file_mode, make_runs_folder
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
 

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from collectors.probe.faults import suppress
-from collectors.recording import file_name
+from collectors.storage.recording import file_name
 from telemetry.fleet.node import layout
 
 CALL_SECONDS = 15

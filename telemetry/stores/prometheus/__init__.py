@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from telemetry.counters import Span
 from telemetry.errors import TelemetryError
-from telemetry.run import NodeState, Run, RunSummary
+from telemetry.models.counters import Span
+from telemetry.models.run import NodeState, Run, RunSummary
 from telemetry.settings import Settings
 from telemetry.stores.attempts import attempt_number
-from telemetry.stores.choice import own_name
+from telemetry.stores.lookup import own_name
 from telemetry.stores.prometheus.access import connect
 from telemetry.stores.prometheus.catalog import Found, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
@@ -17,7 +17,7 @@ from telemetry.stores.prometheus.pod_names import Pods
 from telemetry.stores.prometheus.pods import read_pods
 from telemetry.stores.prometheus.unwrapped import read_nodes
 from telemetry.stores.prometheus.wrapped import read_run
-from telemetry.units import duration, listed
+from telemetry.text.units import duration, listed
 
 LOOK_BACK_SECONDS = 30 * 86_400  # Twice Prometheus's default retention.
 SETTLING_SECONDS = 1  # A scrape is stored a moment after the time that it is stamped with.

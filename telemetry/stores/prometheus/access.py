@@ -5,10 +5,10 @@ import re
 from urllib.parse import unquote, urlsplit
 
 from collectors.probe.faults import warn
-from telemetry import parsing
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
 from telemetry.stores.prometheus.client import Client
+from telemetry.text import parsing
 
 # What comes along when the address is copied from a browser or from another tool's settings.
 PASTED_ENDINGS = r"(/api/v1(/query(_range)?)?|/graph|/query|/vmui)?/*$"

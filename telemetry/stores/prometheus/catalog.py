@@ -8,8 +8,8 @@ from typing import Any
 from collectors import run_metrics
 from collectors.probe.faults import suppress
 from collectors.run_metrics import NODE, RANK_LABELS, RUN_LABELS, RUN_STATES
-from telemetry.counters import Span
-from telemetry.run import RunSummary
+from telemetry.models.counters import Span
+from telemetry.models.run import RunSummary
 from telemetry.stores.attempts import LOST, Attempt, attempts
 from telemetry.stores.prometheus.client import Answer, Client
 from telemetry.stores.prometheus.promql import over_time, quoted

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import requests
 
-from telemetry.counters import Floats
 from telemetry.errors import TelemetryError
+from telemetry.models.counters import Floats
 from telemetry.stores.prometheus.promql import own_labels
 
 Key = TypeVar("Key", bound=Hashable)

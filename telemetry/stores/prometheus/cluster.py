@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from collectors.run_metrics import NODE, RUN_STATE, SAMPLE_TIME
-from telemetry.counters import Counters, Span
-from telemetry.run import Node, NodeState
+from telemetry.models.counters import Counters, Span
+from telemetry.models.run import Node, NodeState
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.collected import node_traces
 

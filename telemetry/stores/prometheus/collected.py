@@ -9,7 +9,7 @@ from collectors import metrics, run_metrics
 from collectors.metrics import LOOPBACK, Metric, Series
 from collectors.run_metrics import NODE
 from collectors.sources.networks import numbered
-from telemetry.counters import Floats, Trace
+from telemetry.models.counters import Floats, Trace
 from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Key, Launch, key_of
 from telemetry.stores.prometheus.client import Answer, Client, Grid
 from telemetry.stores.prometheus.promql import one_of, over_time

@@ -9,7 +9,7 @@ import numpy as np
 
 from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Metric, Series
-from telemetry.counters import Floats, Trace
+from telemetry.models.counters import Floats, Trace
 from telemetry.stores.prometheus.client import Answer, Client, Grid
 from telemetry.stores.prometheus.collected import Traces
 from telemetry.stores.prometheus.promql import literal, one_of, over_time, quoted

@@ -4,7 +4,7 @@ import numpy as np
 
 from collectors import metrics
 from collectors.metrics import LOOPBACK
-from telemetry.counters import Counters, Span, Trace
+from telemetry.models.counters import Counters, Span, Trace
 from telemetry.stores.prometheus.collected import Traces
 
 MOSTLY = 0.8  # Tunnels' headers, and scrapes at other times, keep two counts of one flow apart.

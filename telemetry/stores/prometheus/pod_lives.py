@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from telemetry.counters import Span
 from telemetry.errors import TelemetryError
+from telemetry.models.counters import Span
 from telemetry.stores.prometheus.client import Answer, Client, Grid
 from telemetry.stores.prometheus.pod_names import Pods
-from telemetry.units import listed
+from telemetry.text.units import listed
 
 CPU_USAGE = "container_cpu_usage_seconds_total"
 # The first that the pods have shows when they lived.

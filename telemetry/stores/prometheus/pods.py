@@ -12,8 +12,8 @@ import numpy as np
 
 from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Series
-from telemetry.counters import Counters, Floats, Span
-from telemetry.run import Run
+from telemetry.models.counters import Counters, Floats, Span
+from telemetry.models.run import Run
 from telemetry.stores.prometheus.client import Answer, Client, Grid
 from telemetry.stores.prometheus.collected import Traces
 from telemetry.stores.prometheus.exporters import (
@@ -30,7 +30,7 @@ from telemetry.stores.prometheus.promql import one_of, over_time
 from telemetry.stores.prometheus.traces import trace_of
 from telemetry.stores.prometheus.unwrapped import GPUS_A_NODE, unwrapped_run
 from telemetry.stores.prometheus.wrapped import points_for
-from telemetry.units import listed
+from telemetry.text.units import listed
 
 NETWORK = {way: f"container_network_{way}_bytes_total" for way in (RECEIVE, TRANSMIT)}
 DISK = {operation: f"container_fs_{operation}s_bytes_total" for operation in ("read", "write")}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from collectors.metrics import METRICS, Series
-from telemetry.counters import Floats, Span, Trace
+from telemetry.models.counters import Floats, Span, Trace
 
 # A pause this many times the usual one between samples means that scrapes were missed.
 GAP = 2.5

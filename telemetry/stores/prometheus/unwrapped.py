@@ -6,16 +6,16 @@ import numpy as np
 
 from collectors import metrics
 from collectors.run_metrics import NODE
-from telemetry.counters import Counters, Span, Trace
 from telemetry.errors import TelemetryError
-from telemetry.run import Node, Run, no_windows
+from telemetry.models.counters import Counters, Span, Trace
+from telemetry.models.run import Node, Run, no_windows
 from telemetry.stores.prometheus import traces
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.collected import Traces, node_traces
 from telemetry.stores.prometheus.exporters import Exporters, host_pattern, node_named, spellings
 from telemetry.stores.prometheus.promql import over_time, quoted
 from telemetry.stores.prometheus.wrapped import CLOCK, coverage_warnings, points_for
-from telemetry.units import listed
+from telemetry.text.units import listed
 
 GPUS_A_NODE = 8
 

@@ -10,13 +10,13 @@ from collectors import run_metrics
 from collectors.metrics import Metric
 from collectors.probe.records import PHASES
 from collectors.run_metrics import EARLY_STEPS, NODE, STEP_SUMS
-from collectors.step_formats import MAY_BE_UNKNOWN
-from telemetry.counters import Floats
-from telemetry.run import WINDOW_COLUMNS
+from collectors.storage.step_formats import MAY_BE_UNKNOWN
+from telemetry.models.counters import Floats
+from telemetry.models.run import WINDOW_COLUMNS
+from telemetry.models.windows import with_timed_steps
 from telemetry.stores.prometheus.catalog import PROCESS_KEY, Key, Process, key_of
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.promql import over_time
-from telemetry.windows import with_timed_steps
 
 SUMS = [column for each in STEP_SUMS for column in each.columns.values()]
 # Collectors of format 1 served no count of timed steps.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from collectors import metrics, run_metrics
-from telemetry.counters import Counters, Span
 from telemetry.errors import TelemetryError
-from telemetry.run import Node, Run, no_windows
+from telemetry.models.counters import Counters, Span
+from telemetry.models.run import Node, Run, no_windows
 from telemetry.stores.attempts import CLOCK_SKEW_SECONDS, LOST
 from telemetry.stores.prometheus import traces
 from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Found, key_of
@@ -16,7 +16,7 @@ from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.collected import Traces, job_traces, node_traces, with_job
 from telemetry.stores.prometheus.promql import over_time, quoted
 from telemetry.stores.prometheus.windows import read_windows
-from telemetry.units import duration, listed
+from telemetry.text.units import duration, listed
 
 MARGIN_SECONDS = 90  # Takes in a scrape before the run and one after it.
 MOST_POINTS, FEWEST_POINTS = 600, 30

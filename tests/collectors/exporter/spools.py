@@ -12,7 +12,7 @@ import pytest
 
 from collectors.exporter.runs import SpooledRuns
 from collectors.probe.records import FIELDS, FORMAT, LAYOUT
-from collectors.step_formats import TRAFFIC_COLUMNS
+from collectors.storage.step_formats import TRAFFIC_COLUMNS
 
 ALICE, MALLORY, COLLECTOR = 61001, 61002, 61003  # None has a name, so each goes by its number.
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root to act as several users")

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from collectors.step_formats import FIELDS_BY_FORMAT
+from collectors.storage.step_formats import FIELDS_BY_FORMAT
 from tests.collectors.exporter.spools import header, record
 
 

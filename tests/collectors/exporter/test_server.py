@@ -10,7 +10,7 @@ from collectors.exporter.collector import NodeCollector
 from collectors.exporter.server import MOST_CLIENTS
 from collectors.metrics import CPU_SECONDS, MEMORY_SIZE
 from collectors.run_metrics import RUN_STATE
-from collectors.sampler import AbsentError
+from collectors.sources.sampler import AbsentError
 from tests.collectors.exporter.scrapes import get, serving
 from tests.commands import eventually
 

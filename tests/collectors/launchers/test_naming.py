@@ -9,7 +9,7 @@ import pytest
 
 from collectors.launchers.commands import Command
 from collectors.launchers.naming import NAMESPACE_FILE, run_id_for
-from collectors.recording import is_run_id
+from collectors.storage.recording import is_run_id
 
 TORCHRUN = "torchrun --nnodes=2 --nproc_per_node 8"
 C10D = f"{TORCHRUN} --rdzv_backend c10d --rdzv_endpoint"

@@ -10,10 +10,10 @@ import pytest
 from collectors.launchers import entry, openmpi, slurm
 from collectors.launchers.commands import Command
 from collectors.launchers.relay import SHELL, relayed
-from collectors.preparation import Start, prepared
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.place import VARIABLE
 from collectors.probe.ticket import Ticket
+from collectors.wrapper.command import Start, prepared
 from telemetry.cli.run_hosts import launch_facts
 from tests.collectors.jobs import load, stepping, summaries
 from tests.commands import TELEMETRY, telemetry

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from collectors.preparation import probed_environment
 from collectors.probe.identity import LAUNCHERS
-from telemetry.stores.files import StepFile
-from telemetry.stores.recordings import Recordings
+from collectors.wrapper.command import probed_environment
+from telemetry.stores.recordings.files import StepFile
+from telemetry.stores.recordings.store import Recordings
 from tests.telemetry.stores.folders import write_node
 
 JOBS = Path(__file__).with_name("jobs")

@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from telemetry.run import TrainingSet
+from telemetry.models.run import TrainingSet
 
 from .jobs import MOST_OF_A_PAUSE, STEPS
 from .launch import Jobs, run_source

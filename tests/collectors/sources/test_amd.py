@@ -3,9 +3,9 @@ import os
 import pytest
 
 from collectors import metrics
-from collectors.sampler import AbsentError
 from collectors.sources import gpu
 from collectors.sources.amd import hip_uuid
+from collectors.sources.sampler import AbsentError
 from telemetry.cli import doctor
 from tests.collectors.sources.amdgpu import SENSORS, UUID, card
 from tests.collectors.sources.readings import read, write

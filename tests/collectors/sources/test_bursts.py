@@ -4,8 +4,8 @@ import time
 import pytest
 
 from collectors.metrics import LINK_ACTIVE_SECONDS, LINK_SUSTAINED_BYTES, LINK_SUSTAINED_SECONDS
-from collectors.sampler import AbsentError
 from collectors.sources.bursts import INTERVAL_SECONDS, BurstMeter, Bursts
+from collectors.sources.sampler import AbsentError
 from tests.collectors.sources.readings import Values, read
 from tests.commands import eventually
 

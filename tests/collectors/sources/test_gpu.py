@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from collectors import metrics
-from collectors.sampler import State
+from collectors.sources.sampler import State
 from tests.collectors.sources import amdgpu, nvml
 from tests.collectors.sources.nvml import fault
 from tests.collectors.sources.readings import Values
@@ -14,7 +14,7 @@ from tests.collectors.sources.readings import Values
 GIB = 2**30
 READER = """
 import pathlib, pickle, sys
-from collectors.sampler import Sampler
+from collectors.sources.sampler import Sampler
 from collectors.sources.gpu import Gpus
 
 reads, apart, patience = map(float, sys.argv[1:4])

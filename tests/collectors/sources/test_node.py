@@ -7,13 +7,13 @@ import psutil
 import pytest
 
 from collectors import metrics
-from collectors.sampler import AbsentError, Sampler, State
 from collectors.sources import job_sources, node_sources
 from collectors.sources.cpu import Cpu
 from collectors.sources.disks import Disks
 from collectors.sources.memory import Memory
 from collectors.sources.nfs import NfsMounts
 from collectors.sources.pressure import Pressure
+from collectors.sources.sampler import AbsentError, Sampler, State
 from collectors.sources.tree import JobTree
 from tests.collectors.sources.readings import Values, read, write
 

@@ -7,9 +7,9 @@ from collectors.metrics import (
     LINK_TRANSMIT_WAIT,
     LINK_TRANSMIT_WAIT_SECONDS,
 )
-from collectors.sampler import AbsentError
 from collectors.sources import kernel
 from collectors.sources.rdma import RdmaPorts
+from collectors.sources.sampler import AbsentError
 from tests.collectors.sources.readings import read, write
 
 WORDS = {"counters/port_rcv_data": 100, "counters/port_xmit_data": 200}

@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from collectors.metrics import GPU_UTILIZATION
-from collectors.recording import default_home
-from telemetry.stores.recordings import Recordings
+from collectors.storage.recording import default_home
+from telemetry.stores.recordings.store import Recordings
 from tests.collectors.sources import nvml
 from tests.commands import TELEMETRY, diagnosed, eventually, telemetry
 

@@ -49,7 +49,7 @@ BYSTANDERS = [
     process(94, 93, "python /env/jedi/inference/compiled/subprocess/__main__.py", **BUSY),
     process(95, 0, "python", **TORCH),
     process(96, 0, "bash", place=(0, 2)),
-    process(97, 0, "python -P -m collectors.recorder", place=(0, 2)),
+    process(97, 0, "python -P -m collectors.recorder.daemon", place=(0, 2)),
 ]
 SHAPES = {
     "torchrun": (list(torchrun(10)), {11: 0, 12: 1}),

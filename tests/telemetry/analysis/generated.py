@@ -7,9 +7,9 @@ from collectors import metrics
 from collectors.metrics import DIRECTIONS
 from collectors.probe.records import PHASES
 from collectors.run_metrics import FLOORS
-from collectors.step_formats import TRAFFIC_COLUMNS
-from telemetry.counters import Counters, Span, Trace
-from telemetry.run import WINDOW_COLUMNS, Node, Rank, Run
+from collectors.storage.step_formats import TRAFFIC_COLUMNS
+from telemetry.models.counters import Counters, Span, Trace
+from telemetry.models.run import WINDOW_COLUMNS, Node, Rank, Run
 
 EPOCH = 1_700_000_000.0
 MB = 1e6

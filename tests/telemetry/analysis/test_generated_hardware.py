@@ -6,8 +6,8 @@ import pytest
 
 from collectors import metrics
 from telemetry.analysis import diagnose
-from telemetry.changes import scenario
-from telemetry.run import CollectiveTraffic
+from telemetry.models.changes import scenario
+from telemetry.models.run import CollectiveTraffic
 from tests.accuracy.withheld import counters_alone
 from tests.telemetry.analysis.generated import MB, generated, gpu, link
 

@@ -7,10 +7,10 @@ import pytest
 
 from collectors import metrics
 from collectors.metrics import DIRECTIONS
-from telemetry import changes
 from telemetry.analysis import diagnose
-from telemetry.counters import Counters, Trace
-from telemetry.given import Given
+from telemetry.models import changes
+from telemetry.models.counters import Counters, Trace
+from telemetry.models.given import Given
 from tests.telemetry.analysis.generated import MB, capped, generated, gpu, link
 
 GIGABIT = 1e9 / 8

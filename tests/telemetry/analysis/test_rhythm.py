@@ -10,8 +10,8 @@ import pytest
 from collectors import metrics
 from telemetry.analysis import diagnose
 from telemetry.analysis.rhythm import find_rhythm
-from telemetry.counters import Counters, Span, Trace
-from telemetry.run import WINDOW_COLUMNS, Node, Run, Watch
+from telemetry.models.counters import Counters, Span, Trace
+from telemetry.models.run import WINDOW_COLUMNS, Node, Run, Watch
 from tests.telemetry.analysis.generated import EPOCH, MB
 
 SENT = metrics.LINK_BYTES.series(link="eth0", direction="transmit")

@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collectors import metrics
-from telemetry import changes, report
 from telemetry.analysis import diagnose
-from telemetry.counters import Counters, Span, Trace
-from telemetry.diagnosis import Confidence
+from telemetry.models import changes
+from telemetry.models.counters import Counters, Span, Trace
+from telemetry.models.diagnosis import Confidence
+from telemetry.text import report
 from tests.accuracy.withheld import counters_alone, step_times_and_counters
 from tests.telemetry.analysis.generated import EPOCH, MB, capped, generated, link
 

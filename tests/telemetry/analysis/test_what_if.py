@@ -1,11 +1,11 @@
 import pytest
 
 from collectors import metrics
-from telemetry import changes
 from telemetry.analysis import diagnose
 from telemetry.analysis.comparison import compare
 from telemetry.errors import TelemetryError
-from telemetry.exchange import GOODPUT
+from telemetry.models import changes
+from telemetry.models.exchange import GOODPUT
 from tests.accuracy.withheld import counters_alone
 from tests.telemetry.analysis.generated import MB, capped, generated, link
 

@@ -13,7 +13,7 @@ import pytest
 
 from collectors.metrics import JOB_CPU_SECONDS, JOB_DISK_BYTES, LINK_BYTES
 from telemetry.fleet.node import visit
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.commands import eventually
 from tests.telemetry.fleet import nodes
 from tests.testbed import sshd

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from telemetry.cli import main
-from telemetry.stores.imports import Imports
+from telemetry.stores.imports.store import Imports
 
 
 class User:

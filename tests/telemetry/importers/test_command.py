@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from dashboards.addresses import Address
 from dashboards.library import Library
 from telemetry.importers.text import LONGEST_LINE

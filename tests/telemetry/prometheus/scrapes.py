@@ -13,11 +13,11 @@ import numpy as np
 from collectors.exporter.runs import SpooledRuns
 from collectors.metrics import METRICS, Sample
 from collectors.probe.records import FORMAT
-from collectors.recording import COUNTER_FILES, RUN_FILE, file_name, json_line
 from collectors.run_metrics import SAMPLE_TIME
-from collectors.spool import JOB_COUNTERS_FILE
-from telemetry.stores.files import read_counters
-from telemetry.stores.folders import NodeFolder
+from collectors.storage.recording import COUNTER_FILES, RUN_FILE, file_name, json_line
+from collectors.storage.spool import JOB_COUNTERS_FILE
+from telemetry.stores.recordings.files import read_counters
+from telemetry.stores.recordings.folders import NodeFolder
 from tests import servers
 from tests.commands import eventually
 

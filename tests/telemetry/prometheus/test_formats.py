@@ -5,7 +5,7 @@ import time
 import pytest
 
 from collectors.run_metrics import STEP_SUMS
-from collectors.step_formats import TRAFFIC_COLUMNS
+from collectors.storage.step_formats import TRAFFIC_COLUMNS
 from telemetry.analysis.steps import StepTable
 from telemetry.settings import Settings
 from telemetry.stores.prometheus import Prometheus

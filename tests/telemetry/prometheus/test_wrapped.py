@@ -7,12 +7,12 @@ import time
 import pytest
 
 from collectors.metrics import METRICS
-from collectors.recording import default_home
-from telemetry import changes
+from collectors.storage.recording import default_home
 from telemetry.analysis import diagnose
+from telemetry.models import changes
 from telemetry.settings import Settings
 from telemetry.stores.prometheus import Prometheus
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.commands import diagnosed, telemetry
 from tests.telemetry.prometheus.scrapes import prometheus_with, scrapes, victoria_with
 from tests.telemetry.stores.folders import write_run

@@ -4,9 +4,15 @@ import struct
 
 from collectors.metrics import CPU_SECONDS, LINK_BYTES
 from collectors.probe.records import FIELDS, FORMAT, LAYOUT
-from collectors.recording import RUN_FILE, CounterWriter, default_home, json_line, run_folder
-from telemetry.stores.choice import find
-from telemetry.stores.recordings import Recordings
+from collectors.storage.recording import (
+    RUN_FILE,
+    CounterWriter,
+    default_home,
+    json_line,
+    run_folder,
+)
+from telemetry.stores.lookup import find
+from telemetry.stores.recordings.store import Recordings
 
 EPOCH = 1_700_000_000  # Times below are seconds after it. Each step takes one second.
 

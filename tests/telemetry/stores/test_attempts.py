@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from tests.telemetry.stores.folders import EPOCH, load, write_node, write_run, write_steps
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from telemetry.run import CollectiveTraffic
-from telemetry.stores import recordings
+from telemetry.models.run import CollectiveTraffic
+from telemetry.stores.recordings import store as recordings
 from tests.telemetry.stores.folders import load, write_node
 from tests.telemetry.stores.test_sweeps import begins, note, write_process
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from collectors.recording import json_line
+from collectors.storage.recording import json_line
 from dashboards.pages import answer
 from telemetry.analysis import diagnose
-from telemetry.failure import Failure
+from telemetry.models.failure import Failure
 from tests.telemetry.stores.folders import EPOCH, load, write_node, write_steps
 
 LOST_PEER = {"status": 1, "error": "RuntimeError", "blames_peer": True}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from collectors.metrics import CPU_SECONDS, LINK_BYTES
 from collectors.probe.records import FORMAT, LAYOUT
-from collectors.recording import RUN_FILE, CounterWriter, json_line
+from collectors.storage.recording import RUN_FILE, CounterWriter, json_line
 from telemetry.analysis import diagnose
 from telemetry.errors import TelemetryError
 from tests.telemetry.stores.folders import EPOCH, load, summaries, write_run

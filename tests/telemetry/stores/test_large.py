@@ -7,14 +7,15 @@ import pytest
 
 from benchmarks import large_run
 from collectors.metrics import CPU_SECONDS, LINK_BYTES
-from collectors.recording import CounterWriter, default_home
+from collectors.storage.recording import CounterWriter, default_home
 from dashboards.figures.sampling import binned
 from telemetry.analysis import diagnose
-from telemetry.counters import Span, Trace
-from telemetry.stores import reading, recordings
-from telemetry.stores.files import read_counters
-from telemetry.stores.recordings import Recordings
-from telemetry.stores.thinning import thinned
+from telemetry.models.counters import Span, Trace
+from telemetry.stores.recordings import reading
+from telemetry.stores.recordings import store as recordings
+from telemetry.stores.recordings.downsampling import thinned
+from telemetry.stores.recordings.files import read_counters
+from telemetry.stores.recordings.store import Recordings
 from tests.telemetry.stores.folders import EPOCH, write_node, write_run
 from tests.testbed import kept
 

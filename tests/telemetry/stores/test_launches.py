@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from collectors.recording import json_line
+from collectors.storage.recording import json_line
 from telemetry.analysis import diagnose
-from telemetry.stores import recordings
-from telemetry.stores.files import StepFile
+from telemetry.stores.recordings import store as recordings
+from telemetry.stores.recordings.files import StepFile
 from tests.telemetry.stores.folders import load, summaries, write_node, write_steps
 
 

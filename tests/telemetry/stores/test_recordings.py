@@ -5,8 +5,8 @@ import time
 import pytest
 
 from collectors.probe.records import FORMAT
-from collectors.recording import RUN_FILE, default_home, json_line
-from collectors.spool import read_facts
+from collectors.storage.recording import RUN_FILE, default_home, json_line
+from collectors.storage.spool import read_facts
 from telemetry.errors import TelemetryError
 from tests.telemetry.stores.folders import EPOCH, load, summaries, write_run
 

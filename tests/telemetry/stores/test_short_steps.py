@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from collectors.recording import default_home
+from collectors.storage.recording import default_home
 from telemetry.analysis import diagnose
 from telemetry.analysis.steps import StepTable
-from telemetry.counters import Span
-from telemetry.stores import reading, recordings
-from telemetry.stores.recordings import Recordings
+from telemetry.models.counters import Span
+from telemetry.stores.recordings import reading
+from telemetry.stores.recordings import store as recordings
+from telemetry.stores.recordings.store import Recordings
 from tests.commands import telemetry
 from tests.telemetry.stores.folders import EPOCH, load
 from tests.telemetry.stores.short_steps import (

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from collectors.probe.records import FORMAT, MOST_EXPERIMENTS
-from collectors.recording import default_home, json_line
-from telemetry.counters import Span
+from collectors.storage.recording import default_home, json_line
 from telemetry.errors import TelemetryError
-from telemetry.stores import recordings
+from telemetry.models.counters import Span
+from telemetry.stores.recordings import store as recordings
 from tests.commands import telemetry
 from tests.telemetry.stores.folders import EPOCH, load, write_node, write_run, write_steps
 

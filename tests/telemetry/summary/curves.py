@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from telemetry.analysis import diagnose
-from telemetry.run import Curve
+from telemetry.models.run import Curve
 from telemetry.summary import summarize
 from tests.telemetry.analysis.generated import generated
 

@@ -8,7 +8,7 @@ import pytest
 from collectors import metrics
 from telemetry.analysis import diagnose
 from telemetry.analysis.comparison import compare
-from telemetry.given import Given
+from telemetry.models.given import Given
 from telemetry.summary.changes import compared_part
 from tests.telemetry.analysis.generated import MB, capped, generated, gpu, link
 from tests.telemetry.summary.curves import curve, logged, plateau, said, summary_of

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from dashboards.figures.curves import curves_by_step
 from dashboards.views import View
 from telemetry.analysis import diagnose
-from telemetry.run import Curve
+from telemetry.models.run import Curve
 from telemetry.summary.trends import summarized
 from tests.telemetry.summary.curves import (
     curve,

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from telemetry.changes import scenario
-from telemetry.counters import Span
-from telemetry.run import RunSummary
+from telemetry.models.changes import scenario
+from telemetry.models.counters import Span
+from telemetry.models.run import RunSummary
 from telemetry.sweeps import text
 from telemetry.sweeps.experiments import Experiment
 from telemetry.sweeps.whole import Sweep

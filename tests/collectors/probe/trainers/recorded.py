@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from telemetry.analysis import diagnose
-from telemetry.stores.recordings import Recordings
+from telemetry.stores.recordings.store import Recordings
 
 HERE = Path(__file__).parent
 QUIET = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}

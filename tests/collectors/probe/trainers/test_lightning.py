@@ -1,6 +1,6 @@
 import pytest
 
-from telemetry.run import TrainingSet
+from telemetry.models.run import TrainingSet
 
 from .recorded import HERE, answers_of, record, sizes_on_disk
 

@@ -1,0 +1,1 @@
+"""The files that a node writes: the spool and the recording."""

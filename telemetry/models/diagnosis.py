@@ -1,0 +1,187 @@
+"""The answer, as every front end shows it. Field names are the keys of `diagnose --json`."""
+
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any
+
+from telemetry.models.failure import Failure
+
+SCHEMA = 1
+
+
+class Verdict(StrEnum):
+    COMPUTE = "compute"
+    NETWORK = "network"
+    IO = "io"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Cause(StrEnum):
+    GPU = "gpu"
+    CPU = "cpu"
+    HOST = "host"
+    THROTTLED = "throttled"
+    BANDWIDTH = "bandwidth"
+    LATENCY = "latency"
+    LOSS = "loss"
+    INTRA_NODE = "intra-node"
+    DISK = "disk"
+    REMOTE_STORAGE = "remote-storage"
+    PREPROCESSING = "preprocessing"
+    CHECKPOINT = "checkpoint"
+    HOST_TO_DEVICE = "host-to-device"
+
+
+class Confidence(StrEnum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+
+
+def least_sure(*confidences: Confidence) -> Confidence:
+    return min(confidences, key=list(Confidence).index)
+
+
+@dataclass(frozen=True)
+class Steps:
+    count: int | None = 0
+    first: int | None = None
+    last: int | None = None
+
+
+@dataclass(frozen=True)
+class StepSeconds:
+    """Start-up, warm-up and evaluation are left out. Checkpoints are not."""
+
+    mean: float | None = None
+    median: float | None = None
+    p95: float | None = None
+    noise: float | None = None  # By how much the mean of an identical run may differ.
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Of the step's critical path. They sum to 1."""
+
+    compute: float = 0.0
+    network: float = 0.0
+    io: float = 0.0
+    unexplained: float = 1.0
+
+
+# By the fields of `Shares`, as each is written in a sentence.
+SHARE_NAMES = {
+    "compute": "compute",
+    "network": "network",
+    "io": "I/O",
+    "unexplained": "unexplained",
+}
+
+
+@dataclass(frozen=True)
+class OutsideSteps:
+    """Time that is in the run and in no step. Start-up lasts until the first step has ended."""
+
+    startup_seconds: float | None = None
+    warmup_steps: int | None = None
+    warmup_seconds: float | None = None
+    evaluation_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Straggler:
+    rank: int
+    node: str
+    seconds_per_step: float
+
+
+@dataclass(frozen=True)
+class Network:
+    """How the step relates to traffic, on the link that is busy for longest."""
+
+    node: str | None = None
+    link: str | None = None
+    gradient_bytes: int | None = None
+    transmit_bytes_per_step: float | None = None
+    receive_bytes_per_step: float | None = None
+    sustained_bytes_per_second: float | None = None
+    wire_seconds_per_step: float | None = None
+    throughput_correlation: float | None = None
+    wire_time_slope: float | None = None
+
+
+@dataclass(frozen=True)
+class NodeSummary:
+    name: str
+    gpus: int | None
+    gpu_utilization: float | None
+    cpu_busy: float | None
+    receive_bytes_per_second: float | None
+    transmit_bytes_per_second: float | None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Without the evidence for one, only `change` and `note` are given."""
+
+    change: str
+    step_seconds: float | None = None
+    low: float | None = None
+    high: float | None = None
+    speedup: float | None = None  # In samples a second, as a changed step may hold more of them.
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Segment:
+    first_step: int
+    last_step: int
+    verdict: Verdict
+    cause: Cause | None
+    confidence: Confidence
+    step_seconds: float
+    shares: Shares
+
+
+@dataclass(frozen=True)
+class Stall:
+    """`rank` is None if all are waiting, and `phase` if the rank is too stuck to say."""
+
+    seconds: float
+    step: int  # The last that ended.
+    rank: int | None
+    node: str | None
+    phase: str | None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    run_id: str
+    verdict: Verdict
+    cause: Cause | None
+    confidence: Confidence
+    attempt: int
+    attempts: int
+    ranks: int
+    seconds: float
+    coverage: float | None  # Of the run's time, by scrapes. None for a recording.
+    steps: Steps
+    step_seconds: StepSeconds
+    outside_steps: OutsideSteps
+    shares: Shares
+    stragglers: tuple[Straggler, ...]
+    network: Network
+    nodes: tuple[NodeSummary, ...]
+    evidence: tuple[str, ...]
+    advice: tuple[str, ...]
+    missing: tuple[str, ...]
+    what_if: tuple[Prediction, ...] = ()
+    segments: tuple[Segment, ...] = ()
+    stall: Stall | None = None
+    failure: Failure | None = None
+    # Differs from `shares` where hidden time counts as that of the activity that hides it.
+    exposed_shares: Shares = Shares()
+    steps_inferred: bool = False  # From the rhythm of the traffic.
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, **asdict(self)}

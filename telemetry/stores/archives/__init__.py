@@ -1,0 +1,1 @@
+"""Stores runs that were saved from Prometheus."""

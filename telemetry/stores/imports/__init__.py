@@ -1,0 +1,1 @@
+"""Stores runs that were made from logs and captures."""

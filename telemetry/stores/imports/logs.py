@@ -1,0 +1,200 @@
+"""Opens what the readers made of a log: its attempts, each with windows and curves."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from telemetry.importers import clock, names
+from telemetry.importers.log import WINDOW_FIELDS
+from telemetry.importers.points import KEPT_IN_FULL
+from telemetry.models.counters import Floats, Span
+from telemetry.models.given import Given
+from telemetry.models.run import Curve, Rank, Run
+from telemetry.models.windows import without_probe
+
+ATTEMPT, STEP, STEPS, END = range(4)
+DATA = WINDOW_FIELDS.index("data")
+LONGEST_START_UP = 6 * 3600
+BAD_CONTENT = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+def quantiles(values: Floats, weights: Floats, *shares: float) -> list[float]:
+    if (weights == weights[0]).all():
+        return [float(each) for each in np.quantile(values, shares)]
+    order = np.argsort(values)
+    ranked = np.cumsum(weights[order])
+    return [float(values[order][np.searchsorted(ranked, share * ranked[-1])]) for share in shares]
+
+
+def joined(curves: tuple[Curve, ...], more: tuple[Curve, ...]) -> tuple[Curve, ...]:
+    """Two records of one job call the same value by different names."""
+    known = {(curve.kind, curve.is_evaluation) for curve in curves}
+    return (*curves, *(each for each in more if (each.kind, each.is_evaluation) not in known))
+
+
+@dataclass(frozen=True)
+class LogAttempt:
+    log: "StoredLog"
+    number: int
+    rows: Floats  # With the columns `WINDOW_FIELDS`.
+
+    @property
+    def stepping(self) -> Span:
+        return Span(float(self.rows[0, END] - self.rows[0, END + 1 :].sum()), self.rows[-1, END])
+
+    @property
+    def span(self) -> Span:
+        """With start-up, and an evaluation or a checkpoint after the last step."""
+        start, end = self.stepping
+        began, tail = self.log.edges.get(self.number, (0.0, 0.0))
+        is_its_own = 0 < start - began < LONGEST_START_UP
+        return Span(began if is_its_own else start, max(float(end), start) + tail)
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        return int(self.rows[0, STEP] - self.rows[0, STEPS]) + 1, int(self.rows[-1, STEP])
+
+    def curves(self, earlier: Iterable["LogAttempt"] = ()) -> tuple[Curve, ...]:
+        """A run that resumed has the curves of the attempts that led up to it."""
+        parts, before = defaultdict(list), np.inf
+        for attempt in (self, *reversed(list(earlier))):
+            for name, points in attempt.log.curves.items():
+                own = points[(points[:, 0] == attempt.number) & (points[:, 1] < before)]
+                parts[name].append(own[:, 1:])
+            if (before := min(before, attempt.steps[0])) <= attempt.rows[0, STEPS] + 1:
+                break
+        found = []
+        for name, pieces in parts.items():
+            points = np.concatenate(pieces)
+            steps, first = np.unique(points[:, 0], return_index=True)
+            if len(steps) and (kind := names.curve_kind(name)):
+                found.append(Curve(name, kind, names.is_evaluation(name), steps, points[first, 1]))
+        return tuple(found)
+
+    def as_steps_of(self, run: Run, node: str) -> Run:
+        state = self.log.state
+        if state["unit"] != "step":
+            warning = f"Steps: the log counts each {state['unit']}, and not how many steps it has."
+            return replace(run, warnings=(*run.warnings, warning))
+        windows = pd.DataFrame(self.rows[:, 1:], columns=list(WINDOW_FIELDS[1:]))
+        return replace(
+            run,
+            ranks=(Rank(0, node),),
+            world_size=0,
+            windows=without_probe(windows).assign(rank=0),
+            has_phases=False,
+            step_percentiles=self._percentiles(),
+        )
+
+    def _percentiles(self) -> tuple[float, float] | None:
+        """Of the records, where windows sum several and would hide the slow ones."""
+        singles = self.log.singles
+        own = singles[(singles[:, 0] == self.number) & (singles[:, 2] == 0)][1:]
+        if len(own) <= len(self.rows):
+            return None
+        median, p95 = quantiles(own[:, 1], own[:, 3], 0.5, 0.95)
+        return median, p95
+
+
+@dataclass(frozen=True, eq=False)
+class StoredLog:
+    state: dict[str, Any]
+    given: Given
+    rows: Floats
+    singles: Floats  # Attempt, a record's seconds a step, seconds paused, records it stands for.
+    waits: Floats  # A record's wait for data, and the records it stands for.
+    curves: dict[str, Floats]  # Attempt, step and value.
+    edges: dict[int, tuple[float, float]]  # By attempt: when it began, and seconds after its steps.
+
+    @classmethod
+    def best_in(cls, lines: Iterable[dict[str, Any]]) -> "StoredLog | None":
+        """Raises one of BAD_CONTENT if the lines are damaged."""
+        logs = defaultdict(list)
+        for line in lines:
+            logs[line["log"]].append(line)
+        states = [({k: v for ln in own for k, v in ln.items()}, own) for own in logs.values()]
+        timed = [pair for pair in states if "windows" in pair[0]]
+        if not timed:
+            return None
+        state, own = max(timed, key=lambda pair: list(pair[0]["merit"]))
+
+        def table(parts: Iterable[list[float]], width: int) -> Floats:
+            rows = np.concatenate([np.array(part, float) for part in (*parts, [])])
+            return np.asarray(rows.reshape(-1, width)[np.isfinite(rows).reshape(-1, width).all(1)])
+
+        widths = {"windows": len(WINDOW_FIELDS), "singles": 3, "waits": 1, "edges": 3}
+        rows, singles, waits, edges = (
+            table((line.pop(key, []) for line in own), width) for key, width in widths.items()
+        )
+        pieces = [line.pop("curves", {}) for line in own]
+        curves = {
+            name: table((piece.get(name, []) for piece in pieces), 3)
+            for name in dict.fromkeys(name for piece in pieces for name in piece)
+        }
+        keys = ("reader", "clock", "unit", "epoch_steps", "records", "repeats", "damaged", "notes")
+        more = ("first_step", "last_step", "has_data_wait", "merit")
+        known = {each.name for each in fields(Given)} - {"from_log"}
+        facts = {
+            name: value
+            for name, value in state["facts"].items()
+            if name in known and (name == "strategy" or 0 < value < 1e15)
+        }
+        return cls(
+            {key: state.get(key) for key in (*keys, *more)},
+            Given(**facts, from_log=frozenset(facts)),
+            _with_ends(rows),
+            _weighted(singles),
+            _weighted(waits),
+            curves,
+            {int(number): (began, tail) for number, began, tail in edges.tolist()},
+        )
+
+    @property
+    def attempts(self) -> list[LogAttempt]:
+        numbers, starts = np.unique(self.rows[:, ATTEMPT], return_index=True)
+        parts = np.split(self.rows, starts[1:])
+        return [LogAttempt(self, int(n), rows) for n, rows in zip(numbers, parts, strict=True)]
+
+    @property
+    def span(self) -> Span:
+        first = self.rows[0, END] - self.rows[0, END + 1 :].sum()
+        return Span(float(first), float(max(self.rows[:, END].max(), first)))
+
+    def shifted(self, seconds: float) -> "StoredLog":
+        rows = self.rows.copy()
+        rows[:, END] += seconds
+        edges = {n: (began and began + seconds, tail) for n, (began, tail) in self.edges.items()}
+        return replace(self, rows=rows, edges=edges)
+
+    def begun_at(self, time: float | None) -> "StoredLog":
+        """The first time in the file, if the job printed nothing that marks its start."""
+        first = int(self.rows[0, ATTEMPT])
+        began, tail = self.edges.get(first, (0.0, 0.0))
+        if time and 0 < self.span.start - time < LONGEST_START_UP:
+            return replace(self, edges=self.edges | {first: (min(time, began or time), tail)})
+        return self
+
+
+def _weighted(points: Floats) -> Floats:
+    return np.column_stack([points, 2.0 ** (np.arange(len(points)) // KEPT_IN_FULL)])
+
+
+def _with_ends(rows: Floats) -> Floats:
+    """Works back to the ends that are unknown, or that a coarse clock or a buffer made equal."""
+    ends, total = rows[:, END], np.cumsum(rows[:, END + 1 :].sum(axis=1))
+    is_known = (ends > clock.EARLIEST) & (ends < clock.LATEST)
+    is_known[:-1] &= ends[:-1] != ends[1:]
+    known = np.flatnonzero(is_known)
+    if not len(known):
+        rows[:, END] = total
+        return rows
+    later = known[np.minimum(np.searchsorted(known, np.arange(len(rows))), len(known) - 1)]
+    rows[:, END] = ends[later] - (total[later] - total)
+    for part in np.split(rows, np.flatnonzero(np.diff(rows[:, ATTEMPT])) + 1):
+        # A clock that was set back would make time run backwards.
+        part[:, END] = np.maximum.accumulate(part[:, END])
+    return rows

@@ -1,0 +1,89 @@
+"""Finds a run among several stores."""
+
+import difflib
+import getpass
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from collectors.probe.faults import suppress
+from telemetry.errors import TelemetryError
+from telemetry.models.counters import Span
+from telemetry.models.run import Run, RunSummary
+from telemetry.text.units import listed
+
+LATEST = "latest"
+
+
+class Copy(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+
+C = TypeVar("C", bound=Copy)
+
+
+class Store(Copy, Protocol):
+    @property
+    def place(self) -> str:
+        """Where it looks, for a message."""
+
+    def summaries(self, problems: list[str]) -> list[RunSummary]:
+        """Newest first. What cannot be read is added to `problems` instead."""
+
+    def run_ids(self) -> list[str]:
+        """First the one that `latest` stands for."""
+
+    def summary(self, run_id: str) -> RunSummary | None: ...
+
+    def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
+        """The newest attempt, unless another is asked for. A part may come in more detail."""
+
+
+def own_name() -> str:
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return getpass.getuser()
+    return ""
+
+
+def fullest(copies: Sequence[tuple[C, RunSummary]]) -> tuple[C, RunSummary]:
+    """Of one run's newest attempt, the copy with the most nodes. The first store wins a tie."""
+    # Another user's run is the same one only if it ran at the same time, under another login.
+    own = [run for _, run in copies if run.owner in (None, own_name())]
+    copies = [
+        (store, run)
+        for store, run in copies
+        if not own or any(abs(run.started - each.started) <= each.seconds for each in own)
+    ]
+    newest = max(summary.started for _, summary in copies)
+    current = [(store, run) for store, run in copies if run.started + run.seconds >= newest]
+    # An archive of a run under way lacks its later steps.
+    current.sort(key=lambda pair: (pair[0].kind, pair[1].state) == ("archive", "running"))
+    return max(current, key=lambda pair: pair[1].nodes)
+
+
+def find(stores: Sequence[Store], run_id: str) -> tuple[Store, RunSummary]:
+    def copies(its_id: str) -> list[tuple[Store, RunSummary]]:
+        return [(store, summary) for store in stores if (summary := store.summary(its_id))]
+
+    if found := copies(run_id):
+        return fullest(found)
+    known = [store.run_ids() for store in stores]
+    if run_id == LATEST:
+        newest = [fullest(found) for ids in known if ids and (found := copies(ids[0]))]
+        if newest:
+            return max(newest, key=lambda pair: pair[1].started)
+    place = " or ".join(dict.fromkeys(store.place for store in stores))
+    hint = _hint(run_id, list(dict.fromkeys(each for ids in known for each in ids)))
+    raise TelemetryError(f"there is no run {run_id!r} in {place}. {hint}")
+
+
+def _hint(run_id: str, known: list[str]) -> str:
+    by_folded = {other.casefold(): other for other in known}
+    folded = run_id.casefold()
+    near = [other for other in by_folded if folded in other]
+    near += [other for other in difflib.get_close_matches(folded, by_folded) if other not in near]
+    if near:
+        return f"Did you mean {listed([by_folded[other] for other in near], 5)}?"
+    if known:
+        return f"The newest are {', '.join(known[:5])}; `telemetry runs` lists them all."
+    return "Record one with `telemetry run -- COMMAND`."

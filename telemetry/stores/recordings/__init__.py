@@ -1,0 +1,1 @@
+"""Reads the recordings that `telemetry run` and `telemetry watch` write."""

@@ -1,0 +1,124 @@
+"""Reads the notes that a probe keeps beside its steps. A recording may have none."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from collectors.probe.records import NOTES_SUFFIX
+from collectors.storage.recording import json_lines
+from collectors.storage.spool import open_plain_file
+from telemetry.stores.recordings.files import is_time
+
+Note = dict[str, Any]
+LARGEST = 1e18
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < LARGEST
+
+
+def _is_amount_or_none(value: Any) -> bool:
+    return value is None or _is_amount(value)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and value.isprintable()
+
+
+def _are_sizes(value: Any) -> bool:
+    return isinstance(value, dict) and all(map(_is_amount, value.values()))
+
+
+def _are_numbers(value: Any) -> bool:
+    return isinstance(value, dict) and all(
+        isinstance(each, float) and math.isfinite(each) for each in value.values()
+    )
+
+
+GROUP_CHECKS: dict[str, Callable[[Any], bool]] = {
+    "kind": _is_text,
+    "ranks": _is_text,
+    "size": lambda value: isinstance(value, int) and 0 < value < LARGEST,
+    "leaves_node": lambda value: isinstance(value, bool | None),
+    "carries": lambda value: value in ("gradients", "parameters", "activations"),
+    "calls": _is_amount,
+    "bytes": _is_amount,
+}
+
+
+def _are_groups(value: Any) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(group, dict) and all(check(group.get(k)) for k, check in GROUP_CHECKS.items())
+        for group in value
+    )
+
+
+OUTSIDE_STEPS = {"evaluation": _is_amount, "checkpoint": _is_amount}
+CHECKS = {
+    "experiment": OUTSIDE_STEPS,
+    "exit": OUTSIDE_STEPS,
+    "rejoined": {"since": _is_amount},
+    "values": {"values": _are_numbers},
+    "saved": {"files": _are_sizes, "seconds": _is_amount_or_none},
+    "collectives": {"groups": _are_groups, "steps": _is_amount},
+    "plan": {"steps": _is_amount},
+    "data": dict.fromkeys(
+        ("samples", "bytes", "batch_size", "batches", "replicas"), _is_amount_or_none
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Each has a `kind`, a `time`, and as its `step` the number that had ended by then."""
+
+    path: Path
+    command: str | None = None  # A digest. None where there are no notes.
+    entries: tuple[Note, ...] = ()
+    is_damaged: bool = False
+
+    @classmethod
+    def beside(cls, steps: Path) -> "Notes":
+        path = steps.with_suffix(NOTES_SUFFIX)
+        try:
+            status = path.stat()
+            return _read(path, status.st_size, status.st_mtime_ns)
+        except OSError as error:
+            return cls(path, is_damaged=not isinstance(error, FileNotFoundError))
+
+    def of(self, kind: str) -> list[Note]:
+        return [note for note in self.entries if note["kind"] == kind]
+
+    def cut(self, times: list[float], steps_before: list[int]) -> list["Notes"]:
+        """Into one part more than there are times, each with its steps counted anew."""
+        parts: list[list[Note]] = [[] for _ in steps_before]
+        for note in self.entries:
+            part = bisect_right(times, note["time"])
+            parts[part].append({**note, "step": note["step"] - steps_before[part]})
+        return [replace(self, entries=tuple(part)) for part in parts]
+
+
+@lru_cache(maxsize=128)  # Sorting a run's processes asks for each file several times.
+def _read(path: Path, size: int, _modified: int) -> Notes:
+    with open_plain_file(path) as file:
+        data = file.read(size)
+    lines = [line for line in json_lines(data) if isinstance(line, dict)]
+    command = lines[0].get("command") if lines else None
+    entries = tuple(filter(_is_sound, lines))
+    is_damaged = 1 + len(entries) < data.count(b"\n")
+    return Notes(path, command if isinstance(command, str) else None, entries, is_damaged)
+
+
+def _is_sound(note: Note) -> bool:
+    kind, step = note.get("kind"), note.get("step")
+    return (
+        isinstance(kind, str)
+        and is_time(note.get("time"))
+        and isinstance(step, int)
+        and _is_amount(step)
+        and all(check(note.get(key)) for key, check in CHECKS.get(kind, {}).items())
+    )

@@ -1,0 +1,180 @@
+"""Reads one attempt of a recording: whole, or reduced to a size that the analysis can take."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from collectors.exporter.totals import FLOOR_STEPS, JITTER
+from collectors.metrics import CLOCK_SHIFT
+from collectors.probe.records import PHASES
+from collectors.run_metrics import EARLY_STEPS, FLOORS
+from collectors.storage.recording import COUNTER_FILES
+from telemetry.models.counters import Counters, Floats, Span, Trace
+from telemetry.models.run import WINDOW_COLUMNS, Node, Run
+from telemetry.models.windows import merged
+from telemetry.stores.attempts import Attempt
+from telemetry.stores.imports.logs import quantiles
+from telemetry.stores.recordings.downsampling import thinned
+from telemetry.stores.recordings.files import Records, StepFile, columns_of, read_counters
+from telemetry.stores.recordings.folders import NodeFolder
+from telemetry.stores.recordings.sweeps import Experiment
+from telemetry.text.units import duration
+
+MOST_WINDOWS = 150_000  # Of all ranks together.
+MOST_ROWS = 20_000  # Of all nodes' counters together.
+FEWEST_EACH, MOST_ROWS_EACH = 100, 5_000
+HARMLESS_SHIFT = 0.02  # Of the run's length. Rates are off by as much.
+
+
+def read_whole(run_id: str, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run:
+    frames = [file.windows(damaged=damaged) for _, file in attempt.step_files]
+    windows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+    def counters(paths: list[Path], span: Span) -> Counters:
+        if isinstance(attempt, Experiment):  # The files hold the whole sweep's.
+            return read_counters(paths, damaged, partial(thinned, span=span, rows=MOST_ROWS))
+        return read_counters(paths, damaged)
+
+    return _run(run_id, attempt, windows, counters)
+
+
+def read_reduced(
+    run_id: str, attempt: Attempt[NodeFolder], damaged: list[Path], part: Span | None = None
+) -> Run:
+    """Steps are summed into windows, one rank at a time, and only some samples are read."""
+    files = sorted((file for _, file in attempt.step_files), key=lambda file: file.rank)
+    lowest = files[0].records(_rows(files[0], "end", part)) if files else np.zeros(0, np.void)
+    windows = pd.DataFrame()
+    if len(lowest):
+        steps = (float(lowest["step"][0]), float(lowest["step"][-1])) if part else None
+        edges = _edges(files, lowest, steps)
+        tables = [
+            _summed(file.records(_rows(file, "step", steps), damaged), edges, file.rank)
+            for file in files
+        ]
+        windows = pd.DataFrame(np.concatenate(tables), columns=list(WINDOW_COLUMNS))
+        if len(edges) == len(lowest):
+            windows[list(FLOORS)] = np.nan
+    rows = min(max(MOST_ROWS // len(attempt.node_names), FEWEST_EACH), MOST_ROWS_EACH)
+
+    def counters(paths: list[Path], span: Span) -> Counters:
+        return read_counters(paths, damaged, partial(thinned, span=span, rows=rows))
+
+    run = _run(run_id, attempt, windows, counters, part)
+    if len(lowest) < 2 or windows["steps"].max() == 1:
+        return run
+    later = lowest[lowest["step"] > lowest["steps"]]
+    seconds = np.sum([later[phase] for phase in PHASES if phase != "evaluation"], 0, float)
+    seconds /= later["steps"]
+    median, p95 = quantiles(seconds, later["steps"].astype(float), 0.5, 0.95)
+    return replace(
+        run, step_percentiles=(median, p95), single_steps=Trace(later["end"].copy(), seconds)
+    )
+
+
+def _run(
+    run_id: str,
+    attempt: Attempt[NodeFolder],
+    windows: pd.DataFrame,
+    counters: Callable[[list[Path], Span], Counters],
+    part: Span | None = None,
+) -> Run:
+    windows, warnings = windows.reindex(columns=list(WINDOW_COLUMNS)), list[str]()
+
+    def nodes() -> Iterator[Node]:
+        for name in attempt.node_names:
+            folders = (folder.path for folder in attempt.folders if folder.node == name)
+            paths = [path for folder in folders for path in folder.glob(COUNTER_FILES)]
+            span = wanted = attempt.span_on(name, windows)
+            if part:  # Its own steps say when that was by this node's clock.
+                ends = attempt.step_ends(name, windows).to_numpy()
+                wanted = Span(ends.min(initial=part.start), ends.max(initial=part.end))
+            own = counters(paths, wanted)
+            shift = max((float(np.ptp(each.values)) for each in own.select(CLOCK_SHIFT)), default=0)
+            if shift > HARMLESS_SHIFT * span.seconds:
+                own = Counters({})
+                warnings.append(
+                    f"The clock of {name} jumped by {duration(shift)} during the run, so its "
+                    "counters are not used and the run's length may be wrong."
+                )
+            yield Node(name, span, own)
+
+    run = Run(run_id, tuple(nodes()), attempt.ranks(), attempt.world_size, windows)
+    return replace(run, is_finished=attempt.is_finished, warnings=tuple(warnings))
+
+
+def _rows(file: StepFile, field: str, limits: tuple[float, float] | None) -> slice:
+    """The records in which a field that only rises lies within these limits."""
+    if limits is None or not file.count:
+        return slice(None)
+    values = file.mapped()[field]
+    return slice(bisect_left(values, limits[0]), bisect_left(values, limits[1] + 1e-3))
+
+
+def _edges(files: list[StepFile], lowest: Records, limits: tuple[float, float] | None) -> Floats:
+    """The steps at which windows end. Start-up, warm-up and the last shared step end one each."""
+    most = max(MOST_WINDOWS // len(files), FEWEST_EACH)
+    lasts = [(int(step), file.count) for file in files for step in file.last_record()["step"]]
+    steps = lowest["step"].astype(float)
+    last = steps[-1]
+    lower, upper = [float(min(lasts)[0])], [float(step) for step in EARLY_STEPS.values()]
+    if any(step != count for step, count in lasts):  # Not a record for each step.
+        steps, gaps = _uncut(steps, files, limits)
+        lower, upper = [*lower, *gaps[:most, 0]], [*upper, *gaps[:most, 1], 0.0]
+    else:
+        upper = [step for step in upper if step >= steps[0]]
+    size = max(-(-len(steps) // most), 1)
+    places = np.append(np.searchsorted(steps, lower, "right") - 1, np.searchsorted(steps, upper))
+    wanted = steps[places[(places >= 0) & (places < len(steps))]]
+    return np.unique([*steps[size - 1 :: size], *wanted, last])
+
+
+def _uncut(
+    steps: Floats, files: list[StepFile], limits: tuple[float, float] | None
+) -> tuple[Floats, Floats]:
+    """Those steps that lie inside no rank's record, and the two ends of each gap in the records."""
+    gaps = [np.zeros((0, 2))]
+    for file in files:
+        records = file.records(_rows(file, "step", limits))
+        ends = records["step"].astype(float)
+        starts = ends - records["steps"]
+        gaps.append(np.column_stack([ends[:-1], starts[1:]])[starts[1:] > ends[:-1]])
+        steps = steps[np.append(starts, np.inf)[np.searchsorted(ends, steps, "right")] >= steps]
+    return steps, np.unique(np.concatenate(gaps), axis=0)
+
+
+def _summed(records: Records, edges: Floats, rank: int) -> Floats:
+    """One rank's rows of `Run.windows`. A window whose last step it lacks is left out."""
+    records = records[: np.searchsorted(records["step"], edges[-1], side="right")]
+    if not len(records):
+        return np.zeros((0, len(WINDOW_COLUMNS)))
+    starts = np.flatnonzero(np.diff(np.searchsorted(edges, records["step"]), prepend=-1))
+    each = columns_of(records)
+    work = each["compute"] + each["optimizer"] + each["other"]
+    exchanged = np.where(each["payload_bytes"] > 0, each["payload_bytes"], each["collectives"])
+    phases = (
+        (each["communication"], exchanged),
+        (each["data"], each["steps"]),
+        (work, each["steps"]),
+    )
+    for floor, (seconds, weights) in zip(FLOORS, phases, strict=True):
+        each[floor] = _floor(seconds, weights)
+    columns = merged(each, starts) | {"rank": np.full(len(starts), float(rank))}
+    table = np.stack([columns[name] for name in WINDOW_COLUMNS], axis=1)
+    return np.asarray(table[np.isin(columns["step"], edges)])
+
+
+def _floor(seconds: Floats, weights: Floats) -> Floats:
+    """As a collector counts it: each step at the least of the last few, unless it is near that."""
+    counted = weights > 0
+    own = seconds[counted] / weights[counted]
+    least, floor = own.copy(), np.zeros_like(seconds)
+    for back in range(1, FLOOR_STEPS):
+        np.minimum(least[back:], own[:-back], out=least[back:])
+    floor[counted] = np.where(own <= JITTER * least, own, least) * weights[counted]
+    return floor

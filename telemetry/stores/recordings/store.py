@@ -1,0 +1,187 @@
+"""Runs that were recorded in folders under one home."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from collectors.probe.faults import suppress
+from collectors.storage.recording import RUN_FILE, run_folder
+from collectors.storage.spool import read_facts
+from telemetry.errors import TelemetryError
+from telemetry.models.counters import Span
+from telemetry.models.run import Run, RunSummary
+from telemetry.stores.attempts import Attempt, attempt_number, attempts
+from telemetry.stores.cache.fingerprint import CACHE, Glance, glance
+from telemetry.stores.cache.reduced_runs import Digest, KeptSummary
+from telemetry.stores.recordings.failures import find_failure
+from telemetry.stores.recordings.files import DamagedFileError
+from telemetry.stores.recordings.folders import NodeFolder, run_facts, watch_of
+from telemetry.stores.recordings.job_facts import with_notes
+from telemetry.stores.recordings.launches import doubles, with_launch
+from telemetry.stores.recordings.live_log import has_log, summary_of, with_log, with_restarts
+from telemetry.stores.recordings.lost_steps import describe_losses
+from telemetry.stores.recordings.rank_numbering import numbered
+from telemetry.stores.recordings.reading import read_reduced, read_whole
+from telemetry.stores.recordings.sweeps import (
+    EXPERIMENT_ID,
+    Sweep,
+    choose,
+    experiment_summary,
+    sweeps,
+    tries_at,
+)
+
+LARGE_BYTES = 64 << 20  # Reading this much whole takes a few seconds.
+
+Reader = Callable[[str, Attempt[NodeFolder], list[Path]], Run]
+
+
+@dataclass(frozen=True)
+class _Opened:
+    seen: Glance
+    found: list[Sweep]
+    damaged: list[Path]
+
+
+@dataclass(frozen=True)
+class Recordings:
+    home: Path
+    _held: dict[str, _Opened] = field(default_factory=dict, compare=False, repr=False)
+    kind = "recording"
+
+    @property
+    def place(self) -> str:
+        return str(self.home)
+
+    def holding(self, run_id: str) -> "Recordings":
+        """A store that opens this run once, as it is now, for all the experiments read from it."""
+        seen, damaged = glance(self._folder(run_id)), list[Path]()
+        opened = _Opened(seen, self._attempts(run_id, damaged), damaged)
+        return Recordings(self.home, {run_id: opened})
+
+    def summary(self, run_id: str) -> RunSummary | None:
+        whole, number = self.split_id(run_id)
+        folder = self._folder(whole)
+        if not any(folder.glob("*/")):
+            return None
+        if number:
+            found = self._attempts(whole, [])
+            if all(len(sweep) == 1 for sweep in found):
+                return None
+            count = len(tries_at(found, whole, number))
+            tries = next(sweep[number - 1] for sweep in reversed(found) if number <= len(sweep))
+            return experiment_summary(run_id, tries, count)
+        if (seen := glance(folder)).size_bytes < LARGE_BYTES:
+            return summary_of(run_id, self._attempts(run_id, []))
+        kept = KeptSummary(self.home / CACHE / f"{folder.name}.summary", seen.stamp)
+        return kept.load() or kept.save(summary_of(run_id, self._attempts(run_id, [])))
+
+    def experiments(self, run_id: str, attempt: int | None = None) -> list[RunSummary]:
+        """Those of a sweep, in the order of their first steps. Empty for any other run.
+
+        `load(each.run_id, each.attempts)` gives one's run in this attempt of the sweep.
+        """
+        if self.split_id(run_id)[1]:
+            return []
+        found = self._attempts(run_id, [])
+        found = found[: attempt_number(run_id, attempt, len(found))]
+        return [
+            experiment_summary(f"{run_id}/{number}", tries, len(tries_at(found, run_id, number)))
+            for number, tries in enumerate(found[-1], 1)
+            if len(found[-1]) > 1
+        ]
+
+    def split_id(self, run_id: str) -> tuple[str, int | None]:
+        """`sweep/17` is an experiment of `sweep`, unless a run has that very id."""
+        parts = EXPERIMENT_ID.fullmatch(run_id)
+        if parts and not self._folder(run_id).exists():
+            return parts[1], int(parts[2])
+        return run_id, None
+
+    def summaries(self, problems: list[str]) -> list[RunSummary]:
+        """Newest first. A run that cannot be opened is added to `problems` instead."""
+        summaries = []
+        for run_id in self.run_ids():
+            try:
+                summaries.append(summary_of(run_id, self._attempts(run_id, [])))
+            except TelemetryError as error:
+                problems.append(str(error))
+        return summaries
+
+    def run_ids(self) -> list[str]:
+        """Newest first."""
+        starts = []
+        for folder in self.home.glob("runs/*/*/"):
+            with suppress(OSError, DamagedFileError, KeyError, TypeError, ValueError):
+                try:
+                    facts = run_facts(folder, [])
+                except TelemetryError:  # A newer format is listed, and refused when it is opened.
+                    facts = read_facts(folder / RUN_FILE)
+                run_id = str(facts["run_id"])
+                if run_folder(self.home, run_id) != folder.parent:  # Someone renamed it.
+                    run_id = folder.parent.name
+                starts.append((float(facts["started"]), run_id))
+        return list(dict.fromkeys(run_id for _, run_id in sorted(starts, reverse=True)))
+
+    def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
+        """The newest attempt, unless another is asked for, and of a sweep its newest experiment.
+
+        A large one is reduced, and kept so.
+        """
+        whole, number = self.split_id(run_id)
+        folder = self._folder(whole)
+        seen = self._held[whole].seen if whole in self._held else glance(folder)
+        read = partial(self._read, whole, number, attempt)
+        if seen.size_bytes < LARGE_BYTES:
+            run = read(read_whole)
+        elif part:
+            run = read(partial(read_reduced, part=part))
+        else:
+            name = f"{folder.name}{f'@{number}' if number else ''}.{attempt or 0}.npz"
+            digest = Digest(self.home / CACHE / name, seen.stamp)
+            run = digest.load() or digest.save(read(read_reduced))
+        return run.during(part) if part else run
+
+    def _read(self, whole: str, number: int | None, attempt: int | None, read: Reader) -> Run:
+        damaged: list[Path] = []
+        run_id, tries, attempt = choose(self._attempts(whole, damaged), whole, number, attempt)
+        chosen = tries[attempt - 1]
+        run = with_notes(read(run_id, chosen, damaged), chosen, damaged)
+        run = with_log(run, chosen, damaged)
+        warnings = (
+            f"{path} is damaged, and what could not be read was left out."
+            for path in dict.fromkeys(damaged)
+        )
+        return replace(
+            with_launch(run, chosen.folders),
+            attempt=attempt,
+            attempts=len(tries),
+            watch=watch_of(chosen.folders, has_log(chosen)),
+            warnings=(*run.warnings, *describe_losses(chosen), *doubles(chosen), *warnings),
+            failure=find_failure(chosen),
+        )
+
+    def _folder(self, run_id: str) -> Path:
+        """A run whose own files do not give its id goes by its folder's name."""
+        usual = run_folder(self.home, run_id)
+        if usual.exists():
+            return usual
+        return next((path for path in self.home.glob("runs/*/") if path.name == run_id), usual)
+
+    def _attempts(self, run_id: str, damaged: list[Path]) -> list[Sweep]:
+        if held := self._held.get(run_id):
+            damaged += held.damaged
+            return held.found
+        folders = []
+        for path in sorted(self._folder(run_id).glob("*/")):
+            try:
+                folders.append(NodeFolder.open(path, damaged))
+            except (OSError, DamagedFileError):
+                damaged.append(path)
+        if not folders:
+            raise TelemetryError(
+                f"nothing in {self._folder(run_id)} can be read. Check its permissions, "
+                "or copy it from the nodes again."
+            )
+        return with_restarts(sweeps(attempts(numbered(folders))), damaged)

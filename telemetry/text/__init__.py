@@ -1,0 +1,1 @@
+"""Text that people read and type: reports, units, times and lists of hosts."""

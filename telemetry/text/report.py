@@ -1,0 +1,216 @@
+"""A diagnosis as text: one screen, with the answer first."""
+
+import textwrap
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, replace
+
+from telemetry.models.diagnosis import (
+    SHARE_NAMES,
+    Diagnosis,
+    NodeSummary,
+    Prediction,
+    Shares,
+    Verdict,
+)
+from telemetry.models.failure import Failure
+from telemetry.models.given import Given
+from telemetry.text.units import counted, duration
+
+BAR_CELLS = 20
+SLIGHT = 0.005  # A smaller share rounds to 0%.
+EIGHTHS = " ▏▎▍▌▋▊▉"
+GLOSSES = {
+    "gradients=0.5x": "(16-bit)",
+    "accumulate=4": "(batches a step)",
+}
+CHANGES = {
+    "network=2x": "A network twice as fast",
+    "gradients=0.5x": "16-bit gradients",
+    "io=2x": "Storage and loading twice as fast",
+    "compute=2x": "Compute twice as fast",
+    "stragglers=none": "No rank slower than the rest",
+    "accumulate=4": "Accumulating 4 batches a step",
+}
+NAMES = {
+    Verdict.COMPUTE: "compute-bound",
+    Verdict.NETWORK: "network-bound",
+    Verdict.IO: "I/O-bound",
+    Verdict.INCONCLUSIVE: "inconclusive",
+}
+
+
+def printable(text: str) -> str:
+    """Names come from files that others wrote, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def when(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(unix_time))
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(map(printable, lines))
+
+
+def describe_failure(failure: Failure) -> str:
+    """Returns what follows "Failed" or "Stopped", such as "on rank 1 after step 20 (SIGKILL)"."""
+    rank = f"on rank {failure.rank} " * (failure.rank is not None and not failure.is_stop)
+    step = f"after step {failure.step:,}" if failure.step else "before any step was seen"
+    status = f"status {failure.status}" if failure.status else None
+    how = ", ".join(filter(None, (failure.error, status, failure.signal)))
+    return f"{rank}{step}{f' ({how})' * bool(how)}"
+
+
+def describe_ending(diagnosis: Diagnosis) -> str:
+    """Says that the job has stalled or failed. Empty if it has done neither."""
+    parts = [f"STALLED for {duration(diagnosis.stall.seconds)}"] if diagnosis.stall else []
+    if failure := diagnosis.failure:
+        parts.append(f"{'STOPPED' if failure.is_stop else 'FAILED'} {describe_failure(failure)}")
+    return ", then ".join(parts)
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    if ending := describe_ending(diagnosis):
+        is_judged = diagnosis.verdict is not Verdict.INCONCLUSIVE
+        before = headline(replace(diagnosis, stall=None, failure=None))
+        return f"{ending}; before that {before}" if is_judged else ending
+    if diagnosis.verdict is Verdict.INCONCLUSIVE:
+        return NAMES[diagnosis.verdict].upper()
+    cause = f" ({diagnosis.cause})" if diagnosis.cause else ""
+    return f"{NAMES[diagnosis.verdict].upper()}{cause}, {diagnosis.confidence} confidence"
+
+
+def render(diagnosis: Diagnosis, width: int = 100, given: Given | None = None) -> str:
+    return joined(
+        [title(diagnosis, given=given)],
+        answer(diagnosis),
+        wrapped(diagnosis.evidence, width),
+        what_if(diagnosis.what_if),
+        section("What to do", diagnosis.advice, width),
+        section("Missing", diagnosis.missing, width),
+        wrapped(footnotes(diagnosis), width),
+    )
+
+
+def joined(*blocks: Iterable[str]) -> str:
+    """Blocks of lines, with a blank line between those that have any."""
+    return "\n\n".join(filter(None, ("\n".join(map(printable, block)) for block in blocks)))
+
+
+def is_measured(node: NodeSummary) -> bool:
+    return any(value is not None for value in astuple(node)[1:])
+
+
+def sizes(diagnosis: Diagnosis, given: Given | None = None) -> list[str]:
+    """A log is written by one rank on one node, which says nothing of the job's size."""
+    given, nodes = given or Given(), diagnosis.nodes
+    is_seen = len(nodes) > 1 or any(map(is_measured, nodes))
+    gpus, ranks = sum(node.gpus or 0 for node in nodes), diagnosis.ranks
+    is_logged = ranks == 1 and (len(nodes) > 1 or not is_seen or bool(given.gpus))
+    counts = (
+        (len(nodes) * is_seen, given.nodes, "node"),
+        (gpus, given.gpus, "GPU") if gpus or is_logged else (ranks, None, "rank"),
+        (diagnosis.steps.count or 0, None, "step"),
+    )
+    return [
+        f"{counted(stated, noun)} (given)" if stated and stated > seen else counted(seen, noun)
+        for seen, stated, noun in counts
+        if seen or stated
+    ]
+
+
+def title(diagnosis: Diagnosis, *first: str, given: Given | None = None) -> str:
+    parts = ", ".join([*first, *sizes(diagnosis, given)])
+    joint = " in " if diagnosis.steps.count else ", " * bool(parts)
+    return f"{diagnosis.run_id}   {parts}{joint}{duration(diagnosis.seconds)}"
+
+
+def is_shown(shares: Shares, key: str) -> bool:
+    """Where no compute was seen, a share of nothing is unknown and not zero."""
+    return getattr(shares, key) >= SLIGHT or (key != "unexplained" and shares.compute > 0)
+
+
+def answer(diagnosis: Diagnosis) -> Iterator[str]:
+    step, shares = diagnosis.step_seconds.mean, diagnosis.shares
+    timed = f"step {duration(step or 0)}{' (inferred)' * diagnosis.steps_inferred}"
+    line = headline(diagnosis)
+    if diagnosis.failure and diagnosis.verdict is not Verdict.INCONCLUSIVE:  # Too long for one.
+        yield describe_ending(diagnosis)
+        line = f"Before that {headline(replace(diagnosis, stall=None, failure=None))}"
+    yield f"{line:<48}  {timed}" if step else line
+    if not step or shares.unexplained > 1 - SLIGHT:
+        return
+    rows = {
+        name: getattr(shares, key) for key, name in SHARE_NAMES.items() if is_shown(shares, key)
+    }
+    for name, share in sorted(rows.items(), key=lambda row: -row[1]):
+        cells, eighths = divmod(round(share * BAR_CELLS * 8), 8)
+        bar = ("█" * cells + EIGHTHS[eighths]).ljust(BAR_CELLS + 1)
+        seconds = f"  {duration(share * step)}" if share >= SLIGHT else ""
+        yield f"  {name:<{max(map(len, rows))}}  {bar}{share:>4.0%}{seconds}"
+
+
+def what_if(predictions: Sequence[Prediction]) -> Iterator[str]:
+    if predictions:
+        yield "What if"
+        names = [
+            f"  {each.change}  {GLOSSES.get(each.change, '')}".rstrip() for each in predictions
+        ]
+        for name, each in zip(names, predictions, strict=True):
+            yield f"{name:<{max(map(len, names))}}   {outcome(each)}"
+
+
+def outcome(prediction: Prediction) -> str:
+    if not (prediction.step_seconds and prediction.low and prediction.high and prediction.speedup):
+        return prediction.note or ""
+    low, high = duration(prediction.low), duration(prediction.high)
+    seconds = f"{duration(prediction.step_seconds)} ({low} to {high})"
+    speedup = prediction.speedup
+    if "accumulate=" in prediction.change or "nodes=" in prediction.change:
+        return f"{seconds}, {speedup:,.1f}× the samples a second"
+    if abs(speedup - 1) < 0.05:
+        return f"{seconds}, almost no {'gain' if speedup > 0.999 else 'loss'}"
+    return f"{seconds}, {max(speedup, 1 / speedup):,.1f}× {'faster' if speedup > 1 else 'slower'}"
+
+
+def footnotes(diagnosis: Diagnosis) -> Iterator[str]:
+    outside = diagnosis.outside_steps
+    parts = [
+        f"{what} {duration(seconds)}"
+        for what, seconds in (
+            ("start-up", outside.startup_seconds),
+            ("warm-up", outside.warmup_seconds),
+            ("evaluation", outside.evaluation_seconds),
+        )
+        if seconds
+    ]
+    if parts:
+        yield f"Not in the step time: {', '.join(parts)}."
+    yield from attempts(diagnosis)
+
+
+def attempts(diagnosis: Diagnosis) -> Iterator[str]:
+    if diagnosis.attempts > 1:
+        which = f"attempt {diagnosis.attempt} of {diagnosis.attempts}"
+        yield f"This is {which}; see others with --attempt N."
+
+
+def section(heading: str, items: Sequence[str], width: int) -> Iterator[str]:
+    if items:
+        yield heading
+        yield from wrapped(items, width, "  - ")
+
+
+def wrapped(sentences: Iterable[str], width: int, bullet: str = "") -> Iterator[str]:
+    for sentence in sentences:
+        yield from textwrap.wrap(
+            sentence,
+            width,
+            initial_indent=bullet,
+            subsequent_indent=" " * len(bullet),
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
