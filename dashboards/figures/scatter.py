@@ -7,7 +7,7 @@ from dashboards.figures import frame, sampling
 from dashboards.figures.frame import Chart, Spec
 from dashboards.resources import NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
-from telemetry.analysis.traffic import SHORTEST_POINT_SECONDS
+from telemetry.analysis.evidence.traffic import SHORTEST_POINT_SECONDS
 from telemetry.text.units import bit_rate
 
 MOST_POINTS = 500

@@ -75,21 +75,19 @@ def shares_over_time(view: View) -> Chart:
 def divided(view: View) -> Floats:
     """Each steady window's seconds by resource, which add up to the diagnosis's shares.
 
-    The phases of the rank that waited least give the shape over time.
+    The phases of the critical rank give the shape over time.
     """
     table, diagnosis = view.steady, view.diagnosis
-    rows, last = np.arange(len(table)), table["communication"].argmin(axis=1)
-    work = table.work[rows, last]
-    loading = (table["data"] + table["checkpoint"])[rows, last]
-    timed = np.stack([work, table["communication"][rows, last], loading, work * 0], axis=1)
+    ranks = diagnosis.critical_ranks or [table.ranks[0].rank] * len(table)
+    timed = np.pad(table.timed_by_resource(ranks), [(0, 0), (0, 1)])  # Nothing is unexplained yet.
     timed *= (table.seconds / np.maximum(timed.sum(axis=1), 1e-12))[:, None]
     cuts = np.searchsorted(table["step"][:, 0], [s.first_step for s in diagnosis.segments[1:]])
     shares = [segment.shares for segment in diagnosis.segments] or [diagnosis.shares]
-    return np.concatenate(list(map(_rebooked, np.split(timed, cuts), shares)))
+    return np.concatenate(list(map(_reassigned, np.split(timed, cuts), shares)))
 
 
-def _rebooked(timed: Floats, shares: Shares) -> Floats:
-    """Time that the diagnosis gives to another resource moves there, evenly over the windows."""
+def _reassigned(timed: Floats, shares: Shares) -> Floats:
+    """Moves time to the resource that the diagnosis gives it to, evenly over the windows."""
     totals = timed.sum(axis=0)
     surplus = totals - np.array(astuple(shares)) * totals.sum()
     given = timed * np.maximum(surplus, 0) / np.maximum(totals, 1e-12)

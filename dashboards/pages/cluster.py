@@ -11,7 +11,7 @@ from dashboards.addresses import Address
 from dashboards.library import Library
 from dashboards.pages import parts
 from dashboards.pages.parts import Part
-from telemetry.analysis.nodes import NodeView
+from telemetry.analysis.evidence.nodes import NodeView
 from telemetry.models.run import NodeState
 from telemetry.text.units import bit_rate, counted, duration, size
 
@@ -115,7 +115,7 @@ def _row(state: NodeState, blind: list[str]) -> list[Part]:
         health,
         runs or _absent("none"),
         _gpus(view),
-        parts.meter(view.summary().cpu_busy, "compute"),
+        parts.meter(view.summary.cpu_busy, "compute"),
         _lines([(name, *map(bit_rate, rates)) for name, rates in links]),
         _lines([(name, *(f"{size(rate)}/s" for rate in rates)) for name, rates in disks]),
     ]
@@ -131,7 +131,7 @@ def _gpus(view: NodeView) -> Part:
         share for gpu in gpus if (share := view.mean(metrics.GPU_UTILIZATION, gpu=gpu)) is not None
     ]
     if not busy:
-        return _absent("none" if view.summary().gpus == 0 else "not measured")
+        return _absent("none" if view.summary.gpus == 0 else "not measured")
     columns = [
         html.Span(html.Span(className="compute", style={"height": f"{s:.0%}"}), title=f"{s:.0%}")
         for s in busy

@@ -13,7 +13,7 @@ from telemetry.text.units import bit_rate, counted, duration, size
 
 @dataclass(frozen=True)
 class Comparison:
-    """From `a` to `b`. Field names are the keys of `compare --json`."""
+    """What changed from `a` to `b`. Field names are the keys of `compare --json`."""
 
     step_change_seconds: float
     noise_seconds: float
@@ -37,7 +37,7 @@ def compare(a: Diagnosis, b: Diagnosis) -> Comparison:
     change = after - before
     noise = math.hypot((a.step_seconds.noise or 0.0), (b.step_seconds.noise or 0.0))
     resource = max(parts, key=lambda name: parts[name] * change)
-    is_clear = abs(change) > noise and parts[resource] / change >= thresholds.EXPLAINS
+    is_clear = abs(change) > noise and parts[resource] / change >= thresholds.MIN_SHARE_OF_CHANGE
     # Time that one run cannot explain may be any resource's, so the other's shares prove nothing.
     is_known = resource != "unexplained" and abs(parts["unexplained"]) < abs(change) / 2
     return Comparison(
@@ -92,7 +92,7 @@ def _differences(a: Diagnosis, b: Diagnosis) -> Iterator[str]:
         ("The link's sustained rate", "sustained_bytes_per_second", bit_rate),
     ):
         old, new = getattr(a.network, name), getattr(b.network, name)
-        if old and new and abs(math.log(new / old)) > thresholds.WORTH_FIXING:
+        if old and new and abs(math.log(new / old)) > thresholds.MIN_REPORTED_CHANGE:
             yield f"{what} went from {show(old)} to {show(new)}."
     for one, other in ((a, b), (b, a)):
         for slow in one.stragglers[:3]:

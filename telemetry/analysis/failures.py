@@ -1,45 +1,32 @@
-"""Puts a job's failure at the head of its diagnosis."""
+"""What a job's failure means for its diagnosis."""
 
 from dataclasses import replace
 
-from telemetry.analysis import gaps, thresholds
-from telemetry.models.diagnosis import Confidence, Diagnosis, Shares, Verdict
+from telemetry.analysis import missing, thresholds
+from telemetry.analysis.findings import Attribution
 from telemetry.models.failure import Failure
 from telemetry.models.run import Run
 
 
-def with_failure(diagnosis: Diagnosis, run: Run) -> Diagnosis:
-    """Adds the failure. A job that fails as it starts gets no verdict: it never trained."""
+def find_failure(run: Run) -> Failure | None:
+    """Returns the run's failure, with the last step that the failed rank recorded."""
     if run.failure is None:
-        return diagnosis
+        return None
     own = run.windows["step"][run.windows["rank"] == run.failure.rank]
     steps = own if len(own) else run.windows["step"]
-    failure = replace(run.failure, step=int(steps.max()) if len(steps) else 0)
-    if failure.is_stop:
-        return replace(diagnosis, failure=failure)
-    advice = _advise(failure)
-    if failure.step or diagnosis.seconds > thresholds.LONGEST_FAILED_START_SECONDS:
-        later = diagnosis.advice
-        ordered = (*later, advice) if diagnosis.stall else (advice, *later)
-        return replace(diagnosis, failure=failure, advice=ordered)
-    return replace(
-        diagnosis,
-        failure=failure,
-        verdict=Verdict.INCONCLUSIVE,
-        cause=None,
-        confidence=Confidence.LOW,
-        shares=Shares(),
-        exposed_shares=Shares(),
-        evidence=(),
-        advice=(advice,),
-        missing=tuple(text for text in diagnosis.missing if _is_kept(text, run, failure)),
-        what_if=(),
-    )
+    return replace(run.failure, step=int(steps.max()) if len(steps) else 0)
 
 
-def _is_kept(missing: str, run: Run, failure: Failure) -> bool:
-    """An exception that the probe saw shows that the probe was there."""
-    return missing in run.warnings or (missing == gaps.NO_STEPS and failure.error is None)
+def with_failure(attribution: Attribution, failure: Failure | None, run: Run) -> Attribution:
+    """Puts advice on the failure first. A job that fails as it starts has no time to attribute."""
+    if failure is None or failure.is_stop:
+        return attribution
+    if failure.step or run.seconds > thresholds.LONGEST_FAILED_START_SECONDS:
+        return replace(attribution, advice=[_advise(failure), *attribution.advice])
+    # An exception that the probe saw shows that the probe was there.
+    may_lack_probe = run.is_wrapped and failure.error is None
+    lacking = [missing.NO_STEPS] if may_lack_probe else []
+    return Attribution(advice=[_advise(failure)], missing=[*lacking, *run.warnings])
 
 
 def _advise(failure: Failure) -> str:

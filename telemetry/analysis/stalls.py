@@ -1,23 +1,26 @@
 """A job that has stopped taking steps without ending."""
 
 from collections import Counter
+from dataclasses import replace
 
 from collectors.metrics import JOB_PAUSED_SINCE, JOB_TASK_SECONDS
 from collectors.storage.recording import LONGEST_PAUSE_SECONDS
 from telemetry.analysis import thresholds
-from telemetry.analysis.steps import StepTable
+from telemetry.analysis.evidence.steps import StepTable
+from telemetry.analysis.findings import Attribution
 from telemetry.models.counters import Span
-from telemetry.models.diagnosis import Stall
+from telemetry.models.diagnosis import Confidence, Stall, least_sure
 from telemetry.models.run import Rank, Run
 from telemetry.text.units import duration
 
 # Ranks in these phases may only be waiting for another: a collective holds up the GPU's stream too.
 PASSIVE = ("communication", "gpu")
-OUTSIDE = ("data", "checkpoint")
+EXTERNAL = ("data", "checkpoint")
 
 
 def find_stall(run: Run, table: StepTable) -> Stall | None:
-    if run.is_finished:
+    """Returns the stall that lasts to the end of an unfinished run, with the rank to blame."""
+    if run.is_finished or not len(table):
         return None
     pauses = _pauses(run)
     steady = table.durations[1:] / table.steps[1:, None]
@@ -41,13 +44,28 @@ def find_stall(run: Run, table: StepTable) -> Stall | None:
     if not active:
         return Stall(seconds, step, None, None, counts.most_common(1)[0][0])
     rank = min(
-        active, key=lambda r: (pauses[r][0] not in OUTSIDE, counts[pauses[r][0]], -pauses[r][1])
+        active, key=lambda r: (pauses[r][0] not in EXTERNAL, counts[pauses[r][0]], -pauses[r][1])
     )
     return Stall(seconds, step, rank.rank, rank.node, pauses[rank][0])
 
 
+def with_stall(attribution: Attribution, stall: Stall | None, table: StepTable) -> Attribution:
+    """Puts a stall first. The steps before it keep their verdict, unless it has outlasted them."""
+    if stall is None:
+        return attribution
+    sentence, advice = _describe(stall)
+    is_overruled = stall.seconds >= float(table.seconds[1:].sum())
+    return replace(
+        attribution,
+        cap=least_sure(attribution.cap, Confidence.MEDIUM),
+        is_overruled=is_overruled,
+        opening=[sentence, *attribution.opening],
+        advice=[advice, *attribution.advice],
+    )
+
+
 def _pauses(run: Run) -> dict[Rank, tuple[str, float]]:
-    """The phase and length of each pause that lasted until the run's end."""
+    """Returns the phase and length of each pause that lasted until the run's end."""
     found, ranks = {}, {(rank.node, str(rank.rank)): rank for rank in run.ranks}
     last_steps = run.windows.groupby("rank")["end"].max()
     for node in run.nodes:
@@ -58,22 +76,24 @@ def _pauses(run: Run) -> dict[Rank, tuple[str, float]]:
                 continue
             since, until = float(trace.values[-1]), min(float(trace.times[-1]), node.span.end)
             is_last = since >= last_steps.get(rank.rank, 0.0) - 1
-            slack = max(thresholds.SELDOM * (until - since), 1.2 * LONGEST_PAUSE_SECONDS)
+            slack = max(
+                thresholds.MAX_PAUSE_REPORT_AGE * (until - since), 1.2 * LONGEST_PAUSE_SECONDS
+            )
             if is_last and node.span.end - until <= slack:
                 found[rank] = (labels.get("phase", ""), until - since)
     return found
 
 
 def _is_at_work(run: Run, rank: Rank, seconds: float) -> bool:
-    """A rank that reports no pause is either working, or so stuck that it cannot report."""
+    """Whether a rank that reports no pause is working, and not so stuck that it cannot report."""
     node = next(node for node in run.nodes if node.name == rank.node)
     span = Span(node.span.end - seconds / 2, node.span.end)
     busy = node.counters.rate(JOB_TASK_SECONDS, span, rank=str(rank.rank), state="running")
-    return (busy or 0.0) > thresholds.AT_WORK
+    return (busy or 0.0) > thresholds.MIN_RUNNING_CORES
 
 
-def describe_stall(stall: Stall) -> tuple[str, str]:
-    """A sentence of evidence, and one of advice."""
+def _describe(stall: Stall) -> tuple[str, str]:
+    """Returns a sentence of evidence, and one of advice."""
     opening = f"No step has ended for {duration(stall.seconds)}, since step {stall.step:,}."
     if stall.rank is None:
         return (

@@ -1,100 +1,148 @@
-"""Every number that a verdict turns on, each with its reason."""
+"""Every number that a verdict turns on, each with one meaning and its reason."""
 
 # Steps
 
-FEWEST_STEPS = 3  # Fewer cannot show what is typical.
+MIN_STEPS = 3  # Fewer cannot show what is typical.
 STEPS_FOR_MEDIUM = 5  # Below this, one odd step decides the shares.
 STEPS_FOR_HIGH = 10
 WARM_UP_STEPS = 10  # Compilers and autotuners are done by then.
 WARM_UP_SLOWDOWN = 2.0  # Steady steps vary by far less than this.
-RANK_COVERAGE = 0.5  # A rank with under this share of the steps would cost the others theirs.
+MIN_RANK_COVERAGE = 0.5  # A rank with under this share of the steps would cost the others theirs.
+MIN_SOURCE_UPTIME = 0.5  # A source of counters that works for less of the time has failed.
 
-# Shares
+# Shares of the step
 
 CLEAR_LEAD = 0.2  # The same work varies by about this much from run to run.
 CLOSE_CALL = 0.08
 WORTH_FIXING = 0.15  # A second resource with this share is reported beside the first.
-EXPLAINS = 0.5  # A witness explains a wait when it accounts for at least half of it.
-PROTOCOL_OVERHEAD = 1.25  # A transfer outlasts its wire time: it also copies, sums and ramps up.
-
-# Ranks
-
-STRAGGLER_LAG = 0.15  # Of the step. Equal ranks on equal hosts differ by less.
+NOTICEABLE = 0.05  # Less is lost among the differences between identical runs.
+STRAGGLER_LAG = 0.15  # Equal ranks on equal hosts differ by less.
 STRAGGLER_CONSTANCY = 0.8  # Of the steps. Ranks that take turns reach a half at most.
+
+# A cause must account for most of what it is to explain.
+
+MIN_SHARE_OF_TRANSFER = 0.5  # For bandwidth, latency or the bus between GPUs.
+MIN_SHARE_OF_IO_WAIT = 0.5  # For checkpoints, copies, storage or a loader.
+MIN_SHARE_OF_COMPUTE = 0.5  # For the host, the optimizer or idle time.
+MIN_SHARE_OF_CHANGE = 0.5  # For a resource, when two runs are compared.
 
 # Links
 
-RESOLVED_BYTES = 0.4  # A sustained rate stands for a link if it carried this share of the bytes.
+MIN_SUSTAINED_BYTES = 0.4  # A sustained rate stands for a link if it carried this share of them.
 NEAR_RATED_SPEED = 0.7  # Headers and collectives' pauses take the rest.
-SOME_BYTES_PER_STEP = 4096  # Less is heartbeats and logs.
-SOME_BYTES_PER_SECOND = 50_000
-UNTIMED_TRAFFIC = 2.5  # An all-reduce sends at most twice its payload, and headers add a little.
+PROTOCOL_OVERHEAD = 1.25  # A transfer outlasts its wire time: it also copies, sums and ramps up.
+MIN_BYTES_PER_STEP = 4096  # Less is heartbeats and logs.
+MIN_BYTES_PER_SECOND = 50_000
+NEGLIGIBLE_TRAFFIC = 0.05  # Of the bytes of the busiest link or collective.
+MIN_EXCHANGE_SYMMETRY = 0.5  # Collectives send about as much as they receive. Downloads do not.
+MIN_OWN_TRAFFIC = 0.5  # With this share of a link's bytes, the job's sockets speak for the link.
+MIN_FOREIGN_TRAFFIC = 0.25  # Less of a link's bytes may be headers and chatter.
+MIN_DATA_TRAFFIC = 0.25  # With this share of a link, training data is told from the exchange.
+MIN_TCP_BUSY_OF_WIRE = 0.5  # TCP has data in flight for this long where a link is really full.
+MAX_IDLE_TCP_BUSY = 0.25  # Of the sending time. Below this, the sender sets the pace.
+MIN_SLOW_CONNECTION_BUSY = 0.5  # Of the busiest node's TCP time.
+MAX_HIDDEN_WIRE_WAIT = 0.5  # A wait below this share of the wire time shows that it is overlapped.
+LOSSY = 0.005  # Of segments. Healthy data-centre links resend far fewer.
 CPU_HOP_SECONDS = 150e-6  # What a library such as gloo spends on a hop, however short the wire.
 GPU_HOP_SECONDS = 10e-6
-LOSSY = 0.005  # Of segments. Healthy data-centre links resend far fewer.
 # PCIe 3.0 x4 through host memory does better, and so does a single first-generation NVLink.
 SLOWEST_BYTES_PER_SECOND = {"pcie": 1e9, "nvlink": 15e9}
 SLOWEST_COPY = 0.35  # Of a PCIe link's rate. Copies from pageable memory reach about this.
-VARIES = 0.1  # Below this relative spread, a regression would fit noise.
-FEWEST_POINTS = 5  # For a correlation.
+MIN_RELATIVE_SPREAD = 0.1  # Below this, a regression or an autocorrelation would fit noise.
+MIN_CORRELATION_POINTS = 5
 
-# Devices
+# Collectives
 
+MAX_BYTES_PER_PAYLOAD = 2.5  # An all-reduce sends at most twice its payload, plus headers.
+MIN_BYTES_PER_PAYLOAD = 0.25  # A link or bus that moves less does not carry the collectives.
+MIN_SENDER_BYTES = 0.25  # Of what the rank that sends most does.
+MOSTLY_GRADIENTS = 0.5  # Of the bytes. Below this, advice about gradients gains little.
+ONLY_GRADIENTS = 0.9  # Buffers and metrics make up the rest.
+MAX_OVERLAP = 0.9  # Of the compute, for traffic that can run under both passes.
+MAX_UNTIMED_WAIT = 0.9  # Of the compute that it is taken from. Some of that is real work.
+MIN_PAYLOAD_IN_GRAPH = 0.5  # With this share, a CUDA graph holds the step's exchange.
+MAX_TAIL = 0.25  # A smaller exposed share of an exchange is its last bucket.
+
+# GPUs and CPUs
+
+SATURATED = 0.8  # Of a CPU's, GPU's, link's or loader's time. No other share can then be larger.
+MIN_WORKING = 0.5  # Of the time. A GPU or CPU that really works for less is mostly waiting.
+MAX_WORKING_IN_COLLECTIVE = 0.25  # What a GPU that spins in NCCL shows as real work.
 BUSY_POWER = 0.6  # Of the limit. Spinning in NCCL draws a third or less.
 IDLE_POWER = 0.3
 BUSY_SMS = 0.6  # NCCL occupies a few SMs; real kernels occupy most of them.
 IDLE_SMS = 0.15
+GPU_IN_USE = 0.03  # Monitoring alone leaves utilization at 0.
 THROTTLED_TIME = 0.25  # Brief throttling is routine.
 THROTTLED_CLOCK = 0.85  # Of the highest clock. Healthy cards at full load stay near it.
-CROWDED = 1.5  # Threads for each core. Beyond this they mostly wait for each other.
-SOME_CPU = 0.25  # A loader this busy, with no storage in sight, is held up by its own work.
+OVERSUBSCRIBED = 1.5  # Threads for each core. Beyond this they mostly wait for each other.
+MIN_SPARE_CORES = 1.5  # Times the cores in use, before more threads are advised.
+MIN_CPU_CONTENTION = 0.25  # Of the compute, spent waiting for a core that another process has.
+
+# Loaders and disks
+
+LOADER_ON_CPU = 0.5  # Of its time. A loader this busy is held up by its own work.
+LOADER_PARTLY_ON_CPU = 0.25  # So is this one, if no storage is in sight.
+LOADER_BLOCKED = 0.25  # Of its time. Less does not make a disk the cause.
+MIN_ROUNDS_WAITING = 0.8  # Of the workers' rounds. A loader that is too slow is late in nearly all.
 LIMITER_BURST_SECONDS = 0.1  # Linux's I/O throttle grants its rate in slices of this length.
+MAX_THROTTLED_DISK_BUSY = 0.25  # Of the time that the job is blocked on it.
 
 # Counters alone
 
-FEWEST_SECONDS = 5  # Less is start-up, or too few samples.
-GPU_IN_USE = 0.03  # Monitoring alone leaves utilization at 0.
-NEARLY_ALWAYS = 0.8  # What is left is too little for anything else to be the largest share.
-SELDOM = 0.25
-UNBROKEN = 0.9  # A loader that reads for this share of the time never gets ahead of the steps.
-POLLING_IN_KERNEL = 0.7  # Of the time that Open MPI waits on TCP. Arithmetic spends a few percent.
+MIN_SECONDS = 5  # Less is start-up, or too few samples.
+MIN_WAIT_WITH_UNKNOWN_COMPUTE = 0.5  # Of the time. Unmeasured compute could hide a shorter one.
+CONTINUOUS_DISK_WAIT = 0.9  # A loader that reads for this share of the time never gets ahead.
+MAX_WIRE_BESIDE_DISK = 0.5  # Of the time. A link that is busier may be the real limit.
+NEGLIGIBLE_DISK_WAIT = 0.25  # Of the time, where an idle node's wait is to be explained.
+MIN_POLLING_IN_KERNEL = 0.25  # Of the CPU time. Arithmetic spends a few percent there.
+POLLING_IN_KERNEL = 0.7  # Of the time that Open MPI waits on TCP.
 SLOWEST_LINK = 10e6 / 8  # In bytes a second. A wait with less traffic is for something else.
 
 # Stated facts
 
-SAMPLES_A_STEP = 8  # With fewer, a short fast burst averages into a long slow one.
+MIN_SAMPLES_PER_STEP = 8  # With fewer, a short fast burst averages into a long slow one.
 RATE_TOLERANCE = 1.1  # Rates are rounded, and jumbo frames carry more than the usual payload.
+MIN_PROVEN_WAIT = 0.5  # Of the step, for medium confidence from arithmetic alone.
 
-# Predictions
+# Predictions and comparisons
 
-NOTICEABLE = 0.05  # Of the step. Less is lost among the differences between identical runs.
-WORTH_MAKING = 1.1  # A smaller speed-up is hard to see, let alone worth a day.
-SCALING_DOUBT = 0.1  # Of a change's effect: fixed costs stay, and caches and queues shift.
-COMPUTE_DOUBT = 0.1  # Of the compute, which varies between runs more than within one.
-WIRE_DOUBT = 0.9  # Idle moments inside a burst make the time on the wire look longer.
-UNEXPLAINED_TO_PREDICT = 0.3  # With more, the part that a change might affect is unknown.
+MIN_SPEEDUP = 1.1  # A smaller one is hard to see, let alone worth a day.
+SCALING_ERROR = 0.1  # Of a change's effect: fixed costs stay, and caches and queues shift.
+COMPUTE_ERROR = 0.1  # Of the compute, which varies between runs more than within one.
+MIN_TRUE_WIRE = 0.9  # Of the measured time on the wire, which includes idle moments in a burst.
+MAX_UNEXPLAINED_TO_PREDICT = 0.3  # With more, the part that a change might affect is unknown.
 NOISE_BLOCKS = 4  # A run's own quarters stand for identical runs.
+MIN_REPORTED_CHANGE = 0.15  # In traffic or in a link's rate, between two runs.
 
-# Rhythm
+# Steps inferred from traffic
 
-FEWEST_BEATS = 6  # Fewer equal pieces of traffic can come about by chance.
+MIN_PERIODS = 6  # Fewer equal pieces of traffic can come about by chance.
 SAME_BYTES = 0.1  # Headers, acknowledgements and resent segments vary by a few percent.
-CLEAR_RHYTHM = 0.9  # Of the pieces. A stray silence spoils two.
-SOME_RHYTHM = 0.75  # With this share alike, pieces may be steps, and rule out any longer step.
-MOST_BURSTS = 12  # In a step that has no longest silence to be cut at.
-SMALLEST_BEAT_BYTES = 200_000  # A slow link passes offloaded segments of 64 kB at an even pace.
-SILENT_RATE = 1 / 8  # Of the usual rate. Acknowledgements of a download stay below it.
-SILENT_SAMPLES = 2.5  # A shorter silence is seen or missed by its phase against the sampler.
-DISTINCT_SILENCE = 1.5  # One silence varies by less from step to step.
+CANDIDATE_EVENNESS = 0.75  # With this share alike, pieces may be steps, and rule out longer steps.
+CLEAR_EVENNESS = 0.8  # With this share, they are steps.
+MIN_BURSTS_REPEATING = 0.9  # Of the bursts in a step of several. A stray gap spoils two.
+MAX_BURSTS = 12  # In a step that has no longest gap to be cut at.
+MIN_INFERRED_STEP_BYTES = 200_000  # A slow link passes offloaded segments of 64 kB evenly.
+IDLE_RATE = 1 / 8  # Of the usual rate. Acknowledgements of a download stay below it.
+MIN_GAP_SAMPLES = 2.5  # A shorter gap is seen or missed by its phase against the sampler.
+DISTINCT_GAP = 1.5  # One gap varies by less from step to step.
 PAUSED_STEP = 1.5  # Times the usual step. What goes beyond it is a pause.
+MAX_PAUSED = 0.2  # Of the time. More needs checkpoints to explain it.
+MIN_SENT_PER_RECEIVED = 0.25  # Less is the acknowledgements of a download.
+MIN_AUTOCORRELATION = 0.5  # Above this, a pattern repeats.
+MIN_CHECKPOINT_BYTES = 0.25  # Of a step's traffic, which is about the model's size.
+MIN_PAUSES_SAVING = 0.8  # Of the pauses, for checkpoints to explain them.
+MIN_INFERRED_SPAN = 0.5  # Of the watch. A node that was lost early would cut the others' short.
 
-# Over time
+# Segments, stalls and failures
 
 BLOCK_STEPS = 4
-FEWEST_BLOCKS = 3  # A shorter stretch is an event, and no change of bottleneck.
+MIN_BLOCKS = 3  # A shorter stretch is an event, and no change of bottleneck.
 STALL_SECONDS = 20
+STALL_STEPS = 10
+LONG_PHASE_SECONDS = 600  # A first checkpoint or evaluation may well take minutes.
+MAX_PAUSE_REPORT_AGE = 0.25  # Of the pause. If its last report is older, the pause has ended.
+MIN_RUNNING_CORES = 0.05  # A stopped process uses none.
 # A job that fails later than this with no step seen may have trained in a loop that we cannot see.
 LONGEST_FAILED_START_SECONDS = 600
-LONG_PHASE_SECONDS = 600  # A first checkpoint or evaluation may well take minutes.
-STALL_STEPS = 10
-AT_WORK = 0.05  # Of a core. A stopped process uses none.

@@ -1,6 +1,6 @@
 """The answer, as every front end shows it. Field names are the keys of `diagnose --json`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -14,6 +14,9 @@ class Verdict(StrEnum):
     NETWORK = "network"
     IO = "io"
     INCONCLUSIVE = "inconclusive"
+
+
+RESOURCES = (Verdict.COMPUTE, Verdict.NETWORK, Verdict.IO)
 
 
 class Cause(StrEnum):
@@ -51,7 +54,7 @@ class Steps:
 
 @dataclass(frozen=True)
 class StepSeconds:
-    """Start-up, warm-up and evaluation are left out. Checkpoints are not."""
+    """The length of a step, with checkpoints but without start-up, warm-up and evaluation."""
 
     mean: float | None = None
     median: float | None = None
@@ -61,12 +64,16 @@ class StepSeconds:
 
 @dataclass(frozen=True)
 class Shares:
-    """Of the step's critical path. They sum to 1."""
+    """The shares of the step's critical path. They sum to 1."""
 
     compute: float = 0.0
     network: float = 0.0
     io: float = 0.0
     unexplained: float = 1.0
+
+    def of(self, resource: Verdict) -> float:
+        share: float = getattr(self, resource)
+        return share
 
 
 # By the fields of `Shares`, as each is written in a sentence.
@@ -122,7 +129,7 @@ class NodeSummary:
 
 @dataclass(frozen=True)
 class Prediction:
-    """Without the evidence for one, only `change` and `note` are given."""
+    """The step after a change. Without the evidence for one, it has only `change` and `note`."""
 
     change: str
     step_seconds: float | None = None
@@ -145,7 +152,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Stall:
-    """`rank` is None if all are waiting, and `phase` if the rank is too stuck to say."""
+    """A job that has stopped. `rank` is None if all wait, and `phase` if the rank cannot say."""
 
     seconds: float
     step: int  # The last that ended.
@@ -154,12 +161,12 @@ class Stall:
     phase: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Diagnosis:
     run_id: str
-    verdict: Verdict
-    cause: Cause | None
-    confidence: Confidence
+    verdict: Verdict = Verdict.INCONCLUSIVE
+    cause: Cause | None = None
+    confidence: Confidence = Confidence.LOW
     attempt: int
     attempts: int
     ranks: int
@@ -168,20 +175,24 @@ class Diagnosis:
     steps: Steps
     step_seconds: StepSeconds
     outside_steps: OutsideSteps
-    shares: Shares
-    stragglers: tuple[Straggler, ...]
-    network: Network
+    shares: Shares = Shares()
+    stragglers: tuple[Straggler, ...] = ()
+    network: Network = Network()
     nodes: tuple[NodeSummary, ...]
-    evidence: tuple[str, ...]
-    advice: tuple[str, ...]
-    missing: tuple[str, ...]
+    evidence: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
     what_if: tuple[Prediction, ...] = ()
     segments: tuple[Segment, ...] = ()
     stall: Stall | None = None
     failure: Failure | None = None
     # Differs from `shares` where hidden time counts as that of the activity that hides it.
     exposed_shares: Shares = Shares()
-    steps_inferred: bool = False  # From the rhythm of the traffic.
+    steps_inferred: bool = False  # From the period of the traffic.
+    # By steady window, the rank that the others waited for. It is for figures, and not in the JSON.
+    critical_ranks: tuple[int, ...] = field(default=(), repr=False)
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **asdict(self)}
+        values = asdict(replace(self, critical_ranks=()))
+        del values["critical_ranks"]
+        return {"schema": SCHEMA, **values}

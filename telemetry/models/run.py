@@ -80,7 +80,7 @@ class Watch:
     world_size: int  # 0 if it is not known.
     unreadable: tuple[str, ...] = ()  # The nodes where it is another user's.
     has_log: bool = False
-    rhythm: str | None = None  # The link from whose traffic the steps were inferred.
+    steps_inferred_from: str | None = None  # A link, whose traffic gave the steps.
 
 
 @dataclass(frozen=True)
@@ -146,8 +146,16 @@ class Run:
     launch: Launch = field(default_factory=Launch)
     collectives: tuple[CollectiveTraffic, ...] = ()  # Of the lowest rank that noted any.
 
+    @property
+    def seconds(self) -> float:
+        return max((node.span.seconds for node in self.nodes), default=0.0)
+
+    @property
+    def has_inferred_steps(self) -> bool:
+        return bool(self.watch and self.watch.steps_inferred_from)
+
     def with_link_rate(self, bytes_per_second: float) -> "Run":
-        """The user's word for what each link gives, in place of the speed that it reports."""
+        """Returns the run with a stated rate for each link, in place of its reported speed."""
 
         def rated(node: Node) -> Node:
             speed = Trace(np.linspace(*node.span, 1000), np.full(1000, bytes_per_second))
@@ -164,7 +172,7 @@ class Run:
         return next((node for node in self.nodes if node.name == name), self.nodes[0])
 
     def during(self, part: Span) -> "Run":
-        """The steps that ended in a part of the run. Ranks are cut by step, and never by clock."""
+        """Returns the steps that ended in a part of the run. Ranks are cut by step, not clock."""
         windows = self.windows
         lowest = windows[windows["rank"] == windows["rank"].min()]
         steps = lowest["step"][lowest["end"].between(*part)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from telemetry.analysis.stated import believed
+from telemetry.analysis.evidence.validation import validate_stated_facts
 from telemetry.models.diagnosis import Diagnosis
 from telemetry.models.run import Run
 from telemetry.summary import hardware, pace, progress, schedule, storage
@@ -27,7 +27,7 @@ SOURCES = {"job": "From the job", "user": "From you"}
 
 
 def summarize(run: Run, diagnosis: Diagnosis, saved: Saved | None = None) -> Summary:
-    setting = Setting(believed(run)[0], diagnosis)
+    setting = Setting(validate_stated_facts(run)[0], diagnosis)
     saved = storage.with_probes_word(run, saved or Saved())
     speed, gpus = pace.measure(setting), hardware.measure_gpus(setting)
     learning, rate = progress.measure(setting), schedule.measure(run)

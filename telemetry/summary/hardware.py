@@ -8,8 +8,8 @@ from collectors import metrics
 from collectors.metrics import Metric
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
-from telemetry.analysis.nodes import NodeView
-from telemetry.analysis.stated import Exchange
+from telemetry.analysis.evidence.nodes import NodeView
+from telemetry.analysis.evidence.stated_facts import StatedExchange
 from telemetry.models.diagnosis import Cause, Verdict
 from telemetry.summary.figures import Gpus
 from telemetry.summary.setting import Setting
@@ -26,7 +26,7 @@ def _nodes(setting: Setting) -> list[NodeView]:
         return []
     if setting.diagnosis.step_seconds.mean:
         return list(Evidence(run, setting.steady).nodes.values())
-    return [NodeView(n.name, n.counters, n.span, 1).with_gpus_in_use() for n in run.nodes]
+    return [NodeView.whole(node).with_gpus_in_use() for node in run.nodes]
 
 
 def _mean(values: list[float | None]) -> float | None:
@@ -66,12 +66,12 @@ def measure_gpus(setting: Setting) -> Gpus:
     if (
         found.verdict in WAITS
         or found.cause in (Cause.HOST, Cause.THROTTLED)
-        or _waiting_share(setting) > 1 - thresholds.NEARLY_ALWAYS
-        or (gpus.utilization is not None and gpus.utilization < thresholds.NEARLY_ALWAYS)
+        or _waiting_share(setting) > 1 - thresholds.SATURATED
+        or (gpus.utilization is not None and gpus.utilization < thresholds.SATURATED)
     ):
         return replace(gpus, are_fully_used=False)
-    # Low power alone convicts nobody: kernels that wait for memory draw little too.
-    is_shown = found.cause is Cause.GPU or (working or 0.0) >= thresholds.NEARLY_ALWAYS
+    # Low power alone proves nothing: kernels that wait for memory draw little too.
+    is_shown = found.cause is Cause.GPU or (working or 0.0) >= thresholds.SATURATED
     return replace(gpus, are_fully_used=is_shown or None)
 
 
@@ -88,7 +88,7 @@ def describe_gpus(setting: Setting, gpus: Gpus) -> Iterator[str]:
         return
     if gpus.are_fully_used is not None:
         yield "Yes." if gpus.are_fully_used else "No."
-    if found.verdict in WAITS or waiting > 1 - thresholds.NEARLY_ALWAYS:
+    if found.verdict in WAITS or waiting > 1 - thresholds.SATURATED:
         what = WAITS[Verdict.NETWORK if found.shares.network > found.shares.io else Verdict.IO]
         share = max(found.shares.network, found.shares.io)
         yield f"Whatever GPUs read, {share:.0%} of the time goes on waiting for {what}."
@@ -108,7 +108,7 @@ def describe_gpus(setting: Setting, gpus: Gpus) -> Iterator[str]:
 
 
 def _utilization(setting: Setting, gpus: Gpus, utilization: float) -> Iterator[str]:
-    witnesses = [
+    signs = [
         text.format(share)
         for text, share in (
             ("{:.0%} of their SMs were active", gpus.sm_activity),
@@ -116,11 +116,11 @@ def _utilization(setting: Setting, gpus: Gpus, utilization: float) -> Iterator[s
         )
         if share
     ]
-    yield "; ".join([f"Utilization was {utilization:.0%}", *witnesses]) + "."
-    if utilization >= thresholds.NEARLY_ALWAYS and not gpus.are_fully_used:
+    yield "; ".join([f"Utilization was {utilization:.0%}", *signs]) + "."
+    if utilization >= thresholds.SATURATED and not gpus.are_fully_used:
         yield "A GPU that waits in an all-reduce also reads 100%."
         if gpus.are_fully_used is None:
-            yield f"{'Timed phases' if witnesses else 'Power against its limit'} would settle it."
+            yield f"{'Timed phases' if signs else 'Power against its limit'} would settle it."
     nodes = [node for node in _nodes(setting) if node.gpus]
     every = sum(len(node.counters.labels(metrics.GPU_UTILIZATION, "gpu")) for node in nodes)
     if (used := sum(len(node.gpus) for node in nodes)) < every:
@@ -167,7 +167,7 @@ def describe_network(setting: Setting) -> Iterator[str]:
 
 def _stated(setting: Setting, is_measured: bool) -> Iterator[str]:
     given, step = setting.run.given, setting.diagnosis.step_seconds.mean
-    if step and not is_measured and (exchange := Exchange.of(given)):
+    if step and not is_measured and (exchange := StatedExchange.of(given)):
         rate = exchange.moved_bytes / step
         yield (
             f"By the given facts, a step moves {size(exchange.moved_bytes)} each way, which "

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from telemetry.analysis.nodes import ratio
+from telemetry.analysis.evidence.nodes import ratio
 from telemetry.summary.figures import Pace
 from telemetry.summary.setting import Setting
 from telemetry.text.parsing import LATEST

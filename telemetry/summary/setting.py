@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from telemetry.analysis.steps import StepTable
+from telemetry.analysis.evidence.steps import StepTable
 from telemetry.models.diagnosis import Diagnosis
 from telemetry.models.run import Run
 

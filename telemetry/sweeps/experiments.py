@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from telemetry.analysis import diagnose
-from telemetry.analysis.steps import StepTable, weighted_quantiles
+from telemetry.analysis.evidence.steps import StepTable, weighted_quantiles
 from telemetry.models.changes import Scenario, scenario
 from telemetry.models.counters import Floats, Span
 from telemetry.models.diagnosis import Diagnosis
@@ -28,6 +28,7 @@ class Experiment:
     @classmethod
     def of(cls, run: Run, listed: RunSummary, what_if: Sequence[Scenario] = ()) -> "Experiment":
         diagnosis = diagnose(run, what_if or list(map(scenario, CHANGES)))
+        diagnosis = replace(diagnosis, critical_ranks=())  # It grows with the steps.
         if not what_if:
             idle = ("stragglers=none",) * (not diagnosis.stragglers)
             kept = (p for p in diagnosis.what_if if p.change in CHANGES and p.change not in idle)

@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from telemetry.analysis import thresholds
-from telemetry.models.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict, least_sure
+from telemetry.analysis.decide import decide
+from telemetry.analysis.findings import Attribution, Finding
+from telemetry.models.diagnosis import RESOURCES, Cause, Confidence, Diagnosis, Shares, Verdict
 
 H = TypeVar("H", bound=Hashable)
 
@@ -33,14 +34,21 @@ def steady_steps(found: Diagnosis) -> int:
 
 
 def combined(parts: Sequence[Judged]) -> Judged:
-    """An experiment without a verdict explains nothing."""
+    """Decides on the experiments' mean shares. One without a verdict counts as unexplained."""
     rows = [astuple(Shares() if p.verdict is Verdict.INCONCLUSIVE else p.shares) for p in parts]
     weights = [each.seconds for each in parts]
     shares = Shares(*np.average(rows, 0, weights).tolist())
-    (first, verdict), (second, _), *_ = sorted(zip(astuple(shares), Verdict, strict=True))[::-1]
-    agreeing = [each for each in parts if each.verdict is verdict]
-    if verdict is Verdict.INCONCLUSIVE or not agreeing:
-        return Judged(verdict, None, Confidence.LOW, shares, sum(weights))
+    findings = {
+        resource: _commonest_finding([each for each in parts if each.verdict is resource])
+        for resource in RESOURCES
+    }
+    decision = decide(Attribution(shares, findings))
+    finding = decision.finding
+    return Judged(decision.verdict, finding.cause, finding.confidence, shares, sum(weights))
+
+
+def _commonest_finding(agreeing: Sequence[Judged]) -> Finding:
+    """Returns the cause and the confidence that hold for most of these experiments' time."""
 
     def commonest(key: Callable[[Judged], H]) -> H:
         seconds: dict[H, float] = defaultdict(float)
@@ -48,7 +56,7 @@ def combined(parts: Sequence[Judged]) -> Judged:
             seconds[key(each)] += each.seconds
         return max(seconds, key=seconds.__getitem__)
 
-    leads = (thresholds.CLOSE_CALL, thresholds.CLEAR_LEAD)
-    by_lead = list(Confidence)[sum(first - second >= lead for lead in leads)]
-    confidence = least_sure(by_lead, commonest(lambda each: each.confidence))
-    return Judged(verdict, commonest(lambda each: each.cause), confidence, shares, sum(weights))
+    if not agreeing:
+        return Finding(None, confidence=Confidence.LOW)
+    confidence = commonest(lambda each: each.confidence)
+    return Finding(commonest(lambda each: each.cause), confidence=confidence)

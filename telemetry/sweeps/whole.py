@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from telemetry.analysis import thresholds
-from telemetry.analysis.steps import weighted_quantiles
+from telemetry.analysis.evidence.steps import weighted_quantiles
 from telemetry.models.diagnosis import (
     Diagnosis,
     Network,

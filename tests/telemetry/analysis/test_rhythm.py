@@ -9,7 +9,7 @@ import pytest
 
 from collectors import metrics
 from telemetry.analysis import diagnose
-from telemetry.analysis.rhythm import find_rhythm
+from telemetry.analysis.evidence.inferred_steps import infer_steps
 from telemetry.models.counters import Counters, Span, Trace
 from telemetry.models.run import WINDOW_COLUMNS, Node, Run, Watch
 from tests.telemetry.analysis.generated import EPOCH, MB
@@ -46,7 +46,7 @@ def node(step, seconds=60, own=1.0, writes=None, sample=0.02, refresh=None, jitt
 
 
 def inferred(*nodes):
-    rhythm = find_rhythm(nodes)
+    rhythm = infer_steps(nodes)
     return rhythm and rhythm.step_seconds
 
 
@@ -164,7 +164,7 @@ def test_steps_are_not_used_where_a_node_saw_too_little_of_them_to_judge(seconds
         return [(3.3 if number == 1 else 0.15, 0.05, 5)]
 
     run = watched(node(late, seconds=6), node(late, seconds=seconds, name="b"))
-    assert np.ptp(find_rhythm(run.nodes).edges) > 5
+    assert np.ptp(infer_steps(run.nodes).edges) > 5
     found = diagnose(run)
     assert found.steps_inferred == has_steps
     assert [each.name for each in found.nodes] == ["a", "b"]

@@ -6,7 +6,7 @@ import pytest
 
 from collectors.run_metrics import STEP_SUMS
 from collectors.storage.step_formats import TRAFFIC_COLUMNS
-from telemetry.analysis.steps import StepTable
+from telemetry.analysis.evidence.steps import StepTable
 from telemetry.settings import Settings
 from telemetry.stores.prometheus import Prometheus
 from tests.telemetry.prometheus.scrapes import prometheus_with, scrapes

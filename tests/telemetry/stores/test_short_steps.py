@@ -5,7 +5,7 @@ import pytest
 
 from collectors.storage.recording import default_home
 from telemetry.analysis import diagnose
-from telemetry.analysis.steps import StepTable
+from telemetry.analysis.evidence.steps import StepTable
 from telemetry.models.counters import Span
 from telemetry.stores.recordings import reading
 from telemetry.stores.recordings import store as recordings

@@ -1,0 +1,1 @@
+"""Divides the time among the resources. Each kind of evidence gives one `Attribution`."""

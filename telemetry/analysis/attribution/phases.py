@@ -1,0 +1,93 @@
+"""Attributes a step's time from the phases that were timed on each rank."""
+
+from dataclasses import replace
+
+from telemetry.analysis import missing, thresholds
+from telemetry.analysis.causes.compute import explain_compute
+from telemetry.analysis.causes.io import explain_io
+from telemetry.analysis.causes.network import explain_network
+from telemetry.analysis.causes.stragglers import find_stragglers
+from telemetry.analysis.critical_path import critical_path
+from telemetry.analysis.evidence import Evidence
+from telemetry.analysis.evidence.inferred_phases import with_inferred_phases
+from telemetry.analysis.evidence.traffic import describe_traffic, relate_to_traffic
+from telemetry.analysis.findings import Attribution
+from telemetry.analysis.prediction.fitting import fit_phases
+from telemetry.analysis.prediction.model import StepModel
+from telemetry.models.diagnosis import RESOURCES, Confidence, Shares, Verdict
+from telemetry.text.units import duration
+
+CAUSES = {
+    Verdict.COMPUTE: explain_compute,
+    Verdict.NETWORK: explain_network,
+    Verdict.IO: explain_io,
+}
+
+
+def attribute(evidence: Evidence, has_segments: bool = False) -> Attribution:
+    """Divides the critical path. No one model fits a run with segments, so only its waits count."""
+    evidence = with_inferred_phases(evidence)
+    path = critical_path(evidence)
+    stragglers, uneven = find_stragglers(evidence, path)
+    fitted = fit_phases(evidence, path, has_uneven_ranks=bool(uneven.evidence))
+    model, network = fitted.model, relate_to_traffic(evidence)
+    shares, overlap = (path.shares, []) if has_segments else _with_overlap(path.shares, model)
+    findings = {
+        resource: explain(evidence, path)
+        for resource, explain in CAUSES.items()
+        if shares.of(resource) >= thresholds.WORTH_FIXING
+    }
+    is_loader_longest = model.background > model.foreground and not has_segments
+    gains = {resource: 2 * model.gain(resource) / model.seconds for resource in RESOURCES}
+    return Attribution(
+        shares,
+        {key: replace(each, evidence=[*each.evidence, *overlap]) for key, each in findings.items()},
+        # How much compute ran under the exchange is inferred, and not timed.
+        cap=Confidence.MEDIUM if overlap and not is_loader_longest else Confidence.HIGH,
+        critical_ranks=path.critical_ranks,
+        gains={} if has_segments else gains,
+        background=Verdict.IO if is_loader_longest else None,
+        advice=uneven.advice,
+        context=[*uneven.evidence, *describe_traffic(network, path.network - path.intra_node)],
+        exposed_shares=path.shares,
+        stragglers=stragglers,
+        network=network,
+        nodes=evidence.node_summaries,
+        fitted=fitted,
+    ).with_gaps(missing.beside_phases(evidence, path))
+
+
+def _with_overlap(shares: Shares, model: StepModel) -> tuple[Shares, list[str]]:
+    """Gives overlapped time to the longer of the two activities, and a sentence that says so.
+
+    This applies only where the largest exposed share is not the resource whose relief gains most.
+    """
+    step, largest, best = (
+        model.seconds,
+        max(RESOURCES, key=shares.of),
+        max(RESOURCES, key=model.gain),
+    )
+    if model.gain(best) - model.gain(largest) < thresholds.NOTICEABLE * step:
+        return shares, []
+    if best is Verdict.IO and model.background > model.foreground:
+        sentence = (
+            f"Loading runs in the background and takes the whole step. The rest, "
+            f"{duration(model.foreground)}, is hidden under it."
+        )
+        return Shares(0.0, 0.0, 1 - shares.unexplained, shares.unexplained), [sentence]
+    if best is Verdict.IO and model.burst:
+        kept = 1 - min(model.burst / step / (shares.compute + shares.network), 1.0)
+        compute, network = kept * shares.compute, kept * shares.network
+        sentence = (
+            f"The disk is idle, so a rate limit holds the job up. {duration(model.burst)} of the "
+            "rest of the step passes while that limit builds up credit, and counts as its time."
+        )
+        io = 1 - compute - network - shares.unexplained
+        return Shares(compute, network, io, shares.unexplained), [sentence]
+    if best is Verdict.NETWORK and largest is Verdict.COMPUTE:
+        moved = min(model.overlap / step, shares.compute)
+        shares = replace(shares, compute=shares.compute - moved, network=shares.network + moved)
+        return shares, [
+            f"{duration(moved * step)} of compute runs under the exchange, and counts as its time."
+        ]
+    return shares, []

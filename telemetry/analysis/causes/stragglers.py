@@ -1,0 +1,86 @@
+"""Ranks that keep the others waiting."""
+
+import numpy as np
+
+from telemetry.analysis import thresholds
+from telemetry.analysis.critical_path import CriticalPath
+from telemetry.analysis.evidence import Evidence
+from telemetry.analysis.evidence.steps import StepTable
+from telemetry.analysis.findings import Finding
+from telemetry.models.counters import Floats
+from telemetry.models.diagnosis import Straggler
+from telemetry.text.units import duration, listed
+
+WHERE = {"data": "waiting for data", "compute": "compute", "other": "time between steps"}
+
+
+def _roles(table: StepTable) -> Floats:
+    """Returns a number for each rank, the same for ranks that do the same work."""
+    traits = (
+        table.per_step("batches") > 0,
+        np.round(np.log2(table.per_step("collectives") + 1)),
+        table["gradient_bytes"].max(axis=0),
+    )
+    return np.unique(np.stack(traits, axis=1), axis=0, return_inverse=True)[1].ravel().astype(float)
+
+
+def _lag(seconds: Floats, roles: Floats) -> Floats:
+    """Returns how far each rank is behind the median of its role. Of two, that is the quicker."""
+    lag = np.zeros_like(seconds)
+    for role in np.unique(roles):
+        peers = seconds[:, roles == role]
+        lag[:, roles == role] = peers - np.quantile(peers, 0.5, 1, method="lower", keepdims=True)
+    return lag
+
+
+def find_stragglers(
+    evidence: Evidence, path: CriticalPath
+) -> tuple[tuple[Straggler, ...], Finding]:
+    """Returns the ranks that are steadily slow, and what to say of them or of uneven ranks."""
+    table = evidence.table
+    # One rank often saves and evaluates for all, which is no fault of its own.
+    own = table.durations - path.waits - table["checkpoint"] - table["evaluation"]
+    if table.are_all_loaders_behind:
+        own = own - table["data"]
+    roles = _roles(table)
+    lag, least = _lag(own, roles), thresholds.STRAGGLER_LAG * table.step_seconds
+    mean_lag = lag.sum(axis=0) / table.step_count
+    # A window's sum hides whether a rank was late in all of its steps, and its floors do not.
+    steadily = _lag(table["compute_floor"] + table["data_floor"], roles)
+    is_late = np.where(np.isfinite(steadily) & ~table["workers"].astype(bool), steadily, lag)
+    late = (is_late / table.steps[:, None] > least / 3).T @ table.steps / table.step_count
+    columns = np.flatnonzero((mean_lag >= least) & (late >= thresholds.STRAGGLER_CONSTANCY))
+    columns = columns[np.argsort(-mean_lag[columns])]
+    stragglers = tuple(
+        Straggler(table.ranks[c].rank, table.ranks[c].node, float(mean_lag[c])) for c in columns
+    )
+    if stragglers:
+        worst = stragglers[0]
+        phase = max(WHERE, key=lambda name: _lag(table[name], roles)[:, columns[0]].sum())
+        others = listed([f"rank {other.rank}" for other in stragglers[1:]])
+        sentence = (
+            f"Rank {worst.rank} on {worst.node} is {duration(worst.seconds_per_step)} a step "
+            f"slower than the rest, mostly in {WHERE[phase]}, and they wait for it."
+            + (f" Also slow: {others}." if others else "")
+        )
+        advice = (
+            f"Look at rank {worst.rank} on {worst.node} first: its share of the data, its "
+            "clocks, and what else runs there. If it stays slow, swap the node."
+        )
+        return stragglers, Finding(None, [sentence], [advice])
+    if path.pipeline_bubble >= least:
+        sentence = (
+            f"Ranks work in turn, as in a pipeline: for {duration(path.pipeline_bubble)} a step "
+            "even the busiest waits for another's work, while the link is idle."
+        )
+        advice = "Keep all ranks busy at once: use more micro-batches, and balance the stages."
+        return (), Finding(None, [sentence], [advice])
+    rotating = float(lag.max(axis=1).sum()) / table.step_count + 2 * path.rotating_straggler
+    if rotating < 1.5 * least or not path.waits.any():
+        return (), Finding(None)
+    sentence = (
+        f"Ranks take turns to be slow: the slowest of each step costs the rest "
+        f"{duration(rotating)}. No one rank is to blame, and that wait is not the network's."
+    )
+    advice = "Even out the work in each step: batch by length or size, and align pauses such as GC."
+    return (), Finding(None, [sentence], [advice])

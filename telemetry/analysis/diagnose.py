@@ -1,0 +1,76 @@
+"""The pipeline from a run's evidence to its diagnosis. docs/method.md walks through it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from telemetry.analysis import missing, thresholds
+from telemetry.analysis.attribution import counters, logs, phases
+from telemetry.analysis.decide import decide, leader
+from telemetry.analysis.evidence import Evidence
+from telemetry.analysis.evidence.steps import StepTable
+from telemetry.analysis.evidence.validation import validate
+from telemetry.analysis.failures import find_failure, with_failure
+from telemetry.analysis.findings import Attribution
+from telemetry.analysis.overview import describe_run
+from telemetry.analysis.prediction.what_if import predict_each, suggest
+from telemetry.analysis.segments import describe_segments, find_segments
+from telemetry.analysis.stalls import find_stall, with_stall
+from telemetry.models.changes import Scenario
+from telemetry.models.diagnosis import Diagnosis, Verdict
+from telemetry.models.run import Run
+
+
+def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
+    """Diagnoses a run. With no `what_if`, it predicts the changes that are most worth making."""
+    # 1. Check the evidence, and line the ranks up by step.
+    run, rejected_facts = validate(run)
+    table = StepTable.of(run)
+    evidence = Evidence(run, table.steady())
+
+    # 2. Divide the time among the resources, and find a candidate cause for each.
+    attribution = _attribute(evidence)
+    if segments := find_segments(evidence, attribution):
+        attribution = phases.attribute(evidence, has_segments=True)
+        attribution = replace(attribution, opening=[describe_segments(segments)])
+    stall, failure = find_stall(run, table), find_failure(run)
+    attribution = with_stall(with_failure(attribution, failure, run), stall, table)
+
+    # 3. Choose the verdict and its confidence.
+    decision = decide(attribution)
+
+    # 4. Predict, from the model of each segment or of the whole run.
+    overview = describe_run(run, table, attribution.nodes)
+    models, step = [fitted for _, fitted in segments] or [decision.fitted], overview.step_seconds
+    predictions = predict_each(models, what_if, step.mean)
+    if not what_if and not attribution.is_overruled:
+        predictions = suggest(models, step.mean)
+
+    return replace(
+        overview,
+        verdict=decision.verdict,
+        cause=decision.finding.cause,
+        confidence=decision.finding.confidence,
+        evidence=(*rejected_facts, *decision.finding.evidence),
+        advice=tuple(decision.finding.advice),
+        missing=(*missing.unseen_by_watch(run), *decision.finding.missing),
+        shares=attribution.shares,
+        exposed_shares=attribution.exposed_shares or attribution.shares,
+        critical_ranks=attribution.critical_ranks,
+        stragglers=attribution.stragglers,
+        network=attribution.network,
+        segments=tuple(segment for segment, _ in segments),
+        stall=stall,
+        failure=failure,
+        what_if=predictions,
+    )
+
+
+def _attribute(evidence: Evidence) -> Attribution:
+    """Attributes the time by the deepest evidence that the run has enough of."""
+    table = evidence.table
+    if table.step_count >= thresholds.MIN_STEPS and table.step_seconds:
+        found = phases.attribute(evidence) if evidence.run.has_phases else logs.attribute(evidence)
+        is_open = leader(found) is Verdict.INCONCLUSIVE
+        if not is_open or table.step_count >= thresholds.STEPS_FOR_MEDIUM:
+            return found
+    return counters.attribute(evidence)

@@ -1,0 +1,62 @@
+"""The records that the stages of the analysis pass on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from telemetry.analysis.prediction.model import FittedStep
+from telemetry.models.diagnosis import (
+    Cause,
+    Confidence,
+    Network,
+    NodeSummary,
+    Shares,
+    Straggler,
+    Verdict,
+    least_sure,
+)
+
+Gap = tuple[Confidence, str]  # The most confidence that a lack allows, and what would fill it.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one rule says about one resource. The first sentence of each list is the main one."""
+
+    cause: Cause | None
+    evidence: Sequence[str] = ()
+    advice: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    confidence: Confidence = Confidence.HIGH
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """How one kind of evidence divides the time. `decide` turns it into a verdict."""
+
+    shares: Shares = field(default_factory=Shares)
+    # What to say if a verdict is chosen. A resource that has no finding cannot be chosen.
+    findings: Mapping[Verdict, Finding] = field(default_factory=dict)
+    cap: Confidence = Confidence.HIGH
+    critical_ranks: tuple[int, ...] = ()  # By window: the rank that the others waited for.
+    is_estimated: bool = False  # The shares come from counters or arithmetic, and not from timing.
+    is_overruled: bool = False  # Something outside the steps, such as a stall, matters more.
+    # The share of the step that each resource would save if it took no time, where that is known.
+    gains: Mapping[Verdict, float] = field(default_factory=dict)
+    background: Verdict | None = None  # It takes the whole step, and the rest is hidden under it.
+    # Sentences that hold whatever the verdict: those before the finding's, then those after.
+    opening: Sequence[str] = ()
+    advice: Sequence[str] = ()
+    context: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    # Passed on to the diagnosis and the predictions.
+    exposed_shares: Shares | None = None
+    stragglers: tuple[Straggler, ...] = ()
+    network: Network = field(default_factory=Network)
+    nodes: tuple[NodeSummary, ...] = ()
+    fitted: FittedStep | None = None
+
+    def with_gaps(self, gaps: Iterable[Gap]) -> "Attribution":
+        """Adds what was not measured, and caps the confidence by it."""
+        gaps = list(gaps)
+        cap = least_sure(self.cap, *(cap for cap, _ in gaps))
+        return replace(self, cap=cap, missing=[*self.missing, *(text for _, text in gaps)])

@@ -1,0 +1,1 @@
+"""Models a step, and predicts what a change would do to it."""
