@@ -1,5 +1,6 @@
 """The only rule for a verdict and its confidence. Every kind of evidence and sweeps use it."""
 
+import math
 from bisect import bisect
 from dataclasses import dataclass, replace
 
@@ -51,28 +52,21 @@ def _against_rivals(attribution: Attribution, first: Verdict) -> tuple[Finding, 
     rivals = sorted((each for each in RESOURCES if each is not first), key=shares.of, reverse=True)
     rival_share = 0.0 if attribution.background is first else shares.of(rivals[0])
     lead = shares.of(first) - max(rival_share, shares.unexplained)
-    if attribution.is_estimated:
-        named = [shares.of(each) for each in rivals if each in attribution.findings]
-        lead = shares.of(first) - max(named, default=0.0)
+    gain_lead = math.inf
     if gains := attribution.gains:  # Where activities overlap, a large share may yet gain little.
-        lead = min(lead, gains[first] - max(gains[each] for each in rivals))
-    confidence = _confidence_from_lead(lead, attribution)
+        gain_lead = gains[first] - max(gains[each] for each in rivals)
+    confidence = _confidence_from_lead(min(lead, gain_lead), attribution)
     is_close = _confidence_from_lead(shares.of(first) - rival_share, attribution) is Confidence.LOW
 
     evidence, advice, causes = list(finding.evidence), list(finding.advice), {finding.cause}
     second = next((each for each in rivals if each in attribution.findings), None)
-    if attribution.is_estimated:
-        for each in (each for each in rivals if each in attribution.findings):
-            if shares.of(first) - shares.of(each) < thresholds.CLEAR_LEAD:
-                evidence.append(f"It is a close call. {attribution.findings[each].evidence[0]}")
-    elif second and shares.of(second) >= thresholds.WORTH_FIXING:
+    if second and shares.of(second) >= thresholds.WORTH_FIXING:
         beside = attribution.findings[second]
         opening = "It is a close call with" if is_close else "Second is"
         evidence += [f"{opening} {NAMES[second]}. {main}" for main in beside.evidence[:1]]
         advice += beside.advice[:1]
         causes.add(beside.cause)
-    is_close_in_gain = confidence is Confidence.LOW and not is_close and bool(gains)
-    if is_close_in_gain and shares.unexplained < 0.25:
+    if gain_lead < thresholds.CLOSE_CALL and not is_close:
         evidence.append("It is a close call: relieving another resource gains about as much.")
     confidence = least_sure(confidence, finding.confidence)
     fitted = attribution.fitted and replace(attribution.fitted, causes=frozenset(causes))
