@@ -196,3 +196,11 @@ def test_one_busy_thread_among_idle_cores_is_compute_though_a_link_is_busy_behin
 def test_one_thread_that_waits_for_a_full_link_is_network(main, kernel):
     found = diagnose(logged(1.0, one_thread_of_16_cores(main, kernel) | link(50 * MB, 0.75)))
     assert found.verdict == "network"
+
+
+def test_capture_without_steps_says_what_would_name_the_networks_cause():
+    run = logged(1.0, capture(50 * MB))
+    found = diagnose(replace(run, ranks=(), windows=run.windows[:0], is_wrapped=False))
+    assert (found.verdict, found.cause) == ("network", None)
+    assert "for bandwidth, for round trips" in found.missing[0]
+    assert found.missing[1].startswith("Steps")
