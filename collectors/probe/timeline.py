@@ -1,120 +1,67 @@
-"""Stamps what the training thread does with the right clock, and passes it to the ledger."""
+"""Counts a rank's steps, chooses which of them are timed, and writes their records."""
 
 from __future__ import annotations
 
 from _thread import get_ident
 from collections.abc import Mapping
-from time import perf_counter, sleep, thread_time, time
+from time import perf_counter, time
 from typing import TYPE_CHECKING, Any, Callable
 
 from .experiments import Experiments
-from .faults import log_error, raise_if_from_signal_handler, warn
+from .faults import warn
 from .ledger import Ledger
+from .mark_stream import MarkStream
 from .notes import Notes, spacing
 from .records import CHECKPOINT, COMMUNICATION, DATA, EVALUATION, FIRST_PHASE_FIELD, OTHER, PHASES
 from .sampling import Sampling
-from .traffic import Traffic
 
 if TYPE_CHECKING:
-    from .device import Clock
     from .spool import SpoolWriter
 
 SHORT_STEP_SECONDS = 0.005  # Untimed steps that are shorter share a record,
 SHARED_RECORD_SECONDS = 0.1  # up to this length.
-MOST_MARKS_A_STEP = 20_000
-LAST_EVENTS_SECONDS = 2.0  # How long an ending job waits for the GPU to pass its last marks.
 
 
-class Timeline:
-    """In a step that is not timed, frequent hooks only count. Rare ones mark as in any other."""
+class Timeline(MarkStream):
+    """The state of one rank's steps, to which every framework hook and manual mark reports.
+
+    In a step that is not timed, frequent hooks only count, and rare ones mark as in any other.
+    Copies of `telemetry/marks.py` in users' projects call `step`, `experiment`, `enter_phase` and
+    `leave_phase`, so those must keep their names.
+    """
 
     def __init__(self, spool: str) -> None:
+        super().__init__()
         self._spool = spool
-        self.describers: list[Callable[[], dict[str, Any]]] = []  # Facts about this rank.
+        # Each returns facts about this rank, for the header of its steps file.
+        self.describers: list[Callable[[], dict[str, Any]]] = []
         # Called after a step now and then, and told whether it was an experiment's first.
         self.surveyors: list[Callable[[bool], None]] = []
         self.is_compiling: Callable[[], bool] = bool  # True while a compiler traces the caller.
         self.after_step_end: list[Callable[[], None]] = []
-        self.on_stop: list[Callable[[], None]] = []
-        self.device: Clock | None = None
-        self._inherited: list[Clock] = []
         self.reset()
 
     def reset(self) -> None:
-        """A forked child starts afresh. It writes nothing unless it takes steps of its own."""
-        if self.device is not None:
-            self._inherited.append(self.device)  # Freeing its events would call CUDA after a fork.
-        self.device = None
+        """Starts afresh, as a forked child does. It writes nothing until it takes a step."""
         self.notes = Notes()
-        self.ledger = Ledger(self._write, self.notes.add)
+        self._reset_marks(Ledger(self._write, self.notes.add))
         self.experiments = Experiments(self._begin_experiment, self._rejoin)
-        self._cpu_clock: Callable[[], float] = thread_time
-        self.steps = 0  # That the host has seen end. A device, and so the ledger, may be behind.
+        self.steps = 0  # That the host has seen end. A device, and so the timer, may be behind.
         self.has_trainer = False  # It counts the steps, and optimizers do not.
         self.is_saving = False
         self._next_survey = 0
         self._may_have_begun: float | None = None
         self._has_rejoined = False
-        self.thread = get_ident()
-        self.stopped = False
-        self._marks = 0
         self._marked_by_hand = False
         self._steps_found = 0
         self._writer: SpoolWriter | None = None
-        self.traffic = Traffic()
         self.may_sample = False  # Only PyTorch's hooks know how to leave a step untimed.
         self.is_timed = True
-        self.is_unmarked = False  # The step is not timed, and the ledger awaits no mark in it.
         self.has_marked_data = False
         self.host_phase: int | None = None  # What an untimed step is waiting for, if anything.
-        self.fetch_seconds, self.unmarked_batches = 0.0, 0  # In this step, by the host's clock.
+        self.fetch_seconds = 0.0  # The wait for data in this step, by the host's clock.
         self._sampling = Sampling()
-        self._device_epoch = time() - perf_counter()  # A device's clock starts from the host's.
-        self._next_timed = self._marks_before = 0
-        # Steps that will share a record: how many, and their start, end and wait for data.
-        self._shared = 0
-        self._shared_from = self._shared_until = self._shared_fetch = 0.0
-
-    def stop(self, error: Exception) -> None:
-        raise_if_from_signal_handler(error)
-        log_error(error)
-        self.stopped = True
-        for action in self.on_stop:
-            action()
-        warn(f"steps are no longer recorded, as the probe failed: {error!r}. The job goes on.")
-
-    def mark(self, entry: Callable[..., None], *arguments: Any) -> None:
-        """Calls a method of the ledger, once the time of this moment is known."""
-        if self.stopped:
-            return
-        self._marks += 1
-        self.is_unmarked = False
-        try:
-            if self.device is not None and self.device.capturing():
-                return
-            if self._shared:
-                self._end_shared_steps(self._shared_until - self._shared_from)
-            is_own_thread = get_ident() == self.thread
-            cpu = self._cpu_clock() if is_own_thread else None
-            if self.device is None:
-                self.ledger.advance(perf_counter(), cpu)
-                entry(self.ledger, *arguments)
-            else:
-                self.device.stamp((cpu, entry, arguments))
-                if is_own_thread:
-                    self._settle()
-        except Exception as error:
-            self.stop(error)
-
-    def post(self, entry: Callable[..., None], *arguments: Any) -> None:
-        """Calls a method of the ledger in its turn, without reading a clock."""
-        try:
-            if self.device is None:
-                entry(self.ledger, *arguments)
-            elif not self.device.capturing():
-                self.device.append((None, entry, arguments))
-        except Exception as error:
-            self.stop(error)
+        self._next_timed = 0
 
     def found_steps(self, steps: int, by_trainer: bool = False) -> bool:
         """A framework's hooks saw a step end. A trainer overrules them, and marks overrule both."""
@@ -142,18 +89,6 @@ class Timeline:
 
     def has_short_steps(self) -> bool:
         return self._sampling.step_seconds <= SHORT_STEP_SECONDS
-
-    def has_marks_left(self) -> bool:
-        """False once frequent hooks have cost this step enough. It may never end."""
-        return self._marks - self._marks_before < MOST_MARKS_A_STEP
-
-    def is_own_thread(self) -> bool:
-        return get_ident() == self.thread
-
-    def use_cpu_clock(self, clock: Callable[[], float], most_cores: int | None) -> None:
-        """One that counts many threads needs a limit, to stand for the training thread's."""
-        self.mark(Ledger.change_cpu_clock, clock(), most_cores)
-        self._cpu_clock = clock
 
     def may_begin(self) -> None:
         """Something is being set up that may belong to a new experiment."""
@@ -202,19 +137,6 @@ class Timeline:
             phase = self.ledger.phase
         return progress, "gpu" if phase is None else PHASES[phase]
 
-    def _settle(self) -> None:
-        for now, (cpu, entry, arguments) in self.device.reached() if self.device else ():
-            self.ledger.advance(now, cpu)
-            if entry in (Ledger.end_step, Ledger.end_earlier_steps):
-                arguments = (arguments[0], self._date(now, arguments[1]), *arguments[2:])
-            entry(self.ledger, *arguments)
-
-    def _date(self, device_time: float, launched: float) -> float:
-        """The Unix time of a device's moment: after the host got there, and before the present."""
-        unix_time = min(max(device_time + self._device_epoch, launched), time())
-        self._device_epoch = unix_time - device_time
-        return unix_time
-
     def _begin_experiment(self) -> None:
         began = self._may_have_begun or time()
         self.mark(Ledger.begin_experiment, began, False, self._has_rejoined)
@@ -261,22 +183,11 @@ class Timeline:
             self._begin_step()
         return True
 
-    def _end_shared_steps(self, seconds: float) -> None:
-        steps, fetch_seconds = self._shared, self._shared_fetch
-        self._shared, self._shared_fetch = 0, 0.0
-        self._post_counts()
-        ended = time() - (perf_counter() - self._shared_until)
-        self.mark(Ledger.end_earlier_steps, steps, ended, fetch_seconds, seconds)
-
     def _record_step(self, steps: int) -> None:
         self._post_counts()
         self.mark(Ledger.end_step, steps, time(), self.fetch_seconds, self.is_timed)
         self.fetch_seconds = 0.0
         self._begin_step()
-
-    def _post_counts(self) -> None:
-        self.post(Ledger.add_counts, self.unmarked_batches, self.traffic.take())
-        self.unmarked_batches = 0
 
     def _begin_step(self) -> None:
         if self.may_sample and self.is_timed:
@@ -311,14 +222,6 @@ class Timeline:
             self._sampling.saw(regular / record[1], is_timed)
         if self._writer is not None:
             self._writer.add(record)
-
-    def _await_last_events(self) -> None:
-        """Polls, as a synchronization would never return from a hung collective."""
-        deadline = perf_counter() + LAST_EVENTS_SECONDS
-        self._settle()
-        while self.device and self.device.last_note() and perf_counter() < deadline:
-            sleep(0.005)
-            self._settle()
 
     def _finish(self) -> None:
         if self._writer is None:  # A forked child has its parent's exit handlers.
