@@ -25,7 +25,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Metric:
-    """The name ends in the unit; one that ends in `_total` only ever counts up."""
+    """A declared metric. Its name ends in the unit, or for a counter in the unit and `_total`."""
 
     name: str
     help: str

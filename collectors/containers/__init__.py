@@ -1,1 +1,1 @@
-"""Jobs in containers: how the probe gets in, and how its steps get out."""
+"""Adds the probe to jobs in containers, and gets their steps back out."""

@@ -8,18 +8,23 @@ import sys
 import time
 from pathlib import Path
 
-from collectors.containers.hatch import PROBE_INSIDE, SPOOL_INSIDE, copy_probe
+from collectors.containers.spool_mount import PROBE_INSIDE, SPOOL_INSIDE, copy_probe
 from collectors.probe.faults import warn
 from collectors.probe.records import FORMAT
 from collectors.storage.recording import LONGEST_RUN_ID, RUN_FILE, is_run_id, json_line
 from collectors.storage.spool import RunSpool
 
 
-def main(words: list[str]) -> None:
-    """Never fails, as that would keep the job from starting."""
-    if len(words) != 1 or not is_run_id(words[0]):
+def main(arguments: list[str]) -> None:
+    """Writes the run's file and copies the probe. It only warns: a failure would stop the pod."""
+    if len(arguments) != 1 or not is_run_id(arguments[0]):
         return warn(f"the pod runs unrecorded: give one id, of 1 to {LONGEST_RUN_ID} characters.")
-    facts = {"run_id": words[0], "node": socket.gethostname(), "started": time.time(), "pod": True}
+    facts = {
+        "run_id": arguments[0],
+        "node": socket.gethostname(),
+        "started": time.time(),
+        "pod": True,
+    }
     try:
         RunSpool(Path(SPOOL_INSIDE)).publish(RUN_FILE, json_line({"format": FORMAT, **facts}))
         copy_probe(Path(PROBE_INSIDE))

@@ -1,4 +1,4 @@
-"""Reads in the background, so that a scrape only formats what is there already."""
+"""Reads the node's sources in the background, so that a scrape only formats the last reading."""
 
 import platform
 import time
@@ -8,10 +8,10 @@ from typing import NoReturn
 import psutil
 
 from collectors import VERSION, run_metrics
-from collectors.exporter.pages import page
+from collectors.exporter.exposition import page
 from collectors.metrics import Sample
 from collectors.probe.faults import warn
-from collectors.sources.sampler import Reading, Sampler, Source, State, samples_and_health
+from collectors.sources.sampler import MetricSource, Reading, Sampler, State, samples_and_health
 
 INTERVAL_SECONDS = 1.0
 STALE_SECONDS = 30.0
@@ -19,11 +19,11 @@ ABSENT_SECONDS = 15.0  # Looking for a driver that is not there costs more than 
 
 
 class NodeCollector:
-    def __init__(self, node: str, sources: Mapping[str, Source]) -> None:
+    def __init__(self, node: str, sources: Mapping[str, MetricSource]) -> None:
         self._node = node
         self._sampler = Sampler(sources, absent_seconds=ABSENT_SECONDS)
         self._process = psutil.Process()
-        self._answers: dict[str, tuple[float, Reading]] = {}
+        self._last_readings: dict[str, tuple[float, Reading]] = {}
         self._failing: set[str] = set()
         self.refresh()
 
@@ -40,27 +40,28 @@ class NodeCollector:
             self.refresh()
 
     def is_healthy(self) -> bool:
-        """A failed source is no reason to restart the collector: `source_up` reports that."""
+        """Tells whether sources are still being read. One that fails shows in `source_up`."""
         return time.monotonic() - self._refreshed_at < STALE_SECONDS
 
     def page(self, accept: str) -> tuple[bytes, str]:
         return page(accept, self._node, self._samples)
 
     def _overdue_runs(self, readings: Mapping[str, Reading]) -> Iterator[Sample]:
-        """Runs stay on show while the spool is slow to read, as they carry their own timestamps.
+        """Yields the last samples of runs while the spool is slow to read.
 
-        A node's counters do not: an old value would pass for an idle link.
+        They carry their own timestamps. A node's counters do not, so an old value would look like
+        an idle link, and those are left out.
         """
         for name, reading in readings.items():
             if reading.state is not State.HUNG:
-                self._answers[name] = (time.monotonic(), reading)
-            elif name in self._answers:
-                answered_at, last = self._answers[name]
+                self._last_readings[name] = (time.monotonic(), reading)
+            elif name in self._last_readings:
+                answered_at, last = self._last_readings[name]
                 if time.monotonic() - answered_at < STALE_SECONDS:
                     yield from (s for s in last.samples if "run_id" in dict(s.series.labels))
 
     def _report_failures(self, readings: Mapping[str, Reading]) -> None:
-        """Once for each source, as its reasons may differ without end."""
+        """Warns of a failed source, only once, as its reasons may vary without end."""
         for name, reading in readings.items():
             if reading.state is State.FAILED and name not in self._failing:
                 self._failing.add(name)

@@ -1,4 +1,4 @@
-"""The one way into a user's spool. It follows no link, and opens nothing of another user's."""
+"""Safe access to a user's spool: it follows no link, and opens nothing of another user's."""
 
 import os
 import stat
@@ -17,8 +17,8 @@ FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 @dataclass
-class Allowance:
-    """How much more of something one user may cost the collector."""
+class Quota:
+    """How much more of a resource, such as entries or bytes, one user may cost the collector."""
 
     left: int
     refused: int = 0
@@ -31,18 +31,18 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Folder:
-    """Held by its descriptor, so that it cannot be swapped for a link once it has been checked."""
+class OwnedFolder:
+    """A user's folder, held by descriptor so that it cannot be swapped for a link once checked."""
 
     _descriptor: int
     _uid: int
     _is_open_to_all: bool
 
-    def entries(self, pattern: str, allowance: Allowance) -> dict[str, os.stat_result]:
+    def entries(self, pattern: str, quota: Quota) -> dict[str, os.stat_result]:
         found = {}
         with os.scandir(self._descriptor) as entries:
             for entry in entries:
-                if not allowance.take(1):
+                if not quota.take(1):
                     break
                 if fnmatchcase(entry.name, pattern):
                     with suppress(OSError):
@@ -56,36 +56,40 @@ class Folder:
             return None
 
     @contextmanager
-    def folder(self, name: str) -> Iterator["Folder"]:
+    def folder(self, name: str) -> Iterator["OwnedFolder"]:
         with owned_folder(name, self._uid, self._descriptor) as folder:
             yield folder
 
     def file(self, name: str) -> BinaryIO:
-        """Root's files count too: a job in a container writes as root into its starter's spool.
+        """Opens a plain file of the folder's owner, or raises PermissionError.
 
-        So do anyone's where the owner lets anyone write, as a pod may run as any user.
+        Root's files count too, as a job in a container writes as root. So do anyone's in a folder
+        that is open to all, as a pod may run as any user.
         """
         descriptor = os.open(name, FLAGS, dir_fd=self._descriptor)
         status = os.fstat(descriptor)
-        is_welcome = self._is_open_to_all or status.st_uid in (self._uid, ROOT)
-        if not stat.S_ISREG(status.st_mode) or not is_welcome:
+        is_allowed = self._is_open_to_all or status.st_uid in (self._uid, ROOT)
+        if not stat.S_ISREG(status.st_mode) or not is_allowed:
             os.close(descriptor)
             raise PermissionError(f"{name} is not a plain file of its folder's owner")
         return os.fdopen(descriptor, "rb")
 
 
 @contextmanager
-def owned_folder(path: Path | str, uid: int, parent: int | None = None) -> Iterator[Folder]:
+def owned_folder(path: Path | str, uid: int, parent: int | None = None) -> Iterator[OwnedFolder]:
     descriptor = os.open(path, FLAGS | os.O_DIRECTORY, dir_fd=parent)
     try:
         status = os.fstat(descriptor)
         if status.st_uid != uid:
             raise PermissionError(f"{path} is another user's")
-        yield Folder(descriptor, uid, bool(status.st_mode & stat.S_IWOTH))
+        yield OwnedFolder(descriptor, uid, bool(status.st_mode & stat.S_IWOTH))
     finally:
         os.close(descriptor)
 
 
 def locked_files() -> set[tuple[int, int]]:
-    """Devices and inodes, from the kernel's table: a lock file itself is private to its owner."""
+    """Returns the device and inode of each locked file.
+
+    They come from the kernel's table, as a lock file itself is private to its owner.
+    """
     return {(lock.device, lock.inode) for lock in file_locks()}

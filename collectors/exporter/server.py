@@ -20,42 +20,46 @@ from collectors.exporter.collector import NodeCollector
 from collectors.probe.faults import suppress, warn
 
 CLIENT_SECONDS = 10  # To send a whole request, and again to take the answer.
-MOST_CLIENTS = 128
+MAX_CLIENTS = 128
 INDEX = "The telemetry collector. Metrics are at /metrics, and its health at /healthz."
 
 
 class _Clients:
-    """When all places are taken a newcomer gets one, or idle connections would lock scrapes out."""
+    """Tracks open connections, and closes those that are overdue.
+
+    At the limit a new client displaces an old one, or idle connections would lock scrapes out.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._lock = threading.Lock()
-        self._places: dict[socket.socket, tuple[bool, float]] = {}  # Has it asked, and since when?
+        # For each client: whether it has sent its request, and when its time limit began.
+        self._connections: dict[socket.socket, tuple[bool, float]] = {}
 
     def admit(self, client: socket.socket) -> None:
         with self._lock:
-            if len(self._places) >= MOST_CLIENTS:
-                self._cut(min(self._places, key=self._places.__getitem__))
-            self._places[client] = (False, time.monotonic())
+            if len(self._connections) >= MAX_CLIENTS:
+                self._disconnect(min(self._connections, key=self._connections.__getitem__))
+            self._connections[client] = (False, time.monotonic())
 
-    def heard(self, client: socket.socket) -> None:
+    def mark_requested(self, client: socket.socket) -> None:
         with self._lock:
-            if client in self._places:
-                self._places[client] = (True, time.monotonic())
+            if client in self._connections:
+                self._connections[client] = (True, time.monotonic())
 
     def forget(self, client: socket.socket) -> None:
         with self._lock:
-            self._places.pop(client, None)
+            self._connections.pop(client, None)
 
-    def cut_overdue(self) -> None:
-        """A socket's own timeout would not do: a client could send a byte now and then."""
+    def disconnect_overdue(self) -> None:
+        """Closes connections that took too long. A socket timeout would be reset by every byte."""
         with self._lock:
-            for client, (_, since) in list(self._places.items()):
+            for client, (_, since) in list(self._connections.items()):
                 if time.monotonic() - since > self._seconds:
-                    self._cut(client)
+                    self._disconnect(client)
 
-    def _cut(self, client: socket.socket) -> None:
-        del self._places[client]
+    def _disconnect(self, client: socket.socket) -> None:
+        del self._connections[client]
         with suppress(OSError):  # Beneath TLS, whose state belongs to the client's thread.
             socket.socket.shutdown(client, socket.SHUT_RDWR)
 
@@ -67,21 +71,21 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, collector = self.path.partition("?")[0], self.server.collector
         if path == "/healthz" and collector.is_healthy():
-            self._say(HTTPStatus.OK, "ok")
+            self._send_text(HTTPStatus.OK, "ok")
         elif path == "/healthz":
-            self._say(HTTPStatus.SERVICE_UNAVAILABLE, "the sources are no longer being read")
+            self._send_text(HTTPStatus.SERVICE_UNAVAILABLE, "the sources are no longer being read")
         elif path != "/metrics":
-            self._say(HTTPStatus.OK if path == "/" else HTTPStatus.NOT_FOUND, INDEX)
+            self._send_text(HTTPStatus.OK if path == "/" else HTTPStatus.NOT_FOUND, INDEX)
         elif not self._may_scrape():
             challenge = {"WWW-Authenticate": 'Basic realm="telemetry"'}
-            self._say(HTTPStatus.UNAUTHORIZED, "a password or token is needed", challenge)
+            self._send_text(HTTPStatus.UNAUTHORIZED, "a password or token is needed", challenge)
         else:
             self._scrape()
 
     do_HEAD = do_GET
 
     def log_message(self, *_: Any) -> None:
-        """A line for every scrape would fill the journal."""
+        """Logs nothing, as a line for every scrape would fill the journal."""
 
     def _may_scrape(self) -> bool:
         scheme, _, secret = self.headers.get("Authorization", "").partition(" ")
@@ -90,18 +94,20 @@ class _Handler(BaseHTTPRequestHandler):
         return not accepted or any(hmac.compare_digest(offered, each.encode()) for each in accepted)
 
     def _scrape(self) -> None:
-        self.server.clients.heard(self.request)
+        self.server.clients.mark_requested(self.request)
         body, content_type = self.server.collector.page(self.headers.get("Accept", ""))
         headers = {"Content-Type": content_type}
         if gzip_accepted(self.headers.get("Accept-Encoding", "")):
             body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1), "gzip"
-        self._answer(HTTPStatus.OK, body, headers)
+        self._send(HTTPStatus.OK, body, headers)
 
-    def _say(self, status: HTTPStatus, text: str, headers: dict[str, str] | None = None) -> None:
+    def _send_text(
+        self, status: HTTPStatus, text: str, headers: dict[str, str] | None = None
+    ) -> None:
         plain = {"Content-Type": "text/plain; charset=utf-8"}
-        self._answer(status, f"{text}\n".encode(), plain | (headers or {}))
+        self._send(status, f"{text}\n".encode(), plain | (headers or {}))
 
-    def _answer(self, status: HTTPStatus, body: bytes, headers: dict[str, str]) -> None:
+    def _send(self, status: HTTPStatus, body: bytes, headers: dict[str, str]) -> None:
         self.send_response(status)
         for name, value in {**headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)
@@ -111,13 +117,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingTCPServer):
-    """prometheus-client's own server has no authentication, and a silent client stalls its TLS.
+    """Serves a collector over HTTP or HTTPS.
 
     `accepted` holds the Authorization headers that may scrape. If it is empty, anyone may.
+    prometheus-client's own server has no authentication, and a silent client stalls its TLS.
     """
 
     allow_reuse_address = daemon_threads = True
-    request_queue_size = MOST_CLIENTS
+    request_queue_size = MAX_CLIENTS
 
     def __init__(
         self,
@@ -142,13 +149,13 @@ class Server(ThreadingTCPServer):
         return client, address
 
     def service_actions(self) -> None:
-        self.clients.cut_overdue()
+        self.clients.disconnect_overdue()
 
     def shutdown_request(self, request: Any) -> None:
         self.clients.forget(request)
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """An OSError means that the client left, was cut off, or does not speak TLS."""
+        """Warns, unless it is an OSError: the client left, was cut off, or does not speak TLS."""
         if not isinstance(error := sys.exception(), OSError):
             warn(f"a request failed with {type(error).__name__}. The collector goes on.")

@@ -18,7 +18,7 @@ BUCKET_SECONDS = (
     *(round(base * 10**power, 4) for power in range(-3, 3) for base in (1, 2.5, 5)),
     math.inf,
 )
-JITTER = 1.15  # A step this near the least is no slow step, and counts in full.
+JITTER = 1.15  # A step within this factor of the minimum is not slow, and counts in full.
 FINE_BIN = 1.01
 LAST_EARLY_STEP = max(EARLY_STEPS.values())
 
@@ -27,7 +27,7 @@ _phases = itemgetter(*map(COLUMNS.index, PHASES))
 
 
 class _Floor:
-    """A phase's seconds, with each record counted at the least of the last few."""
+    """Sums a phase's seconds, with each record counted at the minimum of the last few."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -40,11 +40,11 @@ class _Floor:
 
 
 class StepTotals:
-    """The same records give the same totals, so a restarted collector carries on where it was."""
+    """One rank's running totals. They depend only on the records, so a restart reproduces them."""
 
     def __init__(self) -> None:
         self.step = 0.0
-        self.early_until = math.inf  # When the last of the early values came to be.
+        self.early_until = math.inf  # When the last of EARLY_STEPS ended.
         self._newest: Sequence[float] = ()
         self._sums = [0.0] * len(COLUMNS)
         self._floors = tuple(_Floor() for _ in FLOORS)
@@ -58,7 +58,7 @@ class StepTotals:
         return dict(zip(COLUMNS, self._newest, strict=False))
 
     def add(self, record: Sequence[float]) -> None:
-        """Takes the values in the order of `COLUMNS`. One that is unknown leaves its sum NaN."""
+        """Adds a record, in the order of `COLUMNS`. An unknown value makes its sum NaN."""
         if min(record) < 0:
             record = [max(value, 0.0) for value in record]
         before = self.step
@@ -70,7 +70,7 @@ class StepTotals:
         self._buckets[bisect_left(BUCKET_SECONDS, seconds)] += steps
         if before:  # The first step is start-up.
             communication_floor, data_floor, compute_floor = self._floors
-            # Byte for byte, or rare large exchanges would be levelled down to the small ones.
+            # Per byte, or rare large exchanges would be levelled down to the small ones.
             if weight := payload if payload > 0 else collectives:
                 communication_floor.add(communication, weight)
             data_floor.add(data, steps)
@@ -106,6 +106,8 @@ class StepTotals:
             yield run_metrics.GRADIENT_SIZE.sample(newest["gradient_bytes"], **labels)
 
     def distribution(self, labels: Mapping[str, str]) -> Iterator[Sample]:
+        """Yields the histogram of step times, and its median and 95th percentile."""
+
         def part(suffix: str, value: float, **more: str) -> Sample:
             series = STEP_DURATION.series(**labels, **more)
             return Sample(Series(series.name + suffix, series.labels), value)

@@ -1,4 +1,4 @@
-"""Accelerate appends its environment to DeepSpeed's file, where ours would outlive the run."""
+"""Removes our variables from `.deepspeed_env`, to which Accelerate appends its environment."""
 
 import os
 from collections.abc import Mapping
@@ -6,18 +6,18 @@ from pathlib import Path
 
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
-from collectors.probe.place import VARIABLE
+from collectors.probe.location import CONTEXT_VARIABLE
 from collectors.wrapper.command import BOOT
 
 
-def take_back(environment: Mapping[str, str]) -> None:
-    """Leaves the file as it would be without us, given the environment that the job was given."""
+def clean_env_file(environment: Mapping[str, str]) -> None:
+    """Restores the file to what it would be without us, given the job's environment."""
     path = Path(environment.get("DS_ENV_FILE", ".deepspeed_env"))
     with suppress(OSError):
         text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
-        if f"{VARIABLE}={environment.get(VARIABLE)}\n" not in text:
+        if f"{CONTEXT_VARIABLE}={environment.get(CONTEXT_VARIABLE)}\n" not in text:
             return
-        for name in (VARIABLE, SPOOL_VARIABLE):
+        for name in (CONTEXT_VARIABLE, SPOOL_VARIABLE):
             text = text.replace(f"{name}={environment.get(name)}\n", "")
         # Accelerate adds its own folder to the end of the path.
         path.write_bytes(os.fsencode(text.replace(f"PYTHONPATH={BOOT}:", "PYTHONPATH=")))

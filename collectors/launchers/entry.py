@@ -1,4 +1,7 @@
-"""Run by its path on a node that a launcher has reached, whatever the job's import path holds."""
+"""The script that a launcher's task runs, by path, to join its node to a run.
+
+It finds `collectors` by its own location, whatever the job's import path holds.
+"""
 
 import sys
 from pathlib import Path

@@ -1,7 +1,7 @@
 """Joins a node to a run that was wrapped elsewhere. It prints no verdict: the first wrapper does.
 
-A launcher's task comes here in one of two ways. The shell line of `relay` has it wrapped. A Python
-that is already running calls for an attendant, which stays beside it until it ends.
+A launcher's task comes here in one of two ways. The shell script of `propagation` has it wrapped. A
+Python that is already running starts a sidecar, which keeps a recorder going until it ends.
 """
 
 import os
@@ -10,54 +10,60 @@ import sys
 from pathlib import Path
 
 from collectors.launchers.relay import home_for
-from collectors.probe.arrival import LEAVING_FILE, LEFT_FILE
 from collectors.probe.faults import suppress
-from collectors.probe.ticket import Ticket
+from collectors.probe.run_context import RunContext
+from collectors.probe.spool_lookup import LEAVING_FILE, LEFT_FILE
 from collectors.wrapper.job import FORWARDED, end_like, is_running
-from collectors.wrapper.session import Recording, record, refusal
+from collectors.wrapper.session import RecordingSession, record, refusal
 
-LOOK_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 
-def _wrap(ticket: Ticket, command: list[str]) -> int:
+def _wrap(context: RunContext, command: list[str]) -> int:
     try:
-        return end_like(record(ticket.run_id, command, home_for(ticket), ticket).status)
+        return end_like(record(context.run_id, command, home_for(context), context).status)
     except OSError as error:
         return refusal(command, error)
 
 
-def _attend(ticket: Ticket, pid: int) -> int:
+def _run_sidecar(context: RunContext, pid: int) -> int:
+    """Records for a running process until it exits. Prints the sidecar's pid and the spool."""
     if os.fork():
         return 0  # So the job has no child that it did not start.
     signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
     command = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
-    news: list[str] = []
-    recording = Recording(ticket.run_id, command, home_for(ticket), ticket, news.append)
+    messages: list[str] = []
+    recording = RecordingSession(
+        context.run_id, command, home_for(context), context, messages.append
+    )
     spool = recording.spool
-    spool.note_job(pid=pid)
+    spool.write_job_facts(pid=pid)
     os.write(1, os.fsencode(f"{os.getpid()} {spool.folder}"))
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     leaving = spool.folder / LEAVING_FILE.format(os.getpid())
     while is_running(pid) and not leaving.exists():
         recording.keep_recorder()
-        signal.sigtimedwait(FORWARDED, LOOK_SECONDS)
-    # Only a parent learns the status. The launcher's own, at the first wrapper, stands for it.
+        signal.sigtimedwait(FORWARDED, POLL_SECONDS)
+    # Only a parent learns the status. The launcher's own, at the first wrapper, is used instead.
     recording.finish(0)
     spool.publish(
-        LEFT_FILE.format(os.getpid()), " ".join(dict.fromkeys(news)).encode(errors="replace")
+        LEFT_FILE.format(os.getpid()), " ".join(dict.fromkeys(messages)).encode(errors="replace")
     )
     return 0
 
 
-def main(action: str, *words: str) -> int:
-    """`check` succeeds only if the rest would start, so that a task is never lost to us."""
-    ticket = Ticket.received()
-    if ticket is None or action == "check":
-        return int(ticket is None)
-    sys.path += [folder for folder in ticket.libraries.split(os.pathsep) if folder not in sys.path]
+def main(action: str, *arguments: str) -> int:
+    """Runs `check`, `wrap COMMAND...` or `attend PID`, and returns the exit status.
+
+    `check` succeeds only if `wrap` could start, so that a broken install never costs a task.
+    """
+    context = RunContext.from_environment()
+    if context is None or action == "check":
+        return int(context is None)
+    sys.path += [folder for folder in context.libraries.split(os.pathsep) if folder not in sys.path]
     if action == "wrap":
-        return _wrap(ticket, list(words))
+        return _wrap(context, list(arguments))
     with suppress(OSError):
-        return _attend(ticket, int(words[0]))
+        return _run_sidecar(context, int(arguments[0]))
     return 1

@@ -1,4 +1,4 @@
-"""Names a run so that one job's wrappers agree, unaided, and two jobs' wrappers never do."""
+"""Derives a run id on which all wrappers of one job agree, and which no other job gets."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from collectors.launchers import rendezvous
 from collectors.launchers.commands import Command
 from collectors.probe.faults import suppress
-from collectors.probe.patience import patiently
+from collectors.probe.timeouts import call_with_timeout
 from collectors.storage.recording import LONGEST_RUN_ID, is_run_id
 from collectors.storage.spool import count_start, spool_root
 
@@ -29,7 +29,7 @@ class Tasks:
     count: int
 
 
-def _digest(*texts: str) -> str:
+def _short_hash(*texts: str) -> str:
     return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()[:10]
 
 
@@ -50,7 +50,10 @@ def _slurm_step(variables: Mapping[str, str]) -> str:
 
 
 def _hydra_port() -> str:
-    """MPICH and Intel MPI put no id in a rank's variables, but their proxy knows mpirun's port."""
+    """Returns mpirun's control port, which identifies a job under MPICH and Intel MPI.
+
+    They put no id in a rank's variables, but their proxy has the port on its command line.
+    """
     process = Path("/proc/self")
     while parent := re.search(r"^PPid:\s*(\d+)", _text(process / "status"), re.M):
         process = process.with_name(parent[1])
@@ -61,14 +64,17 @@ def _hydra_port() -> str:
 
 
 def _is_typed_at_a_prompt(variables: Mapping[str, str]) -> bool:
-    """As after `srun -n 4 --pty bash`, where the step's other tasks do not run this command."""
+    """Detects a shell as of `srun -n 4 --pty bash`, whose other tasks do not run this command."""
     line = _text(Path(f"/proc/{variables.get('SLURM_TASK_PID', '0')}/cmdline"))
     is_shell = re.fullmatch(r"([^\0]*/)?(ba|z|k|t?c|fi|da)?sh(\0-[\w-]+)*\0", line)
     return "SLURM_PTY_PORT" in variables and is_shell is not None
 
 
 def tasks_of(variables: Mapping[str, str]) -> Tasks | None:
-    """The innermost launcher's: under mpirun, Slurm's variables describe mpirun's daemons."""
+    """Returns the group of tasks that this process is in, or None if it is alone.
+
+    The innermost launcher counts: under mpirun, Slurm's variables describe mpirun's daemons.
+    """
 
     def tasks(name: str, own: str, *counts: str) -> Tasks | None:
         numbers = [variables.get(own, ""), next(filter(None, map(variables.get, counts)), "")]
@@ -78,7 +84,7 @@ def tasks_of(variables: Mapping[str, str]) -> Tasks | None:
 
     def named(kind: str, *keys: str | None) -> str:
         known = list(filter(None, keys))
-        return _joined(_slurm_job(variables), kind, _digest(*known)) if known else ""
+        return _joined(_slurm_job(variables), kind, _short_hash(*known)) if known else ""
 
     get = variables.get
     server = get("HOROVOD_GLOO_RENDEZVOUS_ADDR", "")
@@ -104,7 +110,7 @@ def _text(path: Path) -> str:
 
 
 def _namespace(variables: Mapping[str, str], root: Path) -> str:
-    """A pod with no service account's files still searches its own namespace first."""
+    """Returns the pod's namespace, from its service account or else its DNS search path."""
     found = re.search(r"^search ([\w-]+)\.svc\.", _text(root / "etc/resolv.conf"), re.M)
     return _text(root / NAMESPACE_FILE) or (
         found[1] if found else variables.get("POD_NAMESPACE", "")
@@ -113,17 +119,17 @@ def _namespace(variables: Mapping[str, str], root: Path) -> str:
 
 def _name(command: Command, host: str, root: Path) -> str:
     variables = command.variables
-    meeting, tasks = rendezvous.find(command), tasks_of(variables)
+    endpoint, tasks = rendezvous.find(command), tasks_of(variables)
     is_indexed = "JOB_COMPLETION_INDEX" in variables
     is_pod = is_indexed or "KUBERNETES_SERVICE_HOST" in variables
     scope = _slurm_job(variables) or (_namespace(variables, root) if is_pod else "")
-    if meeting is not rendezvous.ALONE:
+    if endpoint is not rendezvous.ALONE:
         # Before the rendezvous, whose host changes when a job is requeued.
-        if tasks and (meeting is None or meeting.members == tasks.count):
-            port = meeting.port if meeting else ""
+        if tasks and (endpoint is None or endpoint.members == tasks.count):
+            port = endpoint.port if endpoint else ""
             return _joined(tasks.name, "" if port in rendezvous.USUAL_PORTS else port)
-        if meeting:
-            return _joined(scope, meeting.name(host))
+        if endpoint:
+            return _joined(scope, endpoint.name(host))
         has_peers = "RANK" in variables and variables.get("WORLD_SIZE", "1") != "1"
         # Pods that talk to each other have a subdomain. Those of a sweep need none.
         has_subdomain = re.search(
@@ -135,15 +141,17 @@ def _name(command: Command, host: str, root: Path) -> str:
             return scope
     if _slurm_job(variables):
         name = _joined(_slurm_step(variables) or scope, f"task{tasks.own}" if tasks else "")
-        return _in_turn(name, variables.get("SLURM_RESTART_COUNT", "0"))
-    return _in_turn(_joined(scope, host), "") if is_indexed else ""
+        return _numbered_by_start(name, variables.get("SLURM_RESTART_COUNT", "0"))
+    return _numbered_by_start(_joined(scope, host), "") if is_indexed else ""
 
 
-def _in_turn(name: str, restart: str) -> str:
-    """Each wrapper in one batch script has a run of its own, and the same one after a requeue."""
+def _numbered_by_start(name: str, restart: str) -> str:
+    """Adds `-2`, `-3`... for the later wrappers of one batch script, alike after a requeue."""
     with suppress(OSError):
-        turn = patiently(lambda: count_start(spool_root(), _digest(name, restart)), spool_root())
-        return name if turn == 1 else f"{name}-{turn}"
+        number = call_with_timeout(
+            lambda: count_start(spool_root(), _short_hash(name, restart)), spool_root()
+        )
+        return name if number == 1 else f"{name}-{number}"
     return ""
 
 
@@ -152,8 +160,9 @@ def timed_run_id() -> str:
 
 
 def run_id_for(command: Command, host: str, root: Path = Path("/")) -> str:
+    """Returns the id for a run that was given none. docs/launchers.md lists the rules."""
     name = _name(command, host, root)
     if not name:
         return timed_run_id()
     readable = "".join(filter(str.isprintable, name))[: LONGEST_RUN_ID // 2]
-    return name if is_run_id(name) else f"{readable}-{_digest(name)}"
+    return name if is_run_id(name) else f"{readable}-{_short_hash(name)}"

@@ -19,7 +19,7 @@ NAME = "telemetry"  # The script's $0, by which a later wrapper knows the agent 
 def agent_variables(
     shell: Sequence[str], script: str, environment: Mapping[str, str]
 ) -> dict[str, str]:
-    """Empty where the user or the site has an agent.
+    """Returns the variables that make `script` the fork agent, or none if another is set.
 
     Open MPI splits an agent at spaces, and sends it in double quotes through each node's login
     shell. So the script travels as escapes, and a file that a node might lack is never named.
@@ -39,7 +39,7 @@ def is_ours(agent: str) -> bool:
 
 
 def _settings(environment: Mapping[str, str]) -> Iterator[str]:
-    """The parameter files, which a variable would overrule."""
+    """Yields the text of Open MPI's parameter files, which our variables would override."""
     home = Path(os.path.expanduser("~"))
     paths = [home / ".openmpi/mca-params.conf", home / ".prte/mca-params.conf"]
     paths += map(Path, re.split("[,:]", environment.get("OMPI_MCA_mca_base_param_files", "")))

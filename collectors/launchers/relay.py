@@ -1,7 +1,7 @@
-"""Carries a run from its first wrapper to every task that a launcher starts.
+"""Passes a run's context from its first wrapper to every task that a launcher starts.
 
-A Python needs only the ticket and PYTHONPATH, which most launchers forward. Any other task, and any
-under Open MPI, which forwards neither, is started through a few lines of shell.
+A Python needs only the context's variable and PYTHONPATH, which most launchers forward. Any other
+task, and any under Open MPI, which forwards neither, is started through a few lines of shell.
 """
 
 import os
@@ -12,17 +12,17 @@ from pathlib import Path
 
 from collectors.launchers import openmpi, slurm
 from collectors.probe import SPOOL_VARIABLE
-from collectors.probe.place import VARIABLE, place
-from collectors.probe.ticket import Ticket
+from collectors.probe.location import CONTEXT_VARIABLE, current_location
+from collectors.probe.run_context import RunContext
 from collectors.storage.recording import default_home
 from collectors.storage.spool import RunSpool, spool_root
-from collectors.wrapper.command import Start
+from collectors.wrapper.command import JobCommand
 
 # -p keeps it from running the user's BASH_ENV. Unlike dash, it passes on exported functions.
 SHELL = ("/bin/bash", "--norc", "-p", "-c")
-# It looks for the program where both launchers do. That is all where a node has no telemetry,
-# and in a batch job that inherited these lines by being submitted under a wrapper.
-SCRIPT = """export {variable}={ticket}
+# The script looks for the program where srun and mpirun do, then runs it under a wrapper. It runs
+# it plainly on a node with no telemetry, and in a batch job that merely inherited the script.
+SCRIPT = """export {variable}={context}
 if [[ $1 != */* && $OMPI_exec_path ]] && _found=$(PATH=$OMPI_exec_path type -P -- "$1")
 then set -- "$_found" "${{@:2}}"
 elif ! type -P -- "$1" >/dev/null && [[ -x ./$1 ]]
@@ -37,12 +37,13 @@ exec "$@"
 """
 
 
-def issue(run_id: str, spool: RunSpool, home: Path) -> Ticket:
+def new_context(run_id: str, spool: RunSpool, home: Path) -> RunContext:
+    """Returns the context of a run that begins with this wrapper."""
     specs = map(find_spec, ("psutil", "pynvml"))
     paths = (Path(spec.origin) for spec in specs if spec and spec.origin)
     libraries = (str(path.parents[path.name == "__init__.py"]) for path in paths)
     is_named = any(map(os.environ.get, ("TELEMETRY_HOME", "XDG_DATA_HOME")))
-    return Ticket(
+    return RunContext(
         run_id=run_id,
         origin=spool.origin(),
         home=str(home) if is_named else "",
@@ -51,36 +52,45 @@ def issue(run_id: str, spool: RunSpool, home: Path) -> Ticket:
         entry=str(Path(__file__).with_name("entry.py")),
         libraries=os.pathsep.join(dict.fromkeys(libraries)),
         slurm_job=os.environ.get("SLURM_JOB_ID", ""),
-        place=place(),
+        location=current_location(),
     )
 
 
-def folder_for(variable: str, ticketed: str | None) -> Path | None:
-    """The first wrapper's folder, unless the user has named one for this node."""
-    return Path(ticketed) if ticketed and not os.path.isabs(os.environ.get(variable, "")) else None
+def folder_for(variable: str, inherited: str | None) -> Path | None:
+    """Returns the first wrapper's folder, or None if `variable` names one for this node."""
+    return (
+        Path(inherited) if inherited and not os.path.isabs(os.environ.get(variable, "")) else None
+    )
 
 
-def home_for(outer: Ticket | None) -> Path:
+def home_for(outer: RunContext | None) -> Path:
     return folder_for("TELEMETRY_HOME", outer and outer.home) or default_home()
 
 
-def outer_ticket() -> Ticket | None:
-    """That of a wrapper further out, unless it has ended and left us behind, as in tmux."""
-    ticket = Ticket.received()
+def outer_ticket() -> RunContext | None:
+    """Returns the context of an enclosing wrapper, unless that has ended, as can be under tmux."""
+    context = RunContext.from_environment()
     spool = RunSpool(Path(os.environ.get(SPOOL_VARIABLE, "")))
-    if ticket and ticket.place == place() and spool.folder.name.endswith(ticket.origin):
-        return ticket if os.access(spool.folder, os.W_OK) and spool.is_live() else None
-    return ticket
+    if (
+        context
+        and context.location == current_location()
+        and spool.folder.name.endswith(context.origin)
+    ):
+        return context if os.access(spool.folder, os.W_OK) and spool.is_live() else None
+    return context
 
 
-def relayed(start: Start, ticket: Ticket) -> Start:
-    ticket = ticket._replace(place=place())
-    environment = {**start.environment, VARIABLE: ticket.encoded()}
+def with_context(start: JobCommand, context: RunContext) -> JobCommand:
+    """Returns the command and environment with which a launcher passes the context to its tasks."""
+    context = context._replace(location=current_location())
+    environment = {**start.environment, CONTEXT_VARIABLE: context.encoded()}
     if start.is_contained or not os.access(SHELL[0], os.X_OK):  # An image may have no such shell.
         kept = {name: value for name, value in environment.items() if not openmpi.is_ours(value)}
-        return Start(start.command, kept)
-    ours = shlex.join([ticket.python, "-E", "-P", ticket.entry])
-    job = shlex.quote(ticket.slurm_job)
-    script = SCRIPT.format(variable=VARIABLE, ticket=ticket.encoded(), ours=ours, job=job)
+        return JobCommand(start.command, kept)
+    ours = shlex.join([context.python, "-E", "-P", context.entry])
+    job = shlex.quote(context.slurm_job)
+    script = SCRIPT.format(variable=CONTEXT_VARIABLE, context=context.encoded(), ours=ours, job=job)
     command = slurm.with_tasks_wrapped(start.command, environment, [*SHELL, script, openmpi.NAME])
-    return Start(command, {**environment, **openmpi.agent_variables(SHELL, script, environment)})
+    return JobCommand(
+        command, {**environment, **openmpi.agent_variables(SHELL, script, environment)}
+    )

@@ -1,4 +1,4 @@
-"""Where a job's nodes will meet, as far as its command line and variables say."""
+"""Finds a job's rendezvous endpoint in its command line and variables."""
 
 import json
 import os
@@ -24,7 +24,7 @@ class Rendezvous:
     script: str = ""
 
     def name(self, own_host: str) -> str:
-        """`localhost` is another place on each machine."""
+        """Returns a run id, with `localhost` replaced by this machine's own name."""
         host = own_host if LOOPBACK.fullmatch(self.host.lower()) else self.host
         parts = (self.script, host.lower(), self.port, self.label)
         return "-".join(filter(None, parts))
@@ -34,6 +34,7 @@ ALONE = Rendezvous(1)  # This one command starts the whole job.
 
 
 def find(command: Command) -> Rendezvous | None:
+    """Returns the rendezvous, ALONE if this command starts the whole job, or None if unknown."""
     if command.launcher == "torchrun":
         return _of_torchrun(command)
     if command.launcher == "accelerate":
@@ -45,7 +46,7 @@ def find(command: Command) -> Rendezvous | None:
 
 
 def _at(endpoint: str, members: str | None, script: str = "", label: str = "") -> Rendezvous | None:
-    """`members` is a number, or torchrun's `least:most`."""
+    """Builds a rendezvous at `HOST[:PORT]`. `members` is a number, or torchrun's `min:max`."""
     sizes = set((members or "").split(":"))
     found = re.fullmatch(r"(.*?)(?::(\d+))?", endpoint, re.S)
     if sizes == {"1"} or not found or found[2] == "0":
@@ -85,7 +86,7 @@ def _of_accelerate(command: Command) -> Rendezvous | None:
         return None  # It may be inside a container.
 
     def given(name: str) -> str:
-        """Its file is flat YAML or JSON."""
+        """Returns a setting from the options, or else from the flat YAML or JSON config file."""
         found = re.search(rf"""(?:^|"){name}"?: *['"]?(?!null)([^\s'",]+)""", settings, re.M)
         return command.option(f"--{name.replace('_', '-')}") or (found[1] if found else "")
 

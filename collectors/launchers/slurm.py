@@ -25,14 +25,21 @@ BARE = """contiguous disable-status exact exclusive hold immediate kill-on-bad-e
 no-allocate no-kill overcommit overlap oversubscribe preserve-env propagate quiet quit-on-interrupt
 reboot resv-ports spread-job unbuffered use-min-nodes verbose x11"""
 # With these the program is not one of the node's own, and a shell there may be neither.
-ELSEWHERE = re.compile(r"SLURM_BCAST|SLURM_CONTAINER|PYXIS_CONTAINER_IMAGE|.*_container_image")
+FOREIGN_PROGRAM_VARIABLES = re.compile(
+    r"SLURM_BCAST|SLURM_CONTAINER|PYXIS_CONTAINER_IMAGE|.*_container_image"
+)
 
 
 def with_tasks_wrapped(
     command: Sequence[str], environment: Mapping[str, str], wrapper: Sequence[str]
 ) -> Sequence[str]:
+    """Inserts `wrapper` before srun's program, where that is both needed and certain to work."""
     start = _program_index(command) if os.path.basename(command[0]) == "srun" else None
-    if start is None or ":" in command or any(map(ELSEWHERE.fullmatch, environment)):
+    if (
+        start is None
+        or ":" in command
+        or any(map(FOREIGN_PROGRAM_VARIABLES.fullmatch, environment))
+    ):
         return command
     options, program = command[1:start], command[start]
     exports = re.findall(r"--export[=\0]([^\0]*)", "\0".join(options))
@@ -46,14 +53,15 @@ def with_tasks_wrapped(
 
 
 def _program_index(command: Sequence[str]) -> int | None:
+    """Returns the index of srun's program, or None if an option is unknown."""
     index = 1
-    while index < len(command) and (word := command[index]).startswith("-"):
-        if word == "--":
+    while index < len(command) and (argument := command[index]).startswith("-"):
+        if argument == "--":
             index += 1
             break
-        name, has_value, _ = word[2:].replace("_", "-").partition("=")
-        if not word.startswith("--"):
-            rest = word[1:].lstrip("EHOQXZlsuv")
+        name, has_value, _ = argument[2:].replace("_", "-").partition("=")
+        if not argument.startswith("--"):
+            rest = argument[1:].lstrip("EHOQXZlsuv")
             if rest and rest[0] not in SHORT_VALUED + SHORT_OPTIONAL:
                 return None
             index += len(rest) == 1 and rest in SHORT_VALUED

@@ -17,10 +17,10 @@ SPOOL_VARIABLE = "TELEMETRY_RUN_SPOOL"
 
 
 def install(spool: str) -> None:
-    """Watches for frameworks and marks. Every Python of the job runs this, so it loads little."""
+    """Hooks frameworks as they are imported. Every Python of a job runs it, so it loads little."""
     from .exits import watch_exit
     from .imports import after_import
-    from .loading import TimelineLoader
+    from .lazy_timeline import TimelineLoader
 
     loader = TimelineLoader(sys.modules[__name__], spool)
 

@@ -1,4 +1,4 @@
-"""Sees a PyTorch job's backward passes, and takes an `eval()` with none for an evaluation."""
+"""Hooks PyTorch's backward passes, and takes an `eval()` with none in it for an evaluation."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from _thread import get_ident
 from typing import Any
 
 from .forward import ForwardStart
-from .ledger import Ledger
-from .optimizers import Optimizers
-from .passes import Passes
+from .optimizers import OptimizerTracker
+from .passes import PassState
 from .patches import FAILED, Arguments, Keywords, Patcher, Timing
-from .replicas import Replicas
+from .phase_timer import PhaseTimer
+from .replicas import DdpHooks
 from .timeline import Timeline
-from .updates import Updates
-from .waits import Waits
+from .updates import UpdateHooks
+from .waits import WaitTracker
 
 EVAL_MODE = 0  # The key of the pass from `eval()` to `train()`. A loader's is its id.
 
@@ -24,23 +24,23 @@ def _autograd_is_compiled() -> bool:
     return bool(getattr(module, "compiled_autograd_enabled", False))
 
 
-class BackwardPasses:
+class BackwardHooks:
     def __init__(
         self,
         timeline: Timeline,
-        passes: Passes,
-        optimizers: Optimizers,
-        waits: Waits,
+        passes: PassState,
+        optimizers: OptimizerTracker,
+        waits: WaitTracker,
         forward: ForwardStart,
-        updates: Updates,
-        replicas: Replicas,
+        updates: UpdateHooks,
+        replicas: DdpHooks,
     ) -> None:
         self._timeline, self._passes, self._optimizers = timeline, passes, optimizers
         self._waits, self._forward = waits, forward
         self._updates, self._replicas = updates, replicas
 
     def install(self, torch: Any, patcher: Patcher) -> None:
-        """At the engine, as Megatron and `autograd.grad` go round `torch.autograd.backward`."""
+        """Hooks the engine, as Megatron and `autograd.grad` bypass `torch.autograd.backward`."""
         variable = torch.autograd.Variable
         native = type(variable._execution_engine)
         engine = type(native.__name__, (native,), {"__module__": native.__module__})
@@ -49,17 +49,20 @@ class BackwardPasses:
         patcher.wrap_outermost(torch.nn.Module, "train", self._around_mode)
 
     def mark_start(self) -> None:
-        """Unless the step is unmarked. One that is not timed goes back to being so."""
+        """Marks the start of a backward pass. Call it only if the step has marks.
+
+        If the step is not timed, the rest of it goes unmarked.
+        """
         passes, timeline = self._passes, self._timeline
         passes.in_eval_mode = False  # A frozen layer's `eval()` must not hide the model's.
         self._forward.cancel()
         timeline.may_sample = True
-        passes.look_at_device()
+        passes.check_device_idle()
         is_same_phase = passes.is_computing and not passes.in_update
-        (timeline.post if is_same_phase else timeline.mark)(Ledger.began_backward)
+        (timeline.post if is_same_phase else timeline.mark)(PhaseTimer.began_backward)
         if not timeline.is_timed:
-            timeline.post(Ledger.ended_backward)
-            timeline.post(Ledger.ended_optimizer)
+            timeline.post(PhaseTimer.ended_backward)
+            timeline.post(PhaseTimer.ended_optimizer)
             timeline.is_unmarked = True
 
     def ended(self, may_be_step: bool) -> None:
@@ -69,17 +72,17 @@ class BackwardPasses:
             self._waits.ended_backward()
         if timeline.is_timed:
             if not self._optimizers.has_replicas:
-                passes.look_at_device()
+                passes.check_device_idle()
             if not passes.in_update:
                 self._forward.expect()
             needs_time = self._forward.is_awaited or passes.in_update
-            (timeline.mark if needs_time else timeline.post)(Ledger.ended_backward)
+            (timeline.mark if needs_time else timeline.post)(PhaseTimer.ended_backward)
         # The job updates its parameters by hand.
         if may_be_step and not self._optimizers.all and not passes.is_capturing:
             self._updates.end_steps(1)
 
     def _before(self, _engine: Any, outputs: Any = (), *_: Any, **keywords: Any) -> bool | None:
-        """Says whether the pass accumulates gradients, which one of `autograd.grad` does not."""
+        """Begins a pass, and returns whether it accumulates gradients, unlike `autograd.grad`."""
         passes, timeline = self._passes, self._timeline
         if passes.in_backward:  # Recomputation runs one pass inside another.
             return None
@@ -112,6 +115,8 @@ class BackwardPasses:
         evaluating = not (arguments[1] if len(arguments) > 1 else keywords.get("mode", True))
         if evaluating != passes.in_eval_mode and self._updates.may_time():
             passes.in_eval_mode = evaluating
-            self._timeline.mark(Ledger.open_pass if evaluating else Ledger.close_pass, EVAL_MODE)
+            self._timeline.mark(
+                PhaseTimer.open_pass if evaluating else PhaseTimer.close_pass, EVAL_MODE
+            )
             passes.is_computing &= evaluating
         yield from ()

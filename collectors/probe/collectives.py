@@ -1,4 +1,4 @@
-"""Sees the collectives that a PyTorch job launches, and its waits on their handles."""
+"""Hooks the collectives that a PyTorch job launches, and its waits on their handles."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 from . import traffic
 from .groups import Groups
 from .optimizers import bytes_in
-from .passes import Passes
+from .passes import PassState
 from .patches import Patcher
 from .timeline import Timeline
-from .traffic import ALL_TO_ALL, Launch, sent_share
-from .waits import Waits
+from .traffic import ALL_TO_ALL, CollectiveCall, sent_share
+from .waits import WaitTracker
 
 # Methods of ProcessGroup, whichever this version has. Wrapping `torch.distributed`'s functions
 # instead would miss names imported earlier, and hide them from torch.compile.
@@ -38,17 +38,19 @@ METHODS = {
 
 
 def share_to_others(splits: Any, group: Any) -> float | None:
-    """Of an all-to-all's input, where it is split unevenly."""
+    """Returns the share of an all-to-all's input that leaves this rank, or None with no splits."""
     if isinstance(splits, (list, tuple)) and (total := sum(splits)):
         return float(1 - splits[group.rank()] / total)
     return None
 
 
-class Collectives:
-    def __init__(self, torch: Any, timeline: Timeline, passes: Passes, waits: Waits) -> None:
+class CollectiveHooks:
+    def __init__(
+        self, torch: Any, timeline: Timeline, passes: PassState, waits: WaitTracker
+    ) -> None:
         self._torch, self._timeline, self._passes, self._waits = torch, timeline, passes, waits
         self._groups = Groups(torch.distributed)
-        self._coalesced: list[Launch] | None = None
+        self._coalesced: list[CollectiveCall] | None = None
 
     def install(self, patcher: Patcher) -> None:
         distributed, bracket = self._torch.distributed, patcher.bracket
@@ -70,12 +72,12 @@ class Collectives:
         payload_bytes: float,
         share: float | None = None,
         peer: int | None = None,
-    ) -> Launch:
-        """Counts one collective. `share` is how much of its payload is sent, if not a ring's."""
+    ) -> CollectiveCall:
+        """Counts one collective. `share` is the part of its payload sent, if not a ring's."""
         passes, traffic = self._passes, self._timeline.traffic
         flow = traffic.flow(kind, self._groups.describe(group, peer))
         share = sent_share(kind, flow.group.size) if share is None else share
-        launch = Launch(flow, payload_bytes, share * payload_bytes)
+        launch = CollectiveCall(flow, payload_bytes, share * payload_bytes)
         in_forward = passes.in_forward()
         # An expert cannot start until its tokens are there.
         launch.blocking_share = float(kind == ALL_TO_ALL or not (in_forward or passes.in_backward))
@@ -91,7 +93,7 @@ class Collectives:
 
     def _before_call(
         self, kind: str, group: Any, *arguments: Any, **keywords: Any
-    ) -> tuple[Launch, bool | None] | None:
+    ) -> tuple[CollectiveCall, bool | None] | None:
         if not self._passes.is_training_thread():
             return None
         payload_bytes, share, peer = max(map(bytes_in, arguments[:2]), default=0), None, None
@@ -111,7 +113,7 @@ class Collectives:
         launch.blocking_share = 1.0
         return launch, self._waits.begin([launch])
 
-    def _after_call(self, call: tuple[Launch, bool | None], work: Any) -> None:
+    def _after_call(self, call: tuple[CollectiveCall, bool | None], work: Any) -> None:
         launch, is_timed = call
         if is_timed is not None:
             self._waits.end(is_timed)
@@ -120,14 +122,14 @@ class Collectives:
         elif not launch.is_waited:
             self._launch([launch], work)
 
-    def _launch(self, launches: list[Launch], work: Any) -> None:
+    def _launch(self, launches: list[CollectiveCall], work: Any) -> None:
         self._waits.launched(launches, None if work is None else id(work))
 
     def _start_coalescing(self, *_: Any, **__: Any) -> None:
         if self._passes.is_training_thread():
             self._coalesced = []
 
-    def _end_coalescing(self, *_: Any, **__: Any) -> list[Launch] | None:
+    def _end_coalescing(self, *_: Any, **__: Any) -> list[CollectiveCall] | None:
         if not self._passes.is_training_thread():
             return None
         launches, self._coalesced = self._coalesced, None

@@ -1,4 +1,4 @@
-"""The size of a training set, as far as it shows without any of it being read."""
+"""Finds the size of a training set without reading any of it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def bytes_of(arrays: Iterable[Any]) -> int | None:
 
 
 def describe_loader(torch: Any, iterator: Any) -> dict[str, Any]:
-    """Only plain attributes are read, and the length of a set that is no stream."""
+    """Returns the training set's size and batch size, from attributes and `len()` alone."""
     dataset, sampler = iterator._dataset, iterator._index_sampler
     facts: dict[str, Any] = {}
     with suppress(Exception):

@@ -1,4 +1,4 @@
-"""Time as a GPU's compute stream sees it, from events that are recorded now and read later."""
+"""Measures time on a GPU's compute stream, with events that are recorded now and read later."""
 
 from __future__ import annotations
 
@@ -7,29 +7,29 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-MOST_HELD = 256
+MAX_HELD = 256
 
 
-class Clock(Protocol):
-    """Gives each note the time at which a device had done all that was asked of it before."""
+class AsyncClock(Protocol):
+    """Gives each mark the time at which a device had finished all work queued before it."""
 
     def capturing(self) -> bool: ...
     def follow_current_stream(self) -> None: ...
     def hold(self, is_holding: bool) -> None: ...
-    def stamp(self, note: Any) -> None: ...
-    def append(self, note: Any) -> None: ...
-    def last_note(self) -> Any: ...
+    def stamp(self, mark: Any) -> None: ...
+    def append(self, mark: Any) -> None: ...
+    def last_mark(self) -> Any: ...
     def reached(self) -> Iterator[tuple[float, Any]]: ...
 
 
 class DeviceClock:
-    """The host runs ahead of the GPU, so only the stream knows what a wait really cost.
+    """An `AsyncClock` for CUDA. The host runs ahead, so only the stream knows what a wait cost.
 
     Only the training thread reads events: a query from any other would break a graph capture.
     """
 
     def __init__(self, torch: Any, device: Any, now: float) -> None:
-        # Then a timing event would hold later kernels back until a running collective has ended.
+        # With one hardware queue, a timing event holds later kernels back until a collective ends.
         self.has_single_queue = os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") == "1"
         self.is_capturing = False
         self._torch, self._cuda, self._device = torch, torch.cuda, device
@@ -43,7 +43,7 @@ class DeviceClock:
         self.follow_current_stream()
 
     def uuid(self) -> str | None:
-        """Spelled as NVML spells it. Indexes differ between the two."""
+        """Returns the GPU's UUID as NVML spells it. CUDA's and NVML's indexes differ."""
         uuid = getattr(self._cuda.get_device_properties(self._device), "uuid", None)
         return None if uuid is None else "GPU-" + str(uuid).removeprefix("GPU-")
 
@@ -61,34 +61,34 @@ class DeviceClock:
         return bool(self._stream.query())
 
     def hold(self, is_holding: bool) -> None:
-        """While it holds, no event is recorded. Notes made meanwhile share the next one."""
+        """Pauses or resumes the recording of events. Marks made meanwhile share the next event."""
         self.is_holding = is_holding
         if self._held and not is_holding and not self.capturing():
             self._record()
 
-    def stamp(self, note: Any) -> None:
-        self._held.append(note)
-        if not self.is_holding or len(self._held) > MOST_HELD:
+    def stamp(self, mark: Any) -> None:
+        self._held.append(mark)
+        if not self.is_holding or len(self._held) > MAX_HELD:
             self._record()
 
-    def append(self, note: Any) -> None:
-        """Adds a note that needs no time of its own."""
+    def append(self, mark: Any) -> None:
+        """Adds a mark that needs no time of its own."""
         if self._held:
-            self._held.append(note)
+            self._held.append(mark)
         else:
-            self._pending.append((None, note))
+            self._pending.append((None, mark))
 
-    def last_note(self) -> Any:
-        """The newest that the stream has not been seen to pass, or None."""
+    def last_mark(self) -> Any:
+        """Returns the newest mark that the stream has not been seen to pass, or None."""
         try:
             return self._pending[-1][1]
         except IndexError:
             return None
 
     def reached(self) -> Iterator[tuple[float, Any]]:
-        """The notes that the stream has passed, in order, each with its time. Never waits."""
+        """Yields the marks that the stream has passed, in order, with their times. Never waits."""
         while self._pending:
-            event, note = self._pending[0]
+            event, mark = self._pending[0]
             if event is not None:
                 if not event.query():
                     return
@@ -97,12 +97,12 @@ class DeviceClock:
                     self._spare.append(self._newest)
                 self._newest = event
             self._pending.popleft()
-            yield self._now, note
+            yield self._now, mark
 
     def _record(self) -> None:
         event = self._spare.pop() if self._spare else self._cuda.Event(enable_timing=True)
         self._torch._C._CudaEventBase.record(event, self._stream)  # Not through our own wrapper.
-        for note in self._held:
-            self._pending.append((event, note))
+        for mark in self._held:
+            self._pending.append((event, mark))
             event = None
         self._held.clear()

@@ -1,4 +1,4 @@
-"""Which job a process ran and how it ended."""
+"""Finds out which command a process ran, and how it ended."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 from _thread import get_native_id
 
 from .faults import log_error
-from .lookalikes import drop_own_frame, make_lookalike
+from .transparency import drop_own_frame, make_transparent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 _status = 0  # That of the main thread's newest call of `sys.exit`.
 
 
-def command_digest() -> str:
-    """A parent's children share its arguments, so their names count too."""
+def command_hash() -> str:
+    """Returns a hash of the process's arguments and, as children share those, of its name."""
     import hashlib
 
     processes = sys.modules.get("multiprocessing.process")
@@ -35,7 +35,7 @@ def _uncaught_error() -> BaseException | None:
 
 
 def watch_exit(spool: str) -> None:
-    """Has `sys.exit` tell its status, which exit handlers are not given, and reports a failure.
+    """Wraps `sys.exit` to learn the status, which exit handlers lack, and reports a failure.
 
     It runs as Python starts, so that the job never holds two different `sys.exit`.
     """
@@ -51,7 +51,7 @@ def watch_exit(spool: str) -> None:
             drop_own_frame(error)
             raise
 
-    sys.exit = make_lookalike(watched, original, sys)
+    sys.exit = make_transparent(watched, original, sys)
     os.register_at_fork(after_in_child=_forget_status)
     atexit.register(_report_failure, spool)
 
@@ -73,7 +73,7 @@ def _report_failure(spool: str) -> None:
 
 
 class ExitWatch:
-    """Tells whether the process has failed since this was made, which marks a retry."""
+    """Tells whether the process has failed since this was made, so that its next is a retry."""
 
     def __init__(self) -> None:
         _forget_status()

@@ -10,8 +10,8 @@ import time
 from typing import Any
 
 from .identity import identify
-from .patience import patiently
 from .records import FAILURE_SUFFIX, FORMAT
+from .timeouts import call_with_timeout
 
 WRITE_SECONDS = 2.0  # The longest that a hung disk may delay the exit.
 # What a rank raises when another has died.
@@ -64,4 +64,4 @@ def write_failure(spool: str, error: BaseException | None, status: int) -> None:
             os.fchmod(file.fileno(), 0o644)  # A container may have a user of its own.
             file.write(json.dumps(facts).encode() + b"\n")
 
-    patiently(write, spool, WRITE_SECONDS)
+    call_with_timeout(write, spool, WRITE_SECONDS)

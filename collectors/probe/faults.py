@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 VERBOSE_VARIABLE = "TELEMETRY_VERBOSE"
 STDERR = 2
 
-_said: set[str] = set()
+_warned: set[str] = set()
 _logged: dict[tuple[str, int, type], int] = {}
 
 
@@ -31,8 +31,8 @@ def _write_to_stderr(line: str) -> None:
 
 def warn(message: str) -> None:
     """Prints a message on stderr, once. Not with `warnings`, which a job may make fatal."""
-    if message not in _said:
-        _said.add(message)
+    if message not in _warned:
+        _warned.add(message)
         _write_to_stderr(f"telemetry: {message}\n")
 
 
@@ -63,22 +63,22 @@ def _tracebacks(error: BaseException) -> list[TracebackType]:
     return found
 
 
-def _describe_place(traceback: TracebackType) -> str:
+def _describe_frame(traceback: TracebackType) -> str:
     code = traceback.tb_frame.f_code
     return f"{'/'.join(code.co_filename.split('/')[-2:])}:{traceback.tb_lineno} {code.co_name}"
 
 
 def log_error(error: BaseException) -> None:
-    """Logs a caught error and where it arose, the 1st, 10th, 100th... time at each place."""
+    """Logs a caught error and where it arose, the 1st, 10th, 100th... time at each line."""
     if not is_verbose() or not (tracebacks := _tracebacks(error)):
         return
     caught, raised = tracebacks[0], tracebacks[-1]
     key = (caught.tb_frame.f_code.co_filename, caught.tb_lineno, type(error))
     count = _logged[key] = _logged.get(key, 0) + 1
     if str(count).rstrip("0") == "1":
-        origin = f" (from {_describe_place(raised)})" * (raised is not caught)
+        origin = f" (from {_describe_frame(raised)})" * (raised is not caught)
         times = f", {count} times" * (count > 1)
-        log(f"{_describe_place(caught)} suppressed {type(error).__name__}: {error}{origin}{times}")
+        log(f"{_describe_frame(caught)} suppressed {type(error).__name__}: {error}{origin}{times}")
 
 
 def _is_from_signal_handler(error: BaseException) -> bool:

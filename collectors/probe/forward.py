@@ -6,9 +6,9 @@ import sys
 from typing import Any
 
 from .imports import after_import
-from .ledger import Ledger
-from .passes import Passes
+from .passes import PassState
 from .patches import Patcher
+from .phase_timer import PhaseTimer
 from .timeline import Timeline
 
 DYNAMO = "torch._dynamo.eval_frame"
@@ -21,12 +21,12 @@ def _do_nothing(*_: Any) -> None:
 
 
 class ForwardStart:
-    """A global hook on modules is set between passes, and taken out by the first that is called.
+    """Detects a forward pass with a global module hook, set between passes and used once.
 
-    torch.compile must never see it, or it would warn and compile again.
+    torch.compile must never see the hook, or it would warn and compile again.
     """
 
-    def __init__(self, torch: Any, timeline: Timeline, passes: Passes) -> None:
+    def __init__(self, torch: Any, timeline: Timeline, passes: PassState) -> None:
         self._torch, self._timeline, self._passes = torch, timeline, passes
         self._hooks: dict[int, Any] = {}
         self._hook: Any = None
@@ -73,10 +73,13 @@ class ForwardStart:
             self.cancel()
             if not (has_traced_input or self._passes.in_forward(LOGGING_NODES)):
                 self._passes.is_computing = True
-                self._timeline.mark(Ledger.began_forward)
+                self._timeline.mark(PhaseTimer.began_forward)
 
     def _expect_next_step(self) -> None:
-        """In an untimed step too, where a rare slow batch would otherwise pass for a wait."""
+        """Awaits the next forward pass, even in an untimed step.
+
+        A rare slow batch would otherwise be taken for a wait for peers.
+        """
         if self._timeline.is_timed or not self._timeline.has_short_steps():
             self.expect()
 

@@ -1,4 +1,4 @@
-"""Sees functional collectives, as DTensor and compiled graphs make them.
+"""Hooks functional collectives, as DTensor and compiled graphs make them.
 
 They call the process group from C++, so their kernels are wrapped in PyTorch's dispatcher.
 """
@@ -9,12 +9,12 @@ import functools
 from typing import Any
 
 from . import traffic
-from .collectives import Collectives, share_to_others
+from .collectives import CollectiveHooks, share_to_others
 from .optimizers import bytes_in
-from .passes import Passes
+from .passes import PassState
 from .patches import Patcher
-from .traffic import Launch
-from .waits import Waits
+from .traffic import CollectiveCall
+from .waits import WaitTracker
 
 NAMESPACE = "_c10d_functional"
 OPERATORS = {
@@ -36,12 +36,14 @@ OPERATORS = {
 
 
 def _handle(tensor: Any) -> int:
-    """PyTorch finds a result's collective by its storage."""
+    """Returns the key by which PyTorch finds a result's collective: its storage."""
     return int(tensor.untyped_storage()._cdata)
 
 
 class FunctionalCollectives:
-    def __init__(self, torch: Any, passes: Passes, collectives: Collectives, waits: Waits) -> None:
+    def __init__(
+        self, torch: Any, passes: PassState, collectives: CollectiveHooks, waits: WaitTracker
+    ) -> None:
         self._torch, self._passes = torch, passes
         self._collectives, self._waits = collectives, waits
         self._library: Any = None
@@ -67,7 +69,9 @@ class FunctionalCollectives:
                 kernel = patcher.bracketed(original, before, after)
                 self._library.impl(name, kernel, device, with_keyset=True)
 
-    def _before_launch(self, kind: str, _: Any, *arguments: Any, **__: Any) -> Launch | None:
+    def _before_launch(
+        self, kind: str, _: Any, *arguments: Any, **__: Any
+    ) -> CollectiveCall | None:
         if not self._passes.is_training_thread():
             return None
         group, distributed = arguments[-1], self._torch.distributed
@@ -80,7 +84,7 @@ class FunctionalCollectives:
         peer = arguments[1] if kind in (traffic.SEND, traffic.RECEIVE) else None
         return self._collectives.count(kind, group, payload_bytes, share, peer)
 
-    def _after_launch(self, launch: Launch, result: Any) -> None:
+    def _after_launch(self, launch: CollectiveCall, result: Any) -> None:
         first = result[0] if isinstance(result, (list, tuple)) and result else result
         if hasattr(first, "untyped_storage"):
             self._waits.launched([launch], _handle(first))

@@ -5,42 +5,47 @@ from __future__ import annotations
 import weakref
 from typing import Any, Callable
 
-from .backward import BackwardPasses
+from .backward import BackwardHooks
 from .forward import ForwardStart
-from .passes import Passes
+from .passes import PassState
 from .patches import Patcher
 from .timeline import Timeline
-from .traffic import ACTIVATIONS, Launch
-from .updates import Updates
-from .waits import Waits
+from .traffic import ACTIVATIONS, CollectiveCall
+from .updates import UpdateHooks
+from .waits import WaitTracker
 
 
-class Captured:
+class CapturedGraph:
+    """What one CUDA graph holds."""
+
     def __init__(self, backward_passes: int, launches: int) -> None:
         self.passes_before, self.launches_before = backward_passes, launches
         self.backward_passes = 0
-        self.launches: list[Launch] = []
+        self.launches: list[CollectiveCall] = []
         self.optimizers: list[Callable[[], Any]] = []
 
 
-class Graphs:
-    """No event can go inside a graph, so its waits count as compute and its bytes as untimed."""
+class CudaGraphHooks:
+    """Hooks the capture and replay of CUDA graphs.
+
+    No event can go inside a graph, so its waits count as compute and its bytes as untimed.
+    """
 
     def __init__(
         self,
         torch: Any,
         timeline: Timeline,
-        passes: Passes,
-        waits: Waits,
+        passes: PassState,
+        waits: WaitTracker,
         forward: ForwardStart,
-        backward: BackwardPasses,
-        updates: Updates,
+        backward: BackwardHooks,
+        updates: UpdateHooks,
     ) -> None:
         self._torch, self._timeline, self._passes = torch, timeline, passes
         self._waits, self._forward = waits, forward
         self._backward, self._updates = backward, updates
-        self._known: weakref.WeakKeyDictionary[Any, Captured] = weakref.WeakKeyDictionary()
-        self._capturing: Captured | None = None
+        self._known: weakref.WeakKeyDictionary[Any, CapturedGraph] = weakref.WeakKeyDictionary()
+        self._capturing: CapturedGraph | None = None
 
     def install(self, patcher: Patcher) -> None:
         graph = self._torch.cuda.CUDAGraph
@@ -54,7 +59,7 @@ class Graphs:
         self._forward.cancel()
         self._passes.has_gradients = False
         launches = len(self._timeline.traffic.launches)
-        self._known[graph] = self._capturing = Captured(
+        self._known[graph] = self._capturing = CapturedGraph(
             self._passes.steps.backward_passes, launches
         )
         self._set_capturing(True)
@@ -87,7 +92,7 @@ class Graphs:
             clock.is_capturing = is_capturing
         self._waits.set_capturing(is_capturing)
 
-    def _before_replay(self, graph: Any) -> Captured | None:
+    def _before_replay(self, graph: Any) -> CapturedGraph | None:
         passes, captured = self._passes, self._known.get(graph)
         if captured is None or passes.is_capturing or not passes.is_training_thread():
             return None
@@ -100,7 +105,7 @@ class Graphs:
                 self._backward.mark_start()
         return captured
 
-    def _after_replay(self, captured: Captured, _: Any) -> None:
+    def _after_replay(self, captured: CapturedGraph, _: Any) -> None:
         for launch in captured.launches:
             self._timeline.traffic.add(launch)
         self._passes.steps.backward_passes += captured.backward_passes

@@ -1,4 +1,4 @@
-"""Which ranks a process group holds, and whether they are all on this node."""
+"""Finds which ranks a process group holds, and whether they are all on this node."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from .traffic import Group
 
-# This process's place on its node, and how many ranks the node has.
+# The variables for this process's local rank, and how many ranks the node has.
 LAUNCHERS = (
     ("LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     ("LOCAL_RANK", "LOCAL_SIZE"),
@@ -22,20 +22,25 @@ LONGEST_LIST = 60
 
 
 def ranks_on_node(rank: int) -> Sequence[int] | None:
-    """None unless the launcher tells, as asking the other ranks would take a collective."""
+    """Returns the ranks on this node, or None unless the launcher's variables tell.
+
+    Asking the other ranks would take a collective.
+    """
     for names in LAUNCHERS:
-        place, count = (os.environ.get(name, "") for name in names)
-        if place.isdecimal() and count.isdecimal() and int(count):
-            is_in_blocks = rank % int(count) == int(place)  # And not dealt round the nodes.
+        local_rank, count = (os.environ.get(name, "") for name in names)
+        if local_rank.isdecimal() and count.isdecimal() and int(count):
+            is_in_blocks = rank % int(count) == int(local_rank)  # As opposed to round-robin.
             return (
-                range(rank - int(place), rank - int(place) + int(count)) if is_in_blocks else None
+                range(rank - int(local_rank), rank - int(local_rank) + int(count))
+                if is_in_blocks
+                else None
             )
     tasks = [int(task) for task in os.environ.get("SLURM_GTIDS", "").split(",") if task.isdecimal()]
     return tasks if rank in tasks and os.environ.get("SLURM_PROCID") == str(rank) else None
 
 
-def spelled(ranks: Sequence[int]) -> str:
-    """As in "0-7,16", cut short where it is long."""
+def format_ranks(ranks: Sequence[int]) -> str:
+    """Formats ranks as in "0-7,16", cut short if that is long."""
     runs: list[list[int]] = []
     for rank in sorted(ranks):
         if runs and rank == runs[-1][-1] + 1:
@@ -54,7 +59,7 @@ class Groups:
         )
 
     def describe(self, group: Any, peer: int | None = None) -> Group:
-        """With a `peer`, by its rank in the group, only that one and this rank count."""
+        """Describes a process group, or with `peer` (a rank in it) only that rank and this one."""
         known = self._known.setdefault(group, {})
         if peer not in known:
             known[peer] = self._describe(group, peer)
@@ -68,7 +73,7 @@ class Groups:
         except (LookupError, RuntimeError, ValueError):  # It was made outside torch.distributed.
             return Group("", group.size() if peer is None else 2, None, True)
         if (here := ranks_on_node(own)) is None:
-            return Group(spelled(ranks), len(ranks), None, True)
+            return Group(format_ranks(ranks), len(ranks), None, True)
         leaves_node = any(rank not in here for rank in ranks)
         is_one_node = len(here) >= distributed.get_world_size()
-        return Group(spelled(ranks), len(ranks), leaves_node, leaves_node or is_one_node)
+        return Group(format_ranks(ranks), len(ranks), leaves_node, leaves_node or is_one_node)

@@ -1,4 +1,4 @@
-"""Which rank this process is, and of which job, as its launcher tells it."""
+"""Finds which rank this process is, and of which job, from its launcher's variables."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 # Variables that all ranks of a job share, if the launcher that sets the first started them all.
-JOB_MARKS = (
+JOB_ID_VARIABLES = (
     ("WORLD_SIZE", "MASTER_PORT"),
     ("HOROVOD_SIZE", "HOROVOD_GLOO_RENDEZVOUS_PORT"),
     ("OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE"),
@@ -33,7 +33,7 @@ def _number(name: str) -> int | None:
 
 
 def _tensorflow_rank() -> tuple[int, int] | None:
-    """Parameter servers and evaluators take no steps."""
+    """Returns the rank and world size in TF_CONFIG. Only chiefs and workers take steps."""
     with suppress(AttributeError, KeyError, TypeError, ValueError):
         config = json.loads(os.environ["TF_CONFIG"])
         roles = [(role, len(config["cluster"].get(role, ()))) for role in ("chief", "worker")]
@@ -43,17 +43,22 @@ def _tensorflow_rank() -> tuple[int, int] | None:
 
 
 def identify() -> dict[str, Any]:
-    """Asked at the first step, as some launchers set their variables after the process starts."""
+    """Returns the facts about this rank that head its steps file.
+
+    Call it at the first step, as some launchers set their variables after the process starts.
+    """
     pairs = ((_number(rank), _number(size)) for rank, size in LAUNCHERS)
     given = _tensorflow_rank() or next((pair for pair in pairs if None not in pair), None)
     rank, size = given or (0, 1)
     sizes = {size, _number("GROUP_WORLD_SIZE")} - {None, 1}  # Of ranks, or of torchruns.
-    marks = (mark for count, mark in JOB_MARKS if _number(count) in sizes and mark in os.environ)
+    names = (
+        name for count, name in JOB_ID_VARIABLES if _number(count) in sizes and name in os.environ
+    )
     return {
         "rank": rank,
         "world_size": size,
         "has_rank": given is not None,
-        "job": {mark: os.environ[mark] for mark in marks},
+        "job": {name: os.environ[name] for name in names},
         "restart": _number("TORCHELASTIC_RESTART_COUNT") or 0,
         "pid": os.getpid(),
     }

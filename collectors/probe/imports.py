@@ -5,14 +5,16 @@ from __future__ import annotations
 import sys
 
 from .faults import log, log_error, raise_if_from_signal_handler, warn
-from .lookalikes import drop_own_frame
+from .transparency import drop_own_frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
 
-class _Watcher:
+class _ImportHook:
+    """An import finder that runs an action once one named module has been imported."""
+
     def __init__(self, name: str, action: Callable[[Any], None]) -> None:
         self._name = name
         self._action = action
@@ -64,8 +66,8 @@ class _Loader:
 
 
 def after_import(name: str, action: Callable[[Any], None]) -> None:
-    watcher = _Watcher(name, action)
+    hook = _ImportHook(name, action)
     if name in sys.modules:
-        watcher.act(sys.modules[name])
+        hook.act(sys.modules[name])
     else:
-        sys.meta_path.insert(0, watcher)
+        sys.meta_path.insert(0, hook)

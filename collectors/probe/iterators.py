@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
-from .ledger import Ledger
 from .patches import Patcher
+from .phase_timer import PhaseTimer
 from .records import DATA
 from .timeline import Timeline
 
@@ -20,7 +20,7 @@ def _with_subclasses(kind: Any) -> Iterator[type]:
 
 
 class IteratorHooks:
-    """What they yield may be rows, so it is not counted as batches."""
+    """Times each `next` of these libraries' iterators. Items may be rows, and not batches."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
@@ -43,7 +43,7 @@ class IteratorHooks:
         self._patcher.adapt(module._IterableFromIterator, "__iter__", self._timed)
 
     def hook_datasets(self, package: Any) -> None:
-        """A job may well have a package of its own under that name."""
+        """Hooks Hugging Face Datasets, unless the package of that name is the job's own."""
         for kind in (
             (package.Dataset, package.IterableDataset) if hasattr(package, "arrow_dataset") else ()
         ):
@@ -56,7 +56,7 @@ class IteratorHooks:
                 self._patcher.bracket(kind, "__next__", self._before, self._after)
 
     def _timed(self, items: Iterator[Any]) -> Iterator[Any]:
-        """The same items. It holds none, as a batch may fill much of a GPU's memory."""
+        """Yields the same items, timed. It keeps none, as a batch may fill a GPU's memory."""
         ended = object()
         try:
             while (box := [self._next(items, ended)])[0] is not ended:
@@ -73,7 +73,7 @@ class IteratorHooks:
             return None
         timeline.host_phase, is_marked = DATA, not timeline.is_unmarked
         if is_marked:
-            timeline.mark(Ledger.enter, DATA)
+            timeline.mark(PhaseTimer.enter, DATA)
         return is_marked, perf_counter()
 
     def _after(self, fetch: tuple[bool, float], _: Any) -> None:
@@ -82,4 +82,4 @@ class IteratorHooks:
         if timeline.is_timed or not is_marked:
             timeline.fetch_seconds += perf_counter() - began
         if is_marked:
-            timeline.mark(Ledger.leave)
+            timeline.mark(PhaseTimer.leave)

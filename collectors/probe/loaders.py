@@ -1,4 +1,4 @@
-"""Times the fetches of PyTorch's `DataLoader`, and tells evaluation by its passes over one."""
+"""Times the fetches of PyTorch's `DataLoader`, and detects evaluation by its passes over one."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from typing import Any, Callable
 
 from .datasets import describe_loader
 from .forward import ForwardStart
-from .ledger import Ledger
-from .passes import Passes
+from .passes import PassState
 from .patches import FAILED, Arguments, Keywords, Patcher, Timing
+from .phase_timer import PhaseTimer
 from .records import DATA
 from .timeline import Timeline
 
 
-class DataLoaders:
-    """`may_time` is true on the training thread, once any step that ended unseen is booked."""
+class DataLoaderHooks:
+    """Hooks `DataLoader`. `may_time` is `UpdateHooks.may_time`."""
 
     def __init__(
         self,
         torch: Any,
         timeline: Timeline,
-        passes: Passes,
+        passes: PassState,
         forward: ForwardStart,
         may_time: Callable[[], bool],
     ) -> None:
@@ -40,32 +40,32 @@ class DataLoaders:
         patcher.bracket(loaders._BaseDataLoaderIter, "__next__", self._before, self._after)
         patcher.wrap(loaders.DataLoader, "__iter__", self._around_epoch_start)
 
-    def note_training_set(self) -> None:
+    def report_training_set(self) -> None:
         if (iterator := self._last_fetched()) is not None:
             facts = describe_loader(self._torch, iterator)
             self._timeline.notes.add("data", self._timeline.steps, **facts)
 
     def _around_epoch_start(self, arguments: Arguments, _: Keywords) -> Timing:
         if self._may_time():
-            self._timeline.mark(Ledger.open_pass, id(arguments[0].dataset))
-            self._timeline.mark(Ledger.enter, DATA)
+            self._timeline.mark(PhaseTimer.open_pass, id(arguments[0].dataset))
+            self._timeline.mark(PhaseTimer.enter, DATA)
             yield
-            self._timeline.mark(Ledger.leave)
+            self._timeline.mark(PhaseTimer.leave)
 
     def _before(self, iterator: Any) -> tuple[Any, float] | None:
-        """Gives the iterator if the fetch is marked, and the host's time."""
+        """Begins a fetch. Returns the iterator if the fetch is marked, and the host's time."""
         timeline = self._timeline
         if get_ident() != timeline.thread or timeline.host_phase == DATA or not self._may_time():
             return None
         timeline.host_phase = DATA
         if not self._is_grad_enabled():  # An evaluation, even if it breaks off early.
             key = id(getattr(iterator, "_dataset", None))
-            timeline.mark(Ledger.close_pass, key)
-            timeline.mark(Ledger.open_pass, key)
+            timeline.mark(PhaseTimer.close_pass, key)
+            timeline.mark(PhaseTimer.open_pass, key)
         elif timeline.is_unmarked:
             return None, perf_counter()
         self._forward.cancel()
-        timeline.mark(Ledger.enter, DATA)
+        timeline.mark(PhaseTimer.enter, DATA)
         return iterator, perf_counter()
 
     def _after(self, fetch: tuple[Any, float], batch: Any) -> None:
@@ -76,11 +76,11 @@ class DataLoaders:
         if iterator is None:
             timeline.unmarked_batches += batch is not FAILED
         elif batch is FAILED:
-            timeline.mark(Ledger.leave)
-            timeline.mark(Ledger.close_pass, id(getattr(iterator, "_dataset", None)))
+            timeline.mark(PhaseTimer.leave)
+            timeline.mark(PhaseTimer.close_pass, id(getattr(iterator, "_dataset", None)))
         else:
             self._last_fetched, self._passes.is_computing = weakref.ref(iterator), True
-            timeline.mark(Ledger.got_batch, getattr(iterator, "_num_workers", 0))
+            timeline.mark(PhaseTimer.got_batch, getattr(iterator, "_num_workers", 0))
             # With events held back, the host's wait stands in if it has left the GPU with no work.
             if (
                 (clock := self._passes.clock)
@@ -88,4 +88,4 @@ class DataLoaders:
                 and not clock.capturing()
                 and clock.has_caught_up()
             ):
-                timeline.post(Ledger.move_to_data, perf_counter() - began)
+                timeline.post(PhaseTimer.move_to_data, perf_counter() - began)

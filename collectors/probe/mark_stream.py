@@ -7,13 +7,13 @@ from time import perf_counter, sleep, thread_time, time
 from typing import TYPE_CHECKING, Any, Callable
 
 from .faults import log_error, raise_if_from_signal_handler, warn
-from .ledger import Ledger
+from .phase_timer import PhaseTimer
 from .traffic import Traffic
 
 if TYPE_CHECKING:
-    from .device import Clock
+    from .device import AsyncClock
 
-MOST_MARKS_A_STEP = 20_000
+MAX_MARKS_PER_STEP = 20_000
 LAST_EVENTS_SECONDS = 2.0  # How long an ending job waits for the GPU to pass its last marks.
 
 
@@ -28,14 +28,14 @@ class MarkStream:
 
     def __init__(self) -> None:
         self.on_stop: list[Callable[[], None]] = []
-        self.device: Clock | None = None
-        self._inherited: list[Clock] = []
+        self.device: AsyncClock | None = None
+        self._inherited: list[AsyncClock] = []
 
-    def _reset_marks(self, ledger: Ledger) -> None:
+    def _reset_marks(self, timer: PhaseTimer) -> None:
         if self.device is not None:
             self._inherited.append(self.device)  # Freeing its events would call CUDA after a fork.
         self.device = None
-        self.ledger = ledger
+        self.timer = timer
         self.thread = get_ident()
         self.stopped = False
         self.is_unmarked = False  # The step is not timed, and the timer awaits no mark in it.
@@ -49,6 +49,7 @@ class MarkStream:
         self._shared_from = self._shared_until = self._shared_fetch = 0.0
 
     def stop(self, error: Exception) -> None:
+        """Ends this rank's recording after a fault in the probe. The job goes on."""
         raise_if_from_signal_handler(error)
         log_error(error)
         self.stopped = True
@@ -57,7 +58,7 @@ class MarkStream:
         warn(f"steps are no longer recorded, as the probe failed: {error!r}. The job goes on.")
 
     def mark(self, entry: Callable[..., None], *arguments: Any) -> None:
-        """Calls a method of the ledger, once the time of this moment is known."""
+        """Calls a method of the timer, once the time of this moment is known."""
         if self.stopped:
             return
         self._marks += 1
@@ -70,65 +71,67 @@ class MarkStream:
             is_own_thread = get_ident() == self.thread
             cpu = self._cpu_clock() if is_own_thread else None
             if self.device is None:
-                self.ledger.advance(perf_counter(), cpu)
-                entry(self.ledger, *arguments)
+                self.timer.advance(perf_counter(), cpu)
+                entry(self.timer, *arguments)
             else:
                 self.device.stamp((cpu, entry, arguments))
                 if is_own_thread:
-                    self._settle()
+                    self._deliver_reached()
         except Exception as error:
             self.stop(error)
 
     def post(self, entry: Callable[..., None], *arguments: Any) -> None:
-        """Calls a method of the ledger in its turn, without reading a clock."""
+        """Calls a method of the timer after all earlier marks, without reading a clock."""
         try:
             if self.device is None:
-                entry(self.ledger, *arguments)
+                entry(self.timer, *arguments)
             elif not self.device.capturing():
                 self.device.append((None, entry, arguments))
         except Exception as error:
             self.stop(error)
 
     def has_marks_left(self) -> bool:
-        """False once frequent hooks have cost this step enough. It may never end."""
-        return self._marks - self._marks_before < MOST_MARKS_A_STEP
+        """False once this step has used up its marks, which bounds the cost of an endless step."""
+        return self._marks - self._marks_before < MAX_MARKS_PER_STEP
 
     def is_own_thread(self) -> bool:
         return get_ident() == self.thread
 
-    def use_cpu_clock(self, clock: Callable[[], float], most_cores: int | None) -> None:
-        """One that counts many threads needs a limit, to stand for the training thread's."""
-        self.mark(Ledger.change_cpu_clock, clock(), most_cores)
+    def use_cpu_clock(self, clock: Callable[[], float], max_cores: int | None) -> None:
+        """Switches the CPU clock. `max_cores` caps one that counts many threads."""
+        self.mark(PhaseTimer.change_cpu_clock, clock(), max_cores)
         self._cpu_clock = clock
 
-    def _settle(self) -> None:
+    def _deliver_reached(self) -> None:
+        """Delivers the marks that the device has passed."""
         for now, (cpu, entry, arguments) in self.device.reached() if self.device else ():
-            self.ledger.advance(now, cpu)
-            if entry in (Ledger.end_step, Ledger.end_earlier_steps):
-                arguments = (arguments[0], self._date(now, arguments[1]), *arguments[2:])
-            entry(self.ledger, *arguments)
+            self.timer.advance(now, cpu)
+            if entry in (PhaseTimer.end_step, PhaseTimer.end_earlier_steps):
+                arguments = (arguments[0], self._to_unix_time(now, arguments[1]), *arguments[2:])
+            entry(self.timer, *arguments)
 
-    def _date(self, device_time: float, launched: float) -> float:
-        """The Unix time of a device's moment: after the host got there, and before the present."""
+    def _to_unix_time(self, device_time: float, launched: float) -> float:
+        """Converts a device's time to Unix time, kept between the host's launch and the present."""
         unix_time = min(max(device_time + self._device_epoch, launched), time())
         self._device_epoch = unix_time - device_time
         return unix_time
 
     def _end_shared_steps(self, seconds: float) -> None:
+        """Writes one record for the short untimed steps that were set aside."""
         steps, fetch_seconds = self._shared, self._shared_fetch
         self._shared, self._shared_fetch = 0, 0.0
         self._post_counts()
         ended = time() - (perf_counter() - self._shared_until)
-        self.mark(Ledger.end_earlier_steps, steps, ended, fetch_seconds, seconds)
+        self.mark(PhaseTimer.end_earlier_steps, steps, ended, fetch_seconds, seconds)
 
     def _post_counts(self) -> None:
-        self.post(Ledger.add_counts, self.unmarked_batches, self.traffic.take())
+        self.post(PhaseTimer.add_counts, self.unmarked_batches, self.traffic.take())
         self.unmarked_batches = 0
 
     def _await_last_events(self) -> None:
-        """Polls, as a synchronization would never return from a hung collective."""
+        """Waits for the device's last marks. It polls, as a synchronization could hang."""
         deadline = perf_counter() + LAST_EVENTS_SECONDS
-        self._settle()
-        while self.device and self.device.last_note() and perf_counter() < deadline:
+        self._deliver_reached()
+        while self.device and self.device.last_mark() and perf_counter() < deadline:
             sleep(0.005)
-            self._settle()
+            self._deliver_reached()

@@ -1,4 +1,4 @@
-"""What a rank has to say besides its steps: its experiments, curves, checkpoints and data."""
+"""Queues a rank's notes: its experiments, curves, checkpoints and data, for the `.notes` file."""
 
 from __future__ import annotations
 
@@ -8,41 +8,45 @@ from collections.abc import Mapping
 from time import time
 from typing import Any
 
-MOST_NOTES = 50_000
-MOST_VALUES, LONGEST_NAME = 32, 80
+MAX_NOTES = 50_000
+MAX_VALUES, LONGEST_NAME = 32, 80
 # Every step up to this one, then one in each 0.5% of the steps: 2,000 for a million steps.
 DENSE_STEPS = 200
 
 
 def spacing(steps: int) -> int:
+    """Returns how many steps to leave between two reports, after this many steps."""
     return max(steps // DENSE_STEPS, 1)
 
 
-class Notes:
-    """Any thread may add one. They wait in `queue` for the spool's thread."""
+class NoteQueue:
+    """Holds notes for the spool's thread to write. Any thread may add one."""
 
     def __init__(self) -> None:
         self.queue: deque[dict[str, Any]] = deque()
-        self.is_first_rank = False  # It speaks for all, where all would say the same.
+        self.is_first_rank = False  # Only rank 0 writes what is the same on all ranks.
         self._count = 0
         self._last_reported: dict[str, int] = {}
 
     def add(self, kind: str, step: int, **facts: Any) -> None:
         self._count += 1
-        if self._count <= MOST_NOTES or kind in ("experiment", "rejoined", "exit"):
+        if self._count <= MAX_NOTES or kind in ("experiment", "rejoined", "exit"):
             self.queue.append({"kind": kind, "time": time(), "step": step, **facts})
 
     def add_values(
         self, step: int, began: int, values: Mapping[Any, Any], is_evaluation: bool
     ) -> None:
-        """Only what is a Python number already: reading a tensor would wait for its device."""
+        """Adds losses, scores or rates, ever less often as the run goes on.
+
+        Only Python numbers are taken, as reading a tensor would wait for its device.
+        """
         if not self.is_first_rank:
             return
         numbers = [
             (name[:LONGEST_NAME], float(value))
             for name, value in values.items()
             if isinstance(name, str) and isinstance(value, (int, float)) and math.isfinite(value)
-        ][:MOST_VALUES]
+        ][:MAX_VALUES]
         if numbers:
             names = " ".join(name for name, _ in numbers)
             pause = 1 if is_evaluation else spacing(step - began)

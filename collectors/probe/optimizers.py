@@ -1,4 +1,4 @@
-"""What a PyTorch job trains: with which optimizers, how many bytes of it, and at what rate."""
+"""Tracks a PyTorch job's optimizers, the size of its gradients and its learning rate."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def bytes_in(tensors: Any) -> int:
 
 
 def _gradient_bytes(parameters: Iterable[Any]) -> int:
-    """A sharded parameter counts at its whole size."""
+    """Returns the bytes of the trained parameters. A sharded one counts at its whole size."""
     return sum({id(p): bytes_in(p) for p in parameters if p.requires_grad}.values())
 
 
@@ -31,7 +31,7 @@ def _trained_by(optimizers: Iterable[Any]) -> Iterator[Any]:
     return (p for group in groups for p in group["params"] if p.requires_grad)
 
 
-class Optimizers:
+class OptimizerTracker:
     def __init__(self, torch: Any, timeline: Timeline) -> None:
         self.all: weakref.WeakSet[Any] = weakref.WeakSet()
         self._torch = torch
@@ -44,29 +44,29 @@ class Optimizers:
         self._is_sized = False
 
     def add(self, optimizer: Any) -> None:
-        """Also when one gains parameters, or has its state loaded."""
+        """Registers an optimizer that is new, has gained parameters, or has loaded a state."""
         timeline, lead = self._timeline, self._lead()
         self.all.add(optimizer)
-        is_heir = lead is optimizer
-        if lead is not None and not is_heir and optimizer.param_groups:
+        reuses_weights = lead is optimizer
+        if lead is not None and not reuses_weights and optimizer.param_groups:
             added = optimizer.param_groups[-1]["params"]
-            is_heir = not set(map(id, _trained_by([lead]))).isdisjoint(map(id, added))
-        timeline.experiments.made(optimizer, timeline.steps, is_heir)
+            reuses_weights = not set(map(id, _trained_by([lead]))).isdisjoint(map(id, added))
+        timeline.experiments.made(optimizer, timeline.steps, reuses_weights)
         if timeline.steps:
-            timeline.may_begin()
+            timeline.may_begin_experiment()
         elif getattr(optimizer, "state", None):
             timeline.notes.add("resumed", 0)
-        self._resize()
+        self._invalidate_size()
 
     def add_replica(self, ddp: Any) -> None:
         self._replicas[ddp] = (_gradient_bytes(ddp.parameters()), self._timeline.steps)
         self.has_replicas = True
-        self._resize()
+        self._invalidate_size()
 
     def add_sharded(self, model: Any, whole_bytes: int) -> None:
-        """Takes note of a model, or a part of one, of which the optimizers see only a shard."""
+        """Registers a model, or a part of one, of which the optimizers see only a shard."""
         self._sharded[model] = (whole_bytes, self._timeline.steps)
-        self._resize()
+        self._invalidate_size()
 
     def updated(self, optimizer: Any, leads: bool) -> None:
         self._timeline.experiments.updated(optimizer, self._weights)
@@ -78,6 +78,7 @@ class Optimizers:
         return [(ddp, size) for ddp, (size, _) in self._replicas.items()]
 
     def report(self, is_first_step: bool) -> None:
+        """Reports the learning rate, and the gradient size if that may have changed."""
         timeline = self._timeline
         if is_first_step or not self._is_sized:
             self._is_sized = True
@@ -90,18 +91,21 @@ class Optimizers:
         timeline.report({"learning_rate": self._rate})
         self._rate = None
 
-    def _resize(self) -> None:
+    def _invalidate_size(self) -> None:
         self._is_sized = False
-        self._timeline.survey_soon()
+        self._timeline.report_soon()
 
     def _current(self, sizes: Sizes) -> Sizes:
-        """An earlier experiment's model may live on until the garbage collector's next round."""
+        """Leaves out earlier experiments' models, which may await the garbage collector."""
         began = self._timeline.experiments.began
         current = {model: each for model, each in sizes.items() if each[1] >= began}
         return weakref.WeakKeyDictionary(current) if current else sizes
 
     def _weights(self, optimizer: Any) -> Weights:
-        """By their storage, as PyTorch refuses to swap a tensor that has a weak reference."""
+        """Identifies an optimizer's weights by their storage.
+
+        A weak reference to the tensor itself would make PyTorch refuse to swap it.
+        """
         weights: Weights = {}
         for parameter in _trained_by([optimizer]):
             with suppress(RuntimeError, AttributeError):  # A sparse one has no storage.

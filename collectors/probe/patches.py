@@ -7,8 +7,8 @@ from collections.abc import Generator
 from types import FunctionType
 from typing import Any, Callable
 
-from .lookalikes import CallSites, drop_own_frame, make_lookalike
 from .timeline import Timeline
+from .transparency import CallSites, drop_own_frame, make_transparent
 
 Timing = Generator[None, Any, None]
 Arguments = tuple[Any, ...]
@@ -17,7 +17,7 @@ Keywords = dict[str, Any]
 # exception that the call raised, or None. Returning before the yield leaves the call untimed.
 Around = Callable[..., Timing]
 FAILED = object()  # In place of the result of a call that raised.
-MOST_NESTED_WRAPPERS = 24  # Deeper than any usual model, and small beside the recursion limit.
+MAX_NESTED_WRAPPERS = 24  # Deeper than any usual model, and small beside the recursion limit.
 
 
 def argument(arguments: Arguments, keywords: Keywords, index: int, name: str) -> Any:
@@ -38,8 +38,8 @@ class _NativeMethod:
         return method.__get__(instance, kind)
 
 
-class Trail:
-    """Where compiled code leaves word that it has passed a hook.
+class DeferredCall:
+    """Holds the argument of a hook that compiled code has passed, until eager code can act on it.
 
     A call from compiled code would break its graph. An assignment is replayed after the graph.
     """
@@ -49,6 +49,8 @@ class Trail:
 
 
 class Patcher:
+    """Wraps functions with hooks. A fault in a hook stops the timeline, and not the job."""
+
     def __init__(self, timeline: Timeline, torch: Any = None) -> None:
         self._timeline, self._frames = timeline, None
         if torch is not None:
@@ -63,6 +65,7 @@ class Patcher:
         self._keep_eager(CallSites.find, callees_too=True)
 
     def wrap(self, owner: Any, name: str, around: Around) -> None:
+        """Replaces a function with one that runs the generator `around` around each call."""
         setattr(owner, name, self._wrapped(getattr(owner, name), around, owner))
 
     def wrap_outermost(self, owner: type, name: str, around: Around) -> None:
@@ -80,24 +83,24 @@ class Patcher:
                 return original(*arguments, **keywords)
             thread = get_ident()
             depth = depths.get(thread, 0)
-            steps_aside = depth >= MOST_NESTED_WRAPPERS and vars(owner).get(name) is wrapper
+            unwraps = depth >= MAX_NESTED_WRAPPERS and vars(owner).get(name) is wrapper
             try:
                 depths[thread] = depth + 1
-                if steps_aside:
+                if unwraps:
                     setattr(owner, name, original)
                 return (original if depth else outermost)(*arguments, **keywords)
             except BaseException as error:
                 drop_own_frame(error)
                 raise
             finally:
-                if steps_aside and vars(owner).get(name) is original:
+                if unwraps and vars(owner).get(name) is original:
                     setattr(owner, name, wrapper)
                 if depth:
                     depths[thread] = depth
                 else:
                     depths.pop(thread, None)
 
-        setattr(owner, name, make_lookalike(wrapper, original))
+        setattr(owner, name, make_transparent(wrapper, original))
         self._keep_eager(wrapper)
 
     def bracket(
@@ -150,7 +153,7 @@ class Patcher:
                     except Exception as error:
                         timeline.stop(error)
 
-        self._keep_eager(make_lookalike(wrapper, original))
+        self._keep_eager(make_transparent(wrapper, original))
         for callback in filter(None, (before, after, timeline.stop)):
             self._keep_eager(getattr(callback, "func", callback), callees_too=True)
         return wrapper
@@ -171,10 +174,10 @@ class Patcher:
                 timeline.stop(error)
                 return result
 
-        setattr(owner, name, make_lookalike(wrapper, original, owner))
+        setattr(owner, name, make_transparent(wrapper, original, owner))
 
     def watch_argument(self, owner: Any, name: str, action: Callable[[Any], None]) -> None:
-        """Has a function of one argument tell `action` of it, unless it is None, as is usual."""
+        """Wraps a function of one argument, to pass that to `action` unless it is None."""
         original, callback = getattr(owner, name), self.hook(action)
 
         def wrapper(subject: Any) -> Any:
@@ -182,19 +185,19 @@ class Patcher:
                 callback(subject)
             return original(subject)
 
-        setattr(owner, name, make_lookalike(wrapper, original))
+        setattr(owner, name, make_transparent(wrapper, original))
         self._keep_eager(wrapper)
 
     def hook(
-        self, action: Callable[[Any], None], trail: Trail | None = None
+        self, action: Callable[[Any], None], deferred: DeferredCall | None = None
     ) -> Callable[..., None]:
-        """A callback for the framework to call. `action` gets the first argument."""
+        """Returns a callback for the framework to call. `action` gets its first argument."""
         is_compiling, timeline = self._is_compiling, self._timeline
 
         def callback(subject: Any = None, *_: Any) -> None:
             if is_compiling():
-                if trail is not None:
-                    trail.subject = subject
+                if deferred is not None:
+                    deferred.subject = subject
                 return
             try:
                 if not timeline.stopped:
@@ -222,9 +225,9 @@ class Patcher:
                 if timing is not None:
                     resume(timing, raised)
 
-        lookalike = make_lookalike(wrapper, original, owner)
+        replacement = make_transparent(wrapper, original, owner)
         self._keep_eager(wrapper)
-        return lookalike
+        return replacement
 
     def _begin(self, around: Around, arguments: Arguments, keywords: Keywords) -> Timing | None:
         """Runs `around` up to its yield. None if the call is not to be timed."""
@@ -250,7 +253,7 @@ class Patcher:
             self._timeline.stop(error)
 
     def _keep_eager(self, function: Any, callees_too: bool = False) -> None:
-        """After a graph break, torch.compile would otherwise try to compile the probe itself."""
+        """Exempts a function from torch.compile, which would trace it after a graph break."""
         frames: Any = self._frames
         if hasattr(frames, "set_code_exec_strategy"):
             skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT

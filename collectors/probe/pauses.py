@@ -1,4 +1,4 @@
-"""Tells where the training thread has stopped, for as long as it does nothing that is timed."""
+"""Reports the phase in which the training thread is stuck, for as long as it makes no progress."""
 
 from __future__ import annotations
 
@@ -14,14 +14,17 @@ PAUSE_SECONDS = 2.0
 
 
 class PauseReporter:
-    """Runs on the probe's background thread. `progress` gives a count of marks, and a phase."""
+    """Keeps a rank's `.pause` file up to date, from the probe's background thread.
+
+    `progress` returns a count that rises while the job works, and the present phase.
+    """
 
     def __init__(self, file: OwnedFile, rank: int, progress: Callable[[], tuple[int, str]]) -> None:
         self._file, self._rank, self._progress = file, rank, progress
         self._marks, self._since, self._is_reported = -1, 0.0, False
         self._is_stale = False  # The job has gone on since the report.
 
-    def look(self) -> None:
+    def check(self) -> None:
         marks, phase = self._progress()
         if marks != self._marks:
             self._marks, self._since = marks, time.time()

@@ -5,23 +5,23 @@ from __future__ import annotations
 import os
 from typing import Any, Callable
 
-from .backward import BackwardPasses
-from .collectives import Collectives
+from .backward import BackwardHooks
+from .checkpoint_hooks import CheckpointHooks
+from .collectives import CollectiveHooks
 from .faults import warn
 from .forward import ForwardStart
 from .functional import FunctionalCollectives
-from .graphs import Graphs
+from .graphs import CudaGraphHooks
 from .imports import after_import
-from .loaders import DataLoaders
-from .optimizers import Optimizers
-from .passes import Passes
+from .loaders import DataLoaderHooks
+from .optimizers import OptimizerTracker
+from .passes import PassState
 from .patches import Arguments, Keywords, Patcher, Timing
-from .replicas import Replicas
-from .savers import PyTorchSavers
+from .replicas import DdpHooks
 from .sharding import ShardedTraining
 from .timeline import Timeline
-from .updates import Updates
-from .waits import Waits
+from .updates import UpdateHooks
+from .waits import WaitTracker
 
 
 class PyTorchHooks:
@@ -29,19 +29,21 @@ class PyTorchHooks:
         self._torch, self._timeline = torch, timeline
         self._may_be_distributed = bool(torch.distributed.is_available())
         self._patcher = patcher = Patcher(timeline, torch)
-        self._optimizers = optimizers = Optimizers(torch, timeline)
-        self._passes = passes = Passes(torch, timeline)
-        self._waits = waits = Waits(timeline, passes)
+        self._optimizers = optimizers = OptimizerTracker(torch, timeline)
+        self._passes = passes = PassState(torch, timeline)
+        self._waits = waits = WaitTracker(timeline, passes)
         self._forward = forward = ForwardStart(torch, timeline, passes)
-        self._updates = updates = Updates(timeline, passes, optimizers, waits, forward)
-        self._loaders = DataLoaders(torch, timeline, passes, forward, updates.may_time)
-        self._collectives = collectives = Collectives(torch, timeline, passes, waits)
+        self._updates = updates = UpdateHooks(timeline, passes, optimizers, waits, forward)
+        self._loaders = DataLoaderHooks(torch, timeline, passes, forward, updates.may_time)
+        self._collectives = collectives = CollectiveHooks(torch, timeline, passes, waits)
         self._functional = FunctionalCollectives(torch, passes, collectives, waits)
-        self._replicas = replicas = Replicas(torch, patcher, passes, optimizers, collectives, waits)
-        self._backward = BackwardPasses(
+        self._replicas = replicas = DdpHooks(torch, patcher, passes, optimizers, collectives, waits)
+        self._backward = BackwardHooks(
             timeline, passes, optimizers, waits, forward, updates, replicas
         )
-        self._graphs = Graphs(torch, timeline, passes, waits, forward, self._backward, updates)
+        self._graphs = CudaGraphHooks(
+            torch, timeline, passes, waits, forward, self._backward, updates
+        )
         self._next_summary = 0
 
     def _start_afresh(self) -> None:
@@ -50,11 +52,11 @@ class PyTorchHooks:
         self._forward.cancel()
 
     def install(self) -> None:
-        """Each part stands alone, so a version that lacks one name loses only that phase."""
+        """Installs each group of hooks separately, so a missing name costs only that phase."""
         torch, timeline, patcher = self._torch, self._timeline, self._patcher
-        timeline.describers.append(self._describe)
-        timeline.surveyors.append(self._survey)
-        savers = PyTorchSavers(timeline, patcher, self._updates.may_time)
+        timeline.header_sources.append(self._describe)
+        timeline.reporters.append(self._report)
+        savers = CheckpointHooks(timeline, patcher, self._updates.may_time)
         around_update = self._updates.around_framework_update
         sharded = ShardedTraining(timeline, patcher, self._optimizers, around_update)
         os.register_at_fork(after_in_child=self._start_afresh)
@@ -83,13 +85,14 @@ class PyTorchHooks:
             functional = "torch.distributed._functional_collectives"
             after_import(functional, lambda _: self._functional.install(self._patcher))
 
-    def _survey(self, is_first_step: bool) -> None:
+    def _report(self, is_first_step: bool) -> None:
+        """Reports the optimizers, the training set and the collectives, after some steps."""
         timeline = self._timeline
         taken = timeline.steps - timeline.experiments.began
         self._optimizers.report(is_first_step)
         self._replicas.read_buckets(taken)
         if is_first_step:
-            self._loaders.note_training_set()
+            self._loaders.report_training_set()
         elif taken == 2:  # The first step's are counted by now, and are mostly start-up.
             timeline.traffic.restart(timeline.steps - 1)
             self._next_summary = 0

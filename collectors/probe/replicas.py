@@ -1,29 +1,29 @@
-"""What DistributedDataParallel exchanges. It launches its buckets from C++, unseen."""
+"""Counts and times what DistributedDataParallel exchanges, which it launches unseen from C++."""
 
 from __future__ import annotations
 
 import weakref
 from typing import Any
 
-from .collectives import Collectives
-from .optimizers import Optimizers
-from .passes import Passes
+from .collectives import CollectiveHooks
+from .optimizers import OptimizerTracker
+from .passes import PassState
 from .patches import Patcher
-from .traffic import ALL_REDUCE, Launch
-from .waits import Waits
+from .traffic import ALL_REDUCE, CollectiveCall
+from .waits import WaitTracker
 
 STEPS_WITH_STATISTICS = 10  # DDP has rebuilt and logged its buckets by then.
 
 
-class Replicas:
+class DdpHooks:
     def __init__(
         self,
         torch: Any,
         patcher: Patcher,
-        passes: Passes,
-        optimizers: Optimizers,
-        collectives: Collectives,
-        waits: Waits,
+        passes: PassState,
+        optimizers: OptimizerTracker,
+        collectives: CollectiveHooks,
+        waits: WaitTracker,
     ) -> None:
         self._torch, self._passes, self._optimizers = torch, passes, optimizers
         self._collectives, self._waits = collectives, waits
@@ -32,7 +32,7 @@ class Replicas:
         self._final_callback = patcher.hook(self._began_final_wait)
         self._hook: Any = None
         self._is_timed: bool | None = None
-        self._reduced: list[Launch] = []
+        self._reduced: list[CollectiveCall] = []
 
     def began_backward(self, loss: Any, may_hook: bool) -> None:
         """Counts the gradients, and arranges to hear when DDP begins to wait for them."""
@@ -55,7 +55,7 @@ class Replicas:
         self._hook = self._is_timed = None
 
     def read_buckets(self, steps_taken: int) -> None:
-        """Notes each model's last bucket, which can leave only when the backward pass is over."""
+        """Reads the share of each model's last bucket, which no backward pass can overlap."""
         for ddp, _ in (
             self._optimizers.replica_sizes() if steps_taken <= STEPS_WITH_STATISTICS else ()
         ):
@@ -65,15 +65,15 @@ class Replicas:
                 if sizes := [int(size) for size in text.replace(",", " ").split()]:
                     self._last_buckets[ddp] = sizes[-1] / max(sum(sizes), 1)
 
-    def _count(self, ddp: Any, size: int) -> Launch:
+    def _count(self, ddp: Any, size: int) -> CollectiveCall:
         launch = self._collectives.count(ALL_REDUCE, ddp.process_group, size)
         launch.blocking_share = self._last_buckets.get(ddp, 0.0)
         return launch
 
     def _queue_final_callback(self, _: Any) -> None:
-        """Queued as the pass starts, so it runs when gradients are done and before DDP waits."""
+        """Queues our callback first, so that it runs after the gradients and before DDP's wait."""
         self._torch.autograd.Variable._execution_engine.queue_callback(self._final_callback)
 
     def _began_final_wait(self, _: Any) -> None:
-        self._passes.look_at_device()
+        self._passes.check_device_idle()
         self._is_timed = self._waits.begin(self._waits.ended_backward())

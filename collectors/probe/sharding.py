@@ -1,4 +1,4 @@
-"""DeepSpeed, Megatron and FSDP1, whose inner optimizers see only a shard of the model."""
+"""Hooks DeepSpeed, Megatron and FSDP1, whose inner optimizers see only a shard of the model."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from .checkpoints import saving
 from .imports import after_import
-from .optimizers import Optimizers, bytes_in
+from .optimizers import OptimizerTracker, bytes_in
 from .patches import Arguments, Around, Keywords, Patcher, Timing, argument
-from .saves import saving
 from .timeline import Timeline
 
 MEGATRON_OPTIMIZERS = ("MixedPrecisionOptimizer", "FP32Optimizer", "ChainedOptimizer")
@@ -20,14 +20,14 @@ def _trained(module: Any) -> Iterator[Any]:
 
 
 def _deepspeed_bytes(engine: Any) -> int:
-    """ZeRO-3 leaves each parameter empty, and notes its whole size beside it."""
+    """Returns the gradient size. ZeRO-3 leaves a parameter empty, with its size in `ds_numel`."""
     return sum(
         getattr(p, "ds_numel", p.numel()) * p.element_size() for p in _trained(engine.module)
     )
 
 
 def _megatron_bytes(replica: Any) -> int:
-    """Of this pipeline stage. Gradients may be kept in a wider type than the weights."""
+    """Returns this pipeline stage's gradient size. Gradients may be wider than the weights."""
     group = getattr(replica, "tp_group", None)
     state = sys.modules["megatron.core.parallel_state"]
     parts = state.get_tensor_model_parallel_world_size() if group is None else group.size()
@@ -48,10 +48,14 @@ def _flat_parameter_bytes(handle: Any) -> int:
 
 
 class ShardedTraining:
-    """`around_update` times a framework's own optimizer step, and ends the step with it."""
+    """Hooks each framework as it is imported. `around_update` times its optimizer step."""
 
     def __init__(
-        self, timeline: Timeline, patcher: Patcher, optimizers: Optimizers, around_update: Around
+        self,
+        timeline: Timeline,
+        patcher: Patcher,
+        optimizers: OptimizerTracker,
+        around_update: Around,
     ) -> None:
         self._timeline, self._wrap = timeline, patcher.wrap
         self._optimizers, self._around_update = optimizers, around_update
@@ -92,7 +96,7 @@ class ShardedTraining:
         return around
 
     def _around_deepspeed_save(self, *_: Any) -> Timing:
-        """Its folder holds other checkpoints too, so the files are noted one by one."""
+        """Times a save. Its folder holds other checkpoints too, so inner saves list the files."""
         yield from saving(self._timeline, None, self._timeline.is_own_thread())
 
     def _around_megatron_save(self, arguments: Arguments, keywords: Keywords) -> Timing:

@@ -13,7 +13,7 @@ from _thread import allocate_lock
 from collections import deque
 from typing import Any, Callable
 
-from .exits import command_digest
+from .exits import command_hash
 from .faults import log, log_error, suppress, warn
 from .pauses import PauseReporter
 from .records import FIELDS, FORMAT, LAYOUT
@@ -23,7 +23,7 @@ from .threads import HiddenThread, count_threads
 FLUSH_SECONDS = 0.25
 CLOSE_SECONDS = 2.0  # The longest that a hung disk may delay the job's exit.
 OPEN_SECONDS = 1.0  # The same for a step, while the files are opened.
-MOST_QUEUED = 65_536
+MAX_QUEUED = 65_536
 STEPS_FIELD = [name for name, _ in FIELDS].index("steps")
 # Errors that no wait will mend. After any other, such as a full disk, writing is tried again.
 PERMANENT = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS)
@@ -72,14 +72,14 @@ class SpoolWriter:
         self._files.steps.append(json.dumps(header).encode() + b"\n")
         self._pauses = PauseReporter(self._files.pause, facts["rank"], progress)
         self._notes = notes
-        notes.appendleft({"format": FORMAT, "command": command_digest()})
+        notes.appendleft({"format": FORMAT, "command": command_hash()})
         self._queue: deque[tuple[float, ...]] = deque()
         self._layout = struct.Struct(LAYOUT)
         self._dropped = 0  # Steps.
         self._flushing: list[tuple[float, ...]] = []  # The records of the newest write.
         self._wake, self._job_waits, self._opened = _Event(), _Event(), _Event()
         self._wants_to_open = False
-        self._is_stopping = self._is_closing = self._has_given_up = False
+        self._is_stopping = self._is_closing = self._has_failed = False
         self._pid = os.getpid()
         self._job_waits.set()
         self._thread: HiddenThread | None = HiddenThread(self._run)
@@ -88,7 +88,7 @@ class SpoolWriter:
         log(f"rank {facts['rank']} writes its steps to {self._files.steps.path}")
 
     def add(self, record: tuple[float, ...]) -> None:
-        if len(self._queue) < MOST_QUEUED:
+        if len(self._queue) < MAX_QUEUED:
             self._queue.append(record)
         else:
             self._dropped += int(record[STEPS_FIELD])
@@ -98,7 +98,7 @@ class SpoolWriter:
             self._wait_for_opening()
 
     def close(self) -> None:
-        if self._is_closing or self._has_given_up:
+        if self._is_closing or self._has_failed:
             return
         self._is_closing = True
         self._job_waits.set()
@@ -109,7 +109,7 @@ class SpoolWriter:
             self._run()
         else:
             self._thread.join(CLOSE_SECONDS)
-        if not self._has_given_up and (lost := self._count_lost_steps()):
+        if not self._has_failed and (lost := self._count_lost_steps()):
             warn(f"{lost} steps were dropped, as {self._files.steps.path} could not take them.")
 
     def _start_thread(self) -> None:
@@ -146,11 +146,11 @@ class SpoolWriter:
                     self._job_waits.take(0)
                     self._thread, self._is_stopping = None, False
                     return None
-                self._pauses.look()
+                self._pauses.check()
                 self._wake.take(FLUSH_SECONDS)
         except Exception as error:
             log_error(error)
-            self._has_given_up = True
+            self._has_failed = True
             self._files.publish_lost_steps(max(self._count_lost_steps(), 1))
             warn(f"steps are no longer recorded: {error}. The job goes on.")
 

@@ -25,8 +25,11 @@ class SpoolFiles:
         return self.steps.is_open and self.pause.is_open and self.notes.is_open
 
     def open(self) -> None:
-        """Opens all at once. Making one later takes the folder's lock, and if another process
-        hung with that, not even the job's exit could end the wait."""
+        """Opens all files at once.
+
+        Making one later takes the folder's lock, and if another process hung while holding that,
+        not even the job's exit could end the wait.
+        """
         if not self._has_seen_folder:
             folder = os.stat(os.path.dirname(self._stem))
             if stat.S_IMODE(folder.st_mode) == 0o777:  # A container's, inside a private one.
@@ -34,7 +37,7 @@ class SpoolFiles:
             self.notes.owner = folder.st_uid  # Root in a container writes for whoever started it.
             self._has_seen_folder = True
         self.steps.open()
-        with suppress(OSError):  # The lock shows that we live, and who we are in any namespace.
+        with suppress(OSError):  # The lock shows that we are alive, and our pid in any namespace.
             self.steps.lock()
         self.pause.open()
         self.notes.open()

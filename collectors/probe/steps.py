@@ -1,4 +1,4 @@
-"""Tells steps from optimizer calls."""
+"""Decides which optimizer calls end a step."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class StepCounter:
         self._updated: set[int] = set()
 
     def steps_ended(self, optimizer: Any) -> int:
+        """Returns how many steps this optimizer call ends: 0, 1, or 2 if it takes the lead."""
         key = id(optimizer)
         # Gradients may come from `autograd.grad`, with no backward pass to go by.
         if self.backward_passes and self._called_at.get(key) == self.backward_passes:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from .experiments import Experiments
 from .faults import warn
-from .ledger import Ledger
 from .mark_stream import MarkStream
-from .notes import Notes, spacing
+from .notes import NoteQueue, spacing
+from .phase_timer import PhaseTimer
 from .records import CHECKPOINT, COMMUNICATION, DATA, EVALUATION, FIRST_PHASE_FIELD, OTHER, PHASES
 from .sampling import Sampling
 
@@ -34,22 +34,22 @@ class Timeline(MarkStream):
         super().__init__()
         self._spool = spool
         # Each returns facts about this rank, for the header of its steps file.
-        self.describers: list[Callable[[], dict[str, Any]]] = []
+        self.header_sources: list[Callable[[], dict[str, Any]]] = []
         # Called after a step now and then, and told whether it was an experiment's first.
-        self.surveyors: list[Callable[[bool], None]] = []
+        self.reporters: list[Callable[[bool], None]] = []
         self.is_compiling: Callable[[], bool] = bool  # True while a compiler traces the caller.
         self.after_step_end: list[Callable[[], None]] = []
         self.reset()
 
     def reset(self) -> None:
         """Starts afresh, as a forked child does. It writes nothing until it takes a step."""
-        self.notes = Notes()
-        self._reset_marks(Ledger(self._write, self.notes.add))
+        self.notes = NoteQueue()
+        self._reset_marks(PhaseTimer(self._write, self.notes.add))
         self.experiments = Experiments(self._begin_experiment, self._rejoin)
         self.steps = 0  # That the host has seen end. A device, and so the timer, may be behind.
         self.has_trainer = False  # It counts the steps, and optimizers do not.
         self.is_saving = False
-        self._next_survey = 0
+        self._next_report = 0
         self._may_have_begun: float | None = None
         self._has_rejoined = False
         self._marked_by_hand = False
@@ -64,7 +64,10 @@ class Timeline(MarkStream):
         self._next_timed = 0
 
     def found_steps(self, steps: int, by_trainer: bool = False) -> bool:
-        """A framework's hooks saw a step end. A trainer overrules them, and marks overrule both."""
+        """Ends steps that a framework's hooks saw, and returns whether they counted.
+
+        A trainer overrules the optimizer's hooks, and manual marks overrule both.
+        """
         counts = not self._marked_by_hand and (by_trainer or not self.has_trainer)
         if counts:
             self._steps_found += steps
@@ -72,6 +75,7 @@ class Timeline(MarkStream):
         return counts
 
     def step(self) -> None:
+        """Ends a step, for `telemetry.step()`."""
         if self.is_compiling():
             return
         self.thread = get_ident()
@@ -81,67 +85,74 @@ class Timeline(MarkStream):
             self._end_step(1)
 
     def experiment(self) -> None:
+        """Begins an experiment, for `telemetry.experiment()`."""
         if not self.is_compiling():
             self.experiments.begin_by_hand(self.steps)
-            self.may_begin()
-            self.mark(Ledger.begin_experiment, time(), True, False)
-            self.survey_soon()
+            self.may_begin_experiment()
+            self.mark(PhaseTimer.begin_experiment, time(), True, False)
+            self.report_soon()
 
     def has_short_steps(self) -> bool:
         return self._sampling.step_seconds <= SHORT_STEP_SECONDS
 
-    def may_begin(self) -> None:
-        """Something is being set up that may belong to a new experiment."""
+    def may_begin_experiment(self) -> None:
+        """Marks where a new experiment would begin, as when an optimizer is made."""
         if self.is_own_thread():
             self._post_counts()
-            self.mark(Ledger.may_begin)
+            self.mark(PhaseTimer.may_begin_experiment)
         self._may_have_begun = time()
 
-    def survey_soon(self) -> None:
-        self._next_survey = 0
+    def report_soon(self) -> None:
+        self._next_report = 0
 
     def set_gradient_bytes(self, size: int) -> None:
-        self.post(Ledger.set_gradient_bytes, size)
+        self.post(PhaseTimer.set_gradient_bytes, size)
 
     def report(self, values: Mapping[Any, Any], is_evaluation: bool = False) -> None:
-        """Losses, scores or rates, as they stand after the newest step."""
+        """Adds losses, scores or rates, as they stand after the newest step."""
         self.notes.add_values(self.steps, self.experiments.began, values, is_evaluation)
 
     def enter_phase(self, name: str) -> bool:
-        """False in a background thread: what it waits for costs the step nothing."""
+        """Enters a phase for `telemetry.phase()`, and returns whether it did.
+
+        A background thread does not, as what it waits for costs the step nothing.
+        """
         if self.is_compiling() or get_ident() != self.thread:
             return False
         if name not in PHASES:
             warn(f"phase {name!r} is booked as other. The phases are {', '.join(PHASES[:-1])}.")
-            self.mark(Ledger.enter, OTHER)
+            self.mark(PhaseTimer.enter, OTHER)
         elif name == PHASES[COMMUNICATION]:
             self.traffic.add_unknown()
-            self.mark(Ledger.enter_wait, False)
+            self.mark(PhaseTimer.enter_wait, False)
         else:
             self.has_marked_data |= name == PHASES[DATA]
-            self.mark(Ledger.enter, PHASES.index(name))
+            self.mark(PhaseTimer.enter, PHASES.index(name))
         return True
 
     def leave_phase(self) -> None:
-        self.mark(Ledger.leave)
+        self.mark(PhaseTimer.leave)
 
     def _progress(self) -> tuple[int, str]:
-        """For another thread, which may not ask the GPU how far it has come."""
+        """Returns a count that rises while the job works, and the present phase.
+
+        It runs on the spool's thread, which may not ask the GPU how far it has come.
+        """
         progress, phase = self._marks + self.steps, self.host_phase
-        note = self.device.last_note() if self.device else None
-        if phase is None and note is not None:
-            _, entry, arguments = note
-            entered = arguments[0] if entry is Ledger.enter else None
-            phase = COMMUNICATION if entry is Ledger.enter_wait else entered
+        mark = self.device.last_mark() if self.device else None
+        if phase is None and mark is not None:
+            _, entry, arguments = mark
+            entered = arguments[0] if entry is PhaseTimer.enter else None
+            phase = COMMUNICATION if entry is PhaseTimer.enter_wait else entered
         elif phase is None and not (self.device and self.is_unmarked):
-            phase = self.ledger.phase
+            phase = self.timer.phase
         return progress, "gpu" if phase is None else PHASES[phase]
 
     def _begin_experiment(self) -> None:
         began = self._may_have_begun or time()
-        self.mark(Ledger.begin_experiment, began, False, self._has_rejoined)
+        self.mark(PhaseTimer.begin_experiment, began, False, self._has_rejoined)
         self._next_timed = 0
-        self.survey_soon()
+        self.report_soon()
 
     def _rejoin(self, since: int) -> None:
         self._has_rejoined = True
@@ -155,15 +166,15 @@ class Timeline(MarkStream):
                 self.device.follow_current_stream()  # Graphs warm up on another.
             if self._writer is None:
                 self._open_spool()
-            if self.experiments.newcomers:
-                self.experiments.place_newcomers(self.steps)
+            if self.experiments.new_learners:
+                self.experiments.assign_new_learners(self.steps)
             self._may_have_begun = None
             self.steps += steps
-            if self.steps >= self._next_survey:
+            if self.steps >= self._next_report:
                 taken = self.steps - self.experiments.began
-                self._next_survey = self.steps + spacing(taken)
-                for survey in self.surveyors:
-                    survey(taken == steps)
+                self._next_report = self.steps + spacing(taken)
+                for reporter in self.reporters:
+                    reporter(taken == steps)
             if not (self.is_unmarked and self._shares_record(steps)):
                 self._record_step(steps)
         except Exception as error:
@@ -185,7 +196,7 @@ class Timeline(MarkStream):
 
     def _record_step(self, steps: int) -> None:
         self._post_counts()
-        self.mark(Ledger.end_step, steps, time(), self.fetch_seconds, self.is_timed)
+        self.mark(PhaseTimer.end_step, steps, time(), self.fetch_seconds, self.is_timed)
         self.fetch_seconds = 0.0
         self._begin_step()
 
@@ -202,13 +213,13 @@ class Timeline(MarkStream):
             action()
 
     def _open_spool(self) -> None:
-        """Not left to the ledger: by the time a GPU gets here, the job may be on its way out."""
+        """Opens the spool as the host ends its first step. The GPU may get there too late."""
         from .exits import ExitWatch
         from .identity import identify
         from .spool import SpoolWriter, at_exit
 
         facts = identify()
-        for describe in self.describers:
+        for describe in self.header_sources:
             facts.update(describe())
         self.notes.is_first_rank = facts["rank"] == 0
         self._exit = ExitWatch()
@@ -231,7 +242,7 @@ class Timeline(MarkStream):
                 self._end_shared_steps(self._shared_until - self._shared_from)
             if not self.stopped:
                 self._await_last_events()
-            self.ledger.note_exit(self._exit.has_failed())
+            self.timer.report_exit(self._exit.has_failed())
         except Exception as error:
             self.stop(error)
         self._writer.close()

@@ -9,13 +9,13 @@ ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER = "all-reduce", "all-gather", "reduce-sca
 ALL_TO_ALL, BROADCAST, REDUCE, GATHER = "all-to-all", "broadcast", "reduce", "gather"
 SCATTER, SEND, RECEIVE, BARRIER = "scatter", "send", "receive", "barrier"
 GRADIENTS, PARAMETERS, ACTIVATIONS = "gradients", "parameters", "activations"
-MOST_FLOWS_NOTED = 16
-MOST_LAUNCHES = 1 << 16
+MAX_REPORTED_FLOWS = 16
+MAX_LAUNCHES = 1 << 16
 COMPARABLE = 1 / 4  # Losses and norms that a forward pass reduces are far smaller than gradients.
 
 
 class Totals(NamedTuple):
-    """As the fields of a record. Those about sent bytes leave out a larger job's local groups."""
+    """Sums of collectives, as in a record. On several nodes, sent bytes leave out local groups."""
 
     collectives: float
     payload_bytes: float
@@ -47,7 +47,7 @@ def sent_share(kind: str, size: int) -> float:
     return (2 if kind == ALL_REDUCE else 1) * (size - 1) / size
 
 
-class Flow:
+class CollectiveFlow:
     """The collectives of one kind in one group."""
 
     def __init__(self, kind: str, group: Group) -> None:
@@ -56,11 +56,16 @@ class Flow:
         self.is_local = group.leaves_node is False and kind not in (SEND, RECEIVE)
         self.calls, self.sent_bytes = 0, 0.0
         self.largest = self.largest_in_forward = 0.0
-        self.inverse: Flow | None = None  # Of an all-gather, the same group's reduce-scatter.
+        self.inverse: CollectiveFlow | None = (
+            None  # Of an all-gather, the same group's reduce-scatter.
+        )
 
     @property
     def carries(self) -> str:
-        """Gradients cannot travel before the step's first backward pass."""
+        """Infers whether these are gradients, parameters or activations.
+
+        What travels at a comparable size before the step's first backward pass is no gradient.
+        """
         if self.kind == ALL_GATHER:
             return (
                 ACTIVATIONS if self.inverse and self.inverse.carries == ACTIVATIONS else PARAMETERS
@@ -71,36 +76,36 @@ class Flow:
         return ACTIVATIONS if is_early or self.kind in (ALL_TO_ALL, RECEIVE) else GRADIENTS
 
 
-class Launch:
-    """One collective."""
+class CollectiveCall:
+    """One call of a collective."""
 
     __slots__ = ("blocking_share", "flow", "is_untimed", "is_waited", "payload_bytes", "sent_bytes")
 
-    def __init__(self, flow: Flow, payload_bytes: float, sent_bytes: float) -> None:
+    def __init__(self, flow: CollectiveFlow, payload_bytes: float, sent_bytes: float) -> None:
         self.flow, self.payload_bytes, self.sent_bytes = flow, payload_bytes, sent_bytes
         self.blocking_share = 0.0  # The part of it that no compute could overlap, on any link.
         self.is_untimed = self.is_waited = False
 
 
 class Traffic:
+    """Collects a rank's calls of collectives, and sums them for each record."""
+
     def __init__(self) -> None:
-        self.launches: list[Launch] = []  # Since the last `take`.
-        self._flows: dict[tuple[str, Group], Flow] = {}
+        self.launches: list[CollectiveCall] = []  # Since the last `take`.
+        self._flows: dict[tuple[str, Group], CollectiveFlow] = {}
         self._unknown = 0
         self._earlier = NO_TRAFFIC
         self._counted_since = 0
 
-    def flow(self, kind: str, group: Group) -> Flow:
+    def flow(self, kind: str, group: Group) -> CollectiveFlow:
         if (flow := self._flows.get((kind, group))) is None:
-            flow = self._flows[kind, group] = Flow(kind, group)
+            flow = self._flows[kind, group] = CollectiveFlow(kind, group)
             if kind == ALL_GATHER:
                 flow.inverse = self.flow(REDUCE_SCATTER, group)
         return flow
 
-    def add(self, launch: Launch) -> None:
-        if (
-            len(self.launches) >= MOST_LAUNCHES
-        ):  # A process may serve a model and never take a step.
+    def add(self, launch: CollectiveCall) -> None:
+        if len(self.launches) >= MAX_LAUNCHES:  # A process may serve a model and never take a step.
             self._earlier = self.take()
         self.launches.append(launch)
 
@@ -137,8 +142,8 @@ class Traffic:
             flow.calls, flow.sent_bytes = 0, 0.0
 
     def summary(self, steps: int) -> dict[str, Any] | None:
-        """For a note: the flows that sent most, up to this step."""
-        flows = sorted(self._flows.values(), key=lambda flow: -flow.sent_bytes)[:MOST_FLOWS_NOTED]
+        """Returns the facts for a note on the flows that sent most, up to this step."""
+        flows = sorted(self._flows.values(), key=lambda flow: -flow.sent_bytes)[:MAX_REPORTED_FLOWS]
         groups = [
             {
                 "kind": flow.kind,

@@ -7,32 +7,32 @@ from _thread import get_ident
 from typing import Any
 
 from .forward import ForwardStart
-from .ledger import Ledger
-from .optimizers import Optimizers
-from .passes import Passes
-from .patches import Arguments, Keywords, Patcher, Timing, Trail, argument
+from .optimizers import OptimizerTracker
+from .passes import PassState
+from .patches import Arguments, DeferredCall, Keywords, Patcher, Timing, argument
+from .phase_timer import PhaseTimer
 from .timeline import Timeline
-from .waits import Waits
+from .waits import WaitTracker
 
 
 def _changes_nothing(optimizer: Any) -> bool:
-    """PyTorch makes an optimizer's state, to load a checkpoint into, by an update at rate 0."""
+    """Detects an update at rate 0, by which PyTorch makes a state to load a checkpoint into."""
     rates = [group.get("lr") for group in optimizer.param_groups]
     return bool(rates) and all(isinstance(rate, (int, float)) and not rate for rate in rates)
 
 
-class Updates:
+class UpdateHooks:
     def __init__(
         self,
         timeline: Timeline,
-        passes: Passes,
-        optimizers: Optimizers,
-        waits: Waits,
+        passes: PassState,
+        optimizers: OptimizerTracker,
+        waits: WaitTracker,
         forward: ForwardStart,
     ) -> None:
         self._timeline, self._passes, self._optimizers = timeline, passes, optimizers
         self._waits, self._forward = waits, forward
-        self.compiled = Trail()  # Holds an optimizer that has updated inside compiled code.
+        self.compiled = DeferredCall()  # Holds an optimizer that has updated inside compiled code.
         self.reset()
 
     def reset(self) -> None:
@@ -50,7 +50,7 @@ class Updates:
         patcher.wrap(amp.GradScaler, "step", self._around_scaled_step)
 
     def may_time(self) -> bool:
-        """True on the training thread, once any step that has ended unseen is booked.
+        """Returns whether this is the training thread, and there ends any step that ended unseen.
 
         A compiled optimizer calls no hook, so its step ends at the next thing that we time.
         """
@@ -82,11 +82,14 @@ class Updates:
         if steps and self._waits.has_launches:
             self._waits.ended_step()
         if not (steps and timeline.found_steps(steps)) and timeline.is_timed:
-            timeline.mark(Ledger.ended_optimizer)
+            timeline.mark(PhaseTimer.ended_optimizer)
             self._forward.expect()
 
     def around_framework_update(self, arguments: Arguments, _: Keywords) -> Timing:
-        """It calls inner optimizers once for each part of the shard, or on overflow not at all."""
+        """Times DeepSpeed's or Megatron's own update as one step.
+
+        It calls inner optimizers once for each part of the shard, or on overflow not at all.
+        """
         if self._in_framework_update or self._passes.is_capturing or not self._may_update():
             return
         self._began(arguments[0])
@@ -99,7 +102,7 @@ class Updates:
         if self._timeline.is_timed and not self._in_framework_update and self._may_update():
             self._forward.cancel()
             self._passes.in_update = True
-            self._timeline.mark(Ledger.began_optimizer)
+            self._timeline.mark(PhaseTimer.began_optimizer)
 
     def _may_update(self) -> bool:
         return self._passes.is_training_thread() or not self._passes.steps.backward_passes
@@ -110,7 +113,7 @@ class Updates:
             self._optimizers.add(arguments[0])
 
     def _around_scaled_step(self, arguments: Arguments, keywords: Keywords) -> Timing:
-        """On overflow the scaler skips the optimizer, yet the step took its time."""
+        """Times `GradScaler.step`, which ends a step even if it skips the optimizer on overflow."""
         optimizer = argument(arguments, keywords, 1, "optimizer")
         self._began(optimizer)
         if not (yield) and self._passes.steps.backward_passes:

@@ -5,30 +5,34 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .ledger import Ledger
-from .passes import Passes
+from .passes import PassState
 from .patches import Patcher
+from .phase_timer import PhaseTimer
 from .records import COMMUNICATION
 from .timeline import Timeline
-from .traffic import GRADIENTS, PARAMETERS, Launch
+from .traffic import GRADIENTS, PARAMETERS, CollectiveCall
 
-MOST_IN_FLIGHT = 4096
+MAX_IN_FLIGHT = 4096
 FOLLOWS = "_telemetry_follows"  # On a job's event: the collectives that end before it.
 
 
-class Waits:
-    """A collective is in flight from its asynchronous launch until the compute waits for it."""
+class WaitTracker:
+    """Tracks the collectives in flight, and marks the compute stream's waits for them.
 
-    def __init__(self, timeline: Timeline, passes: Passes) -> None:
+    A collective is in flight from its asynchronous launch until the compute waits for it.
+    """
+
+    def __init__(self, timeline: Timeline, passes: PassState) -> None:
         self._timeline, self._passes = timeline, passes
         self.reset()
 
     def reset(self) -> None:
-        self._in_flight: dict[Launch, bool] = {}  # True while kernels may yet overlap it.
-        self._by_handle: dict[int, list[Launch]] = {}
-        self._by_stream: dict[int, list[Launch]] = {}  # What each side stream has waited for.
+        self._in_flight: dict[CollectiveCall, bool] = {}  # True while kernels may yet overlap it.
+        self._by_handle: dict[int, list[CollectiveCall]] = {}
+        # What each side stream has waited for.
+        self._by_stream: dict[int, list[CollectiveCall]] = {}
         self.has_launches = False  # Since the last step's end, or still in flight.
-        self._carried_over: set[Launch] = set()
+        self._carried_over: set[CollectiveCall] = set()
         self._capture_stream_id: int | None = None
 
     def install(self, torch: Any, patcher: Patcher) -> None:
@@ -48,13 +52,16 @@ class Waits:
         return self._unless_compute(clock.current_stream_id())
 
     def set_capturing(self, is_capturing: bool) -> None:
-        """A graph is captured on a stream that stands for the one it will be replayed on."""
+        """Treats the stream on which a graph is captured as the compute stream, until that ends."""
         clock = self._passes.clock
         self._capture_stream_id = clock.current_stream_id() if clock and is_capturing else None
 
-    def launched(self, launches: list[Launch], handle: int | None) -> None:
-        """`handle` is what the job will wait on. With none, the current side stream waits."""
-        if len(self._in_flight) < MOST_IN_FLIGHT:
+    def launched(self, launches: list[CollectiveCall], handle: int | None) -> None:
+        """Registers collectives in flight.
+
+        `handle` is what the job will wait on. With none, the current side stream waits.
+        """
+        if len(self._in_flight) < MAX_IN_FLIGHT:
             self.has_launches = True
             self._in_flight.update(dict.fromkeys(launches, True))
             if handle is not None:
@@ -73,10 +80,10 @@ class Waits:
             return None
         return self.begin(launches)
 
-    def begin(self, launches: list[Launch]) -> bool:
+    def begin(self, launches: list[CollectiveCall]) -> bool:
         """Begins a wait of the compute for these, and says whether it is timed. `end` follows."""
         timeline, clock = self._timeline, self._passes.clock
-        self._land(launches)
+        self._mark_waited(launches)
         if clock is None:
             timeline.host_phase = COMMUNICATION
         elif clock.is_holding or not timeline.has_marks_left():
@@ -85,16 +92,16 @@ class Waits:
             return False
         if timeline.is_timed:
             is_local = bool(launches) and all(launch.flow.is_local for launch in launches)
-            timeline.mark(Ledger.enter_wait, is_local)
+            timeline.mark(PhaseTimer.enter_wait, is_local)
         return timeline.is_timed
 
     def end(self, is_timed: bool, *_: Any) -> None:
         self._timeline.host_phase = None
         if is_timed:
-            self._timeline.mark(Ledger.leave)
+            self._timeline.mark(PhaseTimer.leave)
 
-    def ended_backward(self) -> list[Launch]:
-        """Gives the gradients in flight. All kernels that could overlap them have been launched."""
+    def ended_backward(self) -> list[CollectiveCall]:
+        """Returns the gradients in flight, which no further kernel can now overlap."""
         if not self._in_flight:
             return []
         gradients = [launch for launch in self._in_flight if launch.flow.carries == GRADIENTS]
@@ -105,13 +112,13 @@ class Waits:
         return gradients
 
     def ended_step(self) -> None:
-        """Only parameters that were sent for the next forward pass outlive a step."""
+        """Forgets the collectives in flight, but for parameters sent for the next forward pass."""
         if self._in_flight:
             late = [each for each in self._in_flight if each not in self._carried_over]
             self._carried_over = {
                 each for each in late if each.blocking_share and each.flow.carries == PARAMETERS
             }
-            self._land([each for each in self._in_flight if each not in self._carried_over])
+            self._mark_waited([each for each in self._in_flight if each not in self._carried_over])
         if not self._in_flight:
             self.has_launches = False
             self._by_handle.clear()
@@ -122,16 +129,16 @@ class Waits:
         compute = clock.compute_stream_id if clock and compute is None else compute
         return None if stream_id == compute else stream_id
 
-    def _follow(self, stream_id: int, launches: list[Launch]) -> None:
+    def _follow(self, stream_id: int, launches: list[CollectiveCall]) -> None:
         self._by_stream[stream_id] = self._unwaited(
             [*self._by_stream.get(stream_id, ()), *launches]
         )
 
     @staticmethod
-    def _unwaited(launches: Iterable[Launch]) -> list[Launch]:
+    def _unwaited(launches: Iterable[CollectiveCall]) -> list[CollectiveCall]:
         return [launch for launch in launches if not launch.is_waited]
 
-    def _land(self, launches: list[Launch]) -> None:
+    def _mark_waited(self, launches: list[CollectiveCall]) -> None:
         for launch in launches:
             launch.is_waited = True
             self._in_flight.pop(launch, None)
@@ -141,7 +148,7 @@ class Waits:
         if (clock := self._passes.clock) and clock.has_single_queue:
             clock.hold(any(self._in_flight.values()))
 
-    def _begin_if_any(self, launches: Iterable[Launch]) -> bool | None:
+    def _begin_if_any(self, launches: Iterable[CollectiveCall]) -> bool | None:
         unwaited = self._unwaited(launches)
         return self.begin(unwaited) if unwaited and self._passes.is_training_thread() else None
 

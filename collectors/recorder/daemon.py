@@ -15,17 +15,17 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from collectors.containers.guests import Guests
-from collectors.containers.hatch import DETACHED, ELSEWHERE, Hatch
+from collectors.containers.processes import ContainerProcesses
+from collectors.containers.spool_mount import DETACHED, REMOTE_ENGINE, SpoolMount
 from collectors.metrics import CLOCK_SHIFT, GPU_UP
 from collectors.probe.faults import log, log_error, suppress, warn
 from collectors.probe.records import FORMAT
 from collectors.sources import job_sources, node_sources
-from collectors.sources.networks import JobInterfaces, as_the_jobs
+from collectors.sources.networks import JobInterfaces, as_job_samples
 from collectors.sources.pauses import Pauses
 from collectors.sources.sampler import Reading, Sampler, samples_and_health
 from collectors.sources.tree import JobTree
-from collectors.sources.writers import Writers
+from collectors.sources.writers import StepWriters
 from collectors.storage.recording import STEP_FILES, CounterWriter, json_line, make_run_folder
 from collectors.storage.spool import JOB_COUNTERS_FILE, RunSpool, has_process, open_plain_file
 from collectors.storage.tmp_cleaners import CleaningGuard
@@ -37,14 +37,14 @@ LATE_RANKS = "collectors.recorder.late_ranks"
 INTERVAL_SECONDS = 1.0
 EARLY_INTERVAL_SECONDS = 0.25  # A short run needs more than a handful of samples.
 EARLY_SECONDS = 30.0
-MOST_MISSES = 10  # Of one GPU in a row. A sound one may be slow while CUDA starts.
+MAX_MISSES = 10  # Failed reads of one GPU in a row. A healthy one may be slow while CUDA starts.
 # Blocked since the wrapper started this process. A scheduler signals every process of a job, and
-# the job's last seconds are worth recording, so these only prompt a look at whether it has ended.
+# the job's last seconds are worth recording, so these only prompt a check of whether it has ended.
 WAKE_SIGNALS = {signal.SIGUSR1, signal.SIGTERM}
 
 
 def _clock_offset() -> float:
-    """It changes only when the clock is set."""
+    """Returns the wall clock less the boot clock, which changes only when the clock is set."""
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
@@ -54,13 +54,13 @@ class Recorder:
         self._run_id = spool.run_id()
         self._folder = spool.recording_folder(home)
         self._counters = CounterWriter(self._folder)
-        self._tree, self._writers = JobTree(), Writers()
+        self._tree, self._writers = JobTree(), StepWriters()
         self._job_sources = job_sources(self._tree) | {"pauses": Pauses(self._tree, self._writers)}
         self._links = JobInterfaces(self._tree)
         self._sampler = Sampler(node_sources(self._links) | self._job_sources, absent_seconds=2)
-        self._hatch = Hatch(spool.folder)
-        self._guests = Guests(self._hatch)
-        self._is_standing_in = self._has_saved = False
+        self._mount = SpoolMount(spool.folder)
+        self._container_processes = ContainerProcesses(self._mount)
+        self._acts_as_wrapper = self._has_saved = False
         self._guard = CleaningGuard(spool.folder)
         self._outliving: set[Path] = set()  # The files of ranks that have outlived the commands.
         self._misses: Counter[str] = Counter()
@@ -72,28 +72,28 @@ class Recorder:
             self._spool.reserve_mark()
         while True:
             self._guard.renew()
-            if self._hatch.is_marked(DETACHED) or self._outliving:
-                self._stand_in()
+            if self._mount.is_marked(DETACHED) or self._outliving:
+                self._act_as_wrapper()
             jobs = self._spool.jobs()
             if not jobs and not self._spool.folder.exists():
                 raise FileNotFoundError(f"{self._spool.folder} was removed")
             unended = [job for job in jobs if "ended" not in job]
             roots = [job["pid"] for job in unended if "pid" in job and is_running(job["pid"])]
-            # A live wrapper has yet to note its job's start, or its exit status.
-            over = not any(map(has_process, unended))
-            if over and (ranks := self._spool.live_step_files()):
+            # A live wrapper has yet to write its job's start, or its exit status.
+            is_over = not any(map(has_process, unended))
+            if is_over and (ranks := self._spool.live_step_files()):
                 self._outliving.update(ranks)
-                self._stand_in()
-                over = False
-            step_bytes = self._spool.count_step_bytes() if over else 0
+                self._act_as_wrapper()
+                is_over = False
+            step_bytes = self._spool.count_step_bytes() if is_over else 0
             self._find_processes(roots)
             now, readings = time.time(), self._sampler.read()
-            if self._hatch.is_marked(ELSEWHERE):  # This node's counters say nothing of it.
+            if self._mount.is_marked(REMOTE_ENGINE):  # This node's counters say nothing of it.
                 readings = {}
             self._report_lost_gpus(readings)
-            self._publish(now, readings, self._end_state() if over else "running")
-            saved = self._save(now, readings, is_last=over)
-            if over:
+            self._publish(now, readings, self._end_state() if is_over else "running")
+            saved = self._save(now, readings, is_last=is_over)
+            if is_over:
                 break
             early = time.monotonic() - started < EARLY_SECONDS
             interval = EARLY_INTERVAL_SECONDS if early else INTERVAL_SECONDS
@@ -106,37 +106,37 @@ class Recorder:
                 self._wait_for_late_ranks(step_bytes)
 
     def _wait_for_late_ranks(self, copied_bytes: int) -> None:
-        """Leaves a small process behind, if the command has left any that may yet take a step."""
+        """Starts `late_ranks`, if the command has left processes that may yet take a step."""
         if leftovers := find_leftovers(self._spool):
             log(f"the command has left processes {leftovers}, whose steps will be recorded")
             arguments = (str(self._spool.folder), str(self._home), str(copied_bytes))
             start_python(LATE_RANKS, *arguments, stderr=subprocess.DEVNULL)
 
-    def _stand_in(self) -> None:
-        """Takes a wrapper's place for detached containers, and for ranks that outlive it."""
-        if not self._is_standing_in:
-            self._is_standing_in = True
+    def _act_as_wrapper(self) -> None:
+        """Does a wrapper's work for detached containers, and for ranks that outlive theirs."""
+        if not self._acts_as_wrapper:
+            self._acts_as_wrapper = True
             self._spool.unmark_copied()
-            self._spool.note_job(wrapper=os.getpid(), home=str(self._home), stands_in=True)
+            self._spool.write_job_facts(wrapper=os.getpid(), home=str(self._home), stands_in=True)
             # Whoever reads the wrapper's messages would wait for us.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
-        if [job["wrapper"] for job in self._spool.at_work()] != [os.getpid()]:
+        if [job["wrapper"] for job in self._spool.active_jobs()] != [os.getpid()]:
             return
-        if self._hatch.is_marked(DETACHED):
-            if not self._guests.find():
-                self._spool.note_end(0)  # It cannot know their status.
+        if self._mount.is_marked(DETACHED):
+            if not self._container_processes.find():
+                self._spool.write_end(0)  # It cannot know their status.
         elif ranks := self._spool.live_step_files():
             self._outliving.update(ranks)
         else:
             has_failed = any(job.get("status") for job in self._spool.jobs())
-            self._spool.note_end(0 if has_failed else infer_status(self._outliving))
+            self._spool.write_end(0 if has_failed else infer_status(self._outliving))
 
     def _find_processes(self, commands: Collection[int]) -> None:
-        if self._hatch.folder.exists():  # The commands only ask a runtime for containers.
-            commands = self._guests.find()
-        folders = (self._spool.folder, self._hatch.steps)
+        if self._mount.folder.exists():  # The commands only ask a runtime for containers.
+            commands = self._container_processes.find()
+        folders = (self._spool.folder, self._mount.steps)
         names = {path.name for folder in folders for path in folder.glob(STEP_FILES)}
-        self._writers.refresh(names, lambda name: open_plain_file(self._hatch.original(name)))
+        self._writers.refresh(names, lambda name: open_plain_file(self._mount.original(name)))
         self._tree.refresh([*commands, *self._writers.pids], self._writers.ranks)
 
     def _report_lost_gpus(self, readings: dict[str, Reading]) -> None:
@@ -144,31 +144,33 @@ class Recorder:
             if name == GPU_UP.name:
                 index = dict(labels)["index"]
                 self._misses[index] = 0 if is_up else self._misses[index] + 1
-                if self._misses[index] == MOST_MISSES:
+                if self._misses[index] == MAX_MISSES:
                     warn(f"GPU {index} does not answer, so it is not measured.")
 
     def _end_state(self) -> str:
-        """A job whose wrapper was killed has no known status, and counts as failed."""
+        """Returns `finished` or `failed`. A killed wrapper has no status, and so failed."""
         return "finished" if all(job.get("status") == 0 for job in self._spool.jobs()) else "failed"
 
     def _publish(self, now: float, readings: dict[str, Reading], state: str) -> None:
+        """Writes the job's newest counters to the spool, for the node's collector."""
         own = [*samples_and_health({n: r for n, r in readings.items() if n in self._job_sources})]
-        if self._links.are_its_own:
+        if self._links.has_own_namespace:
             for name in readings.keys() & {"interfaces", "interface_bursts"}:
-                own += as_the_jobs(readings[name].samples)
+                own += as_job_samples(readings[name].samples)
         samples = [[series.name, dict(series.labels), value] for series, value in own]
         facts = {"format": FORMAT, "time": now, "samples": samples, "state": state}
         with suppress(OSError):  # The recording does not depend on it.
             self._spool.publish(JOB_COUNTERS_FILE, json_line(facts))
 
     def _save(self, now: float, readings: dict[str, Reading], is_last: bool) -> bool:
+        """Copies the spool and the counters to the recording, and returns whether that worked."""
         shift = [CLOCK_SHIFT.sample(round(_clock_offset() - self._first_offset))]
         try:
             if self._has_saved and not self._folder.exists():
                 warn(f"{self._folder} was removed. It gets all steps again, and counters from now.")
             if not self._has_saved or not self._folder.exists():
                 self._make_folder()
-            self._hatch.pass_on()
+            self._mount.copy_to_spool()
             for path, reason in self._spool.copy_to(self._folder, is_last).items():
                 warn(f"{path} is left out of the recording, as {reason}.")
             self._has_saved = True
@@ -191,7 +193,7 @@ class Recorder:
 def main(spool_folder: str, home: str) -> int:
     spool = RunSpool(Path(spool_folder))
     try:
-        threading.Thread(target=spool.sweep_neighbours, daemon=True).start()
+        threading.Thread(target=spool.remove_old_spools, daemon=True).start()
         Recorder(spool, Path(home)).run()
     except Exception as error:
         log_error(error)

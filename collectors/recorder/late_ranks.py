@@ -16,8 +16,8 @@ from collectors.wrapper.job import is_running
 from collectors.wrapper.orphans import find_leftovers
 from collectors.wrapper.session import RECORDER, start_python
 
-LOOK_SECONDS = 0.25
-LONGEST_WAIT_SECONDS = 3600  # For a first step. Later ones are saved when the spool is swept.
+POLL_SECONDS = 0.25
+LONGEST_WAIT_SECONDS = 3600  # For a first step. Later ones are saved when the spool is removed.
 
 
 def wait_for_steps(spool: RunSpool, copied_bytes: int) -> bool:
@@ -32,7 +32,7 @@ def wait_for_steps(spool: RunSpool, copied_bytes: int) -> bool:
             return True
         if not leftovers:
             break
-        time.sleep(LOOK_SECONDS)
+        time.sleep(POLL_SECONDS)
     return False
 
 
@@ -40,17 +40,20 @@ def main(folder: str, home: str, copied_bytes: str) -> None:
     spool = RunSpool(Path(folder))
     with suppress(OSError):
         # A recorder that is there already will start another of us as it ends.
-        if wait_for_steps(spool, int(copied_bytes)) and (office := _elect(spool)) is not None:
-            held = (office, spool.keep_live())
+        if (
+            wait_for_steps(spool, int(copied_bytes))
+            and (recorder_lock := _elect(spool)) is not None
+        ):
+            held = (recorder_lock, spool.keep_live())
             start_python(RECORDER, folder, home, stdout=subprocess.DEVNULL, pass_fds=held)
 
 
 def _elect(spool: RunSpool) -> int | None:
-    """Tries for a moment, as the recorder that started us may not have exited yet."""
+    """Takes the recorder's lock. It retries, as the recorder that started us may still hold it."""
     for _ in range(20):
-        if (office := spool.elect_recorder()) is not None:
-            return office
-        time.sleep(LOOK_SECONDS)
+        if (recorder_lock := spool.elect_recorder()) is not None:
+            return recorder_lock
+        time.sleep(POLL_SECONDS)
     return None
 
 

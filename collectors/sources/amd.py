@@ -23,7 +23,7 @@ CLOCK_LEVEL = re.compile(r"(\d+)\s*MHz( \*)?", re.IGNORECASE)  # The star marks 
 
 
 def hip_uuid(unique_id: int) -> str:
-    """As a ROCm rank reports it. HIP takes the id's 16 hex digits, as text, for a UUID's bytes."""
+    """Returns the UUID that a ROCm rank reports: the id's 16 hex digits, taken as its bytes."""
     return f"GPU-{UUID(bytes=f'{unique_id:016x}'.encode())}"
 
 
@@ -35,7 +35,7 @@ class AmdGpu:
 
     def read(self) -> Iterator[Sample]:
         yield self._info
-        if self._is_resting():
+        if self._may_be_suspended():
             return
         sensors = next(self._device.glob("hwmon/hwmon*"), self._device)
         figures = [*self._load(sensors), *self._clocks(sensors)]
@@ -47,8 +47,8 @@ class AmdGpu:
         if speed := slowest_link_bytes_per_second(self._device):
             yield metrics.GPU_BUS_SPEED.sample(speed, gpu=self._uuid, bus="pcie")
 
-    def _is_resting(self) -> bool:
-        """Reading a sensor wakes a suspended card, and keeps an unused one from suspending."""
+    def _may_be_suspended(self) -> bool:
+        """Whether the card is or may be suspended, in which case reading a sensor would wake it."""
         if attribute(self._device / "power/runtime_status") in ("suspended", "suspending"):
             return True
         if attribute(self._device / "power/control") == "auto":
@@ -84,7 +84,7 @@ class AmdGpu:
 
 
 def amd_gpus(sysfs: Path, first_index: int) -> list[AmdGpu]:
-    """In the order of their PCI addresses.
+    """Returns the AMD cards, in the order of their PCI addresses.
 
     One with no unique id, such as a CPU's own graphics, is left out: no rank could name it.
     """

@@ -26,7 +26,7 @@ def groups_of(
 
 
 def own_group_id(pid: int) -> int | None:
-    """What the kernel marks the process's sockets with, if that sets them apart from ours."""
+    """Returns the cgroup id on the process's sockets, or None if that is ours or the root."""
     theirs, ours = (attribute(Path(f"/proc/{each}/cgroup")) for each in (pid, "self"))
     name = theirs.rpartition("0::")[2] if "0::" in theirs else "/"
     mount = CGROUPFS / "unified" if (CGROUPFS / "unified").exists() else CGROUPFS
@@ -37,7 +37,10 @@ def own_group_id(pid: int) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _below(mount: Path, name: str, pid: int) -> PurePosixPath | None:
-    """In a cgroup namespace of our own, another container's is named by the way up from ours."""
+    """Returns a cgroup's path below `mount`.
+
+    From inside a cgroup namespace, another container's name starts with `..`, and is searched for.
+    """
     path = PurePosixPath(name.lstrip("/"))
     if ".." not in path.parts:
         return path

@@ -8,7 +8,7 @@ from collectors.metrics import CPU_SECONDS, Sample
 
 
 class Cpu:
-    """Cumulative times, because psutil keeps the baseline of its percentages per thread."""
+    """Reads cumulative times, as psutil keeps the baseline of its percentages per thread."""
 
     def read(self) -> Iterator[Sample]:
         times = psutil.cpu_times()

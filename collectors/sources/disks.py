@@ -14,7 +14,7 @@ BYTES_PER_SECTOR = 512  # In these statistics, whatever the disk's own sector si
 
 @dataclass(frozen=True)
 class Disks:
-    """Only disks with hardware behind them: RAID, LVM and loop devices repeat their bytes."""
+    """Reads the disks with hardware behind them. RAID, LVM and loop devices repeat their bytes."""
 
     sysfs: Path = Path("/sys")
 

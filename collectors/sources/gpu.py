@@ -7,21 +7,21 @@ from pathlib import Path
 from collectors.metrics import GPU_UP, Sample
 from collectors.sources.amd import amd_gpus
 from collectors.sources.nvidia import nvidia_gpus
-from collectors.sources.sampler import AbsentError, Sampler, Source, State
+from collectors.sources.sampler import AbsentError, MetricSource, Sampler, State
 
-PATIENCE_SECONDS = 0.35  # Less than the sampler's, so that one hung GPU does not hide the rest.
+TIMEOUT_SECONDS = 0.35  # Less than the sampler's, so that one hung GPU does not hide the rest.
 
 
-class Gpus:
-    """Each GPU is read on its own thread, as neither NVML nor sysfs takes a timeout."""
+class NodeGpus:
+    """Reads each GPU on its own thread, as neither NVML nor sysfs takes a timeout."""
 
     def __init__(
         self,
-        patience_seconds: float = PATIENCE_SECONDS,
+        patience_seconds: float = TIMEOUT_SECONDS,
         clock: Callable[[], float] = time.monotonic,
         sysfs: Path = Path("/sys"),
     ) -> None:
-        self._patience_seconds = patience_seconds
+        self._timeout_seconds = patience_seconds
         self._clock = clock
         self._sysfs = sysfs
         self._gpus: Sampler | None = None
@@ -36,8 +36,8 @@ class Gpus:
             yield from reading.samples
 
     def _find(self) -> Sampler:
-        """AMD's cards are numbered on from NVIDIA's."""
-        gpus: list[Source] = []
+        """Returns a sampler of all cards, with AMD's numbered after NVIDIA's."""
+        gpus: list[MetricSource] = []
         reason = ""
         try:
             gpus += nvidia_gpus(self._clock)
@@ -46,4 +46,4 @@ class Gpus:
         gpus += amd_gpus(self._sysfs, first_index=len(gpus))
         if not gpus:
             raise AbsentError(f"{reason}, and no AMD card")
-        return Sampler({str(index): gpu for index, gpu in enumerate(gpus)}, self._patience_seconds)
+        return Sampler({str(index): gpu for index, gpu in enumerate(gpus)}, self._timeout_seconds)

@@ -14,7 +14,7 @@ from collectors.metrics import (
     TRANSMIT,
     Sample,
 )
-from collectors.sources.bursts import Counts, Glance
+from collectors.sources.bursts import CounterSnapshot, Counts
 from collectors.sources.kernel import attribute, count
 from collectors.sources.rdma import RdmaPorts
 from collectors.sources.sampler import AbsentError
@@ -29,7 +29,10 @@ _RECEIVE_BYTES, _RECEIVE_DROPS, _TRANSMIT_BYTES, _TRANSMIT_DROPS = 0, 3, 8, 11
 
 @cache
 def _own_table() -> int:
-    """Opening it costs more than reading it. Held open, a container's would keep its namespace."""
+    """Keeps our /proc/net/dev open, as opening it costs more than reading it.
+
+    A container's is not kept open, as that would keep its namespace alive.
+    """
     return os.open("/proc/net/dev", os.O_RDONLY)
 
 
@@ -55,7 +58,7 @@ def _byte_counts(data: bytes, links: list[str]) -> Counts:
 
 
 class Interfaces:
-    """The lowest layer only: bonds, bridges, VLANs and containers' veths repeat its bytes.
+    """Reads the lowest layer of interfaces. Bonds, bridges, VLANs and veths repeat its bytes.
 
     Loopback is reported too, as ranks on one node talk over it. It is no part of a node's traffic.
     With no sysfs to say what an interface is, all that have carried something are reported.
@@ -83,7 +86,7 @@ class Interfaces:
             if megabits and megabits not in UNKNOWN_SPEEDS and self._is_hardware(link):
                 yield LINK_SPEED.sample(megabits * BYTES_PER_MEGABIT, link=link)
 
-    def glance(self) -> Glance:
+    def snapshot(self) -> CounterSnapshot:
         data = _read_own_table() if self._is_own else self._dev.read_bytes()
         if self._counted is None:
             self._counted = self._choose(_table(data))
@@ -115,9 +118,9 @@ class Interfaces:
         return attribute(self._classes / link / "type")
 
     def _rdma_is_counted(self) -> bool:
-        """A container may not see the ports, and a virtual function may have no counters."""
+        """Whether any RDMA port has counters. A container or a virtual function may show none."""
         try:
-            return bool(self._rdma.glance()())
+            return bool(self._rdma.snapshot()())
         except AbsentError:
             return False
 

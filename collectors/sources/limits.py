@@ -10,19 +10,19 @@ from collectors.metrics import JOB_CPU_LIMIT, JOB_MEMORY_LIMIT, JOB_THROTTLED_SE
 from collectors.probe.faults import suppress
 from collectors.sources.cgroups import CGROUPFS, groups_of
 from collectors.sources.kernel import attribute, count
-from collectors.sources.tree import JobTree, principals
+from collectors.sources.tree import JobTree, main_pids
 
 NO_MEMORY_LIMIT = 2**60  # cgroup v1 spells "none" as a huge number.
 
 
 @dataclass(frozen=True)
-class _Quota:
+class _CpuQuota:
     group: Path
     cores: float
     throttled_seconds: float
 
 
-def _quota(group: Path) -> _Quota | None:
+def _quota(group: Path) -> _CpuQuota | None:
     allowed, period = attribute(group / "cpu.max").split() or (
         attribute(group / "cpu.cfs_quota_us"),
         attribute(group / "cpu.cfs_period_us"),
@@ -32,7 +32,7 @@ def _quota(group: Path) -> _Quota | None:
     stat = dict(line.split() for line in attribute(group / "cpu.stat").splitlines())
     # Periods, as the kernel's throttled time is a sum over CPUs and can exceed the time passed.
     throttled_seconds = int(stat.get("nr_throttled", 0)) * int(period) / 1e6
-    return _Quota(group, int(allowed) / int(period), throttled_seconds)
+    return _CpuQuota(group, int(allowed) / int(period), throttled_seconds)
 
 
 def _memory_limits(groups: list[Path]) -> dict[Path, float]:
@@ -45,7 +45,10 @@ def _memory_limits(groups: list[Path]) -> dict[Path, float]:
 
 
 def _allowed(chains: list[dict[Path, float]]) -> float:
-    """A chain is one process's limits. Those of separate groups add up, under any they share."""
+    """Returns the limit on all processes together, given each one's limits by cgroup.
+
+    The limits of separate cgroups add up, capped by any cgroup that they share.
+    """
     if not all(chains):
         return math.inf
     tightest = dict(min(chain.items(), key=lambda pair: pair[1]) for chain in chains)
@@ -62,7 +65,7 @@ class Limits:
     def read(self) -> Iterator[Sample]:
         cpus: set[int] = set()
         one_in_each: dict[str, int] = {}
-        for pid in principals(self.tree.members):
+        for pid in main_pids(self.tree.members):
             with suppress(OSError):  # It has exited.
                 cpus |= os.sched_getaffinity(pid)
                 one_in_each.setdefault(attribute(self.procfs / str(pid) / "cgroup"), pid)

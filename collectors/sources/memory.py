@@ -7,7 +7,7 @@ import psutil
 from collectors.metrics import MEMORY_AVAILABLE, MEMORY_SIZE, Sample
 
 
-class Memory:
+class NodeMemory:
     def read(self) -> Iterator[Sample]:
         memory = psutil.virtual_memory()
         yield MEMORY_SIZE.sample(memory.total)

@@ -1,4 +1,4 @@
-"""A netlink socket in another process's network namespace, which goes on answering for that one."""
+"""Opens sock_diag sockets, in our network namespace or in another process's."""
 
 import ctypes
 import fcntl
@@ -14,9 +14,10 @@ def diagnostic_socket() -> socket.socket:
 
 
 def diagnostic_socket_beside(pid: int) -> socket.socket | None:
-    """None unless we are root, or own the user namespace of a rootless container.
+    """Returns a socket in the network namespace of `pid`, or None if we may not enter it.
 
-    A child makes it, as a process with threads cannot join a user namespace.
+    We may as root, or as the owner of a rootless container. A child process makes the socket, as a
+    process with threads cannot join a user namespace.
     """
     set_namespace = ctypes.CDLL(None).setns
     ours, theirs = socket.socketpair()

@@ -8,35 +8,38 @@ from typing import NamedTuple
 
 from collectors.metrics import DIRECTIONS, JOB_LINKS, LINK_BYTES, LOOPBACK, METRICS, Sample, Series
 from collectors.probe.faults import suppress
-from collectors.sources.bursts import Counts, Glance
+from collectors.sources.bursts import CounterSnapshot, Counts
 from collectors.sources.interfaces import Interfaces
-from collectors.sources.tree import JobTree, Member, principals
+from collectors.sources.tree import JobTree, Member, main_pids
 
 OURS = 0
 
 
 def network_of(pid: int) -> int:
-    """Each namespace has a `net/dev` of its own, which unlike `ns/net` any user may look at."""
+    """Returns an id of the process's network namespace, or OURS.
+
+    It is the inode of `net/dev`, which unlike `ns/net` any user may look at.
+    """
     found = os.stat(f"/proc/{pid}/net/dev").st_ino
     return OURS if found == os.stat("/proc/self/net/dev").st_ino else found
 
 
 def job_networks(members: Iterable[Member]) -> dict[int, int]:
-    """A process in each of the job's namespaces. Ours stands for all, if the job is in it too."""
+    """Maps each of the job's namespaces to a process in it. If ours is one, only ours counts."""
     found: dict[int, int] = {}
-    for pid in principals(members):
+    for pid in main_pids(members):
         with suppress(OSError):  # It has exited.
             found.setdefault(network_of(pid), pid)
     return {OURS: found[OURS]} if OURS in found else found
 
 
 def numbered(link: str, number: int) -> str:
-    """Containers on one node all have an `eth0`."""
+    """Returns `eth0#2` for the second container's `eth0`, as each on a node has one."""
     return f"{link}#{number}" if number > 1 else link
 
 
-def as_the_jobs(samples: Iterable[Sample]) -> Iterator[Sample]:
-    """Under names of their own, as the collector serves the node's links beside them."""
+def as_job_samples(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Renames link samples to `telemetry_job_link_*`, as the collector also serves the node's."""
     for (name, labels), value in samples:
         if own := JOB_LINKS.get(METRICS[name]):
             yield Sample(Series(own.name, labels), value)
@@ -60,10 +63,10 @@ class _Network(NamedTuple):
         return link != LOOPBACK or self.number == 1
 
 
-def _joined(glances: list[tuple[_Network, Glance]]) -> Counts:
+def _joined(snapshots: list[tuple[_Network, CounterSnapshot]]) -> Counts:
     counts = {}
-    for network, glance in glances:
-        for link, moved in glance().items():
+    for network, snapshot in snapshots:
+        for link, moved in snapshot().items():
             name = numbered(link, network.number)
             received, sent = (
                 count + int(network.offsets.get(LINK_BYTES.series(link=name, direction=way), 0))
@@ -75,7 +78,7 @@ def _joined(glances: list[tuple[_Network, Glance]]) -> Counts:
 
 
 class JobInterfaces:
-    """The node's interfaces until the job is seen elsewhere, and from then on the job's own.
+    """Reads the node's interfaces, or the job's own once it is seen in another namespace.
 
     Both may have an `eth0`, so a counter goes on from where the last of its name stood.
     """
@@ -87,7 +90,7 @@ class JobInterfaces:
         self._newest: dict[Series, float] = {}
 
     @property
-    def are_its_own(self) -> bool:
+    def has_own_namespace(self) -> bool:
         return OURS not in self._networks
 
     def read(self) -> Iterator[Sample]:
@@ -103,9 +106,9 @@ class JobInterfaces:
         self._newest.update(samples)
         return iter(samples)
 
-    def glance(self) -> Glance:
+    def snapshot(self) -> CounterSnapshot:
         return partial(
-            _joined, [(each, each.interfaces.glance()) for each in self._networks.values()]
+            _joined, [(each, each.interfaces.snapshot()) for each in self._networks.values()]
         )
 
     def _follow(self) -> dict[int, _Network]:

@@ -39,8 +39,8 @@ BUS_FIELDS = (
 )
 
 
-def _ask(query: Callable[..., Any] | None, *arguments: Any) -> Any:
-    """The gateway to NVML: None for whatever this card, driver, binding or user cannot have."""
+def _call_nvml(query: Callable[..., Any] | None, *arguments: Any) -> Any:
+    """Calls NVML. Returns None for whatever this card, driver, binding or user cannot have."""
     try:
         return query(*arguments) if query else None
     except pynvml.NVMLError as error:
@@ -65,7 +65,7 @@ class NvidiaGpu:
         except pynvml.NVMLError_NoPermission as error:
             raise AbsentError("this GPU is another job's") from error
         uuid = pynvml.nvmlDeviceGetUUID(handle)  # The index differs from CUDA's, and between boots.
-        model = _ask(pynvml.nvmlDeviceGetName, handle) or "unknown"
+        model = _call_nvml(pynvml.nvmlDeviceGetName, handle) or "unknown"
         yield metrics.GPU_INFO.sample(1, gpu=uuid, index=str(self._index), model=model)
         parts = (self._load, self._memory, self._clocks)
         basics = [sample for part in parts for sample in part(handle, uuid)]
@@ -79,19 +79,19 @@ class NvidiaGpu:
             if identifier in activity:
                 yield metric.sample(activity[identifier] / 100, gpu=uuid)
         yield from self._buses(handle, uuid, activity)
-        generation = _ask(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle)
-        width = _ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle)
+        generation = _call_nvml(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle)
+        width = _call_nvml(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle)
         if speed := link_bytes_per_second(generation, width):
             yield metrics.GPU_BUS_SPEED.sample(speed, gpu=uuid, bus="pcie")
 
     def _load(self, handle: Any, uuid: str) -> Iterator[Sample]:
-        if (rates := _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)) is not None:
+        if (rates := _call_nvml(pynvml.nvmlDeviceGetUtilizationRates, handle)) is not None:
             yield metrics.GPU_UTILIZATION.sample(rates.gpu / 100, gpu=uuid)
-        if (milliwatts := _ask(pynvml.nvmlDeviceGetPowerUsage, handle)) is not None:
+        if (milliwatts := _call_nvml(pynvml.nvmlDeviceGetPowerUsage, handle)) is not None:
             yield metrics.GPU_POWER.sample(milliwatts / 1e3, gpu=uuid)
-        if (milliwatts := _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)) is not None:
+        if (milliwatts := _call_nvml(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)) is not None:
             yield metrics.GPU_POWER_LIMIT.sample(milliwatts / 1e3, gpu=uuid)
-        celsius = _newest(
+        celsius = _call_first_available(
             ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"),
             handle,
             pynvml.NVML_TEMPERATURE_GPU,
@@ -101,19 +101,21 @@ class NvidiaGpu:
 
     def _memory(self, handle: Any, uuid: str) -> Iterator[Sample]:
         # Version 2 leaves the driver's own reserve out of `used`.
-        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-        memory = memory or _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        memory = _call_nvml(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+        memory = memory or _call_nvml(pynvml.nvmlDeviceGetMemoryInfo, handle)
         if memory and memory.total:  # A card that shares the host's memory may claim to have none.
             yield metrics.GPU_MEMORY_USED.sample(memory.used, gpu=uuid)
             yield metrics.GPU_MEMORY_SIZE.sample(memory.total, gpu=uuid)
 
     def _clocks(self, handle: Any, uuid: str) -> Iterator[Sample]:
         for clock, kind in CLOCKS.items():
-            if (megahertz := _ask(pynvml.nvmlDeviceGetClockInfo, handle, kind)) is not None:
+            if (megahertz := _call_nvml(pynvml.nvmlDeviceGetClockInfo, handle, kind)) is not None:
                 yield metrics.GPU_CLOCK.sample(megahertz * 10**6, gpu=uuid, clock=clock)
-            if (megahertz := _ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, kind)) is not None:
+            if (
+                megahertz := _call_nvml(pynvml.nvmlDeviceGetMaxClockInfo, handle, kind)
+            ) is not None:
                 yield metrics.GPU_CLOCK_LIMIT.sample(megahertz * 10**6, gpu=uuid, clock=clock)
-        reasons = _newest(
+        reasons = _call_first_available(
             ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"),
             handle,
         )
@@ -122,14 +124,14 @@ class NvidiaGpu:
                 yield metrics.GPU_THROTTLED.sample(min(reasons & bits, 1), gpu=uuid, reason=reason)
 
     def _buses(self, handle: Any, uuid: str, activity: dict[int, float]) -> Iterator[Sample]:
-        """From byte counters: NVML's PCIe throughput query blocks for 20 ms a call.
+        """Yields PCIe and NVLink traffic from byte counters: the throughput query blocks for 20 ms.
 
         A busy PCIe link wraps a 32-bit counter several times a second. GPM's rate tells how often;
         on a card without it, traffic beyond 4 GiB between two reads goes uncounted.
         """
         now = self._clock()
         seconds, self._buses_at = now - self._buses_at, now
-        fields = _ask(pynvml.nvmlDeviceGetFieldValues, handle, [row[2] for row in BUS_FIELDS])
+        fields = _call_nvml(pynvml.nvmlDeviceGetFieldValues, handle, [row[2] for row in BUS_FIELDS])
         seen = set()
         for (bus, direction, _, unit), field in zip(BUS_FIELDS, fields or (), strict=False):
             key = (bus, direction)
@@ -153,18 +155,18 @@ class NvidiaGpu:
     def _activity(self, handle: Any) -> dict[int, float]:
         """GPM's figures since the last read, by their id, on Hopper and later."""
         if not self._activity_samples:
-            support = _ask(pynvml.nvmlGpmQueryDeviceSupport, handle)
+            support = _call_nvml(pynvml.nvmlGpmQueryDeviceSupport, handle)
             if support is None or not support.isSupportedDevice:
                 return {}
         while len(self._activity_samples) < 2:
-            if (sample := _ask(pynvml.nvmlGpmSampleAlloc)) is None:
+            if (sample := _call_nvml(pynvml.nvmlGpmSampleAlloc)) is None:
                 return {}
             self._activity_samples.append(sample)
         now, before = self._clock(), self._activity_at
         if before is not None and now - before <= ACTIVITY_SECONDS:
             return {}
         older, newer = self._activity_samples
-        if _ask(pynvml.nvmlGpmSampleGet, handle, newer) is None:
+        if _call_nvml(pynvml.nvmlGpmSampleGet, handle, newer) is None:
             return {}
         self._activity_samples, self._activity_at = [newer, older], now
         if before is None:
@@ -176,7 +178,7 @@ class NvidiaGpu:
         slots = request.metrics[: len(identifiers)]
         for slot, identifier in zip(slots, identifiers, strict=True):
             slot.metricId = identifier
-        if _ask(pynvml.nvmlGpmMetricsGet, request) is None:
+        if _call_nvml(pynvml.nvmlGpmMetricsGet, request) is None:
             return {}
         return {
             slot.metricId: slot.value
@@ -185,14 +187,14 @@ class NvidiaGpu:
         }
 
 
-def _newest(names: tuple[str, ...], *arguments: Any) -> Any:
-    """A query that was renamed: old drivers lack the new name, and CUDA 14 drops the old one."""
-    answers = (_ask(getattr(pynvml, name, None), *arguments) for name in names)
+def _call_first_available(names: tuple[str, ...], *arguments: Any) -> Any:
+    """Tries each name of a renamed query. Old drivers lack the new one, and CUDA 14 the old."""
+    answers = (_call_nvml(getattr(pynvml, name, None), *arguments) for name in names)
     return next((answer for answer in answers if answer is not None), None)
 
 
 def nvidia_gpus(clock: Callable[[], float]) -> list[NvidiaGpu]:
-    """By NVML's index. Raises AbsentError if there is none."""
+    """Returns the cards in NVML's order. Raises AbsentError if there is none."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:

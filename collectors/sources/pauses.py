@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from collectors.metrics import JOB_PAUSED_SINCE, Sample
 from collectors.probe.faults import suppress
 from collectors.sources.tree import JobTree
-from collectors.sources.writers import Writers
+from collectors.sources.writers import StepWriters
 
 
 @dataclass(frozen=True)
 class Pauses:
     tree: JobTree
-    writers: Writers
+    writers: StepWriters
 
     def read(self) -> Iterator[Sample]:
         members = {member.pid for member in self.tree.members}

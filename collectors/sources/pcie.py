@@ -14,18 +14,18 @@ LANES = {
     6: (64.0, 242 / 256),
 }
 GENERATIONS = {gigatransfers: generation for generation, (gigatransfers, _) in LANES.items()}
-MOST_LANES = 32  # A link that is down may claim 63 or 255.
+MAX_LANES = 32  # A link that is down may claim 63 or 255.
 
 
 def link_bytes_per_second(generation: int | None, width: int | None) -> float | None:
-    if generation is None or generation not in LANES or not width or width > MOST_LANES:
+    if generation is None or generation not in LANES or not width or width > MAX_LANES:
         return None
     gigatransfers, efficiency = LANES[generation]
     return width * gigatransfers * 1e9 * efficiency / 8
 
 
 def slowest_link_bytes_per_second(device: Path) -> float | None:
-    """Of the links from a device in sysfs up to the CPU.
+    """Returns the rate of the slowest link between a device in sysfs and the CPU.
 
     A card may have a bridge of its own, and then its own link says nothing of the slot's.
     """

@@ -20,7 +20,7 @@ from collectors.metrics import (
 )
 from collectors.probe.faults import suppress
 from collectors.sources.kernel import attribute
-from collectors.sources.tree import LOADER, TRAINER, JobTree, Member, principals
+from collectors.sources.tree import LOADER, TRAINER, JobTree, Member, main_pids
 
 
 class _Schedule(NamedTuple):
@@ -36,10 +36,11 @@ def _task(member: Member, role: str, state: str) -> Series:
 
 
 class Processes:
-    """Linux adds a reaped child's CPU time and I/O to its parent's, so those are summed over the
-    tree before they are compared: workers that live for one short epoch still count in full.
+    """Reads the CPU time, waits, memory and disk traffic of a job's processes.
 
-    A process that is found in mid-life, as a container's is, counts only from then on.
+    Linux adds a reaped child's CPU time and I/O to its parent's, so those are summed over the tree
+    before they are compared: workers that live for one short epoch still count in full. A process
+    that is found in mid-life, as a container's is, counts only from then on.
     """
 
     def __init__(self, tree: JobTree) -> None:
@@ -87,7 +88,7 @@ class Processes:
         if memory:
             yield JOB_MEMORY.sample(memory)
         # Another user's are closed to us, and a launcher's alone would pass for an idle disk.
-        read = [disk_bytes[pid] for pid in principals(self._tree.members) if pid in disk_bytes]
+        read = [disk_bytes[pid] for pid in main_pids(self._tree.members) if pid in disk_bytes]
         for series, value in self._totals.items():
             if series.name != JOB_DISK_BYTES.name or any(read) or not read:
                 yield Sample(series, value)

@@ -15,7 +15,7 @@ from collectors.metrics import (
     TRANSMIT,
     Sample,
 )
-from collectors.sources.bursts import Glance
+from collectors.sources.bursts import CounterSnapshot
 from collectors.sources.kernel import attribute, count
 from collectors.sources.sampler import AbsentError
 
@@ -63,7 +63,7 @@ def _find_bytes(port: Path, direction: str) -> tuple[_ByteCounter, int] | None:
 
 
 def _rate(port: Path) -> tuple[float | None, int | None]:
-    """Bytes a second, and lanes."""
+    """Returns the port's bytes a second and its lanes, each None if unknown."""
     rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec(?: \((\d+)X)?", attribute(port / "rate"))
     if not rate or not (gigabits := float(rate[1])):
         return None, None
@@ -81,7 +81,7 @@ def _tick_seconds(port: Path, speed: float | None, lanes: int | None) -> float |
 
 
 class RdmaPorts:
-    """A port is named `device/number`, which no network interface can be."""
+    """Reads RDMA ports. Each is named `device/number`, which no network interface can be."""
 
     def __init__(self, sysfs: Path = Path("/sys")) -> None:
         self._sysfs = sysfs
@@ -105,7 +105,7 @@ class RdmaPorts:
                     seconds = self._waited_seconds(link, ticks, tick_seconds)
                     yield LINK_TRANSMIT_WAIT_SECONDS.sample(seconds, link=link)
 
-    def glance(self) -> Glance:
+    def snapshot(self) -> CounterSnapshot:
         """Reads only the counters that the last read found: each may cost a firmware command."""
         if self._counters is None:
             self._traffic(self._ports())
@@ -117,7 +117,7 @@ class RdmaPorts:
         return lambda: counts
 
     def _traffic(self, ports: dict[str, Path]) -> list[Sample]:
-        """Also keeps the counters that answered, for glances."""
+        """Returns the ports' bytes, and remembers the counters that answered for `snapshot`."""
         samples, counters = [], {}
         for link, port in ports.items():
             found = {d: each for d in (RECEIVE, TRANSMIT) if (each := _find_bytes(port, d))}
@@ -128,7 +128,7 @@ class RdmaPorts:
         return samples
 
     def _waited_seconds(self, link: str, ticks: int, tick_seconds: float) -> float:
-        """Only new ticks count at the present length, as a link may come back at another rate."""
+        """Returns the port's total wait. Old ticks keep their length, as its rate may change."""
         before, seconds = self._waits.get(link, (0, 0.0))
         seconds += (ticks - before if ticks >= before else ticks) * tick_seconds
         self._waits[link] = (ticks, seconds)

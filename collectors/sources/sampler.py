@@ -11,7 +11,7 @@ from collectors.metrics import SOURCE_DURATION, SOURCE_UP, Sample
 from collectors.probe.faults import log_error
 
 
-class Source(Protocol):
+class MetricSource(Protocol):
     def read(self) -> Iterable[Sample]:
         """Current values. An unknown value is left out, never given as 0."""
 
@@ -35,7 +35,7 @@ class Reading:
     reason: str = ""
 
 
-def take_reading(source: Source, asked_at: float | None = None) -> Reading:
+def take_reading(source: MetricSource, asked_at: float | None = None) -> Reading:
     asked_at = asked_at or time.monotonic()
     samples: list[Sample] = []
     state, reason = State.OK, ""
@@ -49,10 +49,10 @@ def take_reading(source: Source, asked_at: float | None = None) -> Reading:
     return Reading(state, time.monotonic() - asked_at, tuple(samples), reason)
 
 
-class _Reader:
-    """One source on a daemon thread: a call stuck in a driver cannot be cancelled or joined."""
+class _SourceThread:
+    """Reads one source on a daemon thread, as a call stuck in a driver cannot be cancelled."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: MetricSource) -> None:
         self._source = source
         self._asked = threading.Event()
         self._answered = threading.Event()
@@ -63,7 +63,7 @@ class _Reader:
         self._late: Reading | None = None
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def ask(self, absent_seconds: float) -> None:
+    def start_read(self, absent_seconds: float) -> None:
         is_absent = self._reading.state is State.ABSENT
         if is_absent and time.monotonic() - self._asked_at < absent_seconds:
             return
@@ -73,11 +73,12 @@ class _Reader:
             self._asked_at = time.monotonic()
             self._asked.set()
 
-    def answer(self, patience_seconds: float) -> Reading:
-        """Patience counts from the question, so a source that is still stuck costs no new wait.
+    def wait_for_reading(self, patience_seconds: float) -> Reading:
+        """Waits for the reading until `timeout_seconds` after it was asked for.
 
-        An answer that came too late is given at the next read, once, if that one is late too.
-        Otherwise a source that is merely slow would never be heard.
+        So a source that is still stuck costs no new wait. A reading that came too late is returned
+        at the next read, once, if that one is late too. Otherwise a slow source would never be
+        reported.
         """
         left_seconds = self._asked_at + patience_seconds - time.monotonic()
         self._overdue = not self._answered.wait(max(0.0, left_seconds))
@@ -95,27 +96,28 @@ class _Reader:
 
 
 class Sampler:
-    """A source that was absent is not looked for again until `absent_seconds` have passed."""
+    """Reads all sources at once. One that was absent is skipped for `absent_seconds`."""
 
     def __init__(
         self,
-        sources: Mapping[str, Source],
+        sources: Mapping[str, MetricSource],
         patience_seconds: float = 0.5,
         absent_seconds: float = 0,
     ) -> None:
-        self._readers = {name: _Reader(source) for name, source in sources.items()}
-        self._patience_seconds, self._absent_seconds = patience_seconds, absent_seconds
+        self._readers = {name: _SourceThread(source) for name, source in sources.items()}
+        self._timeout_seconds, self._absent_seconds = patience_seconds, absent_seconds
 
     def read(self) -> dict[str, Reading]:
         for reader in self._readers.values():
-            reader.ask(self._absent_seconds)
+            reader.start_read(self._absent_seconds)
         return {
-            name: reader.answer(self._patience_seconds) for name, reader in self._readers.items()
+            name: reader.wait_for_reading(self._timeout_seconds)
+            for name, reader in self._readers.items()
         }
 
 
 def samples_and_health(readings: Mapping[str, Reading]) -> Iterator[Sample]:
-    """What the sources gave, and how each of them fared."""
+    """Yields the sources' samples, and whether each was up and how long it took."""
     for name, reading in readings.items():
         yield from reading.samples
         if reading.state is not State.ABSENT:

@@ -28,12 +28,12 @@ from collectors.probe.faults import suppress
 from collectors.sources.cgroups import own_group_id
 from collectors.sources.netlink import diagnostic_socket, diagnostic_socket_beside
 from collectors.sources.networks import OURS, job_networks
-from collectors.sources.tree import JobTree, principals
+from collectors.sources.tree import JobTree, main_pids
 from collectors.wrapper.job import is_running
 
 LOCAL = "local"
 REMOTE = "remote"
-OUT_OF_REACH = "only root can see the sockets of this container or user"
+NEEDS_ROOT = "only root can see the sockets of this container or user"
 REMEMBERED_READS = 5  # A listing is not atomic. A socket that one misses must not count anew.
 
 # From linux/netlink.h, linux/inet_diag.h and linux/tcp.h.
@@ -48,7 +48,9 @@ _ATTRIBUTE = struct.Struct("=HH")
 _TCP_INFO = struct.Struct("=100xI8xQQQ12xI4xI8xQQ")  # Linux 4.10 and later.
 
 
-class Connection(NamedTuple):
+class TcpInfo(NamedTuple):
+    """The fields of one socket's `tcp_info` that we use."""
+
     retransmits: int = 0
     pacing_limit: int = 0  # In bytes a second.
     sent_bytes: int = 0
@@ -58,16 +60,16 @@ class Connection(NamedTuple):
     busy_microseconds: int = 0
     receiver_limited_microseconds: int = 0
 
-    def since(self, before: "Connection") -> "Connection":
-        change = Connection(*map(int.__sub__, self, before))
+    def since(self, before: "TcpInfo") -> "TcpInfo":
+        change = TcpInfo(*map(int.__sub__, self, before))
         # These two have 32 bits, which last a fast link some minutes.
         return change._replace(
             segments=change.segments % 2**32, retransmits=change.retransmits % 2**32
         )
 
 
-class _Owned(NamedTuple):
-    """Another user's descriptors are closed to us, but each socket names its cgroup."""
+class _JobSockets(NamedTuple):
+    """Identifies the job's sockets: by inode, or by cgroup where its descriptors are hidden."""
 
     inodes: set[int]
     group_ids: set[int]
@@ -105,10 +107,10 @@ def _address(packed: bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-_Found = tuple[int, str, Connection, tuple[bytes, bytes]]  # Inode, path, figures, both ends.
+_Found = tuple[int, str, TcpInfo, tuple[bytes, bytes]]  # Inode, path, figures, both ends.
 
 
-def _connections(kernel: socket.socket, owned: _Owned) -> Iterator[_Found]:
+def _connections(kernel: socket.socket, owned: _JobSockets) -> Iterator[_Found]:
     for family, width in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
         # All of it first, or a failure would leave the rest in the socket for the next read.
         for message in list(_messages(kernel, family)):
@@ -118,13 +120,13 @@ def _connections(kernel: socket.socket, owned: _Owned) -> Iterator[_Found]:
             attributes = _attributes(message)
             if inode not in owned.inodes:
                 if _INET_DIAG_CGROUP_ID not in attributes:  # Before Linux 5.8.
-                    raise PermissionError(OUT_OF_REACH)
+                    raise PermissionError(NEEDS_ROOT)
                 if struct.unpack("=Q", attributes[_INET_DIAG_CGROUP_ID])[0] not in owned.group_ids:
                     continue
             peer = _address(destination[:width])
             path = LOCAL if source == destination or peer.is_loopback else REMOTE
             if len(info := attributes.get(_INET_DIAG_INFO, b"")) >= _TCP_INFO.size:
-                figures = Connection(*_TCP_INFO.unpack_from(info))
+                figures = TcpInfo(*_TCP_INFO.unpack_from(info))
                 yield inode, path, figures, (source[:width], destination[:width])
 
 
@@ -141,15 +143,15 @@ class TcpSockets:
 
     def __init__(self, tree: JobTree) -> None:
         self._tree = tree
-        self._visitors: dict[int, socket.socket | None] = {}
-        self._previous: ChainMap[int, Connection] = ChainMap()
+        self._namespace_sockets: dict[int, socket.socket | None] = {}
+        self._previous: ChainMap[int, TcpInfo] = ChainMap()
         self._totals: defaultdict[Series, float] = defaultdict(float)
 
     def read(self) -> Iterator[Sample]:
         connections = list(self._connections())
         for path in (LOCAL, REMOTE):
             pairs = [
-                (now, now.since(self._previous.get(inode, Connection())))
+                (now, now.since(self._previous.get(inode, TcpInfo())))
                 for inode, its_path, now, _ in connections
                 if its_path == path
             ]
@@ -169,7 +171,7 @@ class TcpSockets:
         self._previous = ChainMap(newest, *self._previous.maps[: REMEMBERED_READS - 1])
         yield from (Sample(series, value) for series, value in self._totals.items())
 
-    def _count(self, path: str, changes: list[Connection]) -> None:
+    def _count(self, path: str, changes: list[TcpInfo]) -> None:
         # Sockets send at the same time, so their busy times do not add up.
         busy = (c.busy_microseconds - c.receiver_limited_microseconds for c in changes)
         for series, value in (
@@ -183,24 +185,24 @@ class TcpSockets:
 
     def _connections(self) -> Iterator[_Found]:
         networks = job_networks(self._tree.members)
-        for gone in self._visitors.keys() - networks.keys():
-            if visitor := self._visitors.pop(gone):
-                visitor.close()  # It would keep the container's namespace alive.
+        for gone in self._namespace_sockets.keys() - networks.keys():
+            if remote_kernel := self._namespace_sockets.pop(gone):
+                remote_kernel.close()  # It would keep the container's namespace alive.
         owned = self._owned()
         for key, pid in networks.items():
             if key == OURS:
                 with diagnostic_socket() as kernel:
                     yield from _connections(kernel, owned)
                 continue
-            if key not in self._visitors:
-                self._visitors[key] = diagnostic_socket_beside(pid)
-            if not (visitor := self._visitors[key]):
-                raise PermissionError(OUT_OF_REACH)
-            yield from _connections(visitor, owned)
+            if key not in self._namespace_sockets:
+                self._namespace_sockets[key] = diagnostic_socket_beside(pid)
+            if not (remote_kernel := self._namespace_sockets[key]):
+                raise PermissionError(NEEDS_ROOT)
+            yield from _connections(remote_kernel, owned)
 
-    def _owned(self) -> _Owned:
-        owned, members, hidden = _Owned(set(), set()), self._tree.members, set()
-        leading = set(principals(members))
+    def _owned(self) -> _JobSockets:
+        owned, members, hidden = _JobSockets(set(), set()), self._tree.members, set()
+        leading = set(main_pids(members))
         for member in members:
             try:
                 owned.inodes.update(_socket_inodes(member.pid))
@@ -214,5 +216,5 @@ class TcpSockets:
             except OSError:  # It has exited.
                 continue
         if hidden and hidden == leading:
-            raise PermissionError(OUT_OF_REACH)
+            raise PermissionError(NEEDS_ROOT)
         return owned

@@ -16,23 +16,23 @@ WORKER_NAME = "pt_data_worker"  # What PyTorch calls a loader worker, which show
 
 @dataclass(frozen=True)
 class Member:
-    """A rank's own process is its trainer and all below it are loaders. Launchers are neither."""
+    """A process of the job. A rank's own is a trainer, all below it loaders, a launcher neither."""
 
     pid: int
     rank: int | None = None
     role: str | None = None
 
 
-def principals(members: Iterable[Member]) -> list[int]:
-    """The processes whose namespaces and limits are the job's: a launcher's may be other ones."""
+def main_pids(members: Iterable[Member]) -> list[int]:
+    """Returns the trainers' pids, or all if none is known. A launcher's limits may differ."""
     members = list(members)
     return sorted([m.pid for m in members if m.role == TRAINER] or [m.pid for m in members])
 
 
 class JobTree:
-    """Asks only new processes for their parents, so a crowded node costs little.
+    """Tracks a job's processes. It asks only new ones for their parents, so it costs little.
 
-    A process stays a member, and keeps its part, when its parent exits.
+    A process stays a member, and keeps its role, when its parent exits.
     """
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from collectors.sources.kernel import attribute
 from collectors.storage.spool import read_header
 from collectors.wrapper.job import is_running
 
-MOST_LOOKS = 3  # The table is not read in one piece, so a look may miss a lock.
+MAX_LOOKUPS = 3  # The table is not read in one piece, so a lookup may miss a lock.
 BAD_FILE = (OSError, KeyError, TypeError, ValueError, OverflowError)
 
 
@@ -43,30 +43,30 @@ def _is_known_as(pid: int, own_pid: int) -> bool:
 class _Writer(NamedTuple):
     pid: int
     rank: int
-    is_sure: bool  # Otherwise it has only its header's word, as where locks are not listed.
+    holds_lock: bool  # Otherwise the pid is the header's, as where locks are not listed.
 
 
-class Writers:
-    """Those that are alive."""
+class StepWriters:
+    """Tracks the live processes that write a spool's steps files, and their pauses."""
 
     def __init__(self) -> None:
         self.pauses: list[dict[str, Any]] = []  # As the probes report them, with our process ids.
         self._writers: dict[str, _Writer] = {}
-        self._looks: Counter[str] = Counter()
+        self._lookups: Counter[str] = Counter()
 
     @property
     def pids(self) -> list[int]:
-        return [writer.pid for writer in self._writers.values() if writer.is_sure]
+        return [writer.pid for writer in self._writers.values() if writer.holds_lock]
 
     @property
     def ranks(self) -> dict[int, int]:
-        writers = sorted(self._writers.values(), key=lambda writer: writer.is_sure)
+        writers = sorted(self._writers.values(), key=lambda writer: writer.holds_lock)
         return {writer.pid: writer.rank for writer in writers}
 
     def refresh(self, step_files: Iterable[str], open_file: Callable[[str], BinaryIO]) -> None:
         locks = cache(file_locks)
-        self._looks = Counter({name: self._looks[name] for name in step_files})
-        for name in [name for name, looks in self._looks.items() if looks < MOST_LOOKS]:
+        self._lookups = Counter({name: self._lookups[name] for name in step_files})
+        for name in [name for name, lookups in self._lookups.items() if lookups < MAX_LOOKUPS]:
             with suppress(*BAD_FILE), open_file(name) as file:
                 header, inode = read_header(file), os.fstat(file.fileno()).st_ino
                 pid, rank = int(header["pid"]), int(header["rank"])
@@ -74,7 +74,7 @@ class Writers:
                 holders = (lock.pid for lock in locks() if lock.inode == inode)
                 holder = next((each for each in holders if _is_known_as(each, pid)), None)
                 self._writers[name] = _Writer(holder or pid, rank, holder is not None)
-                self._looks[name] += MOST_LOOKS if holder else 1
+                self._lookups[name] += MAX_LOOKUPS if holder else 1
         self._writers = {name: each for name, each in self._writers.items() if is_running(each.pid)}
         pauses = []
         for name, writer in self._writers.items():

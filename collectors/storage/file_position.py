@@ -1,4 +1,4 @@
-"""A place in a file that is growing, from which one can tell if it was written anew since."""
+"""Remembers a position in a growing file, so that a reader can tell if the file was rewritten."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ MARK_BYTES = 256
 
 
 def place_in(path: Path) -> tuple[int, bytes]:
-    """The file's length, and the bytes that come before it."""
+    """Returns the file's length, and its last few bytes."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

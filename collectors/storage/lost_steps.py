@@ -15,7 +15,7 @@ def read_lost_steps(path: Path) -> int:
 
 
 def copy_lost_steps(folders: Iterable[Path], recording: Path, is_last: bool) -> None:
-    """Appends each count that has changed. While it only grows, a line for each doubling does."""
+    """Appends each count that has changed. A growing one is written only when it has doubled."""
     counts = {path.stem: 0 for path in recording.glob(f"*{LOST_SUFFIX}")}
     for path in (path for folder in folders for path in folder.glob(f"rank*{LOST_INFIX}*")):
         stem, _, digits = path.name.rpartition(LOST_INFIX)

@@ -26,7 +26,7 @@ COUNTER_FILES = "counters-*.jsonl"
 SQUASHED_ROOT = 65534  # The owner that an NFS server gives to root's files.
 LONGEST_RUN_ID = 200
 DENSE_ROWS = 700  # The first ten minutes.
-BYTES_A_SECOND = 520  # Of counters after those: 45 MB a day.
+BYTES_PER_SECOND = 520  # Of counters after those: 45 MB a day.
 LONGEST_PAUSE_SECONDS = 10
 SILENT_SECONDS = 15  # Longer than that, so by now a recorder is gone or stuck.
 
@@ -43,7 +43,7 @@ def is_run_id(text: str) -> bool:
 
 
 def file_name(text: str) -> str:
-    """A name that any file system takes, and that no other text maps to."""
+    """Returns a name for the text that any file system takes, and that no other text maps to."""
     if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", text):
         return text
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
@@ -78,13 +78,16 @@ def make_run_folder(home: Path, run_id: str) -> Path:
     folder = run_folder(home, run_id)
     for each in (folder, _personal(home / "runs" / file_name(run_id))):
         each.mkdir(exist_ok=True)
-        if not _is_anothers(each):
+        if not _belongs_to_another_user(each):
             return each
     raise PermissionError(errno.EACCES, "other users own this run's folders", str(folder))
 
 
-def _is_anothers(folder: Path) -> bool:
-    """A group may share a run. Where anyone can make a folder, only one's own is safe to use."""
+def _belongs_to_another_user(folder: Path) -> bool:
+    """Whether a run's folder is another user's, and so not to be used.
+
+    A group may share a run. But where anyone can make a folder, only one's own is safe.
+    """
     owner = folder.lstat().st_uid
     if owner == os.getuid() or (os.getuid() == 0 and owner == SQUASHED_ROOT):
         return False
@@ -107,7 +110,7 @@ def json_line(value: Any) -> bytes:
 
 
 def json_lines(data: bytes) -> list[Any]:
-    """The lines that are whole. A writer may have been killed, or be in mid-line."""
+    """Parses the lines that are whole. A writer may have been killed, or be in mid-line."""
     values = []
     for line in data.split(b"\n")[:-1]:
         try:
@@ -120,7 +123,7 @@ def json_lines(data: bytes) -> list[Any]:
 def counter_lines(
     columns: dict[Series, None], unix_time: float, samples: Iterable[Sample]
 ) -> tuple[bytes, dict[Series, None]]:
-    """One row for a file that has these columns, and the columns that it has afterwards."""
+    """Encodes one row for a file with these columns. Returns it, and the columns afterwards."""
     values, data = dict(samples), b""
     if new := [series for series in values if series not in columns]:
         declared = [[name, dict(labels)] for name, labels in new]
@@ -131,7 +134,7 @@ def counter_lines(
 
 
 class CounterWriter:
-    """Closes the file after each row, which is what makes NFS show it to other nodes."""
+    """Appends rows of counters. It closes the file after each, so NFS shows it to other nodes."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / COUNTER_FILES.replace("*", os.urandom(4).hex())
@@ -140,7 +143,7 @@ class CounterWriter:
         self._written_at = self._pause_seconds = 0.0
 
     def is_due(self, unix_time: float) -> bool:
-        """A long run needs no row a second. Counters only count up, so sums lose nothing by it."""
+        """Whether to write a row now. A long run gets fewer, which changes no counter's sum."""
         return self._rows < DENSE_ROWS or abs(unix_time - self._written_at) >= self._pause_seconds
 
     def write(self, unix_time: float, samples: Iterable[Sample]) -> None:
@@ -154,4 +157,4 @@ class CounterWriter:
             file.write(data)
         self._columns, self._size = columns, self._size + len(data)
         self._rows, self._written_at = self._rows + 1, unix_time
-        self._pause_seconds = min(len(data) / BYTES_A_SECOND, LONGEST_PAUSE_SECONDS)
+        self._pause_seconds = min(len(data) / BYTES_PER_SECOND, LONGEST_PAUSE_SECONDS)

@@ -47,13 +47,13 @@ COPIED_FILES = (
 )
 KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
 LONGEST_HEADER = 1 << 16
-MOST_UNCOPIED_BYTES = 4 << 30  # Some 50 million steps of one rank.
+MAX_UNCOPIED_BYTES = 4 << 30  # Some 50 million steps of one rank.
 REMEMBERED_STARTS = 10_000
 LAST_SAMPLE_SECONDS = 3.0  # Enough for a recorder to see that its job is gone, and to end.
 
 
 def spool_root() -> Path:
-    """Not TMPDIR, which schedulers set for each job."""
+    """Returns TELEMETRY_SPOOL or /tmp. Not TMPDIR, which schedulers set for each job."""
     return Path(os.environ.get("TELEMETRY_SPOOL") or "/tmp").absolute()
 
 
@@ -76,7 +76,7 @@ def _make_readable_folder(folder: Path) -> None:
 
 
 def open_plain_file(path: Path) -> BinaryIO:
-    """Refuses links, FIFOs and devices, which a job could leave in its spool."""
+    """Opens a file to read, but no link, FIFO or device, which a job could leave in its spool."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
@@ -85,7 +85,7 @@ def open_plain_file(path: Path) -> BinaryIO:
 
 
 def _lock(path: Path, mode: int) -> int | None:
-    """The descriptor that holds the lock, which ends with the last process that has it open."""
+    """Returns a descriptor that holds the lock until all copies of it close, or None if taken."""
     with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
         # Never 0, 1 or 2, which are free if the job was started with one of them closed.
         descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
@@ -108,7 +108,7 @@ def _locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
 
 
 def count_start(root: Path, key: str) -> int:
-    """How often this user has started something of this name here, this time included."""
+    """Counts a start under `key`, and returns how many this user has made on this node."""
     user = user_folder(root)
     with _locked(user / "lock"), open(user / "starts", "a+") as file:
         file.seek(0)
@@ -120,13 +120,13 @@ def count_start(root: Path, key: str) -> int:
 
 @dataclass(frozen=True)
 class RunSpool:
-    """One start of one run on one node. All wrappers that overlap there share it."""
+    """The spool of one start of one run on one node. All wrappers that overlap there share it."""
 
     folder: Path
 
     @classmethod
     def join(cls, root: Path, run_id: str, origin: str | None = None) -> tuple["RunSpool", int]:
-        """The run's live spool, or a new one, and a descriptor that keeps it live.
+        """Returns the run's live spool, or a new one, and a descriptor that keeps it live.
 
         All that one `origin` launches on this node share a spool, even if they come in turn.
         """
@@ -145,9 +145,9 @@ class RunSpool:
 
     def keep_live(self) -> int:
         """Returns a descriptor that keeps the spool live for as long as it is open."""
-        presence = _lock(self.folder / "live.lock", fcntl.LOCK_SH)
-        assert presence is not None
-        return presence
+        descriptor = _lock(self.folder / "live.lock", fcntl.LOCK_SH)
+        assert descriptor is not None
+        return descriptor
 
     @property
     def start_name(self) -> str:
@@ -162,7 +162,10 @@ class RunSpool:
             return not free
 
     def _stays_live(self) -> bool:
-        """A recorder outlives a killed job by a moment. A rerun must not join what it is ending."""
+        """Whether the spool is live and not about to end, so that a rerun may join it.
+
+        It waits for a recorder, which outlives a killed job by a moment.
+        """
         deadline = time.monotonic() + LAST_SAMPLE_SECONDS
         while self.is_live():
             jobs = self.jobs()
@@ -192,25 +195,28 @@ class RunSpool:
         draft.chmod(0o644)
         draft.replace(self.folder / name)
 
-    def note_job(self, **facts: Any) -> None:
-        """Adds to this wrapper's file."""
+    def write_job_facts(self, **facts: Any) -> None:
+        """Appends facts to this wrapper's job file."""
         descriptor = os.open(
             self._own_file(JOB_FILES), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
         )
         with open(descriptor, "ab") as file:
             file.write(json_line({"format": FORMAT, **facts}))
 
-    def note_command(self, words: Sequence[str]) -> None:
+    def write_command(self, command: Sequence[str]) -> None:
         with open_to_append(self._own_file(COMMAND_FILES)) as file:
-            file.write(json_line({"format": FORMAT, "command": words}))
+            file.write(json_line({"format": FORMAT, "command": command}))
 
-    def note_end(self, status: int | None) -> list[dict[str, Any]]:
-        """The wrappers still at work. Only the last gets none, even if several end at once."""
+    def write_end(self, status: int | None) -> list[dict[str, Any]]:
+        """Records this wrapper's end, and returns the wrappers that are still active.
+
+        Only the last gets none, even if several end at once.
+        """
         with _locked(self.folder / "end.lock"):
-            self.note_job(ended=time.time(), status=status)
-            return self.at_work()
+            self.write_job_facts(ended=time.time(), status=status)
+            return self.active_jobs()
 
-    def at_work(self) -> list[dict[str, Any]]:
+    def active_jobs(self) -> list[dict[str, Any]]:
         return [job for job in self.jobs() if "ended" not in job and has_process(job)]
 
     def withdraw_job(self) -> None:
@@ -221,7 +227,7 @@ class RunSpool:
         return self.folder / pattern.replace("*", str(os.getpid()))
 
     def jobs(self) -> list[dict[str, Any]]:
-        """For each wrapper, all that it has noted."""
+        """Returns the facts in each wrapper's job file."""
         return [facts for path in self.folder.glob(JOB_FILES) if (facts := read_facts(path))]
 
     def run_id(self) -> str:
@@ -243,8 +249,8 @@ class RunSpool:
                 copied = copy.stat().st_size if copy.exists() else 0
                 if not stat.S_ISREG(status.st_mode):
                     refused[path] = "it is not a plain file"
-                elif status.st_size - copied > MOST_UNCOPIED_BYTES:
-                    refused[path] = f"it has grown by over {MOST_UNCOPIED_BYTES >> 30} GiB at once"
+                elif status.st_size - copied > MAX_UNCOPIED_BYTES:
+                    refused[path] = f"it has grown by over {MAX_UNCOPIED_BYTES >> 30} GiB at once"
                 elif status.st_size <= copied:
                     continue
                 elif os.access(path, os.R_OK):
@@ -257,7 +263,10 @@ class RunSpool:
         return refused
 
     def mark_copied(self, jobs: list[dict[str, Any]] | None = None) -> None:
-        """`jobs` were over before the last copy began. One that joins later voids the mark."""
+        """Marks the spool as copied for `jobs`, which had ended before the last copy began.
+
+        A wrapper that joins later voids the mark.
+        """
         self.publish("copied", json_line({"jobs": len(self.jobs() if jobs is None else jobs)}))
 
     def reserve_mark(self) -> None:
@@ -270,7 +279,7 @@ class RunSpool:
     def is_copied(self) -> bool:
         return read_facts(self.folder / "copied").get("jobs") == len(self.jobs())
 
-    def sweep_neighbours(self) -> None:
+    def remove_old_spools(self) -> None:
         """Removes this user's old spools, first saving what no recorder has copied."""
         for folder in self.folder.parent.glob("*@*@*"):
             spool = RunSpool(folder)
@@ -284,7 +293,7 @@ class RunSpool:
                     for job in spool.jobs()[:1]:
                         spool._save_rest(Path(job["home"]))
                     for path in folder.glob(JOB_FILES):
-                        path.unlink()  # First, so that a sweep cut short is not copied again.
+                        path.unlink()  # First, so that a removal cut short is not copied again.
                     shutil.rmtree(folder)
 
     def _save_rest(self, home: Path) -> None:

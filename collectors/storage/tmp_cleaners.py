@@ -30,7 +30,7 @@ def is_guarded(folder: Path) -> bool:
 
 
 class CleaningGuard:
-    """systemd passes over a folder that is locked. Other cleaners go only by the files' times."""
+    """Locks a folder, which systemd respects, and touches its files for other cleaners."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

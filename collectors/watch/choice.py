@@ -1,4 +1,4 @@
-"""Which job to watch. In doubt it lists the candidates, and never guesses."""
+"""Chooses the job to watch. In doubt it lists the candidates, and never guesses."""
 
 import os
 import shlex
@@ -7,34 +7,36 @@ from dataclasses import dataclass
 
 from collectors.sources.networks import OURS
 from collectors.watch.jobs import ProcessTable, RunningJob, is_tool
-from collectors.watch.processes import Process
+from collectors.watch.processes import ProcessInfo
 from collectors.watch.records import WatchError
 
-MOST_LISTED = 12
+MAX_LISTED = 12
 COMMAND_WIDTH = 100
 
 
 @dataclass(frozen=True)
-class Choice:
+class JobSelector:
     table: ProcessTable
     flag: str = "--pid "  # What the user types before a process id.
 
-    def named(self, pids: Sequence[int]) -> RunningJob:
-        """Any process of a job stands for all of it, and any other for what runs below it."""
+    def by_pids(self, pids: Sequence[int]) -> RunningJob:
+        """Returns the job that these processes belong to, or else that runs below them."""
         table, jobs = self.table, self.table.jobs()
-        trainers: dict[int, Process] = {}
-        above: dict[int, Process] = {}
+        trainers: dict[int, ProcessInfo] = {}
+        above: dict[int, ProcessInfo] = {}
         for pid in pids:
             if (process := table.processes.get(pid)) is None:
                 raise WatchError(
                     f"no process {pid} is running here, as far as this user can see. For a job in "
                     "a container, give the id that `ps` shows outside it, or leave out --pid."
                 )
-            family = {each.pid for each in (process, *table.below(process))}
+            family = {each.pid for each in (process, *table.descendants(process))}
             own = [job for job in jobs if family.intersection(job.ranks)]
             if not own and not self._is_ours(pid):
-                elders = {each.pid for each in table.above(process) if not self._is_ours(each.pid)}
-                own = [job for job in jobs if elders.intersection(job.ranks)]
+                ancestor_pids = {
+                    each.pid for each in table.ancestors(process) if not self._is_ours(each.pid)
+                }
+                own = [job for job in jobs if ancestor_pids.intersection(job.ranks)]
             if len(own) > 1:
                 raise WatchError(self._listing(f"{len(own)} jobs run under {pid}. Choose:", own))
             if not own and process.is_busy and len(family) == 1:
@@ -43,10 +45,10 @@ class Choice:
             above |= {each.pid: each for each in (own[0].above if own else [process])}
         return RunningJob(tuple(trainers.values()), tuple(above.values()))
 
-    def found(self) -> tuple[RunningJob, list[str]]:
-        """The job, and a note on any that were passed over for it."""
+    def detect(self) -> tuple[RunningJob, list[str]]:
+        """Returns the node's one likely job, and lines that list any that were passed over."""
         jobs = self.table.jobs(without=filter(self._is_ours, self.table.processes))
-        jobs = [job for job in jobs if job.is_at_work] or jobs
+        jobs = [job for job in jobs if job.is_active] or jobs
         if not jobs:
             raise WatchError(self._none_found())
 
@@ -60,9 +62,9 @@ class Choice:
         return jobs[0], self._listing(heading, jobs[1:]).splitlines() if jobs[1:] else []
 
     def _is_ours(self, pid: int) -> bool:
-        """This process, or one that started it."""
+        """Whether it is this process, or one that started it."""
         own = self.table.processes.get(os.getpid())
-        return own is not None and pid in (each.pid for each in (own, *self.table.above(own)))
+        return own is not None and pid in (each.pid for each in (own, *self.table.ancestors(own)))
 
     def _none_found(self) -> str:
         busy = [
@@ -77,17 +79,20 @@ class Choice:
 
     def _listing(self, heading: str, jobs: Sequence[RunningJob]) -> str:
         lines = [heading]
-        for job in jobs[:MOST_LISTED]:
+        for job in jobs[:MAX_LISTED]:
             first = job.processes[0]
             ranks = f"{len(job.trainers)} ranks, " * (len(job.trainers) > 1)
             lines.append(f"  {self.flag}{first.pid}  {ranks}{first.user}: {brief(first.command)}")
-        if len(jobs) > MOST_LISTED:
-            lines.append(f"  and {len(jobs) - MOST_LISTED} more")
+        if len(jobs) > MAX_LISTED:
+            lines.append(f"  and {len(jobs) - MAX_LISTED} more")
         return "\n".join(lines)
 
 
 def brief(command: Sequence[str]) -> str:
-    """A command on one line."""
-    words = [os.path.basename(command[0]), *(" ".join(word.split()) for word in command[1:])]
-    text = shlex.join(words)
+    """Formats a command on one short line."""
+    arguments = [
+        os.path.basename(command[0]),
+        *(" ".join(argument.split()) for argument in command[1:]),
+    ]
+    text = shlex.join(arguments)
     return text if len(text) <= COMMAND_WIDTH else f"{text[: COMMAND_WIDTH - 1]}…"

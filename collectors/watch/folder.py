@@ -33,10 +33,10 @@ class WatchFolder:
         self._job_file = JOB_FILES.replace("*", str(os.getpid()))
         self._counter_files: dict[int, str] = {}
         self._newest = found.started
-        self._note(RUN_FILE, run_id=run_id, node=found.node, started=found.started)
+        self._append_facts(RUN_FILE, run_id=run_id, node=found.node, started=found.started)
         watched = {key: getattr(found, key) for key in ("ranks", "world_size", "is_readable")}
-        self._note(self._job_file, pid=found.pid, watched=watched)
-        self._note(COMMAND_FILES.replace("*", str(os.getpid())), command=found.command)
+        self._append_facts(self._job_file, pid=found.pid, watched=watched)
+        self._append_facts(COMMAND_FILES.replace("*", str(os.getpid())), command=found.command)
 
     def add(self, update: Update) -> None:
         for number, lines in enumerate(update.lines):
@@ -44,15 +44,15 @@ class WatchFolder:
                 continue
             if number not in self._counter_files:
                 self._counter_files[number] = COUNTER_FILES.replace("*", os.urandom(4).hex())
-                self._note(self._counter_files[number])
+                self._append_facts(self._counter_files[number])
             self.append(self._counter_files[number], lines.encode())
             self._newest = update.time
 
     def end(self) -> None:
-        """The status is the watch's own: only a job's parent learns how it ended."""
-        self._note(self._job_file, ended=self._newest, status=0)
+        """Records the end with status 0, as only a job's parent learns its real status."""
+        self._append_facts(self._job_file, ended=self._newest, status=0)
 
-    def _note(self, name: str, **facts: object) -> None:
+    def _append_facts(self, name: str, **facts: object) -> None:
         self.append(name, json_line({"format": FORMAT, **facts}))
 
     def append(self, name: str, data: bytes) -> None:

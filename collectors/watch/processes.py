@@ -1,4 +1,4 @@
-"""What /proc and NVML show of each process. Of its environment, only its place in a job is kept."""
+"""Reads what /proc and NVML show of each process. Of its environment, only its rank is kept."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from collectors.probe.identity import LAUNCHERS
 from collectors.sources.kernel import attribute
 from collectors.sources.networks import network_of
 
-LOOK_SECONDS = 0.5
+CPU_SAMPLE_SECONDS = 0.5
 NVML_SECONDS = 5.0  # Its calls take no timeout.
 BUSY_CORES = 0.05
 FRAMEWORKS = re.compile(r"/(libtorch|libtensorflow|jaxlib/|libmxnet|libpaddle|libnccl|libcuda\.)")
@@ -27,7 +27,7 @@ PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 
 
 @dataclass(frozen=True)
-class Process:
+class ProcessInfo:
     pid: int
     parent: int
     user: str
@@ -37,7 +37,7 @@ class Process:
     network: int  # Its namespace.
     cores: float
     is_blocked: bool
-    place: tuple[int, int] | None  # Its rank and the world's size.
+    rank_and_size: tuple[int, int] | None  # From its launcher's variables.
     rendezvous: str | None
     has_framework: bool
     has_collectives: bool
@@ -57,17 +57,20 @@ class Process:
         """For Python, its script or module, or `-c`. Empty at its prompt."""
         if not self.is_python:
             return self.command[0]
-        words = iter(self.command[1:])
-        for word in words:
-            if word in ("-W", "-X"):
-                next(words, None)
-            elif word in ("-c", "-") or not word.startswith("-"):
-                return word
+        arguments = iter(self.command[1:])
+        for argument in arguments:
+            if argument in ("-W", "-X"):
+                next(arguments, None)
+            elif argument in ("-c", "-") or not argument.startswith("-"):
+                return argument
         return ""
 
 
-def look_at(pids: Iterable[int]) -> dict[int, Process]:
-    """Takes a moment, to see which of them are at work. Kernel threads and zombies are left out."""
+def inspect_processes(pids: Iterable[int]) -> dict[int, ProcessInfo]:
+    """Describes these processes, but for kernel threads and zombies.
+
+    It takes half a second, to measure their CPU use.
+    """
     gpus: dict[int, set[str]] = {}
     asking = threading.Thread(target=_ask_nvml, args=(gpus,), daemon=True)
     asking.start()
@@ -77,7 +80,7 @@ def look_at(pids: Iterable[int]) -> dict[int, Process]:
             handle = psutil.Process(pid)
             handle.cpu_percent()
             handles.append(handle)
-    time.sleep(LOOK_SECONDS)
+    time.sleep(CPU_SAMPLE_SECONDS)
     asking.join(NVML_SECONDS)
     found = {}
     for handle in handles:
@@ -87,19 +90,21 @@ def look_at(pids: Iterable[int]) -> dict[int, Process]:
     return found
 
 
-def _process(handle: psutil.Process, command: list[str], gpus: frozenset[str]) -> Process:
+def _process(handle: psutil.Process, command: list[str], gpus: frozenset[str]) -> ProcessInfo:
     folder = Path(f"/proc/{handle.pid}")
     try:
         environment, is_readable = handle.environ(), True
     except psutil.AccessDenied:
         environment, is_readable = {}, False
-    places = ([environment.get(name, "") for name in pair] for pair in LAUNCHERS)
-    place = next(((int(r), int(s)) for r, s in places if r.isdecimal() and s.isdecimal()), None)
+    candidates = ([environment.get(name, "") for name in pair] for pair in LAUNCHERS)
+    rank_and_size = next(
+        ((int(r), int(s)) for r, s in candidates if r.isdecimal() and s.isdecimal()), None
+    )
     port = environment.get("MASTER_PORT")
     libraries = attribute(folder / "maps")
     may_use_gpu = not is_readable or bool(GPU_DRIVERS.search(libraries))
     threads = (attribute(folder / "task" / each / "comm") for each in os.listdir(folder / "task"))
-    return Process(
+    return ProcessInfo(
         pid=handle.pid,
         parent=handle.ppid(),
         user=handle.username(),
@@ -109,7 +114,7 @@ def _process(handle: psutil.Process, command: list[str], gpus: frozenset[str]) -
         network=network_of(handle.pid),
         cores=handle.cpu_percent() / 100,
         is_blocked=handle.status() == psutil.STATUS_DISK_SLEEP,
-        place=place,
+        rank_and_size=rank_and_size,
         rendezvous=port and f"{environment.get('MASTER_ADDR')}:{port}",
         has_framework=bool(FRAMEWORKS.search(libraries)),
         has_collectives=any(map(COLLECTIVE_THREADS.match, threads)),
@@ -120,7 +125,7 @@ def _process(handle: psutil.Process, command: list[str], gpus: frozenset[str]) -
 
 
 def output_of(pid: int) -> str | None:
-    """None unless that is a plain file, and has the same name here."""
+    """Returns the file that a process's stdout goes to, if it is plain and has that path here."""
     with suppress(OSError):
         path = os.readlink(descriptor := f"/proc/{pid}/fd/1")
         if os.path.isfile(descriptor) and os.path.samefile(descriptor, path):

@@ -9,6 +9,8 @@ class WatchError(Exception):
 
 @dataclass(frozen=True)
 class Found:
+    """The job that a watcher has chosen: its first report."""
+
     node: str
     started: float
     pid: int
@@ -22,6 +24,8 @@ class Found:
 
 @dataclass(frozen=True)
 class Update:
+    """One round of a watcher's samples."""
+
     time: float
     lines: list[str]  # What to append to each of the node's counters files.
     load: dict[str, float]  # Over the last seconds, for the live view. The unknown is left out.

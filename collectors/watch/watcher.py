@@ -13,32 +13,32 @@ from collectors import metrics
 from collectors.metrics import LINK_BYTES, LOOPBACK, RECEIVE, TRANSMIT, Metric, Sample, Series
 from collectors.recorder.daemon import EARLY_INTERVAL_SECONDS, EARLY_SECONDS, INTERVAL_SECONDS
 from collectors.sources import sources_of
-from collectors.sources.bursts import Bursts, Kept
+from collectors.sources.bursts import Bursts, CountHistory
 from collectors.sources.sampler import Sampler, samples_and_health
 from collectors.sources.tree import JobTree
 from collectors.storage.recording import counter_lines
-from collectors.watch.choice import Choice
+from collectors.watch.choice import JobSelector
 from collectors.watch.jobs import ProcessTable, RunningJob
-from collectors.watch.processes import look_at, output_of
+from collectors.watch.processes import inspect_processes, output_of
 from collectors.watch.records import Found, Update
 from collectors.wrapper.job import is_running
 
 LOAD_SECONDS = 3.0  # The live view's figures are means over this long.
-MOST_WORDS, LONGEST_WORD = 128, 256  # Of the command.
+MAX_ARGUMENTS, LONGEST_ARGUMENT = 128, 256  # Of the command.
 
 
 def watch(
     pids: Sequence[int], seconds: float, flag: str = "--pid ", clock_offset: float = 0.0
 ) -> Iterator[Found | Update]:
-    """What it found, then updates until the time is up or the job has ended."""
-    choice = Choice(ProcessTable(look_at(psutil.pids())), flag)
-    job, notes = (choice.named(pids), []) if pids else choice.found()
-    watcher, first = _Watcher(job, clock_offset), job.processes[0]
+    """Yields the job that it found, then updates until the time is up or the job has ended."""
+    selector = JobSelector(ProcessTable(inspect_processes(psutil.pids())), flag)
+    job, notes = (selector.by_pids(pids), []) if pids else selector.detect()
+    watcher, first = _JobSampler(job, clock_offset), job.processes[0]
     yield Found(
         node=socket.gethostname(),
         started=time.time() + clock_offset,
         pid=first.pid,
-        command=[word[:LONGEST_WORD] for word in first.command[:MOST_WORDS]],
+        command=[argument[:LONGEST_ARGUMENT] for argument in first.command[:MAX_ARGUMENTS]],
         ranks=list(job.ranks.values()),
         world_size=job.world_size,
         is_readable=first.is_readable,
@@ -65,8 +65,8 @@ class _CounterFile:
         return data.decode()
 
 
-class _Watcher:
-    """Bytes sent are kept from every fast sample, as steps show in them."""
+class _JobSampler:
+    """Samples one job. It keeps every fast sample of the bytes sent, as steps show in them."""
 
     def __init__(self, job: RunningJob, clock_offset: float) -> None:
         self._job, self._clock_offset = job, clock_offset
@@ -95,13 +95,13 @@ class _Watcher:
         return Update(now, [self._slow.lines(now, rest), *fast], self._load(now, samples))
 
     def _is_the_jobs(self, sample: Sample) -> bool:
-        """Others' GPUs would pass for the job's own work."""
+        """False for a sample of another job's GPU, which would pass for this job's own work."""
         gpu, own = dict(sample.series.labels).get("gpu"), self._job.gpus
         return gpu is None or own is None or gpu in own
 
-    def _fast_lines(self, kept: Kept, file: _CounterFile) -> Iterator[str]:
-        for _ in range(len(kept)):
-            unix_time, counts = kept.popleft()
+    def _fast_lines(self, history: CountHistory, file: _CounterFile) -> Iterator[str]:
+        for _ in range(len(history)):
+            unix_time, counts = history.popleft()
             sent = (LINK_BYTES.sample(n[1], link=k, direction=TRANSMIT) for k, n in counts.items())
             yield file.lines(unix_time + self._clock_offset, sent)
 

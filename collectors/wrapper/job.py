@@ -26,7 +26,7 @@ TICK_SECONDS = 0.1
 
 
 def is_running(pid: int) -> bool:
-    """False for a zombie, which a container with no init keeps for ever."""
+    """Whether the process exists and is no zombie, which a container with no init never reaps."""
     try:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
     except OSError:
@@ -34,7 +34,7 @@ def is_running(pid: int) -> bool:
 
 
 def own_environment() -> dict[str, str]:
-    """As it was given to us: in the C locale, Python sets LC_CTYPE as it starts."""
+    """Returns the environment as it was given to us, without the LC_CTYPE that Python may set."""
     environment = dict(os.environ)
     with suppress(OSError):
         given = Path("/proc/self/environ").read_bytes().split(b"\0")
@@ -45,11 +45,12 @@ def own_environment() -> dict[str, str]:
     return environment
 
 
-class _Bystander:
-    """An idle process in our group that lets signals pile up unhandled.
+class _GroupSignalDetector:
+    """Tells whether a signal went to our whole process group, or to us alone.
 
     A terminal, `killpg` and a scheduler signal the job as well as us, and a second copy would cut
-    short its clean shutdown. Only what did not also reach the bystander was meant for us alone.
+    short its clean shutdown. So an idle process in our group lets signals pile up unhandled, and
+    only one that it lacks is forwarded.
     """
 
     def __init__(self) -> None:
@@ -85,7 +86,7 @@ class _Bystander:
 
 
 class Job:
-    """The command keeps our descriptors, terminal, process group and signal settings.
+    """A running command, which keeps our descriptors, terminal, process group and signal settings.
 
     From here on this process has the forwarded signals blocked, and so do its helpers.
     """
@@ -96,15 +97,15 @@ class Job:
         environment: Mapping[str, str],
         outputs: Mapping[int, int] | None = None,
     ) -> None:
-        """`outputs` are descriptors to give it in place of our standard output or error."""
+        """Starts it. `outputs` are descriptors to give it in place of our stdout or stderr."""
         actions = [(os.POSIX_SPAWN_DUP2, new, old) for old, new in (outputs or {}).items()]
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, the exit status is lost.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED | {signal.SIGCHLD})
 
-        def spawn(words: Sequence[str]) -> int:
+        def spawn(arguments: Sequence[str]) -> int:
             return os.posix_spawnp(
-                words[0],
-                list(words),
+                arguments[0],
+                list(arguments),
                 environment,
                 file_actions=actions,
                 setsigmask=mask,
@@ -120,25 +121,25 @@ class Job:
             self.pid = spawn(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]])
 
     def wait(self, tick: Callable[[], None]) -> int:
-        """The exit status, or minus the signal that ended the job."""
-        bystander = _Bystander()
+        """Forwards signals until the job ends. Returns its status, or minus its fatal signal."""
+        detector = _GroupSignalDetector()
         while True:
             pid, status = os.waitpid(self.pid, os.WNOHANG)
             if pid:
-                bystander.close()
+                detector.close()
                 return os.waitstatus_to_exitcode(status)
             tick()
             # Two calls, as a wait that Ctrl-Z holds past its timeout returns a made-up signal.
             signal.sigtimedwait({signal.SIGCHLD}, TICK_SECONDS)
             if received := signal.sigtimedwait(FORWARDED, 0):
                 with suppress(OSError):
-                    shared = bystander.also_got(received.si_signo)
+                    shared = detector.also_got(received.si_signo)
                     if not shared or os.getpgid(self.pid) != os.getpgrp():
                         os.kill(self.pid, received.si_signo)
 
 
 def end_like(status: int) -> int:
-    """Dies by the job's own signal, if it had one, so that our parent sees what it would have."""
+    """Returns the job's status, or dies by its signal, so that our parent sees the same end."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):  # SIGKILL has no handler to reset.

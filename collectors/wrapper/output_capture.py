@@ -21,14 +21,14 @@ from collectors.wrapper.session import start_python
 
 OWN_OUTPUT = "-"
 OUTPUTS = (1, 2)
-OUTPUT_FLAGS = 1  # Their place in a terminal's attributes.
+OUTPUT_FLAGS = 1  # Their index in a terminal's attributes.
 LINGER_SECONDS = 0.5  # For a process that the job left behind, and that holds its output open.
 READER_SECONDS = 5.0
 QUIET: dict[str, Any] = {"stderr": subprocess.DEVNULL, "start_new_session": True}
 
 
 def _above_standard(descriptor: int) -> int:
-    """0, 1 or 2 is free if we were started with it closed."""
+    """Moves a descriptor above 2. A lower one is free if we were started with it closed."""
     try:
         return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
     finally:
@@ -36,6 +36,7 @@ def _above_standard(descriptor: int) -> int:
 
 
 def _terminal_like(output: int) -> tuple[int, int]:
+    """Opens a pseudo-terminal with the settings and size of `output`."""
     ours, theirs = os.openpty()
     with suppress(termios.error):
         attributes = termios.tcgetattr(output)
@@ -46,7 +47,10 @@ def _terminal_like(output: int) -> tuple[int, int]:
 
 
 class _Channel:
-    """Stands in for one output. We hold its reading end too, so that a relay can be replaced."""
+    """A pipe or pseudo-terminal that replaces one output, and the relay process that copies it.
+
+    We hold its reading end too, so that a relay that is killed can be replaced.
+    """
 
     def __init__(self, output: int) -> None:
         self._output = output
@@ -54,7 +58,7 @@ class _Channel:
         self._source, self.job_end = map(_above_standard, ends)
         pair = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         sending, self.reader_end = (_above_standard(each.detach()) for each in pair)
-        # A scheduler signals every process of a job, and the job's last words must get through.
+        # A scheduler signals every process of a job, and the job's last output must get through.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
         try:
             self._relay: subprocess.Popen[bytes] | None = start_python(
@@ -69,8 +73,8 @@ class _Channel:
             os.close(sending)
         self._is_replaced = False
 
-    def keep(self) -> bool:
-        """Whether there is still something to relay."""
+    def supervise(self) -> bool:
+        """Replaces a relay that was killed, and returns whether there is more to relay."""
         if self._relay is None or (status := self._relay.poll()) is None:
             return self._relay is not None
         if status == 0 or (self._is_replaced and status != -signal.SIGKILL):
@@ -88,7 +92,7 @@ class _Channel:
     def drain(self) -> None:
         """Waits for a slow terminal or pipe, as the job would have."""
         deadline = time.monotonic() + LINGER_SECONDS
-        while self.keep() and not signal.sigpending() & {signal.SIGINT, signal.SIGTERM}:
+        while self.supervise() and not signal.sigpending() & {signal.SIGINT, signal.SIGTERM}:
             waiting = select.poll()
             waiting.register(self._source, select.POLLIN)
             events = sum(event for _, event in waiting.poll(0))
@@ -101,7 +105,10 @@ class _Channel:
 
 
 class Tap:
-    """`reader` is the module that is started to read, with one argument, in JSON."""
+    """Gives a reader process a copy of the job's output, or its log file.
+
+    `reader` is the module to start, which gets one argument in JSON.
+    """
 
     def __init__(self, log: str, reader: str, pattern: str | None) -> None:
         self._log, self._module, self._pattern = log, reader, pattern
@@ -111,20 +118,21 @@ class Tap:
         self._reader: subprocess.Popen[bytes] | None = None
 
     def open(self, environment: Mapping[str, str]) -> tuple[dict[str, str], dict[int, int]]:
-        """The job's environment, and the descriptors that it is to have in place of its outputs."""
+        """Returns the job's environment, and the descriptors that replace its outputs."""
         if self._log != OWN_OUTPUT:
             self._follow(Path(os.path.expanduser(self._log)).absolute())
             return dict(environment), {}
-        stand_ins: dict[tuple[int, int], int | None] = {}  # Outputs to one place keep their order.
+        # Outputs to one place keep their order.
+        replacements: dict[tuple[int, int], int | None] = {}
         outputs = {}
         for output in OUTPUTS:
             with suppress(OSError):  # Then the job keeps that output, and it is not read.
                 if not os.get_inheritable(output):
                     continue  # It was closed, and one of our own files has taken its number.
                 status = os.fstat(output)
-                if (place := (status.st_dev, status.st_ino)) not in stand_ins:
-                    stand_ins[place] = self._stand_in(output, status)
-                if (descriptor := stand_ins[place]) is not None:
+                if (file_id := (status.st_dev, status.st_ino)) not in replacements:
+                    replacements[file_id] = self._capture(output, status)
+                if (descriptor := replacements[file_id]) is not None:
                     outputs[output] = descriptor
         unbuffered = {} if os.isatty(OUTPUTS[0]) else {"PYTHONUNBUFFERED": "1"}
         return {**unbuffered, **environment}, outputs
@@ -133,7 +141,8 @@ class Tap:
         offset, mark = place_in(path)
         self._files[str(path)] = offset, mark.hex()
 
-    def _stand_in(self, output: int, status: os.stat_result) -> int | None:
+    def _capture(self, output: int, status: os.stat_result) -> int | None:
+        """Starts to capture one output. Returns its replacement, or None for a plain file."""
         if stat.S_ISREG(status.st_mode):
             with suppress(OSError):
                 copy = _above_standard(os.open(f"/proc/self/fd/{output}", os.O_RDONLY))
@@ -159,12 +168,12 @@ class Tap:
         for descriptor in (*sockets, *self._descriptors, *(c.job_end for c in self._channels)):
             os.close(descriptor)
 
-    def keep(self) -> None:
+    def supervise(self) -> None:
         for channel in self._channels:
-            channel.keep()
+            channel.supervise()
 
     def close(self) -> None:
-        """After the job's end."""
+        """Waits, after the job's end, for the last output to be relayed and read."""
         for channel in self._channels:
             channel.drain()
         if self._reader:

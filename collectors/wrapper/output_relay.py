@@ -17,12 +17,14 @@ from collectors.probe.faults import suppress
 STDOUT = 1
 STAMP = struct.Struct("d")  # Each message starts with the time of its arrival.
 READ_BYTES = 1 << 15
-MOST_WAITING_BYTES = 16 << 20
-LOOK_SECONDS = 0.2  # At the terminal's size.
+MAX_WAITING_BYTES = 16 << 20
+RESIZE_POLL_SECONDS = 0.2  # How often the terminal's size is copied.
 LAST_COPY_SECONDS = 4.0
 
 
 class _Copies:
+    """The timestamped copies that wait for the readers. Beyond a limit, new ones are dropped."""
+
     def __init__(self, readers: socket.socket) -> None:
         readers.setblocking(False)
         self.readers = readers
@@ -30,7 +32,7 @@ class _Copies:
         self._bytes = 0
 
     def add(self, data: bytes) -> None:
-        if self._bytes < MOST_WAITING_BYTES:
+        if self._bytes < MAX_WAITING_BYTES:
             self.waiting.append(STAMP.pack(time.time()) + data)
             self._bytes += len(self.waiting[-1])
 
@@ -55,12 +57,14 @@ def _write_all(data: bytes) -> None:
 
 
 def relay(source: int, copies: _Copies) -> None:
-    """Until the job's end closes, or the far one does, which the job is then to find out."""
+    """Copies `source` to stdout until either closes. If stdout does, the job must find that out."""
     is_terminal = os.isatty(source)
     with suppress(OSError):  # A pseudo-terminal's end of file is an error too.
         while True:
             writers = [copies.readers] if copies.waiting else []
-            ready = select.select([source], writers, [], LOOK_SECONDS if is_terminal else None)[0]
+            ready = select.select(
+                [source], writers, [], RESIZE_POLL_SECONDS if is_terminal else None
+            )[0]
             if is_terminal:
                 with suppress(termios.error):
                     termios.tcsetwinsize(source, termios.tcgetwinsize(STDOUT))

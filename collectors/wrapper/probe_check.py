@@ -8,53 +8,53 @@ from pathlib import Path
 
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
-from collectors.probe.place import VARIABLE
+from collectors.probe.location import CONTEXT_VARIABLE
 
 OLDEST_PYTHON = (3, 9)
 PYTHON_NAME = re.compile(r"(?:platform-)?(?:python|pypy)(?:(\d)(?:\.(\d+))?[a-z]?)?")
 OWN_ENTRY = "collectors/launchers/entry.py"
-LOOK_SECONDS = 0.5  # A Python that two looks do not both see is taken for a helper.
-EAGER_SECONDS, LATER_LOOK_SECONDS = 30.0, 10.0
+SCAN_SECONDS = 0.5  # A Python that two scans do not both see is taken for a helper.
+EAGER_SECONDS, LATER_SCAN_SECONDS = 30.0, 10.0
 
 
-def _read_words(pid: int, name: str) -> list[str]:
+def _read_list(pid: int, name: str) -> list[str]:
     return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes()).split("\0")[:-1]
 
 
 def _find_isolating_flag(arguments: Sequence[str]) -> str | None:
     """Returns -I, -E or -S if that is among the interpreter's own options."""
-    words = iter(arguments)
-    for word in words:
-        if word == "--check-hash-based-pycs":
-            next(words, None)
+    command = iter(arguments)
+    for argument in command:
+        if argument == "--check-hash-based-pycs":
+            next(command, None)
             continue
-        if not (option := re.match(r"-(?=\w)([^cmWX]*)([cmWX]?)(.*)", word, re.DOTALL)):
+        if not (option := re.match(r"-(?=\w)([^cmWX]*)([cmWX]?)(.*)", argument, re.DOTALL)):
             break
         if flag := re.search("[IES]", option[1]):
             return f"-{flag[0]}"
         if option[2] in ("c", "m"):
             break
         if option[2] and not option[3]:
-            next(words, None)
+            next(command, None)
     return None
 
 
 def explain_missing_probe(pid: int) -> str | None:
     """Says why this process has no probe and what to do. None if it has one, or is no Python."""
-    words = _read_words(pid, "cmdline")
-    if not words or not PYTHON_NAME.fullmatch(os.path.basename(words[0])):
+    command = _read_list(pid, "cmdline")
+    if not command or not PYTHON_NAME.fullmatch(os.path.basename(command[0])):
         return None
-    if any(word.endswith(OWN_ENTRY) for word in words[:4]):
+    if any(argument.endswith(OWN_ENTRY) for argument in command[:4]):
         return None
     name = PYTHON_NAME.fullmatch(os.path.basename(os.readlink(f"/proc/{pid}/exe")))
     if name and name[1] and (int(name[1]), int(name[2] or 99)) < OLDEST_PYTHON:
         return f"it is {name[0]}. Use Python 3.9 or later"
-    if flag := _find_isolating_flag(words[1:]):
+    if flag := _find_isolating_flag(command[1:]):
         return f"it runs with {flag}. Leave that out"
-    variables = {k: v for k, _, v in (each.partition("=") for each in _read_words(pid, "environ"))}
+    variables = {k: v for k, _, v in (each.partition("=") for each in _read_list(pid, "environ"))}
     if "probe/boot" not in variables.get("PYTHONPATH", ""):
         return "its PYTHONPATH was dropped or replaced. Add to that variable instead"
-    if not (variables.get(SPOOL_VARIABLE) or variables.get(VARIABLE)):
+    if not (variables.get(SPOOL_VARIABLE) or variables.get(CONTEXT_VARIABLE)):
         return f"{SPOOL_VARIABLE} was dropped from its environment. Pass that on"
     return None
 
@@ -71,21 +71,21 @@ def _list_tree(root: int) -> Iterator[int]:
         waiting += children.pop(pid, [])
 
 
-class UnprobedSearch:
+class MissingProbeSearch:
     """Looks through the processes of a job that has taken no step yet."""
 
     def __init__(self, root: int) -> None:
         self._root = root
         self._suspects = {root}
-        self._started = self._next_look = time.monotonic()
+        self._started = self._next_scan = time.monotonic()
 
     def is_due(self) -> bool:
-        return time.monotonic() >= self._next_look
+        return time.monotonic() >= self._next_scan
 
-    def look(self) -> str | None:
+    def scan(self) -> str | None:
         """Returns a warning, if there is such a Python."""
         is_early = time.monotonic() - self._started < EAGER_SECONDS
-        self._next_look = time.monotonic() + (LOOK_SECONDS if is_early else LATER_LOOK_SECONDS)
+        self._next_scan = time.monotonic() + (SCAN_SECONDS if is_early else LATER_SCAN_SECONDS)
         earlier, self._suspects = self._suspects, set()
         for pid in _list_tree(self._root):
             with suppress(OSError):  # It has ended, or is another user's.

@@ -70,11 +70,11 @@ def recorders(*wrappers):
 
 
 def job_pid(wrapper):
-    def noted():
+    def recorded_pid():
         jobs = (job for spool in spools() for job in spool.jobs())
         return next((job.get("pid") for job in jobs if job["wrapper"] == wrapper.pid), None)
 
-    return eventually(noted)
+    return eventually(recorded_pid)
 
 
 def load(run_id="job", attempt=None):

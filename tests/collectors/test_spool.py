@@ -22,7 +22,7 @@ def root(tmp_path):
 
 def ended_spool(root, home, run_id="old"):
     spool, presence = RunSpool.join(root, run_id)
-    spool.note_job(wrapper=os.getpid(), home=str(home))
+    spool.write_job_facts(wrapper=os.getpid(), home=str(home))
     (spool.folder / "rank0.steps").write_bytes(b"steps")
     os.close(presence)
     return spool
@@ -54,12 +54,12 @@ def test_overlapping_wrappers_share_a_spool_and_a_later_one_does_not(root):
 
 def test_there_is_one_recorder_at_a_time(root, tmp_path):
     spool = ended_spool(root, tmp_path)
-    office = spool.elect_recorder()
+    recorder_lock = spool.elect_recorder()
     assert spool.elect_recorder() is None
-    os.close(office)
-    office = spool.elect_recorder()
-    assert office is not None
-    os.close(office)
+    os.close(recorder_lock)
+    recorder_lock = spool.elect_recorder()
+    assert recorder_lock is not None
+    os.close(recorder_lock)
 
 
 @pytest.mark.parametrize("umask", [0o077, 0o000])
@@ -120,40 +120,40 @@ def test_wrapper_that_joins_after_the_last_copy_voids_it(root, tmp_path):
     assert not spool.is_copied()
 
 
-def test_sweep_saves_what_a_killed_recorder_left_before_removing_it(root, tmp_path):
+def test_cleanup_saves_what_a_killed_recorder_left_before_removing_it(root, tmp_path):
     spool = ended_spool(root, tmp_path / "home")
     recording = spool.recording_folder(tmp_path / "home")
     age(spool)
-    spool.sweep_neighbours()
+    spool.remove_old_spools()
     assert not spool.folder.exists()
     assert (recording / "rank0.steps").read_bytes() == b"steps"
 
 
-def test_sweep_does_not_bring_back_a_recording_that_was_deleted(root, tmp_path):
+def test_cleanup_does_not_bring_back_a_recording_that_was_deleted(root, tmp_path):
     spool = ended_spool(root, tmp_path / "home")
     spool.mark_copied()
     age(spool)
-    spool.sweep_neighbours()
+    spool.remove_old_spools()
     assert not spool.folder.exists()
     assert not (tmp_path / "home").exists()
 
 
-def test_sweep_keeps_spools_that_are_recent_live_or_cannot_be_saved(root, tmp_path):
+def test_cleanup_keeps_spools_that_are_recent_live_or_cannot_be_saved(root, tmp_path):
     (tmp_path / "file").touch()
     recent = ended_spool(root, tmp_path / "home", "recent")
     unsaved = ended_spool(root, tmp_path / "file", "unsaved")
     live, presence = RunSpool.join(root, "live")
     age(unsaved)
     age(live)
-    live.sweep_neighbours()
+    live.remove_old_spools()
     os.close(presence)
     assert all(spool.folder.exists() for spool in (recent, unsaved, live))
 
 
-def test_sweep_removes_what_an_earlier_sweep_left_empty(root, tmp_path):
+def test_cleanup_removes_what_an_earlier_cleanup_left_empty(root, tmp_path):
     spool = ended_spool(root, tmp_path)
     shutil.rmtree(spool.folder)
     spool.folder.mkdir()
     age(spool)
-    spool.sweep_neighbours()
+    spool.remove_old_spools()
     assert not spool.folder.exists()

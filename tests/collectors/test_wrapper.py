@@ -31,7 +31,7 @@ from tests.collectors.jobs import (
 )
 from tests.commands import TELEMETRY, diagnosed, eventually, telemetry
 
-MOST_SECONDS_LOST = 2.0
+MAX_SECONDS_LOST = 2.0
 
 
 def run(*command, **options):
@@ -163,16 +163,16 @@ def test_kill_9_loses_at_most_the_last_two_seconds(victims, tmp_path):
         eventually(recorded_ranks)
         pids = {"job": job_pid(wrapper), "wrapper": wrapper.pid}
         pids["recorder"] = recorders(wrapper)[0].pid
-        wait_for_steps(log, MOST_SECONDS_LOST + 0.5)
+        wait_for_steps(log, MAX_SECONDS_LOST + 0.5)
         for victim in reversed(victims.split()):
             os.kill(pids[victim], signal.SIGKILL)
         if "job" not in victims:
-            wait_for_steps(log, MOST_SECONDS_LOST + 0.5)
+            wait_for_steps(log, MAX_SECONDS_LOST + 0.5)
             stop.touch()
         wrapper.communicate()
     windows = load().windows
     assert list(windows["step"]) == list(range(1, len(windows) + 1))
-    assert logged_times(log)[-1] - windows["end"].max() <= MOST_SECONDS_LOST
+    assert logged_times(log)[-1] - windows["end"].max() <= MAX_SECONDS_LOST
     assert load().warnings == ()
 
 
@@ -183,7 +183,7 @@ def wait_for_steps(log, seconds):
 
 def test_long_runs_are_saved_often_enough_for_the_same_bound():
     longest_sleep, hung_source = 1.2 * INTERVAL_SECONDS, 0.5
-    assert FLUSH_SECONDS + longest_sleep + hung_source <= MOST_SECONDS_LOST
+    assert FLUSH_SECONDS + longest_sleep + hung_source <= MAX_SECONDS_LOST
 
 
 def test_killed_recorder_is_replaced_and_no_step_is_lost_or_doubled(tmp_path):

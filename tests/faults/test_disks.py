@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from collectors.storage.spool import MOST_UNCOPIED_BYTES
+from collectors.storage.spool import MAX_UNCOPIED_BYTES
 from tests.collectors.jobs import load, spools
 from tests.commands import diagnosed
 from tests.faults.jobs import STEPS, halfway, needs_root, recorded_steps
@@ -102,7 +102,7 @@ def test_strange_files_in_the_spool_are_each_named_once_and_cost_no_step(tmp_pat
         (spool / "link.steps").symlink_to(tmp_path / "secret")
         os.mkfifo(spool / "pipe.steps")
         with (spool / "huge.steps").open("wb") as huge:
-            huge.truncate(2 * MOST_UNCOPIED_BYTES)
+            huge.truncate(2 * MAX_UNCOPIED_BYTES)
         draft.write_text("theirs")
         draft.chmod(0o600)
         os.chown(draft, 65534, 65534)

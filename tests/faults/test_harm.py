@@ -172,8 +172,8 @@ def test_fault_of_ours_before_a_save_does_not_reach_the_job(tmp_path):
         def broken(*_):
             raise ZeroDivisionError
 
-        if savers := sys.modules.get("_cluster_telemetry_probe.savers"):
-            savers.argument = broken
+        if hooks := sys.modules.get("_cluster_telemetry_probe.checkpoint_hooks"):
+            hooks.argument = broken
         torch.save([1], "checkpoint")
         print(torch.load("checkpoint"))
         os.remove("checkpoint")

@@ -76,14 +76,14 @@ def test_rank_that_starts_after_its_launch_script_has_ended_is_recorded():
         eventually(lambda: states() == [(30, "finished")])
 
 
-def test_sweep_saves_steps_that_came_after_the_last_copy(tmp_path):
+def test_cleanup_saves_steps_that_came_after_the_last_copy(tmp_path):
     run(*python("import telemetry; telemetry.step()"))
     [spool] = spools()
     variables = {"TELEMETRY_RUN_SPOOL": spool.folder, "PYTHONPATH": probe_path(), "RANK": "1"}
     late = python("import telemetry; telemetry.step()")
     subprocess.run(late, env=variables | {"WORLD_SIZE": "2"}, check=True)
     age(spool)
-    spool.sweep_neighbours()
+    spool.remove_old_spools()
     assert not spool.folder.exists()
     assert len(list((tmp_path / "home").rglob("*.steps"))) == 2
 
@@ -147,7 +147,7 @@ def test_files_of_a_long_run_never_look_old(tmp_path, monkeypatch):
     assert (spool.folder / RUN_FILE).stat().st_mtime > started
 
 
-def test_wrapper_has_a_word_to_say_when_its_spool_was_cleaned():
+def test_wrapper_warns_when_its_spool_was_cleaned():
     with wrapped(python(ON_DEMAND)) as wrapper:
         take_steps(wrapper, 5)
         eventually(recorded_ranks)

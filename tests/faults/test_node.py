@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from collectors import metrics
-from collectors.recorder.daemon import MOST_MISSES
+from collectors.recorder.daemon import MAX_MISSES
 from tests.collectors.jobs import load
 from tests.collectors.sources import nvml
 from tests.commands import diagnosed
@@ -21,7 +21,7 @@ ALL = list(range(1, STEPS + 1))
 def test_gpu_that_fails_is_named_once(status, tmp_path):
     fault = nvml.fault("Utilization", status, gpu=1, after=2)
     with halfway(env=nvml.environment(nvml.build(tmp_path), fault, gpus=2)) as job:
-        job.wait_for_samples(MOST_MISSES + 3)
+        job.wait_for_samples(MAX_MISSES + 3)
         [warning] = job.warnings()
     assert "GPU 1" in warning
     assert recorded_steps() == ALL

@@ -41,9 +41,9 @@ def shared():
 def record(shared, run_id, command):
     spool, presence = RunSpool.join(shared, run_id)
     os.close(presence)
-    spool.note_job(wrapper=os.getpid(), home=str(shared))
-    spool.note_command(command)
-    spool.note_end(0)
+    spool.write_job_facts(wrapper=os.getpid(), home=str(shared))
+    spool.write_command(command)
+    spool.write_end(0)
     spool.copy_to(folder := make_run_folder(shared, run_id) / spool.start_name)
     return folder
 

@@ -19,14 +19,14 @@ def _load_probe():
     spec = frozen[1].spec_from_file_location(_PRIVATE_NAME, package)
     sys.modules[_PRIVATE_NAME] = probe = frozen[0].module_from_spec(spec)
     spec.loader.exec_module(probe)
-    spool = __import__(_PRIVATE_NAME + ".arrival").arrival.find_spool()
+    spool = __import__(_PRIVATE_NAME + ".spool_lookup").spool_lookup.find_spool()
     if spool:
         probe.install(spool)
 
 
 def _hand_over():
     # type: () -> None
-    """Python runs only the first sitecustomize that it finds, so import the next by hand."""
+    """Imports the job's own sitecustomize, as Python runs only the first that it finds."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
     ours = sys.modules.pop("sitecustomize")
     try:

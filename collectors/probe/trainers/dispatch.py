@@ -1,4 +1,4 @@
-"""Time as an asynchronous backend sees it, from the moments when Keras gets each step's result."""
+"""Measures time on an asynchronous backend, from the moments when Keras gets each result."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ class _Step:
 
 
 class DispatchClock:
-    """JAX returns before a step has run. Keras waits for it on a thread, and we only look on."""
+    """An `AsyncClock` for JAX and TensorFlow, which may return before a step has run.
+
+    Keras waits for each result on a thread of its own, and this only observes that.
+    """
 
     def __init__(self) -> None:
         self._pending: deque[tuple[float, _Step | None, Any]] = deque()
@@ -32,7 +35,7 @@ class DispatchClock:
         self._newest = self._running[id(logs)] = _Step(logs)
 
     def finished(self, key: int) -> None:
-        """For any thread. `key` is the id of the step's logs."""
+        """Records that a step's result has arrived, on any thread. `key` is the id of its logs."""
         if (step := self._running.pop(key, None)) and step.done is None:
             step.done = (perf_counter(), process_time())
 
@@ -41,7 +44,7 @@ class DispatchClock:
             self.finished(key)
 
     def got_batch(self) -> None:
-        """If the device was already waiting for it, the fetch set the pace and owns its time."""
+        """Charges a fetch with all of its time if the device was already waiting for the batch."""
         with suppress(AttributeError, RuntimeError):
             if self._newest and self._newest.result.is_ready():
                 self._newest.done = LONG_AGO
@@ -50,18 +53,18 @@ class DispatchClock:
         return False
 
     def follow_current_stream(self) -> None:
-        """It has only one."""
+        """Does nothing, as there is only one stream."""
 
     def hold(self, is_holding: bool) -> None:
-        """Its stamps hold no kernel up."""
+        """Does nothing, as this clock's marks hold no kernel up."""
 
-    def stamp(self, note: Any) -> None:
-        self._pending.append((perf_counter(), self._newest, note))
+    def stamp(self, mark: Any) -> None:
+        self._pending.append((perf_counter(), self._newest, mark))
 
-    def append(self, note: Any) -> None:
-        self.stamp(note)
+    def append(self, mark: Any) -> None:
+        self.stamp(mark)
 
-    def last_note(self) -> Any:
+    def last_mark(self) -> Any:
         with suppress(IndexError):
             return self._pending[-1][2]
 

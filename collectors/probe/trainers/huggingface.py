@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from ..checkpoints import saving
 from ..patches import Arguments, Keywords, Patcher, Timing, argument
-from ..saves import saving
 from ..timeline import Timeline
-from .loop import evaluating, note_plan, training
+from .loop import evaluating, report_plan, training
 
 
 class HuggingFaceHooks:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._handler: Any = None  # Of the trainer that is at work.
+        self._handler: Any = None  # Of the trainer that is running.
 
     def install(self, module: Any) -> None:
         wrap, trainer = Patcher(self._timeline).wrap, module.Trainer
@@ -41,14 +41,14 @@ class HuggingFaceHooks:
             if event == "on_step_end" and self._handler:
                 timeline.found_steps(1, by_trainer=True)
             elif event == "on_train_begin":
-                note_plan(timeline, state.max_steps - state.global_step, state.global_step > 0)
+                report_plan(timeline, state.max_steps - state.global_step, state.global_step > 0)
             # The last report holds the mean loss of the whole run, which is on no curve.
             elif event == "on_log" and "train_runtime" not in (logs := keywords.get("logs") or {}):
                 timeline.report(logs)
         yield from ()
 
     def _around_save(self, *_: Any) -> Timing:
-        """Its folder may hold other checkpoints, so the files are noted one by one."""
+        """Times a save. Its folder may hold other checkpoints, so inner saves list the files."""
         yield from saving(self._timeline, None, self._timeline.is_own_thread())
 
     def _around_checkpoint(self, arguments: Arguments, keywords: Keywords) -> Timing:

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from time import process_time, thread_time
 from typing import Any
 
-from ..ledger import Ledger
+from ..checkpoints import saving
 from ..patches import Arguments, Keywords, Patcher, Timing, argument
+from ..phase_timer import PhaseTimer
 from ..records import DATA
-from ..saves import saving
 from ..timeline import Timeline
 from . import keras_facts
 from .dispatch import DispatchClock
-from .loop import evaluating, note_plan, training
+from .loop import evaluating, report_plan, training
 
 
 class _Fit:
@@ -29,7 +29,7 @@ class _Fit:
 
 
 class _TimedBatches:
-    """JAX's step function fetches from this iterator by itself."""
+    """Times the fetches that JAX's step function makes from its iterator."""
 
     def __init__(self, batches: Iterator[Any], before: Any, after: Any) -> None:
         self._batches, self._before, self._after = batches, before, after
@@ -89,7 +89,7 @@ class KerasHooks:
             self._patcher.adapt(trainer.TorchEpochIterator, "__next__", self._counted)
 
     def _training(self, callbacks: Any = None) -> _Fit | None:
-        """The fit under way, if this call is part of its steps."""
+        """Returns the fit under way, if this call is part of its steps."""
         fit = self._fit
         if fit is None or fit.is_evaluating or not self._timeline.is_own_thread():
             return None
@@ -104,7 +104,7 @@ class KerasHooks:
         timeline.thread = get_ident()
         if self._backend in ("jax", "tensorflow") and timeline.device is None:
             # The backend's own threads do the work. Until the input is seen, it may be theirs too.
-            timeline.use_cpu_clock(process_time, most_cores=0)
+            timeline.use_cpu_clock(process_time, max_cores=0)
             timeline.device = fit.clock = DispatchClock()
         try:
             yield from training(timeline)
@@ -112,9 +112,9 @@ class KerasHooks:
             self._fit = None
         if fit.clock:
             fit.clock.finish_all()
-            self._mark(Ledger.ended_optimizer)
+            self._mark(PhaseTimer.ended_optimizer)
             timeline.device = None
-            timeline.use_cpu_clock(thread_time, most_cores=None)
+            timeline.use_cpu_clock(thread_time, max_cores=None)
 
     def _around_epoch_start(self, arguments: Arguments, _: Keywords) -> Timing:
         if fit := self._training():
@@ -127,7 +127,7 @@ class KerasHooks:
             epoch = argument(arguments, keywords, 1, "epoch")
             plan = getattr(arguments[0], "params", None) or {}
             left = (plan.get("steps") or 0) * (plan.get("epochs", 0) - epoch)
-            note_plan(self._timeline, left, epoch > 0)
+            report_plan(self._timeline, left, epoch > 0)
         yield from ()
 
     def _around_batch_end(self, arguments: Arguments, keywords: Keywords) -> Timing:
@@ -154,12 +154,12 @@ class KerasHooks:
             timeline.notes.add("data", timeline.steps, **data)
         if fit.clock and not timeline.steps:
             facts = keras_facts.describe_process(self._backend, fit.model)
-            timeline.describers.append(lambda: facts)
+            timeline.header_sources.append(lambda: facts)
         if fit.clock and not fit.is_input_seen:
             timeline.notes.add("hidden-input", timeline.steps)
 
     def _steps_in_call(self, fit: _Fit) -> int:
-        """With `steps_per_execution`, an epoch's last call may find fewer batches."""
+        """Returns the batches in this call: `steps_per_execution`, or fewer at an epoch's end."""
         most = int(fit.model.steps_per_execution)
         seen, batches = (
             getattr(fit.epochs, name, None) for name in ("_steps_seen", "_num_batches")
@@ -168,15 +168,15 @@ class KerasHooks:
         return max(min(most - beyond, fit.fetched or most), 1)
 
     def _around_result(self, arguments: Arguments, _: Keywords) -> Timing:
-        """Keras waits here for a step, on whichever thread runs its callbacks."""
+        """Sees a step's result arrive. Keras waits here, on whichever thread runs its callbacks."""
         if (fit := self._fit) and fit.clock and arguments:
             yield
             fit.clock.finished(id(arguments[0]))
 
     def _around_epoch_end(self, arguments: Arguments, _: Keywords) -> Timing:
         if fit := self._training(arguments[0]):
-            self._mark(Ledger.forget_passes)  # On PyTorch, each epoch ends with `eval()`.
-            self._mark(Ledger.ended_optimizer)
+            self._mark(PhaseTimer.forget_passes)  # On PyTorch, each epoch ends with `eval()`.
+            self._mark(PhaseTimer.ended_optimizer)
             yield
             if fit.clock:
                 fit.clock.finish_all()
@@ -209,7 +209,7 @@ class KerasHooks:
         return call
 
     def _around_eager_fetch(self, *_: Any) -> Timing:
-        """While a graph is traced, nothing is fetched."""
+        """Times a fetch from `tf.data`, unless a graph is being traced and nothing is fetched."""
         fit = self._training()
         if fit and not fit.is_fetching and sys.modules["tensorflow"].executing_eagerly():
             self._began_fetch(None)
@@ -219,20 +219,20 @@ class KerasHooks:
     def _began_fetch(self, _: Any) -> None:
         if fit := self._training():
             if fit.clock and not fit.is_input_seen:
-                self._timeline.use_cpu_clock(process_time, most_cores=1)
+                self._timeline.use_cpu_clock(process_time, max_cores=1)
             fit.is_input_seen = fit.is_fetching = True
-            self._mark(Ledger.enter, DATA)
+            self._mark(PhaseTimer.enter, DATA)
 
     def _ended_fetch(self, batch: Any) -> None:
-        """`batch` is None at the end of the data."""
+        """Ends a fetch. `batch` is None at the end of the data."""
         if not (fit := self._training()):
             return
         fit.is_fetching = False
         if batch is None:
-            self._mark(Ledger.leave)
+            self._mark(PhaseTimer.leave)
             return
         if type(batch).__name__ == "PartialBatchList":
             fit.fetched = len(batch)
         if fit.clock:
             fit.clock.got_batch()
-        self._mark(Ledger.got_batch, 0)
+        self._mark(PhaseTimer.got_batch, 0)

@@ -1,4 +1,4 @@
-"""What a Keras model and its data say about themselves, with no tensor being read."""
+"""Describes a Keras model, its data and its process, without reading any tensor."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def gradient_bytes(model: Any) -> int:
 
 
 def describe_data(keras: Any, model: Any, adapter: Any) -> dict[str, Any]:
-    """Only arrays have a known size. A dataset's own `batch_size` may have to fetch a batch."""
+    """Returns the training set's size and batch size, if it is made of arrays.
+
+    Asking a dataset for its `batch_size` could fetch a batch.
+    """
     held = vars(adapter)
     if "_num_samples" not in held:
         return {}
@@ -45,7 +48,7 @@ def describe_data(keras: Any, model: Any, adapter: Any) -> dict[str, Any]:
 
 
 def describe_process(backend: str, model: Any) -> dict[str, Any]:
-    """The device is left open unless it is the CPU: one process may drive several GPUs."""
+    """Returns the rank and device. Only a CPU is named, as one process may drive several GPUs."""
     if backend == "jax":
         jax = sys.modules["jax"]
         rank, size = jax.process_index(), jax.process_count()

@@ -5,16 +5,16 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from ..checkpoints import saving
 from ..patches import Arguments, Keywords, Patcher, Timing, argument
-from ..saves import saving
 from ..timeline import Timeline
-from .loop import evaluating, note_plan, training
+from .loop import evaluating, report_plan, training
 
 
 class LightningHooks:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._trainer: Any = None  # The one that is at work.
+        self._trainer: Any = None  # The one that is running.
         self._global_step = 0
         self._is_evaluating = False
 
@@ -51,7 +51,7 @@ class LightningHooks:
                 self._global_step = step = trainer.global_step  # A tuner may have run since.
                 is_automatic = trainer.lightning_module.automatic_optimization
                 planned = trainer.estimated_stepping_batches if is_automatic else trainer.max_steps
-                note_plan(self._timeline, planned - step, step > 0)
+                report_plan(self._timeline, planned - step, step > 0)
             elif event in ("on_train_epoch_start", "on_train_end") and not trainer.loggers:
                 self._timeline.report(trainer._logger_connector._progress_bar_metrics)
         yield from ()
@@ -71,7 +71,7 @@ class LightningHooks:
         yield from saving(self._timeline, path, self._timeline.is_own_thread())
 
     def _logged(self, metrics: Any) -> Any:
-        """Lightning has just read these from the device, for its own loggers."""
+        """Reports the metrics that Lightning has just read from the device for its own loggers."""
         if isinstance(metrics, dict):
             self._timeline.report(metrics, self._is_evaluating)
         return metrics

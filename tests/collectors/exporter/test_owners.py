@@ -159,29 +159,29 @@ def test_odd_labels_stay_inside_their_quotes(spool, unharmed):
 def test_a_flood_of_runs_ranks_and_series_is_cut_off_at_its_makers_limits(spool, unharmed):
     spool.now += 1
     many = [["telemetry_job_tcp_segments_total", {"path": str(n)}, 1] for n in range(300)]
-    for number in range(runs.MOST_RUNS + 6):
+    for number in range(runs.MAX_RUNS + 6):
         run = spool.run(f"flood-{number}", user=MALLORY).report(samples=many)
         for rank in range(6):
             run.steps(1, rank=rank)
     shown = unharmed()
-    assert len(shown.states(owner=str(MALLORY))) == runs.MOST_RUNS
-    assert len(shown.values("steps_total", owner=str(MALLORY))) == runs.MOST_RANKS
-    assert len(shown.values("job_tcp_segments_total")) == runs.MOST_JOB_SERIES
-    assert shown.skipped("limit") == 6 + 6 * runs.MOST_RUNS - runs.MOST_RANKS
+    assert len(shown.states(owner=str(MALLORY))) == runs.MAX_RUNS
+    assert len(shown.values("steps_total", owner=str(MALLORY))) == runs.MAX_RANKS
+    assert len(shown.values("job_tcp_segments_total")) == runs.MAX_JOB_SERIES
+    assert shown.skipped("limit") == 6 + 6 * runs.MAX_RUNS - runs.MAX_RANKS
 
 
 def test_a_flood_of_names_hides_no_one_else(spool, unharmed, monkeypatch):
-    monkeypatch.setattr(runs, "MOST_ENTRIES_A_SEARCH", 20)
+    monkeypatch.setattr(runs, "MAX_ENTRIES_PER_SEARCH", 20)
     spool.user(MALLORY).mkdir()
     for number in range(300):
         (spool.user(MALLORY) / f"junk@node@{number}").touch()
         spool.user(f"junk-{number}").mkdir()
         os.chown(spool.user(f"junk-{number}"), MALLORY, MALLORY)
-    assert unharmed().skipped("limit") == 301 - runs.MOST_FOLDERS + 1
+    assert unharmed().skipped("limit") == 301 - runs.MAX_FOLDERS + 1
 
 
 def test_a_crowded_folder_is_searched_less_often_and_the_others_as_before(spool, monkeypatch):
-    monkeypatch.setattr(runs, "ENTRIES_A_SECOND", 10)
+    monkeypatch.setattr(runs, "ENTRIES_PER_SECOND", 10)
     for uid, junk in ((ALICE, 0), (MALLORY, 50)):
         spool.user(uid).mkdir(parents=True)
         for number in range(junk):
@@ -197,8 +197,8 @@ def test_a_crowded_folder_is_searched_less_often_and_the_others_as_before(spool,
 
 
 def test_one_users_backlog_does_not_use_up_anothers_reads(spool, unharmed, monkeypatch):
-    monkeypatch.setattr(runs, "MOST_RECORDS_A_READ", 20)
-    monkeypatch.setattr(runs, "MOST_JOB_BYTES_A_READ", 200)
+    monkeypatch.setattr(runs, "MAX_RECORDS_PER_READ", 20)
+    monkeypatch.setattr(runs, "MAX_JOB_BYTES_PER_READ", 200)
     run = spool.run(user=MALLORY).steps(500)
     run.write("job-counters.json", json.dumps(list(range(999))).encode())
     assert unharmed().values("steps_total", owner=str(MALLORY)) == []

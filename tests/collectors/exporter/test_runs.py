@@ -8,15 +8,15 @@ import sys
 import pytest
 
 from collectors.exporter import runs
-from collectors.exporter.runs import KEEP_SECONDS, MOST_RANKS, MOST_RUNS, SpooledRuns
-from collectors.exporter.tails import SILENT_SECONDS
+from collectors.exporter.readers import SILENT_SECONDS
+from collectors.exporter.runs import KEEP_SECONDS, MAX_RANKS, MAX_RUNS, SpooledRuns
 from collectors.probe.records import FORMAT
 from tests.collectors.exporter.spools import header, record
 
 
 @pytest.fixture
 def small_reads(monkeypatch):
-    monkeypatch.setattr(runs, "MOST_RECORDS_A_READ", 10)
+    monkeypatch.setattr(runs, "MAX_RECORDS_PER_READ", 10)
 
 
 def test_a_spool_that_does_not_exist_yet_is_no_fault(spool):
@@ -139,22 +139,22 @@ def test_only_the_lowest_rank_has_a_histogram(spool):
 def test_a_burst_of_short_runs_does_not_push_out_a_long_one(spool):
     spool.run("long").steps(7).report()
     spool.now += 1
-    for number in range(MOST_RUNS + 5):
+    for number in range(MAX_RUNS + 5):
         spool.run(f"short-{number}").steps(1).finish()
     shown = spool.read()
-    assert (len(shown.states()), shown.skipped("limit")) == (MOST_RUNS, 6)
+    assert (len(shown.states()), shown.skipped("limit")) == (MAX_RUNS, 6)
     assert shown.by("run_id")["long"] == 7
 
 
 def test_live_runs_and_ranks_beyond_the_limits_do_not_take_turns(spool):
     wide = spool.run("wide")
-    for rank in range(MOST_RANKS):
+    for rank in range(MAX_RANKS):
         wide.steps(1, rank=rank)
-    for number in range(MOST_RUNS - 1):
+    for number in range(MAX_RUNS - 1):
         spool.run(f"live-{number}")
     before = spool.read()
     spool.now = wide.now = spool.now + 1
-    wide.steps(1, rank=MOST_RANKS)
+    wide.steps(1, rank=MAX_RANKS)
     spool.run("late")
     after = spool.read()
     assert after.by("rank") == before.by("rank")

@@ -7,7 +7,7 @@ import pytest
 
 from collectors.exporter import collector as collector_module
 from collectors.exporter.collector import NodeCollector
-from collectors.exporter.server import MOST_CLIENTS
+from collectors.exporter.server import MAX_CLIENTS
 from collectors.metrics import CPU_SECONDS, MEMORY_SIZE
 from collectors.run_metrics import RUN_STATE
 from collectors.sources.sampler import AbsentError
@@ -124,10 +124,10 @@ def test_the_format_and_compression_follow_the_request(accept, given, encoding):
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_more_silent_clients_than_places_do_not_lock_a_scrape_out(scheme, tls, certificate):
+def test_more_silent_clients_than_the_limit_do_not_lock_a_scrape_out(scheme, tls, certificate):
     options = {"tls": tls if scheme == "https" else None, "client_seconds": 600}
     with serving(NodeCollector("n", {}), **options) as server, ExitStack() as stack:
-        silent = [stack.enter_context(connection(server)) for _ in range(MOST_CLIENTS + 10)]
+        silent = [stack.enter_context(connection(server)) for _ in range(MAX_CLIENTS + 10)]
         assert get(f"{scheme}://{server.address}/metrics", verify=certificate[0]).ok
         assert is_cut(silent[0])
 

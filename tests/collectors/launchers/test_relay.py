@@ -9,17 +9,17 @@ import pytest
 
 from collectors.launchers import entry, openmpi, slurm
 from collectors.launchers.commands import Command
-from collectors.launchers.relay import SHELL, relayed
+from collectors.launchers.relay import SHELL, with_context
 from collectors.probe import SPOOL_VARIABLE
-from collectors.probe.place import VARIABLE
-from collectors.probe.ticket import Ticket
-from collectors.wrapper.command import Start, prepared
+from collectors.probe.location import CONTEXT_VARIABLE
+from collectors.probe.run_context import RunContext
+from collectors.wrapper.command import JobCommand, with_probe_added
 from telemetry.cli.run_hosts import launch_facts
 from tests.collectors.jobs import load, stepping, summaries
 from tests.commands import TELEMETRY, telemetry
 
 AGENT = "OMPI_MCA_orte_fork_agent"
-ANY_TICKET = Ticket._make(Ticket._fields)
+ANY_CONTEXT = RunContext._make(RunContext._fields)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_agent_survives_a_login_shell_and_hands_on_its_words_and_input():
         ("env SLURM_JOB_NODELIST=g[1-2] srun ./a.out", "g[1-2]"),
     ],
 )
-def test_launchers_hosts_are_noted(line, hosts, tmp_path):
+def test_launchers_hosts_are_recorded(line, hosts, tmp_path):
     (tmp_path / "file").write_text("a slots=8\nb slots=8\n")
     os.mkfifo(tmp_path / "pipe")
     words = line.format(file=tmp_path / "file", pipe=tmp_path / "pipe").split()
@@ -92,22 +92,24 @@ def handed():
     return dict(entry.split("=", 1) for entry in answer.stdout.split("\0") if entry)
 
 
-def test_python_runs_on_where_no_attendant_can_start(handed, monkeypatch):
-    monkeypatch.setenv(VARIABLE, handed[VARIABLE])
-    ticket = Ticket.received()._replace(python="/absent", entry="/absent", place="elsewhere")
-    for value in (ticket.encoded(), "not a ticket"):
-        variables = handed | {VARIABLE: value, "TELEMETRY_RUN_SPOOL": "/absent"}
+def test_python_runs_on_where_no_sidecar_can_start(handed, monkeypatch):
+    monkeypatch.setenv(CONTEXT_VARIABLE, handed[CONTEXT_VARIABLE])
+    context = RunContext.from_environment()._replace(
+        python="/absent", entry="/absent", location="elsewhere"
+    )
+    for value in (context.encoded(), "not a context"):
+        variables = handed | {CONTEXT_VARIABLE: value, "TELEMETRY_RUN_SPOOL": "/absent"}
         answer = subprocess.run(stepping(3), env=variables, capture_output=True)
         assert (answer.returncode, answer.stderr) == (0, b"")
 
 
 def test_node_can_join_with_a_python_that_has_no_libraries_of_its_own(monkeypatch):
-    monkeypatch.setenv(VARIABLE, ANY_TICKET.encoded())
+    monkeypatch.setenv(CONTEXT_VARIABLE, ANY_CONTEXT.encoded())
     subprocess.run([sys.executable, "-S", "-E", entry.__file__, "check"], check=True)
 
 
 def test_batch_job_that_inherited_the_agent_starts_its_ranks_plainly():
-    handed = relayed(Start(["sbatch"], {}), ANY_TICKET).environment
+    handed = with_context(JobCommand(["sbatch"], {}), ANY_CONTEXT).environment
     batch = {"ENVIRONMENT": "BATCH", "SLURM_JOB_ID": "7", "PATH": f"{TELEMETRY.parent}:/bin"}
     rank = [*handed[AGENT].split(" "), "sh", "-c", "echo $PPID"]
     answer = subprocess.run(rank, env=handed | batch, capture_output=True, text=True)
@@ -117,7 +119,7 @@ def test_batch_job_that_inherited_the_agent_starts_its_ranks_plainly():
 def test_compose_gets_the_spool_but_not_our_path_or_agent(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.setenv(AGENT, openmpi.agent_variables(SHELL, "outer", {})[AGENT])
-    start = relayed(prepared(["docker-compose", "up"], tmp_path), ANY_TICKET)
+    start = with_context(with_probe_added(["docker-compose", "up"], tmp_path), ANY_CONTEXT)
     assert start.environment.keys() & {AGENT, "PYTHONPATH", SPOOL_VARIABLE} == {SPOOL_VARIABLE}
 
 
@@ -129,7 +131,7 @@ def test_job_runs_though_its_preparation_fails(tmp_path):
     assert b"the job runs unchanged" in answer.stderr
 
 
-def test_attendant_is_no_child_of_the_job_and_says_if_the_home_cannot_be_written(handed):
+def test_sidecar_is_no_child_of_the_job_and_says_if_the_home_cannot_be_written(handed):
     job = "import os, telemetry; telemetry.step(); os.wait()"
     variables = handed | {"SLURM_STEP_ID": "0", "TELEMETRY_HOME": "/dev/null/home"}
     answer = subprocess.run([sys.executable, "-c", job], env=variables, capture_output=True)

@@ -59,10 +59,10 @@ def test_each_collective_is_counted_once(jobs, name, collectives, payload_bytes)
         ),
     ],
 )
-def test_bytes_are_noted_by_kind_group_and_what_they_carry(jobs, name, flows):
-    noted = jobs.recorded(name).load("job").collectives
-    assert {(flow.kind, flow.carries, flow.bytes_per_step) for flow in noted} == flows
-    assert {flow.ranks for flow in noted} == {"0-1"}
+def test_bytes_are_reported_by_kind_group_and_what_they_carry(jobs, name, flows):
+    reported = jobs.recorded(name).load("job").collectives
+    assert {(flow.kind, flow.carries, flow.bytes_per_step) for flow in reported} == flows
+    assert {flow.ranks for flow in reported} == {"0-1"}
 
 
 def test_comm_hook_is_left_to_the_job(jobs):

@@ -1,6 +1,6 @@
 import pytest
 
-from collectors.probe.groups import ranks_on_node, spelled
+from collectors.probe.groups import format_ranks, ranks_on_node
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,6 @@ def test_ranks_on_the_node_of_rank_five_are_known_only_where_told(monkeypatch, v
     assert (found and list(found)) == expected
 
 
-def test_ranks_are_spelled_in_runs_and_cut_short():
-    assert spelled([16, *range(8), 18, 19]) == "0-7,16,18-19"
-    assert spelled(range(0, 4096, 8)).endswith(",...")
+def test_ranks_are_formatted_as_ranges_and_cut_short():
+    assert format_ranks([16, *range(8), 18, 19]) == "0-7,16,18-19"
+    assert format_ranks(range(0, 4096, 8)).endswith(",...")

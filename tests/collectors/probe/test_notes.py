@@ -12,7 +12,7 @@ from .launch import Jobs, run_source
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    return Jobs(tmp_path_factory.mktemp("noted"), "noted")
+    return Jobs(tmp_path_factory.mktemp("with_notes"), "with_notes")
 
 
 def run_of(jobs, name):
@@ -33,11 +33,11 @@ def test_distributed_checkpoint_lists_every_ranks_shard(jobs):
     assert (waited.seconds > 0, background.seconds) == (True, None)
 
 
-def test_folder_that_is_too_long_to_list_is_not_noted_in_part(jobs):
+def test_folder_that_is_too_long_to_list_is_not_reported_in_part(jobs):
     assert run_of(jobs, "saved_among_many_files").checkpoints == ()
 
 
-def test_learning_rate_is_that_of_the_step_and_is_noted_ever_less_often(jobs):
+def test_learning_rate_is_that_of_the_step_and_is_reported_ever_less_often(jobs):
     (curve,) = run_of(jobs, "scheduled").curves
     rates = jobs.alone("scheduled").answer
     assert (curve.kind, curve.is_evaluation) == ("learning-rate", False)
@@ -64,7 +64,7 @@ def test_stream_is_not_asked_for_its_length(jobs):
     assert run.given.samples_per_step == 5
 
 
-def test_evaluation_after_the_last_step_is_booked(jobs):
+def test_evaluation_after_the_last_step_is_recorded(jobs):
     seconds = run_of(jobs, "evaluated_last").windows["evaluation"]
     assert list(seconds >= MOST_OF_A_PAUSE) == [False] * (STEPS - 1) + [True]
 

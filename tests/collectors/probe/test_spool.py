@@ -4,7 +4,7 @@ import signal
 import stat
 
 from collectors.probe import SPOOL_VARIABLE
-from collectors.probe.spool import MOST_QUEUED
+from collectors.probe.spool import MAX_QUEUED
 
 from .launch import run_python, run_source, step_files
 
@@ -25,7 +25,7 @@ HUNG_DISK = """
 
 def test_full_queue_drops_steps_and_says_how_many(spool):
     source = f"""{HUNG_DISK}
-        for _ in range({MOST_QUEUED} + 7):
+        for _ in range({MAX_QUEUED} + 7):
             telemetry.step()
         mended.set()
         import sys
@@ -33,7 +33,7 @@ def test_full_queue_drops_steps_and_says_how_many(spool):
     """
     (warning,) = run_source(spool, source).stderr.splitlines()
     assert warning.startswith("telemetry: 7 steps were dropped")
-    assert len(step_files(spool)[0].windows()) == MOST_QUEUED
+    assert len(step_files(spool)[0].windows()) == MAX_QUEUED
 
 
 def test_hung_disk_holds_up_neither_the_job_nor_its_exit(spool):

@@ -22,7 +22,7 @@ def no_nvidia_driver(monkeypatch):
 
 
 def gpus(sysfs, patience_seconds=30):
-    return read(gpu.Gpus(patience_seconds, sysfs=sysfs))
+    return read(gpu.NodeGpus(patience_seconds, sysfs=sysfs))
 
 
 def names(values):
@@ -130,6 +130,6 @@ def test_card_that_does_not_answer_is_lost_and_the_other_is_read(tmp_path):
 
 def test_doctor_names_the_card(tmp_path, monkeypatch, capsys):
     card(tmp_path)
-    monkeypatch.setattr(doctor, "node_sources", lambda: {"gpu": gpu.Gpus(30, sysfs=tmp_path)})
+    monkeypatch.setattr(doctor, "node_sources", lambda: {"gpu": gpu.NodeGpus(30, sysfs=tmp_path)})
     doctor.main(None)
     assert "1 GPU: Instinct MI210; no SM activity" in capsys.readouterr().out

@@ -18,7 +18,7 @@ class Links:
     def __init__(self, **counts):
         self.counts = counts
 
-    def glance(self):
+    def snapshot(self):
         if not self.counts:
             raise AbsentError("no link")
         return dict(self.counts).copy
@@ -74,7 +74,7 @@ def test_background_traffic_does_not_join_bursts_together():
     assert meter.active_seconds == pytest.approx(20 * 10 * TICK)
 
 
-def test_chatter_is_no_burst():
+def test_idle_traffic_is_no_burst():
     assert metered([500] * 200).active_seconds == 0
 
 
@@ -139,7 +139,7 @@ class CostlyLinks:
     def __init__(self):
         self.times = []
 
-    def glance(self):
+    def snapshot(self):
         if len(self.times) < 13:
             self.times.append(time.monotonic())
             until = time.thread_time() + 0.005
@@ -183,7 +183,7 @@ def test_links_are_sampled_slowly_while_quiet_and_fast_again_once_they_carry_tra
 
 
 @pytest.mark.parametrize(
-    ("reads_sleep", "glance_seconds", "interval"),
+    ("reads_sleep", "read_seconds", "interval"),
     [
         (True, [0.008] * 10, 0.4),
         (True, [0.0001] * 9 + [0.1], INTERVAL_SECONDS),
@@ -191,13 +191,13 @@ def test_links_are_sampled_slowly_while_quiet_and_fast_again_once_they_carry_tra
     ],
 )
 def test_reads_that_sleep_in_the_firmware_are_budgeted_by_wall_time(
-    monkeypatch, reads_sleep, glance_seconds, interval
+    monkeypatch, reads_sleep, read_seconds, interval
 ):
     pauses, slept = [], []
 
     class SleepingLinks:
-        def glance(self):
-            slept.append(glance_seconds[len(slept) % 10])
+        def snapshot(self):
+            slept.append(read_seconds[len(slept) % 10])
             return dict
 
     clock = ThreadClock()

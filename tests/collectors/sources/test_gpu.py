@@ -15,11 +15,11 @@ GIB = 2**30
 READER = """
 import pathlib, pickle, sys
 from collectors.sources.sampler import Sampler
-from collectors.sources.gpu import Gpus
+from collectors.sources.gpu import NodeGpus
 
 reads, apart, patience = map(float, sys.argv[1:4])
 now, readings = 100.0, []
-gpus = Gpus(patience, lambda: now, sysfs=pathlib.Path(sys.argv[4]))
+gpus = NodeGpus(patience, lambda: now, sysfs=pathlib.Path(sys.argv[4]))
 sampler = Sampler({"gpu": gpus}, patience_seconds=60)
 for _ in range(int(reads)):
     readings.append(sampler.read()["gpu"])

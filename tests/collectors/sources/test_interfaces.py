@@ -27,7 +27,7 @@ def node(root, links, default_route="none"):
 
 def counted(source):
     links = set(read(source).by(LINK_BYTES, "link"))
-    assert set(source.glance()()) == links
+    assert set(source.snapshot()()) == links
     return links - {"lo"}
 
 
@@ -37,7 +37,7 @@ def test_card_gives_bytes_drops_and_speed(tmp_path):
     assert values.by(LINK_BYTES, "direction", link="eth0") == {"receive": 1000, "transmit": 2000}
     assert values.by(LINK_DROPS, "direction", link="eth0") == {"receive": 3, "transmit": 4}
     assert values.by(LINK_SPEED, "link") == {"eth0": 12.5e9}
-    assert source.glance()() == {"lo": (1000, 2000), "eth0": (1000, 2000)}
+    assert source.snapshot()() == {"lo": (1000, 2000), "eth0": (1000, 2000)}
 
 
 def test_bridge_on_a_vlan_on_a_bond_is_counted_once_on_the_cards(tmp_path):
@@ -98,7 +98,7 @@ def test_link_that_vanishes_between_reads_does_not_stop_fast_sampling(tmp_path):
     source = node(tmp_path, {"eth0": CARD, "eth1": CARD})
     read(source)
     node(tmp_path, {"eth0": CARD})
-    assert set(source.glance()()) == {"lo", "eth0"}
+    assert set(source.snapshot()()) == {"lo", "eth0"}
 
 
 def test_links_are_counted_without_sysfs(tmp_path):

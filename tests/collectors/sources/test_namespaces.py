@@ -14,7 +14,7 @@ from collectors.sources.cgroups import CGROUPFS
 from collectors.sources.networks import JobInterfaces
 from collectors.sources.processes import Processes
 from collectors.sources.tree import TRAINER, JobTree, Member
-from collectors.sources.writers import Writers
+from collectors.sources.writers import StepWriters
 from tests.collectors.exporter.spools import needs_root
 from tests.collectors.sources.readings import read
 from tests.collectors.sources.unprivileged import answer_of
@@ -72,10 +72,10 @@ def test_links_are_the_jobs_own_and_go_on_without_a_jump():
     of_node = loopback()
     with talker("unshare", *OWN_NETWORK) as job:
         tree.members = [Member(os.getpid()), Member(job.pid, 0, TRAINER)]
-        assert (loopback(), source.glance()()["lo"][0]) == (of_node, of_node)
+        assert (loopback(), source.snapshot()()["lo"][0]) == (of_node, of_node)
         talk(job)
         assert loopback() - of_node == pytest.approx(1e6, rel=0.03)
-        assert list(source.glance()()) == ["lo"]
+        assert list(source.snapshot()()) == ["lo"]
     assert loopback() is None  # And not the node's again.
 
 
@@ -111,7 +111,7 @@ probe.install({str(tmp_path)!r})
 probe.timeline.step()
 sys.stdin.read()
 """
-    writers, tree = Writers(), JobTree()
+    writers, tree = StepWriters(), JobTree()
     source = Processes(tree)
 
     def look(*roots):

@@ -10,7 +10,7 @@ from collectors import metrics
 from collectors.sources import job_sources, node_sources
 from collectors.sources.cpu import Cpu
 from collectors.sources.disks import Disks
-from collectors.sources.memory import Memory
+from collectors.sources.memory import NodeMemory
 from collectors.sources.nfs import NfsMounts
 from collectors.sources.pressure import Pressure
 from collectors.sources.sampler import AbsentError, Sampler, State
@@ -46,7 +46,7 @@ def test_memory_is_in_bytes_and_counts_the_page_cache_as_available(tmp_path, mon
     sizes |= dict.fromkeys(("Buffers", "Shmem", "Active", "Inactive"), 1)
     write(tmp_path, {"meminfo": "\n".join(f"{name}: {n} kB" for name, n in sizes.items())})
     monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
-    values = read(Memory())
+    values = read(NodeMemory())
     assert values.one(metrics.MEMORY_SIZE) == 8000 * 1024
     assert values.one(metrics.MEMORY_AVAILABLE) == 6000 * 1024
 

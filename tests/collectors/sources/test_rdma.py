@@ -32,7 +32,7 @@ def moved(source):
 def test_words_are_four_bytes_at_any_width_on_infiniband_and_roce(tmp_path, layer, rate, speed):
     source = port(tmp_path, {**WORDS, "link_layer": layer, "rate": rate})
     assert moved(source) == {"receive": 400, "transmit": 800}
-    assert source.glance()() == {"mlx5_0/1": (400, 800)}
+    assert source.snapshot()() == {"mlx5_0/1": (400, 800)}
     assert read(source).by(LINK_SPEED, "link") == {"mlx5_0/1": speed}
 
 
@@ -68,13 +68,13 @@ def test_wait_neither_jumps_when_the_rate_changes_nor_falls_when_ticks_are_clear
     assert seconds == pytest.approx([0.16, 0.16, 0.48, 0.512])
 
 
-def test_glance_opens_two_files_a_port_and_none_that_failed(tmp_path, monkeypatch):
+def test_snapshot_opens_two_files_a_port_and_none_that_failed(tmp_path, monkeypatch):
     port(tmp_path, dict.fromkeys(WORDS, "N/A (no PMA)"), "mlx5_1")
     port(tmp_path, {"hw_counters/rx_bytes": 1, "hw_counters/tx_bytes": 2}, "rdmap16s0")
     read(source := port(tmp_path, WORDS))
     opened, attribute = [], kernel.attribute
     monkeypatch.setattr(kernel, "attribute", lambda path: opened.append(path) or attribute(path))
-    assert source.glance()() == {"mlx5_0/1": (400, 800), "rdmap16s0/1": (1, 2)}
+    assert source.snapshot()() == {"mlx5_0/1": (400, 800), "rdmap16s0/1": (1, 2)}
     assert len([path for path in opened if path.is_relative_to(tmp_path)]) == 4
 
 
@@ -88,7 +88,7 @@ def test_port_without_counters_does_not_wipe_out_the_others(tmp_path):
         "mlx5_0/1": 400,
         "mlx5_0/2": 400,
     }
-    assert set(source.glance()()) == {"mlx5_0/1", "mlx5_0/2"}
+    assert set(source.snapshot()()) == {"mlx5_0/1", "mlx5_0/2"}
 
 
 def test_saturated_counters_are_unknown_and_not_idle(tmp_path):
@@ -99,7 +99,7 @@ def test_saturated_counters_are_unknown_and_not_idle(tmp_path):
         "counters/port_xmit_discards": 2**16 - 1,
     }
     source = port(tmp_path, stuck)
-    assert (read(source).samples, source.glance()()) == ([], {})
+    assert (read(source).samples, source.snapshot()()) == ([], {})
 
 
 def test_old_stack_is_read_from_its_64_bit_counters(tmp_path):
@@ -134,12 +134,12 @@ def test_node_without_a_live_port_is_an_absence(tmp_path):
     with pytest.raises(AbsentError):
         read(RdmaPorts(tmp_path))
     with pytest.raises(AbsentError):
-        port(tmp_path, {**WORDS, "state": "1: DOWN"}).glance()()
+        port(tmp_path, {**WORDS, "state": "1: DOWN"}).snapshot()()
 
 
 def test_port_that_comes_up_joins_fast_sampling_at_the_next_read(tmp_path):
     source = port(tmp_path, WORDS)
-    assert set(source.glance()()) == {"mlx5_0/1"}
+    assert set(source.snapshot()()) == {"mlx5_0/1"}
     port(tmp_path, WORDS, number=2)
     read(source)
-    assert set(source.glance()()) == {"mlx5_0/1", "mlx5_0/2"}
+    assert set(source.snapshot()()) == {"mlx5_0/1", "mlx5_0/2"}

@@ -13,7 +13,7 @@ import pytest
 
 from collectors import metrics
 from collectors.metrics import TCP_BUSY_SECONDS, TCP_BYTES, TCP_ROUND_TRIP, TCP_SEGMENTS
-from collectors.sources.tcp import Connection, TcpSockets
+from collectors.sources.tcp import TcpInfo, TcpSockets
 from collectors.sources.tree import Member
 from tests.collectors.sources.readings import read
 from tests.collectors.sources.unprivileged import answer_of
@@ -139,7 +139,7 @@ def test_waiting_for_a_peer_that_does_not_read_is_not_busy_time(connect, job):
 
 
 def test_segment_counter_that_wraps_keeps_counting():
-    assert Connection(segments=5).since(Connection(segments=2**32 - 10)).segments == 15
+    assert TcpInfo(segments=5).since(TcpInfo(segments=2**32 - 10)).segments == 15
 
 
 def test_user_who_is_not_root_sees_the_jobs_sockets():

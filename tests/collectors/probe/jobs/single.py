@@ -365,5 +365,5 @@ def broken_while_awaiting_forward():
 
 @job()
 def broken_probe():
-    sys.modules["_cluster_telemetry_probe"].timeline.ledger.advance = None
+    sys.modules["_cluster_telemetry_probe"].timeline.timer.advance = None
     return plain()

@@ -30,13 +30,13 @@ def test_steps_are_the_frameworks_own(job, distributed, case):
     assert distributed.steps_with(case, "communication")
 
 
-def test_trainers_evaluations_and_checkpoints_are_booked_as_such(job):
+def test_trainers_evaluations_and_checkpoints_are_recorded_as_such(job):
     assert job.steps_with("trainer", "evaluation") == [5, 9, 13, 17, 21]
     assert job.steps_with("trainer", "checkpoint") == [6, 11, 16, 21]
     assert job.run("trainer").windows["batches"].sum() == 3 * 14
 
 
-def test_accelerates_evaluations_and_checkpoints_are_booked_as_such(job):
+def test_accelerates_evaluations_and_checkpoints_are_recorded_as_such(job):
     assert job.steps_with("accelerate", "evaluation") == [7, 13, 18]
     assert job.steps_with("accelerate", "checkpoint") == [7, 13]
     names = {Path(path).name for path, _ in job.run("accelerate").checkpoints[0].files}

@@ -34,7 +34,7 @@ def test_second_fit_of_a_model_goes_on_with_its_experiment(job):
     assert job.steps("fine_tuned") == job.run("fine_tuned").given.planned_steps == 20
 
 
-def test_validation_and_checkpoints_are_booked_as_such(job):
+def test_validation_and_checkpoints_are_recorded_as_such(job):
     assert job.steps_with("plain", "evaluation") == [11, 21, 30]
     assert job.steps_with("plain", "checkpoint") == [11, 21]
     assert job.steps_with("several_steps_a_call", "evaluation") == []

@@ -21,7 +21,7 @@ def test_steps_and_plan_are_lightnings_own(job, case, steps):
     assert job.run(case).given.planned_steps == steps
 
 
-def test_validation_and_checkpoints_are_booked_as_such(job):
+def test_validation_and_checkpoints_are_recorded_as_such(job):
     assert job.steps_with("accumulation", "evaluation") == [8, 15, 21]
     assert job.steps_with("accumulation", "checkpoint") == [8, 15]
     checkpoints = job.run("accumulation").checkpoints

@@ -1,4 +1,4 @@
-"""Gives up on a folder that hangs, as a dead NFS mount does."""
+"""Puts a time limit on file operations, which hang on a dead NFS mount."""
 
 from __future__ import annotations
 
@@ -11,8 +11,13 @@ if TYPE_CHECKING:
 HUNG_SECONDS = 5.0
 
 
-def patiently(action: Callable[[], Any], folder: object, seconds: float = HUNG_SECONDS) -> Any:
-    """What `action` returns or raises, or TimeoutError. A hung action keeps its thread."""
+def call_with_timeout(
+    action: Callable[[], Any], folder: object, seconds: float = HUNG_SECONDS
+) -> Any:
+    """Runs `action` on a thread, and returns or raises what it does.
+
+    Raises a TimeoutError that names `folder` after `seconds`. A hung action keeps its thread.
+    """
     results: list[Any] = []
     errors: list[Exception] = []
 

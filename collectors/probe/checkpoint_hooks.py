@@ -1,19 +1,19 @@
-"""The ways in which a PyTorch job writes a checkpoint."""
+"""Hooks the functions with which a PyTorch job writes a checkpoint."""
 
 from __future__ import annotations
 
 import os
 from typing import Any, Callable
 
+from .checkpoints import saving
 from .imports import after_import
-from .ledger import Ledger
 from .patches import Arguments, Around, Keywords, Patcher, Timing, argument
-from .saves import saving
+from .phase_timer import PhaseTimer
 from .timeline import Timeline
 
 
-class PyTorchSavers:
-    """`may_time` is true on the training thread. Another's files are noted, but not its time."""
+class CheckpointHooks:
+    """Times saves on the training thread. Of other threads' saves, only the files are listed."""
 
     def __init__(self, timeline: Timeline, patcher: Patcher, may_time: Callable[[], bool]) -> None:
         self._timeline, self._patcher, self._may_time = timeline, patcher, may_time
@@ -50,12 +50,12 @@ class PyTorchSavers:
         yield from saving(self._timeline, None, self._may_time())
 
     def _around_last_write(self, arguments: Arguments, _: Keywords) -> Timing:
-        """Only now are the files of a save in the background all there."""
+        """Lists the files of a background save, which are complete once its writer finishes."""
         if not self._may_time():
             yield from saving(self._timeline, getattr(arguments[0], "path", None), False)
 
     def _around_flush(self, *_: Any) -> Timing:
         if self._may_time():
-            self._timeline.mark(Ledger.enter_flush)
+            self._timeline.mark(PhaseTimer.enter_flush)
             yield
-            self._timeline.mark(Ledger.leave)
+            self._timeline.mark(PhaseTimer.leave)

@@ -1,6 +1,6 @@
-"""Reads a container runtime's command line, by what the runtime's own help says of its options.
+"""Parses a container runtime's command line, using the options that its own `--help` lists.
 
-They differ from one release to the next, and a wrong guess would take the job's words for options.
+Options differ between releases, and a wrong guess would take the job's arguments for options.
 """
 
 import re
@@ -15,36 +15,39 @@ from collectors.wrapper.job import own_environment
 # As `  -e, --env list   Set…`. A value in brackets is optional, and counts only after `=`.
 _HELP_LINE = re.compile(r"^ {2,6}(?:(-\w), )?(--[\w-]+)( \S+)?(?: {2}|$)", re.MULTILINE)
 UNLISTED = ("--net", "--net-alias", "--dns-opt", "--gpus")  # Each takes a value.
-# What may come first without changing the folder or reading the terminal, and its count of values.
+# Prefix commands, and how many values each flag takes. None changes the folder or reads the tty.
 PREFIXES = {
     "env": {"-u": 1, "--": 0},
     "sudo": {"-E": 0, "-H": 0, "-n": 0, "--preserve-env": 0, "-u": 1, "-g": 1, "--": 0},
 }
 
 
-class UnsureError(Exception):
+class CannotAddProbeError(Exception):
     """The probe cannot be added with no risk to the job."""
 
 
 def program_index(command: Sequence[str]) -> int:
-    """Where the command proper begins, after `sudo` and `env`."""
+    """Returns the index at which the command proper begins, after any `sudo` and `env`."""
     index, flags = 0, None
     while index < len(command):
-        word = command[index]
-        if PurePath(word).name in PREFIXES:
-            flags = PREFIXES[PurePath(word).name]
+        argument = command[index]
+        if PurePath(argument).name in PREFIXES:
+            flags = PREFIXES[PurePath(argument).name]
         elif flags is None:
             break
-        elif (name := word.partition("=")[0]) in flags:
+        elif (name := argument.partition("=")[0]) in flags:
             index += flags[name]
-        elif not re.match(r"\w+=", word):
+        elif not re.match(r"\w+=", argument):
             break
         index += 1
     return index
 
 
 def output_of(*command: str) -> str | None:
-    """None if it fails. A daemon that hangs would hang the job too, so there is no time limit."""
+    """Returns a command's output, or None if it fails.
+
+    There is no time limit, as a daemon that hangs would hang the job too.
+    """
     answer = subprocess.run(
         command, env=own_environment(), stdin=subprocess.DEVNULL, capture_output=True
     )
@@ -52,12 +55,12 @@ def output_of(*command: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Options:
-    """Those that a command was given."""
+class ParsedOptions:
+    """The options that a command was given."""
 
     pairs: list[tuple[str, str]]  # Long names. A switch's value is "true".
-    end: int  # Where more can go.
-    operand: int  # Where the first word that is no option stands.
+    end: int  # The index at which more options can be inserted.
+    operand: int  # The index of the first argument that is not an option.
 
     def values(self, name: str) -> list[str]:
         return [value for each, value in self.pairs if each == name]
@@ -67,25 +70,27 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Grammar:
-    command: Sequence[str]  # That which `--help` is asked of.
+class OptionParser:
+    """Parses the options of one program or subcommand."""
+
+    command: Sequence[str]  # The program and subcommand to run with `--help`.
 
     @cached_property
     def _flags(self) -> dict[str, tuple[str, bool]]:
-        """For each spelling, the long name and whether a value follows."""
+        """Maps each spelling of a flag to its long name and whether a value follows."""
         flags = {name: (name, True) for name in UNLISTED}
         for short, long, value in _HELP_LINE.findall(output_of(*self.command, "--help") or ""):
             flags[long] = flags[short or long] = (long, bool(value) and "[=" not in value)
         return flags
 
-    def read(self, words: Sequence[str], start: int) -> Options:
-        pairs, rest = [], list(words[start:])
+    def parse(self, arguments: Sequence[str], start: int) -> ParsedOptions:
+        pairs, rest = [], list(arguments[start:])
         while rest and rest[0].startswith("-") and rest[0] != "--":
-            word = rest.pop(0)
-            flag = word.partition("=")[0] if word.startswith("--") else word[:2]
+            argument = rest.pop(0)
+            flag = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
             if flag not in self._flags:
-                raise UnsureError(f"its help does not list {flag}")
-            (name, has_value), joined = self._flags[flag], word[len(flag) :]
+                raise CannotAddProbeError(f"its help does not list {flag}")
+            (name, has_value), joined = self._flags[flag], argument[len(flag) :]
             if joined.startswith("=") or (has_value and joined):
                 pairs.append((name, joined.removeprefix("=")))
             elif has_value:
@@ -93,8 +98,8 @@ class Grammar:
             else:
                 pairs.append((name, "true"))
                 rest[:0] = [f"-{joined}"] if joined else []  # More switches, as in `-it`.
-        end = len(words) - len(rest)
+        end = len(arguments) - len(rest)
         operand = end + (rest[:1] == ["--"])
-        if operand == len(words):
-            raise UnsureError("it names nothing to run")
-        return Options(pairs, end, operand)
+        if operand == len(arguments):
+            raise CannotAddProbeError("it names nothing to run")
+        return ParsedOptions(pairs, end, operand)

@@ -21,8 +21,8 @@ class TimelineLoader:
         self._package, self._spool = package, spool
         self._timeline: Timeline | None = None
         self._is_loaded = False
-        self._note_main_thread()
-        os.register_at_fork(after_in_child=self._note_main_thread)
+        self._remember_main_thread()
+        os.register_at_fork(after_in_child=self._remember_main_thread)
         # A property, as importing the module `timeline` assigns to the same name.
         lazy = property(lambda _: self.load(), lambda *_: None)
         self._plain_class = type(package)
@@ -56,5 +56,5 @@ class TimelineLoader:
 
         return action
 
-    def _note_main_thread(self) -> None:
+    def _remember_main_thread(self) -> None:
         self._main_thread, self._lock = get_ident(), RLock()

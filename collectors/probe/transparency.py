@@ -10,13 +10,13 @@ if TYPE_CHECKING:
 
 # `warnings` and `logging` pass over a frame whose file name has both of these words in it.
 HIDDEN_FILE = "<telemetry wrapper, skipped like importlib._bootstrap>"
-MOST_CALL_SITES = 256
+MAX_CALL_SITES = 256
 # On one line, which becomes that of the call site.
 _CALL: Any = lambda callee, arguments, keywords: callee(*arguments, **keywords)  # noqa: E731
 
 
 class _Builtin:
-    """Stands for a module's C function: it never binds as a method, and pickles by its name."""
+    """Wraps a module's C function. Like one, it never binds as a method, and pickles by name."""
 
     def __init__(self, wrapper: Callable[..., Any], original: Any, module: str) -> None:
         self.__wrapped__, self.__doc__, self.__module__ = original, original.__doc__, module
@@ -40,7 +40,7 @@ class _Builtin:
         return repr(self.__wrapped__)
 
 
-def make_lookalike(wrapper: Any, original: Any, owner: Any = None) -> Any:
+def make_transparent(wrapper: Any, original: Any, owner: Any = None) -> Any:
     """Returns what to set on `owner` in place of `original`, so that calls go to `wrapper`.
 
     It has the original's name and signature, and warnings name its caller. This gives `wrapper`
@@ -81,7 +81,7 @@ class CallSites:
                 co_name=frame.f_code.co_name,
                 co_firstlineno=frame.f_lineno or 1,
             )
-            if len(self._known) >= MOST_CALL_SITES:
+            if len(self._known) >= MAX_CALL_SITES:
                 self._known.clear()
             # With the caller's code, so that its id is not used again.
             known = self._known[key] = (type(_CALL)(code, frame.f_globals), frame.f_code)

@@ -1,4 +1,4 @@
-"""Follows one run's spool. Any user writes these files, so nothing in them is taken on trust."""
+"""Reads one run's spool as it grows. Any user can write these files, so all content is checked."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import struct
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
-from collectors.exporter.folders import Allowance, Folder
+from collectors.exporter.folders import OwnedFolder, Quota
 from collectors.exporter.pods import PodMeter
 from collectors.exporter.totals import StepTotals
 from collectors.metrics import METRICS, SOURCE_DURATION, SOURCE_UP, Sample
@@ -57,15 +57,18 @@ def _count(value: Any) -> str:
     return str(int(value))
 
 
-def _without_retired(files: Mapping[str, os.stat_result], now: float) -> list[str]:
-    """A sweep leaves a file for each experiment, which would use up its owner's ranks."""
+def _without_replaced(files: Mapping[str, os.stat_result], now: float) -> list[str]:
+    """Leaves out the files of processes that a newer one of their rank replaced a while ago.
+
+    A sweep leaves a file for each experiment, which would use up its owner's limit of ranks.
+    """
     by_age = sorted(files, key=lambda name: files[name].st_mtime)
     newest = set({name.partition("-")[0]: name for name in by_age}.values())
     return [n for n in by_age if n in newest or now - files[n].st_mtime < EARLY_SECONDS]
 
 
-class RankTail:
-    """Sums a steps file from its start, so a restarted collector needs no state of its own."""
+class RankReader:
+    """Sums a rank's steps file from its start, so a restarted collector needs no saved state."""
 
     def __init__(self, name: str, size: int) -> None:
         self.totals = StepTotals()
@@ -74,13 +77,13 @@ class RankTail:
         self.size = size
         self.is_damaged = False
         self._name, self._first_size = name, size
-        self._record = struct.Struct(LAYOUT)  # Until the header tells.
+        self._record = struct.Struct(LAYOUT)  # Replaced once the header is read.
         self._offset = 0
-        self._is_garbage = False
+        self._is_corrupt = False
 
     @property
     def unread_records(self) -> int:
-        return 0 if self._is_garbage else max(self.size - self._offset, 0) // self._record.size
+        return 0 if self._is_corrupt else max(self.size - self._offset, 0) // self._record.size
 
     @property
     def is_behind(self) -> bool:
@@ -88,12 +91,12 @@ class RankTail:
 
     @property
     def is_ready(self) -> bool:
-        """Not before it has read all that an earlier collector may have served."""
-        caught_up = self._is_garbage or self._offset + self._record.size > self._first_size
+        """True once it has read all that an earlier collector may have served."""
+        caught_up = self._is_corrupt or self._offset + self._record.size > self._first_size
         return caught_up and bool(self.totals.step)
 
-    def advance(self, folder: Folder, most_records: int) -> int:
-        """Reads what is new, and says how many records that was."""
+    def advance(self, folder: OwnedFolder, max_records: int) -> int:
+        """Reads new records, and returns how many."""
         if not self.unread_records:
             return 0
         count = 0
@@ -101,7 +104,7 @@ class RankTail:
             with folder.file(self._name) as file:
                 self._offset = self._offset or self._read_header(file)
                 file.seek(self._offset)
-                wanted = min(most_records, self.unread_records) if self._offset else 0
+                wanted = min(max_records, self.unread_records) if self._offset else 0
                 size = self._record.size
                 data = file.read(wanted * size)
             for record in self._record.iter_unpack(data[: len(data) - len(data) % size]):
@@ -109,10 +112,10 @@ class RankTail:
                 self._offset += size
                 count += 1
             self.is_damaged = False
-        except OSError:  # It may pass, so the file is tried again.
+        except OSError:  # It may be temporary, so the file is tried again.
             self.is_damaged = True
         except BAD_CONTENT:
-            self.is_damaged = self._is_garbage = True
+            self.is_damaged = self._is_corrupt = True
         return count
 
     def _read_header(self, file: BinaryIO) -> int:
@@ -141,24 +144,27 @@ class RankTail:
         self.totals.add(record)
 
 
-class RunTail:
-    """Raises OSError or one of BAD_CONTENT if the folder holds no run."""
+class RunReader:
+    """Reads one run's state, job counters and ranks.
 
-    def __init__(self, folder: Folder, owner: str) -> None:
+    Raises OSError or one of BAD_CONTENT if the folder holds no run.
+    """
+
+    def __init__(self, folder: OwnedFolder, owner: str) -> None:
         with folder.file(RUN_FILE) as file:
             facts = _facts(file.read(LONGEST_HEADER))
         if not is_run_id(facts["run_id"]):
             raise ValueError("not a run id")
-        self.ranks: dict[str, RankTail] = {}
+        self.ranks: dict[str, RankReader] = {}
         self._seen_at = _time(facts["started"])
         self.labels = {"owner": owner, "run_id": facts["run_id"], "started": f"{self._seen_at:.3f}"}
-        self.needed_at = 0.0  # When it last had more to tell than its files' times suggest.
+        self.active_at = 0.0  # When it was last known to be active, despite its files' times.
         self._state = "running"
-        self._is_held = False
+        self._is_lock_held = False
         self._job_samples: list[Sample] = []
         self.pod = PodMeter() if facts.get("pod") else None
 
-    def read_job_counters(self, folder: Folder, size: Allowance, series: Allowance) -> None:
+    def read_job_counters(self, folder: OwnedFolder, size: Quota, series: Quota) -> None:
         with suppress(OSError, *BAD_CONTENT):  # What was read before still stands.
             with folder.file(JOB_COUNTERS_FILE) as file:
                 length = min(os.fstat(file.fileno()).st_size, LONGEST_JOB_COUNTERS)
@@ -168,10 +174,10 @@ class RunTail:
             self._keep(facts["samples"][: series.left])
         del self._job_samples[series.take(len(self._job_samples)) :]
 
-    def measure_pod(self, folder: Folder, now: float) -> None:
+    def measure_pod(self, folder: OwnedFolder, now: float) -> None:
         if self.pod and (samples := self.pod.read(folder, self.ranks)) is not None:
             self._keep((name, dict(labels), value) for (name, labels), value in samples)
-            self._seen_at = self.needed_at = now
+            self._seen_at = self.active_at = now
         self._state = "finished" if self.pod and self.pod.has_ended else "running"
 
     def _keep(self, samples: Iterable[Any]) -> None:
@@ -183,17 +189,17 @@ class RunTail:
             if (metric := JOB_METRICS.get(name)) and 0 <= float(value) < math.inf
         ]
 
-    def follow(self, files: Mapping[str, os.stat_result], ranks: Allowance, now: float) -> None:
-        """Where there are too many, a rank at work keeps its place, and the oldest lose theirs."""
+    def follow(self, files: Mapping[str, os.stat_result], ranks: Quota, now: float) -> None:
+        """Chooses the ranks to read. If there are too many, active ones stay and the oldest go."""
 
-        def claim(name: str) -> tuple[bool, float]:
+        def priority(name: str) -> tuple[bool, float]:
             written_at = files[name].st_mtime
             return name in self.ranks and now - written_at < SILENT_SECONDS, written_at
 
-        current = _without_retired(files, now)
-        names = sorted(current, key=claim, reverse=True)[: ranks.take(len(current))]
+        current = _without_replaced(files, now)
+        names = sorted(current, key=priority, reverse=True)[: ranks.take(len(current))]
         self.ranks = {
-            name: self.ranks.get(name) or RankTail(name, files[name].st_size)
+            name: self.ranks.get(name) or RankReader(name, files[name].st_size)
             for name in sorted(names)
         }
         for name, rank in self.ranks.items():
@@ -202,20 +208,25 @@ class RunTail:
     def is_silent(self, now: float) -> bool:
         return self._state == "running" and now - self._alive_at() > SILENT_SECONDS
 
-    def look_for_life(self, folder: Folder, locked: Container[tuple[int, int]], now: float) -> None:
-        """A hung file server stops the job and its recorder alike. That is a stall, not an end."""
+    def check_lock(
+        self, folder: OwnedFolder, locked: Container[tuple[int, int]], now: float
+    ) -> None:
+        """Checks whether a silent run's lock is still held, which makes it stalled and not killed.
+
+        A hung file server stops the job and its recorder alike.
+        """
         lock = folder.status("live.lock") if self.is_silent(now) else None
-        self._is_held = lock is not None and (lock.st_dev, lock.st_ino) in locked
-        if self._is_held or self._is_behind():
-            self.needed_at = now
+        self._is_lock_held = lock is not None and (lock.st_dev, lock.st_ino) in locked
+        if self._is_lock_held or self._is_behind():
+            self.active_at = now
 
     def samples(self, now: float) -> Iterator[Sample]:
         if self.pod and not self.ranks:
             return  # Nothing tells a pod that is still pulling its image from one that never ran.
         ended = "finished" if self.pod else "killed"  # Only Kubernetes knows a pod's exit status.
-        state = ended if self.is_silent(now) and not self._is_held else self._state
+        state = ended if self.is_silent(now) and not self._is_lock_held else self._state
         if self._is_behind():
-            state = "running"  # An end comes with the last steps, so no reader takes it too early.
+            state = "running"  # Report the end only once the last steps are served.
         for each in RUN_STATES:
             yield RUN_STATE.sample(int(each == state), state=each, **self.labels)
         yield RUN_SAMPLE_TIME.sample(self._alive_at(), **self.labels)

@@ -14,16 +14,16 @@ from collectors import probe
 from collectors.probe.faults import suppress
 from collectors.probe.records import LOST_INFIX
 from collectors.storage.recording import STEP_FILES
-from collectors.storage.spool import CONTAINER_STEPS, MOST_UNCOPIED_BYTES, open_plain_file
+from collectors.storage.spool import CONTAINER_STEPS, MAX_UNCOPIED_BYTES, open_plain_file
 
 PROBE_INSIDE, SPOOL_INSIDE = "/.telemetry/probe", "/.telemetry/spool"
 BOOT_INSIDE = f"{PROBE_INSIDE}/boot"
 DETACHED = "detached"  # The command returns as soon as the container has started.
-ELSEWHERE = "elsewhere"  # The container is on another machine.
+REMOTE_ENGINE = "elsewhere"  # The container is on another machine.
 
 
 def copy_probe(target: Path) -> None:
-    """Readable by any user, wherever and under whatever umask we were installed."""
+    """Copies the probe's source to `target`, readable by any user whatever our umask."""
     source = Path(probe.__file__).parent
     for path in source.rglob("*.py"):
         copy = target / path.relative_to(source)
@@ -34,7 +34,9 @@ def copy_probe(target: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Hatch:
+class SpoolMount:
+    """The folders of a run's spool that are mounted into its containers."""
+
     spool: Path
 
     @property
@@ -50,11 +52,11 @@ class Hatch:
         return self.spool / CONTAINER_STEPS
 
     def open(self) -> None:
-        """Says that the job is a container's processes, and not the command that asks for them."""
+        """Creates the folder, which tells the recorder to look for the job in containers."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
-    def fill(self) -> None:
-        """Several wrappers may do this at once, each for its own container."""
+    def populate(self) -> None:
+        """Creates the steps folder and a copy of the probe. Several wrappers may do so at once."""
         self.open()
         self.steps.mkdir(exist_ok=True)
         self.steps.chmod(0o777)  # Not sticky, or we could not remove what others wrote.
@@ -62,10 +64,11 @@ class Hatch:
             with tempfile.TemporaryDirectory(dir=self.folder) as draft:
                 copy_probe(Path(draft, "probe"))
                 Path(draft, "probe").chmod(0o755)
-                with suppress(OSError):  # Another was quicker.
+                with suppress(OSError):  # Another wrapper was quicker.
                     Path(draft, "probe").rename(self.probe)
 
     def mark(self, fact: str) -> None:
+        """Records a fact for the recorder, DETACHED or REMOTE_ENGINE, as an empty file."""
         self.open()
         (self.folder / fact).touch()
 
@@ -73,11 +76,11 @@ class Hatch:
         return (self.folder / fact).exists()
 
     def original(self, name: str) -> Path:
-        """The file that the probe itself writes, of which the spool may hold a copy."""
+        """Returns the file that the probe itself writes, of which the spool may hold a copy."""
         return self.steps / name if (self.steps / name).exists() else self.spool / name
 
-    def pass_on(self) -> None:
-        """Appends what the ranks wrote to files of our own, which the node's collector trusts."""
+    def copy_to_spool(self) -> None:
+        """Appends what the ranks wrote to spool files that we own, which the collector accepts."""
         for path in self.steps.glob("rank*"):
             if path.suffix == ".pause" or LOST_INFIX in path.name:
                 continue  # It is rewritten or renamed, and is read where it lies.
@@ -87,5 +90,5 @@ class Hatch:
                 (self.spool / path.name).open("ab") as copy,
             ):
                 os.fchmod(copy.fileno(), 0o644 if path.match(STEP_FILES) else 0o600)
-                if source.seek(0, os.SEEK_END) - source.seek(copy.tell()) <= MOST_UNCOPIED_BYTES:
+                if source.seek(0, os.SEEK_END) - source.seek(copy.tell()) <= MAX_UNCOPIED_BYTES:
                     shutil.copyfileobj(source, copy)

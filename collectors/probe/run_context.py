@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from .place import read_ticket_fields
+from .location import read_context_fields
 
 
-class Ticket(NamedTuple):
+class RunContext(NamedTuple):
+    """A run's identity and paths, which its processes inherit in an environment variable."""
+
     run_id: str
     origin: str  # The name of the first wrapper's folder in the recording.
     home: str  # Empty where each node is to use its own default.
@@ -16,15 +18,15 @@ class Ticket(NamedTuple):
     python: str
     entry: str  # The script that joins a node to the run.
     libraries: str  # The folders of the recorder's dependencies, as a search path.
-    # These two stay last, where `place.py` reads them.
+    # These two stay last, where `location.py` reads them.
     slurm_job: str  # The first wrapper's.
-    place: str  # Where the last wrapper ran, and so where its spool can be used.
+    location: str  # Where the last wrapper ran, and so where its spool can be used.
 
     @classmethod
-    def received(cls) -> Ticket | None:
-        fields = read_ticket_fields()
+    def from_environment(cls) -> RunContext | None:
+        fields = read_context_fields()
         return cls(*fields) if len(fields) == len(cls._fields) else None
 
     def encoded(self) -> str:
-        """In hex, as launchers paste variables into shell lines and comma lists unquoted."""
+        """Encodes it in hex, as launchers paste variables into shell lines and lists unquoted."""
         return b"\0".join(map(os.fsencode, self)).hex()
