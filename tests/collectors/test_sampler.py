@@ -1,5 +1,4 @@
 import threading
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -71,14 +70,23 @@ def test_sources_are_read_at_the_same_time():
     assert {reading.state for reading in readings.values()} == {State.OK}
 
 
-def test_hung_source_is_neither_called_again_nor_waited_for_again():
+def test_hung_source_is_neither_called_again_nor_waited_for_again(monkeypatch):
+    timeouts = []
+
+    class RecordingEvent(threading.Event):
+        def wait(self, timeout=None):
+            if timeout is not None:
+                timeouts.append(timeout)
+            return super().wait(timeout)
+
+    threads = SimpleNamespace(Event=RecordingEvent, Thread=threading.Thread)
+    monkeypatch.setattr("collectors.sources.sampler.threading", threads)
     source = Gated()
     sampler = Sampler({"hung": source}, 0.2)
     sampler.read()
     eventually(lambda: source.calls)
-    started = time.monotonic()
     assert {sampler.read()["hung"].state for _ in range(100)} == {State.HUNG}
-    assert time.monotonic() - started < 100 * 0.2 / 2
+    assert timeouts[1:] == [0] * 100
     assert source.calls == 1
 
 

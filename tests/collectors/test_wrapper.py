@@ -14,7 +14,7 @@ from collectors.probe.records import FORMAT
 from collectors.probe.spool import FLUSH_SECONDS
 from collectors.recorder.daemon import INTERVAL_SECONDS
 from collectors.storage.recording import default_home
-from collectors.storage.spool import JOB_COUNTERS_FILE, read_facts
+from collectors.storage.spool import JOB_COUNTERS_FILE, read_facts, spool_root
 from collectors.wrapper.job import is_running
 from tests.collectors.jobs import (
     job_pid,
@@ -157,31 +157,45 @@ def test_restart_under_one_wrapper_is_a_new_attempt():
 
 
 @pytest.mark.parametrize("victims", ["job", "wrapper", "job wrapper", "job wrapper recorder"])
-def test_kill_9_loses_at_most_the_last_two_seconds(victims, tmp_path):
+def test_kill_9_loses_no_step_that_was_saved_or_that_a_recorder_can_reach(victims, tmp_path):
     log, stop = tmp_path / "log", tmp_path / "stop"
     with wrapped(stepping_until(stop, log)) as wrapper:
         eventually(recorded_ranks)
         pids = {"job": job_pid(wrapper), "wrapper": wrapper.pid}
         pids["recorder"] = recorders(wrapper)[0].pid
-        wait_for_steps(log, MAX_SECONDS_LOST + 0.5)
+        saved = wait_until_a_new_step_is_saved(log)
         for victim in reversed(victims.split()):
             os.kill(pids[victim], signal.SIGKILL)
         if "job" not in victims:
-            wait_for_steps(log, MAX_SECONDS_LOST + 0.5)
+            wait_until_a_new_step_is_saved(log)
             stop.touch()
         wrapper.communicate()
-    windows = load().windows
-    assert list(windows["step"]) == list(range(1, len(windows) + 1))
-    assert logged_times(log)[-1] - windows["end"].max() <= MAX_SECONDS_LOST
+    steps = list(load().windows["step"])
+    assert steps == list(range(1, len(steps) + 1))
+    assert len(steps) >= saved
+    if "recorder" not in victims:
+        assert (
+            steps_file(default_home() / "runs").read_bytes()
+            == steps_file(spool_root()).read_bytes()
+        )
+    if "job" not in victims:
+        assert len(steps) == len(logged_times(log))
     assert load().warnings == ()
 
 
-def wait_for_steps(log, seconds):
-    until = time.time() + seconds
-    eventually(lambda: logged_times(log)[-1] > until)
+def steps_file(root):
+    [path] = root.glob("*/*/*.steps")
+    return path
 
 
-def test_long_runs_are_saved_often_enough_for_the_same_bound():
+def wait_until_a_new_step_is_saved(log):
+    """Returns the number of that step, which the job had not taken at the call."""
+    step = len(logged_times(log)) + 2  # The job logs a step only after it has ended.
+    eventually(lambda: len(load().windows) >= step)
+    return step
+
+
+def test_long_runs_are_saved_often_enough_to_lose_at_most_two_seconds():
     longest_sleep, hung_source = 1.2 * INTERVAL_SECONDS, 0.5
     assert FLUSH_SECONDS + longest_sleep + hung_source <= MAX_SECONDS_LOST
 
@@ -201,12 +215,13 @@ def test_killed_recorder_is_replaced_and_no_step_is_lost_or_doubled(tmp_path):
 
 @pytest.mark.parametrize(("status", "state"), [(0, "finished"), (143, "failed")])
 def test_jobs_own_counters_are_published_for_the_collector(status, state):
+    started = time.time()
     with wrapped(["sh", "-c", f"read secret; exit {status}"], umask=0o077) as wrapper:
         path = eventually(spools)[0].folder / JOB_COUNTERS_FILE
         running = eventually(lambda: read_facts(path))
         wrapper.communicate("\n")
     assert (running["format"], running["state"]) == (FORMAT, "running")
-    assert abs(running["time"] - time.time()) < 60
+    assert started <= running["time"] <= time.time()
     health = [labels for name, labels, _ in running["samples"] if name == metrics.SOURCE_UP.name]
     assert {"source": "processes"} in health
     assert {"source": "cpu"} not in health

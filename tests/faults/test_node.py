@@ -58,7 +58,8 @@ def test_clock_that_jumps_spoils_no_step_and_is_named_in_the_verdict(seconds, tm
         assert job.warnings() == []
     found = diagnosed("job")
     assert (found["steps"]["last"], found["stall"]) == (STEPS, None)
-    assert 0.01 < found["step_seconds"]["mean"] < 5
+    # Each step sleeps for 0.01 s. The jump, if it counted, would add 90 s to the mean.
+    assert 0.01 < found["step_seconds"]["mean"] < abs(seconds) / STEPS / 2
     assert sum("jumped by 1 h" in sentence for sentence in found["missing"]) == 1
 
 

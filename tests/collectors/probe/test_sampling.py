@@ -57,7 +57,7 @@ def test_short_steps_share_records_and_all_are_counted(steps):
 
 def test_records_of_short_steps_add_up_to_the_jobs_own_clock(steps):
     records, seconds = steps
-    assert records[list(PHASES)].iloc[1:].sum(axis=None) == pytest.approx(seconds, rel=0.02)
+    assert records[list(PHASES)].iloc[1:].sum(axis=None) == pytest.approx(seconds, rel=1e-4)
 
 
 @pytest.mark.parametrize(("phase", "step"), SHORT_RUN_EVENTS.items())
