@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
-from collectors.wrapper.job import own_environment
+from collectors.process import own_environment
 
 # As `  -e, --env list   Set…`. A value in brackets is optional, and counts only after `=`.
 _HELP_LINE = re.compile(r"^ {2,6}(?:(-\w), )?(--[\w-]+)( \S+)?(?: {2}|$)", re.MULTILINE)

@@ -24,7 +24,7 @@ from collectors.containers.spool_mount import (
 )
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
-from collectors.wrapper.job import own_environment
+from collectors.process import own_environment
 
 NAMES = ("docker", "podman", "nvidia-docker")
 PATH = "PYTHONPATH"

@@ -8,7 +8,7 @@ import psutil
 
 from collectors.containers.spool_mount import SpoolMount
 from collectors.probe.faults import suppress
-from collectors.wrapper.job import is_running
+from collectors.process import is_running
 
 MOUNTING_SECONDS = 30.0  # A runtime starts a container's first process, and then makes its mounts.
 

@@ -11,7 +11,13 @@ from collectors import VERSION, run_metrics
 from collectors.exporter.exposition import page
 from collectors.metrics import Sample
 from collectors.probe.faults import warn
-from collectors.sources.sampler import MetricSource, Reading, Sampler, State, samples_and_health
+from collectors.sources.sampler import (
+    MetricSource,
+    Sampler,
+    SourceReading,
+    State,
+    samples_and_health,
+)
 
 INTERVAL_SECONDS = 1.0
 STALE_SECONDS = 30.0
@@ -23,7 +29,7 @@ class NodeCollector:
         self._node = node
         self._sampler = Sampler(sources, absent_seconds=ABSENT_SECONDS)
         self._process = psutil.Process()
-        self._last_readings: dict[str, tuple[float, Reading]] = {}
+        self._last_readings: dict[str, tuple[float, SourceReading]] = {}
         self._failing: set[str] = set()
         self.refresh()
 
@@ -46,7 +52,7 @@ class NodeCollector:
     def page(self, accept: str) -> tuple[bytes, str]:
         return page(accept, self._node, self._samples)
 
-    def _overdue_runs(self, readings: Mapping[str, Reading]) -> Iterator[Sample]:
+    def _overdue_runs(self, readings: Mapping[str, SourceReading]) -> Iterator[Sample]:
         """Yields the last samples of runs while the spool is slow to read.
 
         They carry their own timestamps. A node's counters do not, so an old value would look like
@@ -60,7 +66,7 @@ class NodeCollector:
                 if time.monotonic() - answered_at < STALE_SECONDS:
                     yield from (s for s in last.samples if "run_id" in dict(s.series.labels))
 
-    def _report_failures(self, readings: Mapping[str, Reading]) -> None:
+    def _report_failures(self, readings: Mapping[str, SourceReading]) -> None:
         """Warns of a failed source, only once, as its reasons may vary without end."""
         for name, reading in readings.items():
             if reading.state is State.FAILED and name not in self._failing:

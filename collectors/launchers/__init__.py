@@ -1,1 +1,1 @@
-"""How one run follows a job across mpirun, srun and the like. docs/launchers.md has the rules."""
+"""What is specific to mpirun, srun, torchrun and the like. docs/launchers.md has the rules."""

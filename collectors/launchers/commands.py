@@ -17,7 +17,7 @@ MAX_ARGUMENTS = 1000  # A launcher's options come early, and a shell pattern can
 
 
 @dataclass(frozen=True)
-class Command:
+class LaunchCommand:
     """A job's command line, split into its launcher, that one's options, and the script."""
 
     launcher: str | None
@@ -26,7 +26,7 @@ class Command:
     variables: Mapping[str, str]  # The environment, with what `env` would add to it.
 
     @classmethod
-    def read(cls, command: Sequence[str], environment: Mapping[str, str]) -> "Command":
+    def read(cls, command: Sequence[str], environment: Mapping[str, str]) -> "LaunchCommand":
         """Parses a command, and also the line inside any `sh -c`."""
         arguments: list[str] = []
         for before, argument in pairwise(["", *command[:MAX_ARGUMENTS]]):

@@ -7,11 +7,10 @@ from pathlib import Path
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
 from collectors.probe.location import CONTEXT_VARIABLE
-from collectors.wrapper.command import BOOT
 
 
-def clean_env_file(environment: Mapping[str, str]) -> None:
-    """Restores the file to what it would be without us, given the job's environment."""
+def clean_env_file(environment: Mapping[str, str], boot: Path) -> None:
+    """Restores the file, given the job's environment and the folder that we put on its path."""
     path = Path(environment.get("DS_ENV_FILE", ".deepspeed_env"))
     with suppress(OSError):
         text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
@@ -20,4 +19,4 @@ def clean_env_file(environment: Mapping[str, str]) -> None:
         for name in (CONTEXT_VARIABLE, SPOOL_VARIABLE):
             text = text.replace(f"{name}={environment.get(name)}\n", "")
         # Accelerate adds its own folder to the end of the path.
-        path.write_bytes(os.fsencode(text.replace(f"PYTHONPATH={BOOT}:", "PYTHONPATH=")))
+        path.write_bytes(os.fsencode(text.replace(f"PYTHONPATH={boot}:", "PYTHONPATH=")))

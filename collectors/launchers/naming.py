@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collectors.launchers import rendezvous
-from collectors.launchers.commands import Command
+from collectors.launchers.commands import LaunchCommand
 from collectors.probe.faults import suppress
 from collectors.probe.timeouts import call_with_timeout
 from collectors.storage.recording import LONGEST_RUN_ID, is_run_id
@@ -117,7 +117,7 @@ def _namespace(variables: Mapping[str, str], root: Path) -> str:
     )
 
 
-def _name(command: Command, host: str, root: Path) -> str:
+def _name(command: LaunchCommand, host: str, root: Path) -> str:
     variables = command.variables
     endpoint, tasks = rendezvous.find(command), tasks_of(variables)
     is_indexed = "JOB_COMPLETION_INDEX" in variables
@@ -159,7 +159,7 @@ def timed_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
-def run_id_for(command: Command, host: str, root: Path = Path("/")) -> str:
+def run_id_for(command: LaunchCommand, host: str, root: Path = Path("/")) -> str:
     """Returns the id for a run that was given none. docs/launchers.md lists the rules."""
     name = _name(command, host, root)
     if not name:

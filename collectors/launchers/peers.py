@@ -45,11 +45,11 @@ def _other_nodes(own: Path) -> Iterator[Path]:
             yield folder
 
 
-def has_company(own: Path) -> bool:
+def has_other_nodes(own: Path) -> bool:
     return _comes_true(lambda: any(_other_nodes(own)), 0)
 
 
-def wait_for_company(own: Path) -> None:
+def wait_for_other_nodes(own: Path) -> None:
     """Waits briefly for the other nodes to end, so that the verdict has their last steps."""
 
     def all_have_ended() -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from collectors.launchers.commands import Command
+from collectors.launchers.commands import LaunchCommand
 from collectors.probe.faults import suppress
 
 USUAL_PORTS = ("", "29400", "29500")
@@ -33,7 +33,7 @@ class Rendezvous:
 ALONE = Rendezvous(1)  # This one command starts the whole job.
 
 
-def find(command: Command) -> Rendezvous | None:
+def find(command: LaunchCommand) -> Rendezvous | None:
     """Returns the rendezvous, ALONE if this command starts the whole job, or None if unknown."""
     if command.launcher == "torchrun":
         return _of_torchrun(command)
@@ -60,7 +60,7 @@ def _at(endpoint: str, members: str | None, script: str = "", label: str = "") -
     )
 
 
-def _of_torchrun(command: Command) -> Rendezvous | None:
+def _of_torchrun(command: LaunchCommand) -> Rendezvous | None:
     def given(name: str, *spellings: str) -> str:
         variable = f"PET_{name.upper().replace('-', '_')}"
         return command.option(f"--{name}", *spellings) or command.variables.get(variable, "")
@@ -74,7 +74,7 @@ def _of_torchrun(command: Command) -> Rendezvous | None:
     return _at(endpoint, nodes, command.script, given("rdzv-id"))
 
 
-def _of_accelerate(command: Command) -> Rendezvous | None:
+def _of_accelerate(command: LaunchCommand) -> Rendezvous | None:
     variables, settings = command.variables, ""
     cache = os.path.join(variables.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
     default = os.path.join(variables.get("HF_HOME", cache), "accelerate/default_config.yaml")

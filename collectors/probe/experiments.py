@@ -6,7 +6,7 @@ import weakref
 from bisect import bisect_right
 from typing import Any, Callable, NamedTuple
 
-from .records import MOST_EXPERIMENTS
+from .records import MAX_EXPERIMENTS
 
 # By address, a test of whether each has been freed. Holding the weights would hold their memory.
 Weights = dict[int, Callable[[], bool]]
@@ -115,7 +115,7 @@ class Experiments:
 
     def _begin_inferred(self, now: int) -> None:
         self._count += 1
-        self._is_inferring = self._count <= MOST_EXPERIMENTS
+        self._is_inferring = self._count <= MAX_EXPERIMENTS
         self._begin(now)
         self._on_begin()
 

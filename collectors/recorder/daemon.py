@@ -20,18 +20,17 @@ from collectors.containers.spool_mount import DETACHED, REMOTE_ENGINE, SpoolMoun
 from collectors.metrics import CLOCK_SHIFT, GPU_UP
 from collectors.probe.faults import log, log_error, suppress, warn
 from collectors.probe.records import FORMAT
+from collectors.process import is_running, start_python
+from collectors.recorder.orphans import find_leftovers, infer_status
 from collectors.sources import job_sources, node_sources
 from collectors.sources.networks import JobInterfaces, as_job_samples
 from collectors.sources.pauses import Pauses
-from collectors.sources.sampler import Reading, Sampler, samples_and_health
+from collectors.sources.sampler import Sampler, SourceReading, samples_and_health
 from collectors.sources.tree import JobTree
 from collectors.sources.writers import StepWriters
 from collectors.storage.recording import STEP_FILES, CounterWriter, json_line, make_run_folder
 from collectors.storage.spool import JOB_COUNTERS_FILE, RunSpool, has_process, open_plain_file
 from collectors.storage.tmp_cleaners import CleaningGuard
-from collectors.wrapper.job import is_running
-from collectors.wrapper.orphans import find_leftovers, infer_status
-from collectors.wrapper.session import start_python
 
 LATE_RANKS = "collectors.recorder.late_ranks"
 INTERVAL_SECONDS = 1.0
@@ -139,7 +138,7 @@ class Recorder:
         self._writers.refresh(names, lambda name: open_plain_file(self._mount.original(name)))
         self._tree.refresh([*commands, *self._writers.pids], self._writers.ranks)
 
-    def _report_lost_gpus(self, readings: dict[str, Reading]) -> None:
+    def _report_lost_gpus(self, readings: dict[str, SourceReading]) -> None:
         for (name, labels), is_up in readings["gpu"].samples if readings else ():
             if name == GPU_UP.name:
                 index = dict(labels)["index"]
@@ -151,7 +150,7 @@ class Recorder:
         """Returns `finished` or `failed`. A killed wrapper has no status, and so failed."""
         return "finished" if all(job.get("status") == 0 for job in self._spool.jobs()) else "failed"
 
-    def _publish(self, now: float, readings: dict[str, Reading], state: str) -> None:
+    def _publish(self, now: float, readings: dict[str, SourceReading], state: str) -> None:
         """Writes the job's newest counters to the spool, for the node's collector."""
         own = [*samples_and_health({n: r for n, r in readings.items() if n in self._job_sources})]
         if self._links.has_own_namespace:
@@ -162,7 +161,7 @@ class Recorder:
         with suppress(OSError):  # The recording does not depend on it.
             self._spool.publish(JOB_COUNTERS_FILE, json_line(facts))
 
-    def _save(self, now: float, readings: dict[str, Reading], is_last: bool) -> bool:
+    def _save(self, now: float, readings: dict[str, SourceReading], is_last: bool) -> bool:
         """Copies the spool and the counters to the recording, and returns whether that worked."""
         shift = [CLOCK_SHIFT.sample(round(_clock_offset() - self._first_offset))]
         try:

@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 
 from collectors.probe.faults import suppress
+from collectors.process import is_running, start_python
+from collectors.recorder import RECORDER_MODULE
+from collectors.recorder.orphans import find_leftovers
 from collectors.storage.spool import RunSpool
 from collectors.storage.tmp_cleaners import CleaningGuard
-from collectors.wrapper.job import is_running
-from collectors.wrapper.orphans import find_leftovers
-from collectors.wrapper.session import RECORDER, start_python
 
 POLL_SECONDS = 0.25
 LONGEST_WAIT_SECONDS = 3600  # For a first step. Later ones are saved when the spool is removed.
@@ -45,7 +45,7 @@ def main(folder: str, home: str, copied_bytes: str) -> None:
             and (recorder_lock := _elect(spool)) is not None
         ):
             held = (recorder_lock, spool.keep_live())
-            start_python(RECORDER, folder, home, stdout=subprocess.DEVNULL, pass_fds=held)
+            start_python(RECORDER_MODULE, folder, home, stdout=subprocess.DEVNULL, pass_fds=held)
 
 
 def _elect(spool: RunSpool) -> int | None:

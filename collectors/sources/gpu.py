@@ -17,11 +17,11 @@ class NodeGpus:
 
     def __init__(
         self,
-        patience_seconds: float = TIMEOUT_SECONDS,
+        timeout_seconds: float = TIMEOUT_SECONDS,
         clock: Callable[[], float] = time.monotonic,
         sysfs: Path = Path("/sys"),
     ) -> None:
-        self._timeout_seconds = patience_seconds
+        self._timeout_seconds = timeout_seconds
         self._clock = clock
         self._sysfs = sysfs
         self._gpus: Sampler | None = None

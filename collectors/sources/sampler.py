@@ -28,14 +28,14 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class SourceReading:
     state: State
     seconds: float
     samples: tuple[Sample, ...] = ()
     reason: str = ""
 
 
-def take_reading(source: MetricSource, asked_at: float | None = None) -> Reading:
+def take_reading(source: MetricSource, asked_at: float | None = None) -> SourceReading:
     asked_at = asked_at or time.monotonic()
     samples: list[Sample] = []
     state, reason = State.OK, ""
@@ -46,7 +46,7 @@ def take_reading(source: MetricSource, asked_at: float | None = None) -> Reading
     except Exception as error:
         log_error(error)
         state, reason = State.FAILED, str(error) or type(error).__name__
-    return Reading(state, time.monotonic() - asked_at, tuple(samples), reason)
+    return SourceReading(state, time.monotonic() - asked_at, tuple(samples), reason)
 
 
 class _SourceThread:
@@ -58,9 +58,9 @@ class _SourceThread:
         self._answered = threading.Event()
         self._answered.set()
         self._asked_at = 0.0
-        self._reading = Reading(State.HUNG, 0.0)
+        self._reading = SourceReading(State.HUNG, 0.0)
         self._overdue = False
-        self._late: Reading | None = None
+        self._late: SourceReading | None = None
         threading.Thread(target=self._serve, daemon=True).start()
 
     def start_read(self, absent_seconds: float) -> None:
@@ -73,20 +73,20 @@ class _SourceThread:
             self._asked_at = time.monotonic()
             self._asked.set()
 
-    def wait_for_reading(self, patience_seconds: float) -> Reading:
+    def wait_for_reading(self, timeout_seconds: float) -> SourceReading:
         """Waits for the reading until `timeout_seconds` after it was asked for.
 
         So a source that is still stuck costs no new wait. A reading that came too late is returned
         at the next read, once, if that one is late too. Otherwise a slow source would never be
         reported.
         """
-        left_seconds = self._asked_at + patience_seconds - time.monotonic()
+        left_seconds = self._asked_at + timeout_seconds - time.monotonic()
         self._overdue = not self._answered.wait(max(0.0, left_seconds))
         if not self._overdue:
             return self._reading
         late, self._late = self._late, None
         waited_seconds = time.monotonic() - self._asked_at
-        return late or Reading(State.HUNG, waited_seconds, reason="it does not answer")
+        return late or SourceReading(State.HUNG, waited_seconds, reason="it does not answer")
 
     def _serve(self) -> None:
         while self._asked.wait():
@@ -101,13 +101,13 @@ class Sampler:
     def __init__(
         self,
         sources: Mapping[str, MetricSource],
-        patience_seconds: float = 0.5,
+        timeout_seconds: float = 0.5,
         absent_seconds: float = 0,
     ) -> None:
         self._readers = {name: _SourceThread(source) for name, source in sources.items()}
-        self._timeout_seconds, self._absent_seconds = patience_seconds, absent_seconds
+        self._timeout_seconds, self._absent_seconds = timeout_seconds, absent_seconds
 
-    def read(self) -> dict[str, Reading]:
+    def read(self) -> dict[str, SourceReading]:
         for reader in self._readers.values():
             reader.start_read(self._absent_seconds)
         return {
@@ -116,7 +116,7 @@ class Sampler:
         }
 
 
-def samples_and_health(readings: Mapping[str, Reading]) -> Iterator[Sample]:
+def samples_and_health(readings: Mapping[str, SourceReading]) -> Iterator[Sample]:
     """Yields the sources' samples, and whether each was up and how long it took."""
     for name, reading in readings.items():
         yield from reading.samples

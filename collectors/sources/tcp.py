@@ -25,11 +25,11 @@ from collectors.metrics import (
     Series,
 )
 from collectors.probe.faults import suppress
+from collectors.process import is_running
 from collectors.sources.cgroups import own_group_id
 from collectors.sources.netlink import diagnostic_socket, diagnostic_socket_beside
 from collectors.sources.networks import OURS, job_networks
 from collectors.sources.tree import JobTree, main_pids
-from collectors.wrapper.job import is_running
 
 LOCAL = "local"
 REMOTE = "remote"

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from collectors.probe.faults import suppress
+from collectors.process import is_running
 from collectors.sources.kernel import attribute
 from collectors.storage.spool import read_header
-from collectors.wrapper.job import is_running
 
 MAX_LOOKUPS = 3  # The table is not read in one piece, so a lookup may miss a lock.
 BAD_FILE = (OSError, KeyError, TypeError, ValueError, OverflowError)

@@ -8,7 +8,7 @@ from collectors.probe.faults import suppress
 MARK_BYTES = 256
 
 
-def place_in(path: Path) -> tuple[int, bytes]:
+def read_position(path: Path) -> tuple[int, bytes]:
     """Returns the file's length, and its last few bytes."""
     with suppress(OSError):
         if path.is_file():

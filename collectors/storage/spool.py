@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT
+from collectors.process import is_running
 from collectors.storage.lost_steps import copy_lost_steps
 from collectors.storage.recording import (
     COMMAND_FILES,
@@ -31,7 +32,6 @@ from collectors.storage.recording import (
     run_folder,
 )
 from collectors.storage.tmp_cleaners import is_guarded
-from collectors.wrapper.job import is_running
 
 USER_FOLDERS = "telemetry-spool-*"
 JOB_COUNTERS_FILE = "job-counters.json"  # The job's newest sample, for the node's collector.

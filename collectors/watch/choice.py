@@ -82,13 +82,15 @@ class JobSelector:
         for job in jobs[:MAX_LISTED]:
             first = job.processes[0]
             ranks = f"{len(job.trainers)} ranks, " * (len(job.trainers) > 1)
-            lines.append(f"  {self.flag}{first.pid}  {ranks}{first.user}: {brief(first.command)}")
+            lines.append(
+                f"  {self.flag}{first.pid}  {ranks}{first.user}: {short_command(first.command)}"
+            )
         if len(jobs) > MAX_LISTED:
             lines.append(f"  and {len(jobs) - MAX_LISTED} more")
         return "\n".join(lines)
 
 
-def brief(command: Sequence[str]) -> str:
+def short_command(command: Sequence[str]) -> str:
     """Formats a command on one short line."""
     arguments = [
         os.path.basename(command[0]),

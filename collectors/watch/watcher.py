@@ -11,6 +11,7 @@ import psutil
 
 from collectors import metrics
 from collectors.metrics import LINK_BYTES, LOOPBACK, RECEIVE, TRANSMIT, Metric, Sample, Series
+from collectors.process import is_running
 from collectors.recorder.daemon import EARLY_INTERVAL_SECONDS, EARLY_SECONDS, INTERVAL_SECONDS
 from collectors.sources import sources_of
 from collectors.sources.bursts import Bursts, CountHistory
@@ -21,7 +22,6 @@ from collectors.watch.choice import JobSelector
 from collectors.watch.jobs import ProcessTable, RunningJob
 from collectors.watch.processes import inspect_processes, output_of
 from collectors.watch.records import Found, Update
-from collectors.wrapper.job import is_running
 
 LOAD_SECONDS = 3.0  # The live view's figures are means over this long.
 MAX_ARGUMENTS, LONGEST_ARGUMENT = 128, 256  # Of the command.

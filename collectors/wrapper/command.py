@@ -7,7 +7,7 @@ from pathlib import Path
 
 from collectors import probe
 from collectors.containers.commands import calls_container_engine, container_command
-from collectors.wrapper.job import own_environment
+from collectors.process import own_environment
 
 BOOT = Path(probe.__file__).with_name("boot")
 

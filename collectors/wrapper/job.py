@@ -25,26 +25,6 @@ GROUP_SECONDS = 0.05  # A scheduler signals a job's processes one after another.
 TICK_SECONDS = 0.1
 
 
-def is_running(pid: int) -> bool:
-    """Whether the process exists and is no zombie, which a container with no init never reaps."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
-    except OSError:
-        return False
-
-
-def own_environment() -> dict[str, str]:
-    """Returns the environment as it was given to us, without the LC_CTYPE that Python may set."""
-    environment = dict(os.environ)
-    with suppress(OSError):
-        given = Path("/proc/self/environ").read_bytes().split(b"\0")
-        environment.pop("LC_CTYPE", None)
-        for name, _, value in (os.fsdecode(entry).partition("=") for entry in given):
-            if name == "LC_CTYPE":
-                environment[name] = value
-    return environment
-
-
 class _GroupSignalDetector:
     """Tells whether a signal went to our whole process group, or to us alone.
 
@@ -138,7 +118,7 @@ class Job:
                         os.kill(self.pid, received.si_signo)
 
 
-def end_like(status: int) -> int:
+def exit_like(status: int) -> int:
     """Returns the job's status, or dies by its signal, so that our parent sees the same end."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

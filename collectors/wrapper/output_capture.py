@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from collectors.probe.faults import suppress, warn
-from collectors.storage.file_position import place_in
+from collectors.process import start_python
+from collectors.storage.file_position import read_position
 from collectors.wrapper.job import FORWARDED
-from collectors.wrapper.session import start_python
 
 OWN_OUTPUT = "-"
 OUTPUTS = (1, 2)
@@ -104,7 +104,7 @@ class _Channel:
                 self._relay.wait(LINGER_SECONDS)
 
 
-class Tap:
+class OutputCapture:
     """Gives a reader process a copy of the job's output, or its log file.
 
     `reader` is the module to start, which gets one argument in JSON.
@@ -138,7 +138,7 @@ class Tap:
         return {**unbuffered, **environment}, outputs
 
     def _follow(self, path: Path) -> None:
-        offset, mark = place_in(path)
+        offset, mark = read_position(path)
         self._files[str(path)] = offset, mark.hex()
 
     def _capture(self, output: int, status: os.stat_result) -> int | None:

@@ -12,7 +12,7 @@ from collectors.probe.location import CONTEXT_VARIABLE
 
 OLDEST_PYTHON = (3, 9)
 PYTHON_NAME = re.compile(r"(?:platform-)?(?:python|pypy)(?:(\d)(?:\.(\d+))?[a-z]?)?")
-OWN_ENTRY = "collectors/launchers/entry.py"
+OWN_ENTRY = "collectors/wrapper/entry.py"
 SCAN_SECONDS = 0.5  # A Python that two scans do not both see is taken for a helper.
 EAGER_SECONDS, LATER_SCAN_SECONDS = 30.0, 10.0
 

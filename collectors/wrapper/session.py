@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,23 +11,23 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from collectors.launchers import deepspeed, naming, peers, relay
+from collectors.launchers import deepspeed, naming, peers
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import log, log_error, suppress, warn
 from collectors.probe.run_context import RunContext
 from collectors.probe.timeouts import HUNG_SECONDS, call_with_timeout
+from collectors.process import own_environment, start_python
+from collectors.recorder import RECORDER_MODULE
+from collectors.recorder.orphans import find_leftovers
 from collectors.storage.spool import LAST_SAMPLE_SECONDS, RunSpool, spool_root
-from collectors.wrapper.command import JobCommand, with_probe_added
-from collectors.wrapper.job import TICK_SECONDS, Job, own_environment
-from collectors.wrapper.orphans import find_leftovers
+from collectors.wrapper import propagation
+from collectors.wrapper.command import BOOT, JobCommand, with_probe_added
+from collectors.wrapper.job import TICK_SECONDS, Job
+from collectors.wrapper.output_capture import OutputCapture
 from collectors.wrapper.probe_check import MissingProbeSearch
 
-if TYPE_CHECKING:
-    from collectors.wrapper.output_capture import Tap
-
-RECORDER = "collectors.recorder.daemon"
 FINISH_SECONDS = 5.0  # The longest that a hung disk may delay our exit.
 RANK_EXIT_SECONDS = 0.5  # A launcher that kills its ranks may not wait for them.
 MAX_RESTARTS_PER_MINUTE = 60
@@ -43,15 +42,8 @@ class WrapperResult:
     spool: RunSpool | None = None
 
 
-def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
-    """Runs one of our modules on our own import path, whatever the job's folder holds."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command = [sys.executable, "-P", "-m", module, *arguments]
-    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **options)
-
-
 def _root(outer: RunContext | None) -> Path:
-    return relay.folder_for("TELEMETRY_SPOOL", outer and outer.spool_root) or spool_root()
+    return propagation.folder_for("TELEMETRY_SPOOL", outer and outer.spool_root) or spool_root()
 
 
 class RecordingSession:
@@ -139,7 +131,7 @@ class RecordingSession:
         self._starts.append(time.monotonic())
         try:
             self._recorder = start_python(
-                RECORDER,
+                RECORDER_MODULE,
                 str(self.spool.folder),
                 str(self._home),
                 stdout=subprocess.DEVNULL,
@@ -211,7 +203,7 @@ class RecordingSession:
         for pid in (job["recorder"] for job in self.spool.jobs() if "recorder" in job):
             with suppress(OSError):
                 line = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes())
-                if f"{RECORDER}\0{self.spool.folder}\0" in line:
+                if f"{RECORDER_MODULE}\0{self.spool.folder}\0" in line:
                     os.kill(pid, signal.SIGUSR1)
 
     def _recorder_ends_by(self, deadline: float) -> bool:
@@ -232,7 +224,7 @@ def how_to_diagnose(run_id: str) -> str:
     return f"for the verdict, run: telemetry diagnose {shlex.join(arguments)}"
 
 
-def refusal(command: Sequence[str], error: OSError) -> int:
+def report_start_failure(command: Sequence[str], error: OSError) -> int:
     """Says why the command did not start, and gives the status that a shell would."""
     hint = " Put `env` before NAME=VALUE." if "=" in command[0] else ""
     warn(f"cannot run {command[0]!r}: {error.strerror}.{hint}")
@@ -244,7 +236,7 @@ def record(
     command: Sequence[str],
     home: Path,
     outer: RunContext | None = None,
-    capture: "Tap | None" = None,
+    capture: OutputCapture | None = None,
     **facts: Any,
 ) -> WrapperResult:
     """Runs and records a command. `facts` go in the job's file.
@@ -268,8 +260,8 @@ def record(
         warn(f"the job runs unrecorded: {error}. Set TELEMETRY_SPOOL to a local folder.")
         return WrapperResult(Job(command, own_environment()).wait(lambda: None))
     try:
-        context = outer or relay.new_context(run_id, recording.spool, home)
-        start = relay.with_context(with_probe_added(command, recording.spool.folder), context)
+        context = outer or propagation.new_context(run_id, recording.spool, home)
+        start = propagation.with_context(with_probe_added(command, recording.spool.folder), context)
         environment, outputs = (
             capture.open(start.environment) if capture else (start.environment, {})
         )
@@ -299,7 +291,7 @@ def record(
     try:
         if capture:
             capture.close()
-        deepspeed.clean_env_file(start.environment)
+        deepspeed.clean_env_file(start.environment, BOOT)
         call_with_timeout(keeper.join, folder)
         call_with_timeout(partial(os.listdir, folder), folder)
         seconds = peers.PEER_TIMEOUT_SECONDS + FINISH_SECONDS + HUNG_SECONDS

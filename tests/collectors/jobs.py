@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
+from collectors.process import is_running
 from collectors.storage.recording import default_home
 from collectors.storage.spool import RunSpool, spool_root
-from collectors.wrapper.job import is_running
 from telemetry.errors import TelemetryError
 from telemetry.stores.recordings.store import Recordings
 from tests.commands import TELEMETRY, eventually

@@ -4,7 +4,13 @@ from types import SimpleNamespace
 import pytest
 
 from collectors.metrics import MEMORY_SIZE, SOURCE_DURATION, SOURCE_UP
-from collectors.sources.sampler import AbsentError, Reading, Sampler, State, samples_and_health
+from collectors.sources.sampler import (
+    AbsentError,
+    Sampler,
+    SourceReading,
+    State,
+    samples_and_health,
+)
 from tests.collectors.sources.readings import Values
 from tests.commands import eventually
 
@@ -40,7 +46,7 @@ def test_absent_broken_and_hung_sources_are_told_apart_and_stop_no_other():
         "broken": raising(OSError("bad file")),
         "healthy": HEALTHY,
     }
-    readings = Sampler(sources, patience_seconds=1.5).read()
+    readings = Sampler(sources, timeout_seconds=1.5).read()
     assert {name: (r.state, r.reason, r.samples) for name, r in readings.items()} == {
         "hung": (State.HUNG, "it does not answer", ()),
         "absent": (State.ABSENT, "no such card", ()),
@@ -109,8 +115,8 @@ def test_source_that_is_always_late_is_heard_once_for_each_answer():
 
 
 def test_health_is_reported_for_every_source_but_an_absent_one():
-    readings = {str(state): Reading(state, 0.25) for state in State}
-    readings["ok"] = Reading(State.OK, 0.5, (SAMPLE,))
+    readings = {str(state): SourceReading(state, 0.25) for state in State}
+    readings["ok"] = SourceReading(State.OK, 0.5, (SAMPLE,))
     values = Values(samples_and_health(readings))
     assert values.by(SOURCE_UP, "source") == {"ok": 1, "failed": 0, "hung": 0}
     assert values.by(SOURCE_DURATION, "source") == {"ok": 0.5, "failed": 0.25, "hung": 0.25}

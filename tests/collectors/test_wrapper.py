@@ -12,10 +12,10 @@ import pytest
 from collectors import metrics
 from collectors.probe.records import FORMAT
 from collectors.probe.spool import FLUSH_SECONDS
+from collectors.process import is_running
 from collectors.recorder.daemon import INTERVAL_SECONDS
 from collectors.storage.recording import default_home
 from collectors.storage.spool import JOB_COUNTERS_FILE, read_facts, spool_root
-from collectors.wrapper.job import is_running
 from tests.collectors.jobs import (
     job_pid,
     load,

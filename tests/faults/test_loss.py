@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from collectors.storage import tmp_cleaners as cleaning
+from collectors.storage import tmp_cleaners
 from collectors.storage.recording import RUN_FILE
 from collectors.storage.spool import RunSpool, spool_root
+from collectors.wrapper.command import BOOT
 from collectors.wrapper.probe_check import explain_missing_probe
 from tests.collectors.jobs import load, python, recorded_ranks, spools, summaries, wrapped
 from tests.collectors.test_spool import age
@@ -79,17 +80,13 @@ def test_rank_that_starts_after_its_launch_script_has_ended_is_recorded():
 def test_cleanup_saves_steps_that_came_after_the_last_copy(tmp_path):
     run(*python("import telemetry; telemetry.step()"))
     [spool] = spools()
-    variables = {"TELEMETRY_RUN_SPOOL": spool.folder, "PYTHONPATH": probe_path(), "RANK": "1"}
+    variables = {"TELEMETRY_RUN_SPOOL": spool.folder, "PYTHONPATH": BOOT, "RANK": "1"}
     late = python("import telemetry; telemetry.step()")
     subprocess.run(late, env=variables | {"WORLD_SIZE": "2"}, check=True)
     age(spool)
     spool.remove_old_spools()
     assert not spool.folder.exists()
     assert len(list((tmp_path / "home").rglob("*.steps"))) == 2
-
-
-def probe_path():
-    return Path(cleaning.__file__).with_name("probe") / "boot"
 
 
 @needs_root
@@ -140,9 +137,9 @@ def test_files_of_a_long_run_never_look_old(tmp_path, monkeypatch):
     os.close(presence)
     (spool.folder / "rank0.steps").touch()
     age(spool)
-    monkeypatch.setattr(cleaning, "TOUCH_SECONDS", 0)
+    monkeypatch.setattr(tmp_cleaners, "TOUCH_SECONDS", 0)
     started = time.time() - 1
-    cleaning.CleaningGuard(spool.folder).renew()
+    tmp_cleaners.CleaningGuard(spool.folder).renew()
     assert min(path.stat().st_atime for path in spool.folder.iterdir()) > started
     assert (spool.folder / RUN_FILE).stat().st_mtime > started
 
@@ -273,7 +270,7 @@ def test_reason_for_a_missing_probe_is_read_from_the_process(name, arguments, re
     """The stand-in for each interpreter is a program that only waits."""
     (tmp_path / "wait.c").write_text("int pause(void); int main() { return pause(); }")
     subprocess.run(["gcc", "-o", tmp_path / name, tmp_path / "wait.c"], check=True)
-    variables = {"PYTHONPATH": probe_path(), "TELEMETRY_RUN_SPOOL": tmp_path}
+    variables = {"PYTHONPATH": BOOT, "TELEMETRY_RUN_SPOOL": tmp_path}
     with subprocess.Popen([tmp_path / name, *arguments], env=variables) as process:
         eventually(Path(f"/proc/{process.pid}/environ").read_bytes)
         found = explain_missing_probe(process.pid)

@@ -51,7 +51,7 @@ def test_nvml_agrees_with_nvidia_smi():
     time.sleep(3)  # Power and utilization are means over the last second.
     query = [f"--query-gpu=uuid,{','.join(FIELDS)}", "--format=csv,noheader,nounits"]
     table = subprocess.run(["nvidia-smi", *query], capture_output=True, text=True, check=True)
-    ours = read(NodeGpus(patience_seconds=30))
+    ours = read(NodeGpus(timeout_seconds=30))
     rows = list(csv.reader(table.stdout.splitlines(), skipinitialspace=True))
     assert {uuid for uuid, *_ in rows} == set(ours.by(metrics.GPU_INFO, "gpu")) != set()
     for uuid, *cells in rows:

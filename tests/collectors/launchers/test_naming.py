@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from collectors.launchers.commands import Command
+from collectors.launchers.commands import LaunchCommand
 from collectors.launchers.naming import NAMESPACE_FILE, run_id_for
 from collectors.storage.recording import is_run_id
 
@@ -32,7 +32,7 @@ def name(tmp_path):
         words, variables = shlex.split(line.replace("$N", str(number))), {}
         while re.match(r"\w+=", words[0]):
             variables.update([words.pop(0).split("=", 1)])
-        return run_id_for(Command.read(words, variables), f"{host}{number}", tmp_path)
+        return run_id_for(LaunchCommand.read(words, variables), f"{host}{number}", tmp_path)
 
     return on_node
 

@@ -21,8 +21,8 @@ def no_nvidia_driver(monkeypatch):
     monkeypatch.setattr(gpu, "nvidia_gpus", absent)
 
 
-def gpus(sysfs, patience_seconds=30):
-    return read(gpu.NodeGpus(patience_seconds, sysfs=sysfs))
+def gpus(sysfs, timeout_seconds=30):
+    return read(gpu.NodeGpus(timeout_seconds, sysfs=sysfs))
 
 
 def names(values):
@@ -108,7 +108,7 @@ def test_suspended_card_is_listed_and_none_of_its_sensors_is_opened(tmp_path):
     for name in (*SENSORS, "current_link_speed"):
         (device / name).unlink()
         os.mkfifo(device / name)  # Opening one would hang, and the card would count as lost.
-    found = gpus(tmp_path, patience_seconds=5)
+    found = gpus(tmp_path, timeout_seconds=5)
     assert (names(found), found.one(metrics.GPU_UP)) == (IDENTITY, 1)
 
 

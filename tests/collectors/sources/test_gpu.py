@@ -17,10 +17,10 @@ import pathlib, pickle, sys
 from collectors.sources.sampler import Sampler
 from collectors.sources.gpu import NodeGpus
 
-reads, apart, patience = map(float, sys.argv[1:4])
+reads, apart, timeout = map(float, sys.argv[1:4])
 now, readings = 100.0, []
-gpus = NodeGpus(patience, lambda: now, sysfs=pathlib.Path(sys.argv[4]))
-sampler = Sampler({"gpu": gpus}, patience_seconds=60)
+gpus = NodeGpus(timeout, lambda: now, sysfs=pathlib.Path(sys.argv[4]))
+sampler = Sampler({"gpu": gpus}, timeout_seconds=60)
 for _ in range(int(reads)):
     readings.append(sampler.read()["gpu"])
     now += apart
@@ -33,8 +33,8 @@ def driver(tmp_path_factory):
     return nvml.build(tmp_path_factory.mktemp("nvml"))
 
 
-def readings(folder, *faults, reads=2, seconds_apart=1, patience=30, sysfs=None, **settings):
-    arguments = (reads, seconds_apart, patience, sysfs or folder)
+def readings(folder, *faults, reads=2, seconds_apart=1, timeout=30, sysfs=None, **settings):
+    arguments = (reads, seconds_apart, timeout, sysfs or folder)
     child = subprocess.run(
         [sys.executable, "-c", READER, *map(str, arguments)],
         env=nvml.environment(folder, *faults, **settings),
@@ -181,7 +181,7 @@ def test_card_that_the_user_may_not_open_is_not_called_lost(driver):
 
 
 def test_hung_card_hides_no_other_and_lets_the_process_exit(driver):
-    gpus = last(driver, fault("PowerUsage", nvml.HANG, gpu=0), gpus=2, reads=1, patience=2)
+    gpus = last(driver, fault("PowerUsage", nvml.HANG, gpu=0), gpus=2, reads=1, timeout=2)
     assert gpus.by(metrics.GPU_UP, "index") == {"0": 0, "1": 1}
     assert gpus.by(metrics.GPU_POWER, "gpu") == {nvml.uuid(1): 612.5}
 

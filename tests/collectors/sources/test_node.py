@@ -21,7 +21,7 @@ from tests.collectors.sources.readings import Values, read, write
 def test_every_source_works_or_is_absent_on_this_node():
     tree = JobTree()
     tree.refresh([os.getpid()], {os.getpid(): 0})
-    readings = Sampler(node_sources() | job_sources(tree), patience_seconds=60).read()
+    readings = Sampler(node_sources() | job_sources(tree), timeout_seconds=60).read()
     faults = {n: r.reason for n, r in readings.items() if r.state not in (State.OK, State.ABSENT)}
     assert faults == {}
     values = Values(sample for reading in readings.values() for sample in reading.samples)

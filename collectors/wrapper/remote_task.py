@@ -9,21 +9,22 @@ import signal
 import sys
 from pathlib import Path
 
-from collectors.launchers.relay import home_for
 from collectors.probe.faults import suppress
 from collectors.probe.run_context import RunContext
 from collectors.probe.spool_lookup import LEAVING_FILE, LEFT_FILE
-from collectors.wrapper.job import FORWARDED, end_like, is_running
-from collectors.wrapper.session import RecordingSession, record, refusal
+from collectors.process import is_running
+from collectors.wrapper.job import FORWARDED, exit_like
+from collectors.wrapper.propagation import home_for
+from collectors.wrapper.session import RecordingSession, record, report_start_failure
 
 POLL_SECONDS = 0.1
 
 
 def _wrap(context: RunContext, command: list[str]) -> int:
     try:
-        return end_like(record(context.run_id, command, home_for(context), context).status)
+        return exit_like(record(context.run_id, command, home_for(context), context).status)
     except OSError as error:
-        return refusal(command, error)
+        return report_start_failure(command, error)
 
 
 def _run_sidecar(context: RunContext, pid: int) -> int:

@@ -67,7 +67,7 @@ def home_for(outer: RunContext | None) -> Path:
     return folder_for("TELEMETRY_HOME", outer and outer.home) or default_home()
 
 
-def outer_ticket() -> RunContext | None:
+def outer_context() -> RunContext | None:
     """Returns the context of an enclosing wrapper, unless that has ended, as can be under tmux."""
     context = RunContext.from_environment()
     spool = RunSpool(Path(os.environ.get(SPOOL_VARIABLE, "")))

@@ -7,13 +7,14 @@ import sys
 
 import pytest
 
-from collectors.launchers import entry, openmpi, slurm
-from collectors.launchers.commands import Command
-from collectors.launchers.relay import SHELL, with_context
+from collectors.launchers import openmpi, slurm
+from collectors.launchers.commands import LaunchCommand
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.location import CONTEXT_VARIABLE
 from collectors.probe.run_context import RunContext
+from collectors.wrapper import entry
 from collectors.wrapper.command import JobCommand, with_probe_added
+from collectors.wrapper.propagation import SHELL, with_context
 from telemetry.cli.run_hosts import launch_facts
 from tests.collectors.jobs import load, stepping, summaries
 from tests.commands import TELEMETRY, telemetry
@@ -82,7 +83,7 @@ def test_launchers_hosts_are_recorded(line, hosts, tmp_path):
     (tmp_path / "file").write_text("a slots=8\nb slots=8\n")
     os.mkfifo(tmp_path / "pipe")
     words = line.format(file=tmp_path / "file", pipe=tmp_path / "pipe").split()
-    assert launch_facts(Command.read(words, {})).get("hosts") == hosts
+    assert launch_facts(LaunchCommand.read(words, {})).get("hosts") == hosts
 
 
 @pytest.fixture

@@ -10,6 +10,6 @@ if __name__ == "__main__":
     if (root := str(Path(__file__).parents[2])) not in sys.path:
         sys.path.insert(0, root)
 
-    from collectors.launchers.guest import main
+    from collectors.wrapper.remote_task import main
 
     sys.exit(main(*sys.argv[1:]))

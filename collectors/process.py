@@ -1,0 +1,36 @@
+"""Checks whether a process runs, and starts our own helper processes."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from collectors.probe.faults import suppress
+
+
+def is_running(pid: int) -> bool:
+    """Whether the process exists and is no zombie, which a container with no init never reaps."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+    except OSError:
+        return False
+
+
+def own_environment() -> dict[str, str]:
+    """Returns the environment as it was given to us, without the LC_CTYPE that Python may set."""
+    environment = dict(os.environ)
+    with suppress(OSError):
+        given = Path("/proc/self/environ").read_bytes().split(b"\0")
+        environment.pop("LC_CTYPE", None)
+        for name, _, value in (os.fsdecode(entry).partition("=") for entry in given):
+            if name == "LC_CTYPE":
+                environment[name] = value
+    return environment
+
+
+def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
+    """Runs one of our modules on our own import path, whatever the job's folder holds."""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **options)
