@@ -11,7 +11,7 @@ from collectors.metrics import SOURCE_DURATION, SOURCE_UP, Sample
 from collectors.probe.faults import log_error
 
 
-class Source(Protocol):
+class MetricSource(Protocol):
     def read(self) -> Iterable[Sample]:
         """Current values. An unknown value is left out, never given as 0."""
 
@@ -28,14 +28,14 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class SourceReading:
     state: State
     seconds: float
     samples: tuple[Sample, ...] = ()
     reason: str = ""
 
 
-def take_reading(source: Source, asked_at: float | None = None) -> Reading:
+def take_reading(source: MetricSource, asked_at: float | None = None) -> SourceReading:
     asked_at = asked_at or time.monotonic()
     samples: list[Sample] = []
     state, reason = State.OK, ""
@@ -46,24 +46,24 @@ def take_reading(source: Source, asked_at: float | None = None) -> Reading:
     except Exception as error:
         log_error(error)
         state, reason = State.FAILED, str(error) or type(error).__name__
-    return Reading(state, time.monotonic() - asked_at, tuple(samples), reason)
+    return SourceReading(state, time.monotonic() - asked_at, tuple(samples), reason)
 
 
-class _Reader:
-    """One source on a daemon thread: a call stuck in a driver cannot be cancelled or joined."""
+class _SourceThread:
+    """Reads one source on a daemon thread, as a call stuck in a driver cannot be cancelled."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: MetricSource) -> None:
         self._source = source
         self._asked = threading.Event()
         self._answered = threading.Event()
         self._answered.set()
         self._asked_at = 0.0
-        self._reading = Reading(State.HUNG, 0.0)
+        self._reading = SourceReading(State.HUNG, 0.0)
         self._overdue = False
-        self._late: Reading | None = None
+        self._late: SourceReading | None = None
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def ask(self, absent_seconds: float) -> None:
+    def start_read(self, absent_seconds: float) -> None:
         is_absent = self._reading.state is State.ABSENT
         if is_absent and time.monotonic() - self._asked_at < absent_seconds:
             return
@@ -73,19 +73,20 @@ class _Reader:
             self._asked_at = time.monotonic()
             self._asked.set()
 
-    def answer(self, patience_seconds: float) -> Reading:
-        """Patience counts from the question, so a source that is still stuck costs no new wait.
+    def wait_for_reading(self, timeout_seconds: float) -> SourceReading:
+        """Waits for the reading until `timeout_seconds` after it was asked for.
 
-        An answer that came too late is given at the next read, once, if that one is late too.
-        Otherwise a source that is merely slow would never be heard.
+        So a source that is still stuck costs no new wait. A reading that came too late is returned
+        at the next read, once, if that one is late too. Otherwise a slow source would never be
+        reported.
         """
-        left_seconds = self._asked_at + patience_seconds - time.monotonic()
+        left_seconds = self._asked_at + timeout_seconds - time.monotonic()
         self._overdue = not self._answered.wait(max(0.0, left_seconds))
         if not self._overdue:
             return self._reading
         late, self._late = self._late, None
         waited_seconds = time.monotonic() - self._asked_at
-        return late or Reading(State.HUNG, waited_seconds, reason="it does not answer")
+        return late or SourceReading(State.HUNG, waited_seconds, reason="it does not answer")
 
     def _serve(self) -> None:
         while self._asked.wait():
@@ -95,27 +96,28 @@ class _Reader:
 
 
 class Sampler:
-    """A source that was absent is not looked for again until `absent_seconds` have passed."""
+    """Reads all sources at once. One that was absent is skipped for `absent_seconds`."""
 
     def __init__(
         self,
-        sources: Mapping[str, Source],
-        patience_seconds: float = 0.5,
+        sources: Mapping[str, MetricSource],
+        timeout_seconds: float = 0.5,
         absent_seconds: float = 0,
     ) -> None:
-        self._readers = {name: _Reader(source) for name, source in sources.items()}
-        self._patience_seconds, self._absent_seconds = patience_seconds, absent_seconds
+        self._readers = {name: _SourceThread(source) for name, source in sources.items()}
+        self._timeout_seconds, self._absent_seconds = timeout_seconds, absent_seconds
 
-    def read(self) -> dict[str, Reading]:
+    def read(self) -> dict[str, SourceReading]:
         for reader in self._readers.values():
-            reader.ask(self._absent_seconds)
+            reader.start_read(self._absent_seconds)
         return {
-            name: reader.answer(self._patience_seconds) for name, reader in self._readers.items()
+            name: reader.wait_for_reading(self._timeout_seconds)
+            for name, reader in self._readers.items()
         }
 
 
-def samples_and_health(readings: Mapping[str, Reading]) -> Iterator[Sample]:
-    """What the sources gave, and how each of them fared."""
+def samples_and_health(readings: Mapping[str, SourceReading]) -> Iterator[Sample]:
+    """Yields the sources' samples, and whether each was up and how long it took."""
     for name, reading in readings.items():
         yield from reading.samples
         if reading.state is not State.ABSENT:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
+from collectors.process import is_running
 from collectors.storage.recording import default_home
 from collectors.storage.spool import RunSpool, spool_root
-from collectors.wrapper.job import is_running
 from telemetry.errors import TelemetryError
 from telemetry.stores.recordings.store import Recordings
 from tests.commands import TELEMETRY, eventually
@@ -70,11 +70,11 @@ def recorders(*wrappers):
 
 
 def job_pid(wrapper):
-    def noted():
+    def recorded_pid():
         jobs = (job for spool in spools() for job in spool.jobs())
         return next((job.get("pid") for job in jobs if job["wrapper"] == wrapper.pid), None)
 
-    return eventually(noted)
+    return eventually(recorded_pid)
 
 
 def load(run_id="job", attempt=None):
