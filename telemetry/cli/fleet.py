@@ -11,9 +11,9 @@ from collectors.exporter import DEFAULT_PORT
 from collectors.storage.recording import default_home
 from telemetry.errors import TelemetryError
 from telemetry.fleet.bundle import Psutil
-from telemetry.fleet.node.records import Deployed, Serving
+from telemetry.fleet.node.records import CollectorStatus, DeployResult
 from telemetry.fleet.parallel import on_each
-from telemetry.fleet.pull import Merge, Pulled
+from telemetry.fleet.pull import PullResult, RecordingMerger
 from telemetry.fleet.remote import Remote
 from telemetry.fleet.targets import Target, TargetsFile
 from telemetry.settings import Settings
@@ -54,12 +54,12 @@ def _deploy(options: argparse.Namespace, hosts: list[str]) -> int:
         "access": _access(options.settings),
     }
 
-    def deploy(remote: Remote) -> tuple[Target, Deployed]:
+    def deploy(remote: Remote) -> tuple[Target, DeployResult]:
         answer = remote.call("deploy", release=remote.install(builds), **wanted)
-        serving = Serving(**answer.pop("serving"))
-        return _target(remote, serving), Deployed(serving=serving, **answer)
+        serving = CollectorStatus(**answer.pop("serving"))
+        return _target(remote, serving), DeployResult(serving=serving, **answer)
 
-    def line(result: tuple[Target, Deployed]) -> str:
+    def line(result: tuple[Target, DeployResult]) -> str:
         return _serving_line(result[1].change, result[0], result[1].serving)
 
     results = _on_hosts(options, hosts, deploy, line)
@@ -74,7 +74,7 @@ def _deploy(options: argparse.Namespace, hosts: list[str]) -> int:
 
 
 def _access(settings: Settings) -> dict[str, str]:
-    """What was asked for, with each file's contents in place of its name."""
+    """Returns the TLS and authentication settings that were given, with each file's contents."""
     access = {
         "user": settings.text("collect.user"),
         "password_file": settings.secret("collect.password"),
@@ -97,9 +97,10 @@ def _access(settings: Settings) -> dict[str, str]:
     return {key: access[key] for key in given}
 
 
-def _advise(results: list[Deployed]) -> None:
+def _advise(results: list[DeployResult]) -> None:
+    """Prints how exposed the collectors are, and how to record a job."""
     listen = "The collectors listen on every network address"
-    if not all(result.serving.guarded for result in results):
+    if not all(result.serving.has_auth for result in results):
         _say(f"{listen}: anyone there can read run ids and user names. See --token-file.")
     elif not all(result.serving.tls for result in results):
         _say(f"{listen}, and their password or token travels in the clear. See --tls-cert.")
@@ -113,16 +114,16 @@ def _advise(results: list[Deployed]) -> None:
 
 def _status(options: argparse.Namespace, hosts: list[str]) -> int:
     def status(remote: Remote) -> str:
-        serving = Serving(**remote.call("status"))
+        serving = CollectorStatus(**remote.call("status"))
         return _serving_line("up", _target(remote, serving), serving)
 
     return len(_on_hosts(options, hosts, status, str))
 
 
 def _pull(options: argparse.Namespace, hosts: list[str]) -> int:
-    merge = Merge(default_home())
+    merge = RecordingMerger(default_home())
 
-    def line(pulled: Pulled) -> str:
+    def line(pulled: PullResult) -> str:
         if not pulled.runs:
             return f"no recordings in {pulled.folder}. If jobs keep them elsewhere, give --from."
         news = f"pulled {size(pulled.new_bytes)}" if pulled.new_bytes else "nothing new"
@@ -146,11 +147,11 @@ def _remove(options: argparse.Namespace, hosts: list[str]) -> int:
     return len(results)
 
 
-def _target(remote: Remote, serving: Serving) -> Target:
+def _target(remote: Remote, serving: CollectorStatus) -> Target:
     return Target(remote.route.host, remote.route.address, serving.port, serving.tls)
 
 
-def _serving_line(state: str, target: Target, serving: Serving) -> str:
+def _serving_line(state: str, target: Target, serving: CollectorStatus) -> str:
     notes = [serving.version, "systemd" if serving.systemd else "detached"]
     if serving.version != VERSION:
         notes.append(f"this machine has {VERSION}")
@@ -197,5 +198,5 @@ def _say(text: str) -> None:
 
 
 def _printable(text: str) -> str:
-    """A host's own words must neither break the line nor steer the terminal."""
+    """Blanks control characters, so that a host's text cannot break the line or the terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text)

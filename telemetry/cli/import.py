@@ -29,12 +29,14 @@ BAR_AFTER_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Named:
+class FileArgument:
+    """One `[NODE=]FILE` argument."""
+
     file: str  # As it was typed.
     node: str | None
 
     @classmethod
-    def of(cls, word: str) -> "Named":
+    def of(cls, word: str) -> "FileArgument":
         node, _, file = word.partition("=")
         if os.path.exists(word) or not file or "/" in node or not is_run_id(node):
             return cls(word, None)
@@ -46,6 +48,7 @@ class Named:
 
     @property
     def names(self) -> set[str | None]:
+        """The names by which `--zone`, `--start` and `--interval` can refer to it."""
         return {self.file, self.node, self.path.name, str(self.path)}
 
     @property
@@ -55,7 +58,7 @@ class Named:
 
 def main(options: argparse.Namespace) -> int:
     store, run_id = Imports(default_home()), options.run_id
-    named, facts = list(map(Named.of, options.files)), stated_facts(options, options.nodes)
+    named, facts = list(map(FileArgument.of, options.files)), stated_facts(options, options.nodes)
     _check(options, named, bool(facts), bool(store.paths(run_id)))
     with store.adding(run_id) as batch:
         outcomes = _read_all(named, options, batch)
@@ -70,7 +73,9 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _check(options: argparse.Namespace, named: list[Named], has_facts: bool, exists: bool) -> None:
+def _check(
+    options: argparse.Namespace, named: list[FileArgument], has_facts: bool, exists: bool
+) -> None:
     if options.run_id == LATEST:
         options.usage_error(f"`{LATEST}` stands for the newest run, so choose another id")
     if not named and not (exists and has_facts):
@@ -83,9 +88,9 @@ def _check(options: argparse.Namespace, named: list[Named], has_facts: bool, exi
 
 
 def _read_all(
-    named: list[Named], options: argparse.Namespace, batch: Batch
+    named: list[FileArgument], options: argparse.Namespace, batch: Batch
 ) -> dict[tuple[str, str | None], str]:
-    """What became of each file, by its content and node."""
+    """Imports every file, and returns each one's outcome by its content hash and node."""
     outcomes: dict[tuple[str, str | None], str] = {}
     refusals = []
     total = sum(part.stat().st_size for each in named for part in each.parts if part.is_file())
@@ -94,7 +99,7 @@ def _read_all(
         for each in named:
             bar.set_description(printable(each.path.name), refresh=False)
             try:
-                name, outcome = _read(each, options, batch, files.Reading(bar.update))
+                name, outcome = _read(each, options, batch, files.ReadState(bar.update))
             except RefusedError as error:
                 refusals.append(f"cannot import {each.file}: {error}.")
             except OSError as error:
@@ -109,7 +114,7 @@ def _read_all(
 
 
 def _read(
-    named: Named, options: argparse.Namespace, batch: Batch, reading: files.Reading
+    named: FileArgument, options: argparse.Namespace, batch: Batch, state: files.ReadState
 ) -> tuple[str, str]:
     chosen: dict[str, Any] = {}
     for option in CLOCK_OPTIONS:
@@ -126,18 +131,18 @@ def _read(
     its_zone = zone(chosen["zone"]) if "zone" in chosen else None
     columns = tuple(map(str.strip, chosen["columns"].split(","))) if "columns" in chosen else ()
     context = Context(written, its_zone, chosen.get("pattern"), columns)
-    lines = files.read(named.path, context, reading)
+    lines = files.read(named.path, context, state)
     then = datetime.fromtimestamp(context.began or written).astimezone(its_zone).utcoffset()
     header = {
         "run_id": options.run_id,
         "file": named.file,
         "path": path,
         "node": named.node,
-        "content": reading.content,
+        "content": state.content,
         "options": chosen,
         "written": written,
         "began": context.began,
         "utc_offset": then.total_seconds() if then else 0.0,
-        "notes": list(reading.notes),
+        "notes": list(state.notes),
     }
     return batch.add(header, lines)

@@ -23,6 +23,7 @@ def zone(text: str) -> tzinfo:
 
 
 def pattern(text: str) -> str:
+    """Checks a `--pattern`, and returns it in Python's syntax. Raises ValueError."""
     from telemetry.importers.steps.columns import role_of
 
     text = re.sub(r"\(\?<(?=\w+>)", "(?P<", text)  # As other languages name a group.
@@ -42,6 +43,8 @@ def _bits(text: str) -> int:
 
 
 def _of_file(parse: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
+    """Extends a parser of VALUE to `[FILE=]VALUE`."""
+
     def parse_both(text: str) -> tuple[str, Any]:
         name, _, value = text.rpartition("=")
         return name, parse(value)
@@ -60,7 +63,10 @@ def add_pattern(add: Callable[..., Any], checked: Checked) -> None:
 
 
 def add_facts(add: Callable[..., Any], checked: Checked) -> None:
-    """But for `--nodes` and `--link-rate`, which `diagnose` has for other runs too."""
+    """Adds the flags that state facts about a job, except `--nodes` and `--link-rate`.
+
+    `diagnose` defines those two itself, as it uses them for other runs too.
+    """
     add("--parameters", type=checked(parsing.count), metavar="N", help="such as 61M or 7B")
     add("--gradient-bits", type=checked(_bits), metavar="N", help="as they are sent: 16 or 32")
     add("--gpus-per-node", type=checked(parsing.count), metavar="N")

@@ -1,4 +1,4 @@
-"""What `telemetry import` took from each file, as JSON and as text."""
+"""Reports what `telemetry import` took from each file, as JSON and as text."""
 
 import shlex
 import textwrap
@@ -54,7 +54,7 @@ def of(
                     if isinstance(content, StoredLog)
                     else _counters(source, content),
                     "damaged": content.state["damaged"],
-                    "notes": [*notes, *_about_time(source)],
+                    "notes": [*notes, *_timing_notes(source)],
                 }
             )
     return {
@@ -96,7 +96,7 @@ def _counters(source: Source, capture: StoredCapture) -> dict[str, Any]:
     return figures
 
 
-def _about_time(source: Source) -> Iterator[str]:
+def _timing_notes(source: Source) -> Iterator[str]:
     is_counted = source.content.state["clock"] == clock.NONE
     if isinstance(source.content, StoredCapture) and is_counted:
         if "interval" not in source.header["options"]:
@@ -125,7 +125,7 @@ def render(found: dict[str, Any], width: int) -> str:
     for file in found["files"]:
         node = f", on {file['node']}" if file["node"] else ""
         add(f"{file['file']}: {file['format']}{node}{OUTCOMES.get(file['outcome'], '')}", "")
-        for sentence in (*_taken(file), *_skipped(file), *file["notes"]):
+        for sentence in (*_describe_contents(file), *_describe_skipped(file), *file["notes"]):
             add(sentence)
     for heading, is_from_log in (("From the log", True), ("Given", False)):
         facts = [
@@ -142,7 +142,7 @@ def render(found: dict[str, Any], width: int) -> str:
     return "\n".join([*lines, "", f"For the verdict, run: telemetry diagnose {shlex.join(words)}"])
 
 
-def _taken(file: dict[str, Any]) -> Iterator[str]:
+def _describe_contents(file: dict[str, Any]) -> Iterator[str]:
     if steps := file["steps"]:
         parts = [counted(steps["records"], "record")]
         if steps["last_step"] is not None:
@@ -172,7 +172,7 @@ def _taken(file: dict[str, Any]) -> Iterator[str]:
         yield f"From {when(file['start'])} to {when(file['end'])}, in this machine's zone."
 
 
-def _skipped(file: dict[str, Any]) -> Iterator[str]:
+def _describe_skipped(file: dict[str, Any]) -> Iterator[str]:
     repeats = file["steps"]["repeats"] if file["steps"] else 0
     parts = [f"{counted(repeats, 'record')} of a step already seen"] * bool(repeats)
     parts += [f"{counted(file['damaged'], 'torn or unreadable record')}"] * bool(file["damaged"])

@@ -44,7 +44,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _named(home: Path, folders: list[Path], run_id: str) -> list[Path]:
-    """That run, or else the runs that were wrapped as `RUN_ID/1` and so on."""
+    """Returns the folder of the run with this id, or else those of `RUN_ID/1` and so on."""
     if run_folder(home, run_id) in folders:
         return [run_folder(home, run_id)]
     ids = {folder: glance(folder).run_id() for folder in folders}

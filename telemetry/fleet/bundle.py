@@ -1,4 +1,4 @@
-"""Zips of the code that a node needs, made from what is installed here."""
+"""Builds zips of the code that a node needs, from what is installed here."""
 
 import functools
 import hashlib
@@ -47,7 +47,7 @@ class Bundle:
 
 @dataclass(frozen=True, eq=False)
 class Psutil:
-    """A build of the one dependency that has machine code in it."""
+    """A build of psutil, the only compiled dependency that a node needs."""
 
     tags: tuple[str, ...]
     files: Mapping[str, bytes]
@@ -81,7 +81,7 @@ class Psutil:
 
 
 def bundle_for(node: Platform, builds: Sequence[Psutil]) -> Bundle:
-    """With the first build of psutil that fits, or with none if the node has its own."""
+    """Builds a node's bundle with the first psutil that fits, or none if it has its own."""
     psutil = next((build for build in builds if build.fits(node)), None)
     if psutil is None and node.psutil_major < OLDEST_PSUTIL:
         tag = "musllinux_1_2" if node.musl else "manylinux2014"
@@ -95,6 +95,7 @@ def bundle_for(node: Platform, builds: Sequence[Psutil]) -> Bundle:
 
 @functools.cache
 def node_program() -> bytes:
+    """Returns the zip of `telemetry.fleet.node`, which is sent with every command."""
     files = {**_files("telemetry"), **_files("collectors")}
     return _zipped({name: data for name, data in files.items() if name.startswith(NODE_PROGRAM)})
 

@@ -1,4 +1,4 @@
-"""Whether a host is who it claims to be. ssh-keygen matches hashed names and wildcards for us."""
+"""Verifies host keys against known_hosts. ssh-keygen matches hashed names and wildcards."""
 
 import base64
 import hashlib
@@ -38,7 +38,7 @@ def _entries(name: str, files: Sequence[Path]) -> Iterator[_Entry]:
 
 
 class KnownKeys:
-    """What the known_hosts files say of one host."""
+    """The known_hosts entries for one host."""
 
     def __init__(self, route: Route) -> None:
         self._route = route
@@ -50,7 +50,7 @@ class KnownKeys:
             self._entries += _entries(self._principal, route.known_hosts)  # As ssh falls back.
 
     def preferred(self, algorithms: Sequence[str]) -> list[str]:
-        """A host has several keys and shows one, so ask first for those that can be checked."""
+        """Orders host key algorithms so that those that we can verify come first."""
         kinds = {entry.kind for entry in self._marked("")}
         if "ssh-rsa" in kinds:
             kinds |= {"rsa-sha2-512", "rsa-sha2-256"}
@@ -58,6 +58,7 @@ class KnownKeys:
         return certified + sorted(algorithms, key=lambda name: name not in kinds)
 
     def check(self, key: paramiko.PKey) -> None:
+        """Raises TelemetryError if the host's key is revoked, changed or unknown."""
         shown, authority = key.get_base64(), self._signer(key)
         digest = base64.b64encode(hashlib.sha256(key.asbytes()).digest()).decode().rstrip("=")
         fingerprint = f"SHA256:{digest}"
@@ -71,7 +72,7 @@ class KnownKeys:
             return
         if any(entry.key == authority for entry in self._marked(AUTHORITY)):
             return
-        accept = self._route.by_hand("-o", "StrictHostKeyChecking=ask")
+        accept = self._route.manual_command("-o", "StrictHostKeyChecking=ask")
         for entry in self._marked(""):
             forget = shlex.join(["ssh-keygen", "-R", entry.name, "-f", str(entry.file)])
             raise TelemetryError(
@@ -86,7 +87,7 @@ class KnownKeys:
         return [entry for entry in self._entries if entry.marker == marker]
 
     def _signer(self, key: paramiko.PKey) -> str | None:
-        """The key that signed this one, if its certificate is valid now and for this host."""
+        """Returns the key that signed this one, if its certificate is valid now for this host."""
         if key.public_blob is None:
             return None
         text = f"{key.public_blob.key_type} {base64.b64encode(key.public_blob.key_blob).decode()}"

@@ -30,12 +30,12 @@ def log_in(transport: paramiko.Transport, route: Route) -> None:
     if skipped:
         hint = f"{skipped[0]} has a passphrase or cannot be read here, so add it with ssh-add."
     else:
-        hint = f"Check that `{route.by_hand()}` works with a key alone, and no password."
+        hint = f"Check that `{route.manual_command()}` works with a key alone, and no password."
     raise TelemetryError(f"it took none of your keys for the user {route.user}. {hint}")
 
 
 def _keys(route: Route, agent: socket.socket, skipped: list[Path]) -> Iterator[paramiko.PKey]:
-    """Those that ssh_config names come first, as a server hangs up after a few wrong ones."""
+    """Yields the keys to try: ssh_config's first, as a server hangs up after a few wrong ones."""
     others = _agent_keys(route, agent)
     for path in route.identities:
         public = _public_key(path)
@@ -70,7 +70,10 @@ def _with_certificates(key: paramiko.PKey, paths: list[Path]) -> Iterator[parami
 
 
 def _agent_keys(route: Route, connection: socket.socket) -> list[paramiko.PKey]:
-    """paramiko's own Agent knows only $SSH_AUTH_SOCK, and waits for ever."""
+    """Returns the SSH agent's keys.
+
+    paramiko's own Agent is not used, as it knows only $SSH_AUTH_SOCK and has no timeout.
+    """
     agent = AgentSSH()
     connection.settimeout(route.connect_seconds)
     with suppress(OSError, paramiko.SSHException):

@@ -1,4 +1,4 @@
-"""Does one job on many hosts at once. Whatever befalls one host is that host's result."""
+"""Runs one job on many hosts at once. An error on one host becomes that host's result."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[T]):
+class HostResult(Generic[T]):
     host: str
     value: T | None = None
     failure: str = ""
@@ -29,19 +29,19 @@ def on_each(
     ssh_config: Path | None = None,
     python: str | None = None,
     at_once: int = HOSTS_AT_ONCE,
-) -> Iterator[Outcome[T]]:
-    """In the order that they finish."""
+) -> Iterator[HostResult[T]]:
+    """Connects to each host and runs the job there, yielding results as they finish."""
 
-    def attempt(host: str) -> Outcome[T]:
+    def attempt(host: str) -> HostResult[T]:
         try:
             with connect(find_route(host, ssh_config)) as connection:
-                return Outcome(host, job(Remote(connection, python)))
+                return HostResult(host, job(Remote(connection, python)))
         except TelemetryError as error:
-            return Outcome(host, failure=str(error))
+            return HostResult(host, failure=str(error))
         except (ConnectionError, TimeoutError) as error:
-            return Outcome(host, failure=f"the session ended early: {error}")
+            return HostResult(host, failure=f"the session ended early: {error}")
         except Exception as error:
-            return Outcome(host, failure=f"{type(error).__name__}: {error}")
+            return HostResult(host, failure=f"{type(error).__name__}: {error}")
 
     # Unlike an executor's, this pool's threads do not hold up the exit after Ctrl-C.
     with ThreadPool(min(at_once, len(hosts))) as pool:

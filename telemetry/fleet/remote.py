@@ -9,16 +9,16 @@ from typing import Any
 
 from telemetry.errors import TelemetryError
 from telemetry.fleet.bundle import Psutil, bundle_for, node_program
-from telemetry.fleet.connection import Connection
+from telemetry.fleet.connection import SshConnection
 from telemetry.fleet.node.layout import PYTHON_FILE, ROOT
-from telemetry.fleet.node.records import MARK, Platform
+from telemetry.fleet.node.records import REPLY_PREFIX, Platform
 
 OLDEST_PYTHON = (3, 11)
 PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(16, 10, -1)), "python")
 
 # Any Python can run the test in it. The one of the last deploy is tried first.
 FIND_PYTHON = f"""
-[ "$(uname -s)" = Linux ] || {{ echo "{MARK}system $(uname -s)"; exit; }}
+[ "$(uname -s)" = Linux ] || {{ echo "{REPLY_PREFIX}system $(uname -s)"; exit; }}
 [ $# -gt 0 ] || set -- "$(cat "$HOME/{ROOT}/nodes/$(uname -n)/{PYTHON_FILE}" 2>/dev/null)" \
     {" ".join(PYTHONS)}
 seen=
@@ -27,10 +27,11 @@ for python do
     found=$("$python" -E -c 'import sys
 fits = sys.version_info >= {OLDEST_PYTHON}
 print(sys.executable if fits else sys.version.split()[0])
-sys.exit(not fits)' 2>/dev/null </dev/null) && {{ printf '%s\\n' "{MARK}python $found"; exit; }}
+sys.exit(not fits)' 2>/dev/null </dev/null) &&
+        {{ printf '%s\\n' "{REPLY_PREFIX}python $found"; exit; }}
     seen=${{seen:-$found}}
 done
-echo "{MARK}old $seen"
+echo "{REPLY_PREFIX}old $seen"
 exit
 """
 # One line with no `!` or `\\`, which every login shell passes on. The zip's file has no name, so
@@ -43,9 +44,12 @@ LOAD = (
 
 
 class Remote:
-    """Arguments travel as JSON on standard input, so no shell or process list sees them."""
+    """Calls functions on a node.
 
-    def __init__(self, connection: Connection, python: str | None = None) -> None:
+    Arguments travel as JSON on standard input, so no shell or process list sees them.
+    """
+
+    def __init__(self, connection: SshConnection, python: str | None = None) -> None:
         self.route = connection.route
         self._command = connection.start(
             shlex.join([_find_python(connection, python), "-E", "-P", "-c", LOAD])
@@ -53,10 +57,10 @@ class Remote:
         self._command.send(b"%d\n%b" % (len(node_program()), node_program()))
 
     def stream(self, function: str, **arguments: Any) -> Iterator[Any]:
-        """What a generator yields there. It must be read to its end."""
+        """Calls a generator on the node, and yields its values. It must be read to its end."""
         self._command.send(json.dumps([function, arguments]).encode() + b"\n")
         while True:
-            kind, value = json.loads(self._command.read(MARK.encode()))
+            kind, value = json.loads(self._command.read(REPLY_PREFIX.encode()))
             if kind == "error":
                 raise TelemetryError(value)
             if kind == "end":
@@ -75,10 +79,10 @@ class Remote:
         return bundle.name
 
 
-def _find_python(connection: Connection, chosen: str | None) -> str:
+def _find_python(connection: SshConnection, chosen: str | None) -> str:
     command = connection.start("sh -s")
     command.send(os.fsencode(f"set -- {shlex.quote(chosen) if chosen else ''}{FIND_PYTHON}"))
-    kind, _, value = os.fsdecode(command.read(MARK.encode())).partition(" ")
+    kind, _, value = os.fsdecode(command.read(REPLY_PREFIX.encode())).partition(" ")
     if kind == "python":
         return value
     if kind == "system":

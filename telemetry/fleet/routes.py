@@ -1,4 +1,7 @@
-"""How ssh_config says to reach a host. OpenSSH resolves it: paramiko misreads Include and Match."""
+"""Works out from ssh_config how to reach a host.
+
+`ssh -G` resolves the settings, because paramiko misreads Include and Match.
+"""
 
 import getpass
 import hashlib
@@ -35,8 +38,8 @@ class Route:
     host_key_alias: str
     known_hosts: tuple[Path, ...]
 
-    def by_hand(self, *options: str) -> str:
-        """What the user can type to try the same login."""
+    def manual_command(self, *options: str) -> str:
+        """Returns an ssh command that the user can type to try the same login."""
         return shlex.join([*self.ssh, *options, self.host, "true"])
 
 
@@ -103,7 +106,7 @@ def find_route(host: str, ssh_config: Path | None = None) -> Route:
 
 
 def _tokens(host: str, values: defaultdict[str, str]) -> dict[str, str]:
-    """The `%` tokens of ssh_config(5), which `ssh -G` leaves in some values."""
+    """Returns the `%` tokens of ssh_config(5), which `ssh -G` leaves in some values."""
     here, name = socket.gethostname(), host.rpartition("@")[2]
     connection = here + values["hostname"] + values["port"] + values["user"]
     return {
@@ -123,7 +126,10 @@ def _tokens(host: str, values: defaultdict[str, str]) -> dict[str, str]:
 
 
 def _jump_command(ssh: tuple[str, ...], jumps: str, destination: str) -> tuple[str, ...]:
-    """As OpenSSH does it, so that a bastion's ControlMaster, Kerberos or security key serves."""
+    """Builds the proxy command for ProxyJump.
+
+    It runs `ssh` itself, so that a bastion's ControlMaster, Kerberos or security key works.
+    """
     earlier, _, last = jumps.rpartition(",")
     through = ("-J", earlier) if earlier else ()
     # It may use a master connection but not become one, or its end would cut off the other hosts.

@@ -1,4 +1,4 @@
-"""Prometheus's `file_sd` list. Entries that others wrote, and those of other hosts, are kept."""
+"""Updates Prometheus's `file_sd` list, keeping other hosts' entries and other tools'."""
 
 import fcntl
 import json
@@ -11,7 +11,7 @@ from typing import Any
 
 from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
-from telemetry.fleet.node.layout import write_whole
+from telemetry.fleet.node.layout import write_atomically
 
 # Marks an entry as ours. Prometheus drops labels that start with `__`, so no series carries it.
 HOST_LABEL = "__meta_telemetry_host"
@@ -36,7 +36,7 @@ class Target:
 
 class TargetsFile:
     def __init__(self, path: Path) -> None:
-        """Fails now, before any node is changed, if the file could not be updated later."""
+        """Checks that the file can be updated, so that this fails before any node is changed."""
         self._path = path.resolve()
         if not os.access(self._path.parent, os.W_OK):
             raise TelemetryError(f"cannot write {path}: its folder is missing or read-only.")
@@ -57,7 +57,9 @@ class TargetsFile:
             # A node that goes by two names is still scraped once.
             once = {str(group["targets"]): group for _, group in sorted(ours.items())}
             mode = stat.S_IMODE(self._path.stat().st_mode) if self._path.exists() else 0o644
-            write_whole(self._path, json.dumps([*others, *once.values()], indent=2) + "\n", mode)
+            write_atomically(
+                self._path, json.dumps([*others, *once.values()], indent=2) + "\n", mode
+            )
         finally:
             os.close(folder)
 
@@ -90,6 +92,6 @@ def _host(group: dict[str, Any]) -> str | None:
 
 
 def _group(target: Target, labels: dict[str, str]) -> dict[str, Any]:
-    """Labels that someone has added to the entry, such as a rack, stay."""
+    """Builds a host's entry, keeping any labels that someone added, such as a rack."""
     labels = {**labels, HOST_LABEL: target.host, "__scheme__": target.scheme}
     return {"targets": [target.endpoint], "labels": labels}

@@ -13,7 +13,7 @@ from telemetry.fleet.remote import Remote
 def watch_on(
     remote: Remote, builds: Sequence[Psutil], pids: Sequence[int], seconds: float, flag: str
 ) -> Iterator[Found | Update]:
-    """As `collectors.watch.watcher.watch`. To stop it early, close the connection."""
+    """Runs `collectors.watch.watcher.watch` on a host. To stop it early, close the connection."""
     bundle = bundle_for(Platform(**remote.call("platform")), builds)
     remote.call("load", data=base64.b64encode(bundle.data).decode())
     reports = remote.stream("watch", pids=pids, seconds=seconds, flag=flag, now=time.time())

@@ -1,1 +1,4 @@
-"""Readers of logs and captures. They also run on nodes, so they need only the standard library."""
+"""Readers of logs and captures.
+
+Text readers also run on nodes, so they need only the standard library.
+"""

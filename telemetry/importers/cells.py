@@ -1,4 +1,4 @@
-"""Numbers and rows as spreadsheets save them. Each raises ValueError for what it cannot read."""
+"""Parses numbers and rows as spreadsheets save them. Unreadable text raises ValueError."""
 
 import csv
 import re
@@ -23,7 +23,10 @@ def delimiter_of(heading: str) -> str:
 
 
 def number(cell: Any, has_decimal_comma: bool = False) -> float:
-    """`1234.5`, `1,234.5`, `1.234,5`, `0,5` or `12%`. The flag settles only what `1,234` is."""
+    """Parses `1234.5`, `1,234.5`, `1.234,5`, `0,5` or `12%`.
+
+    `has_decimal_comma` matters only for an ambiguous number such as `1,234`.
+    """
     if not isinstance(cell, str) or "," not in cell:
         try:
             return float(cell)
@@ -39,7 +42,7 @@ def number(cell: Any, has_decimal_comma: bool = False) -> float:
 
 
 def whole_number(cell: Any) -> int:
-    """As it has no fraction, a point or a comma before three digits is between thousands."""
+    """Parses an integer. A point or a comma before three digits separates thousands."""
     if isinstance(cell, str):
         if cell.isdecimal():
             return int(cell)

@@ -39,11 +39,11 @@ SECONDS = re.compile(r":\d\d:\d\d")
 DATED_LINE = re.compile(
     r".{0,100}?(?:20\d\d[-/]\d\d[-/]\d\d[ T]|[a-z]{2} [A-Z][a-z]{2} [ \d]\d )\d\d"
 )
-MOST_TIMES_TRIED = 200
+MAX_TIMES_TRIED = 200
 
 
 def fixed_zone(text: str) -> tzinfo | None:
-    """`Z`, `UTC`, `+02:00`, `-0500` or `UTC+2`."""
+    """Parses `Z`, `UTC`, `+02:00`, `-0500` or `UTC+2`. Returns None for anything else."""
     found = re.fullmatch(r"(?:Z|UTC|GMT)?(?:([+-])(\d\d?):?([0-5]\d)?)?", text.upper())
     if not found or not text or int(found[2] or 0) > 14:
         return None
@@ -51,8 +51,12 @@ def fixed_zone(text: str) -> tzinfo | None:
     return timezone(-offset if found[1] == "-" else offset)
 
 
-class Clock:
-    """One reader's. What a time lacks is taken from `written`, and `kind` says what that was."""
+class TimestampParser:
+    """Parses the successive timestamps of one file.
+
+    A missing date or year is taken from `written`, the file's last change. `kind` says how complete
+    the last timestamp was.
+    """
 
     def __init__(self, zone: tzinfo | None, written: float) -> None:
         self.kind = NONE
@@ -62,10 +66,12 @@ class Clock:
         self._hour: int | None = None
         self._day_of_month: int | None = None
         self._is_day_first: bool | None = None
-        self._readings: dict[bool, date] = {}  # Of the last date, by whether its day is first.
+        self._interpretations: dict[
+            bool, date
+        ] = {}  # Of the last date, by whether its day is first.
 
     def read(self, text: str) -> float | None:
-        """The first time in this text, in Unix seconds."""
+        """Returns the first time in this text in Unix seconds, or None."""
         if found := TIME.search(text):
             end = found.end()
             key = text[: found.end(2)] + text[end : end + 12]
@@ -90,7 +96,7 @@ class Clock:
         return None
 
     def cell(self, text: str) -> float | None:
-        """A value that is known to be a time. Spreadsheets drop its seconds."""
+        """Parses a table cell that holds a time, perhaps without its seconds."""
         if re.fullmatch(r"\d\d:\d\d[.,]\d", text):  # How Excel shows fractions of a second.
             raise RefusedError(
                 f"a spreadsheet has cut its times down to minutes and seconds, as in {text}. Use "
@@ -100,6 +106,7 @@ class Clock:
         return self.read(text if TIME.search(text) else whole)
 
     def _start_of(self, before: str, hour: int, minute: int, following: str) -> float:
+        """Returns the Unix time of a minute, given the text before and after its time of day."""
         after = AFTER.match(following)
         assert after
         if after["half"]:
@@ -121,6 +128,7 @@ class Clock:
         return seconds
 
     def _date(self, before: str, later_year: str | None) -> tuple[date, str]:
+        """Returns the date with which the text ends, and how complete it is."""
         found = next(filter(None, (form.search(before) for form in DATES)), None)
         if found is None:
             return self._today, NO_DATE
@@ -130,7 +138,7 @@ class Clock:
             if self.kind == NONE and max(one, other) > 12:
                 self._is_day_first = one > 12
             if self._is_day_first is None:
-                return self._nearest(int(parts["year"]), one, other), NO_DATE
+                return self._ambiguous_date(int(parts["year"]), one, other), NO_DATE
             day, month = (one, other) if self._is_day_first else (other, one)
         else:
             name, day = parts["month"].lower(), int(parts["day"])
@@ -144,27 +152,30 @@ class Clock:
             shift = round((today.month - month) / 12)
         return date(today.year + shift, month, day), NO_YEAR
 
-    def _nearest(self, year: int, one: int, other: int) -> date:
-        """01/02/2024 may be either. It is as far from the last date as the nearer reading is."""
-        earlier, self._readings, self._hour = self._readings, {}, None
+    def _ambiguous_date(self, year: int, one: int, other: int) -> date:
+        """Resolves a date such as 01/02/2024, which may have its day or its month first.
+
+        The result is relative: the previous date, advanced by the smaller of the two possible gaps.
+        """
+        earlier, self._interpretations, self._hour = self._interpretations, {}, None
         for is_day_first, (day, month) in ((True, (one, other)), (False, (other, one))):
             with suppress(ValueError):
-                self._readings[is_day_first] = date(year, month, day)
-        gaps = (now - earlier[way] for way, now in self._readings.items() if way in earlier)
+                self._interpretations[is_day_first] = date(year, month, day)
+        gaps = (now - earlier[way] for way, now in self._interpretations.items() if way in earlier)
         return self._today + min(gaps, key=abs, default=timedelta())
 
 
-def dated(text: str, zone: tzinfo | None, is_reversed: bool = False) -> Iterator[float]:
-    """The times of the lines that have a full date near their start."""
+def dated_times(text: str, zone: tzinfo | None, is_reversed: bool = False) -> Iterator[float]:
+    """Yields the times of the lines that have a full date near their start."""
     places = [found.start() for found in SECONDS.finditer(text)]
-    for place in (places[::-1] if is_reversed else places)[:MOST_TIMES_TRIED]:
+    for place in (places[::-1] if is_reversed else places)[:MAX_TIMES_TRIED]:
         start = text.rfind("\n", 0, place) + 1
         if DATED_LINE.fullmatch(text, start, place):
-            clock = Clock(zone, EARLIEST)
+            clock = TimestampParser(zone, EARLIEST)
             if (time := clock.read(text[start : place + 30])) and clock.kind in (LOCAL, ZONED):
                 yield time
 
 
 def spreadsheet_time(days: float) -> str:
-    """A date that was saved as a number: days since the end of 1899."""
+    """Formats a spreadsheet's numeric date, which counts days since the end of 1899."""
     return f"{datetime(1899, 12, 30, tzinfo=UTC) + timedelta(days):%Y-%m-%d %H:%M:%S.%f}"

@@ -14,22 +14,22 @@ from telemetry.importers import events
 from telemetry.importers.context import Context
 from telemetry.importers.scanner import Scanner
 from telemetry.importers.steps.tensorboard import TensorBoard
-from telemetry.importers.text import Lines, RefusedError
+from telemetry.importers.text import LineSplitter, RefusedError
 
 BLOCK_BYTES = 1 << 18
-MOST_EVENT_FILES = 500
-LONGEST_RUN_SECONDS = 1e9
+MAX_EVENT_FILES = 500
+MAX_RUN_SECONDS = 1e9
 GZIP = b"\x1f\x8b"
 PACKED = (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
-NOTHING = (
+NO_KNOWN_FORMAT = (
     "it holds no steps and no counters in a known format. If the job prints its steps, describe "
     "such a line with --pattern"
 )
 
 
 @dataclass
-class Reading:
-    """`content` is the same for the same bytes, packed or not."""
+class ReadState:
+    """The progress, checksum and notes of one file while it is read."""
 
     on_progress: Callable[[int], object]
     checksum: int = 0
@@ -38,32 +38,33 @@ class Reading:
 
     @property
     def content(self) -> str:
+        """An id for the file's bytes, which is the same whether or not they were gzipped."""
         return f"{self.size:x}-{self.checksum:08x}"
 
 
 class _Stream(io.RawIOBase):
-    """A file's bytes, unpacked, up to where its packing is damaged."""
+    """Reads a file, gunzipping it if need be, and stops where its gzip data is damaged."""
 
-    def __init__(self, file: io.BufferedReader, reading: Reading) -> None:
-        self._file, self._reading, self._position = file, reading, 0
+    def __init__(self, file: io.BufferedReader, state: ReadState) -> None:
+        self._file, self._state, self._position = file, state, 0
         self._unpacked = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        reading = self._reading
+        state = self._state
         try:
             data = self._unpacked.read1(len(buffer))
         except (EOFError, zlib.error, gzip.BadGzipFile):
-            reading.notes["Its gzip data is cut short or damaged, and the rest was skipped."] = None
+            state.notes["Its gzip data is cut short or damaged, and the rest was skipped."] = None
             self._unpacked, data = io.BufferedReader(io.BytesIO()), b""
-        reading.checksum, reading.size = (
-            zlib.crc32(data, reading.checksum),
-            reading.size + len(data),
+        state.checksum, state.size = (
+            zlib.crc32(data, state.checksum),
+            state.size + len(data),
         )
         position = self._file.tell() if self._file.seekable() else self._position + len(data)
-        reading.on_progress(position - self._position)
+        state.on_progress(position - self._position)
         self._position = position
         buffer[: len(data)] = data
         return len(data)
@@ -73,18 +74,21 @@ def event_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*tfevents*") if path.is_file())
 
 
-def read(path: Path, context: Context, reading: Reading) -> Iterator[dict[str, Any]]:
-    """Raises RefusedError at once if there is nothing to use."""
+def read(path: Path, context: Context, state: ReadState) -> Iterator[dict[str, Any]]:
+    """Reads a file or folder, and returns the lines to store.
+
+    Raises RefusedError, before any line is returned, if it holds nothing usable.
+    """
     paths = event_files(path) if path.is_dir() else [path]
-    if not 0 < len(paths) <= MOST_EVENT_FILES:
+    if not 0 < len(paths) <= MAX_EVENT_FILES:
         raise RefusedError(
             f"it is a folder with {len(paths):,} TensorBoard event files, where 1 to "
-            f"{MOST_EVENT_FILES} can be read. Name the files, or one run's folder"
+            f"{MAX_EVENT_FILES} can be read. Name the files, or one run's folder"
         )
     scanner = Scanner(context)
     with ExitStack() as stack:
         files = [stack.enter_context(each.open("rb")) for each in paths]
-        streams = [io.BufferedReader(_Stream(file, reading)) for file in files]
+        streams = [io.BufferedReader(_Stream(file, state)) for file in files]
         head = streams[0].peek(events.HEADER.size)
         if path.is_dir() or events.is_frame(head[: events.HEADER.size]):
             folders = [each.parent.name if each.parent != path else "" for each in paths]
@@ -94,7 +98,7 @@ def read(path: Path, context: Context, reading: Reading) -> Iterator[dict[str, A
         else:
             _read_text(scanner, streams[0])
     scanner.finish()
-    return _found(scanner, reading)
+    return _stored_lines(scanner, state)
 
 
 def _read_events(scanner: Scanner, streams: Sequence[IO[bytes]], folders: list[str]) -> None:
@@ -109,15 +113,15 @@ def _read_events(scanner: Scanner, streams: Sequence[IO[bytes]], folders: list[s
 
 
 def _read_text(scanner: Scanner, stream: IO[bytes]) -> None:
-    lines = Lines()
+    lines = LineSplitter()
     while data := stream.read(BLOCK_BYTES):
         scanner.read(lines.feed(data))
     scanner.read(lines.rest())
 
 
-def _found(scanner: Scanner, reading: Reading) -> Iterator[dict[str, Any]]:
+def _stored_lines(scanner: Scanner, state: ReadState) -> Iterator[dict[str, Any]]:
     best = scanner.best()
-    if best and best[1].seconds > LONGEST_RUN_SECONDS:
+    if best and best[1].seconds > MAX_RUN_SECONDS:
         raise RefusedError("its steps add up to decades, so it is damaged or not in seconds")
     steps = [scanner.line(*best, is_last=True)] if best and best[1].window_count else []
     counters = [reader for reader in scanner.counter_readers if reader.has_records]
@@ -127,11 +131,15 @@ def _found(scanner: Scanner, reading: Reading) -> Iterator[dict[str, Any]]:
         return chain(steps, most.capture.lines())
     if steps:
         return iter(steps)
-    if not reading.size and not reading.notes:
+    if not state.size and not state.notes:
         raise RefusedError("it is empty")
     readers = (*scanner.step_readers, *scanner.counter_readers)
-    objection = next((reader.objection for reader in readers if reader.objection), None)
-    if best and not (objection and best[1].format == TensorBoard.name):
+    refusal_reason = next(
+        (reader.refusal_reason for reader in readers if reader.refusal_reason), None
+    )
+    if best and not (refusal_reason and best[1].format == TensorBoard.name):
         reason = "too few to time" if best[1].records < 3 else "no time can be told from them"
-        objection = f"it has {best[1].records:,} records of {best[1].format}, but {reason}"
-    raise RefusedError(". ".join([objection or NOTHING, *(n.rstrip(".") for n in reading.notes)]))
+        refusal_reason = f"it has {best[1].records:,} records of {best[1].format}, but {reason}"
+    raise RefusedError(
+        ". ".join([refusal_reason or NO_KNOWN_FORMAT, *(n.rstrip(".") for n in state.notes)])
+    )

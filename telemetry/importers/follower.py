@@ -18,12 +18,12 @@ from collectors.storage.file_position import MARK_BYTES, place_in
 from collectors.storage.recording import LOG_FILES, json_line
 from telemetry.importers.context import Context
 from telemetry.importers.scanner import Scanner
-from telemetry.importers.text import Lines, RefusedError
+from telemetry.importers.text import LineSplitter, RefusedError
 
 POLL_SECONDS = 0.02
 WRITE_SECONDS = 1.0
 READ_BYTES = 1 << 18
-READS_A_POLL = 64
+READS_PER_POLL = 64
 PAST_BYTES = 4 << 20
 
 
@@ -32,36 +32,41 @@ def log_file_name() -> str:
 
 
 class LogRecorder:
-    """Gives `write` the lines of a recording's log file. They hold figures, and no output."""
+    """Parses a job's output, and passes the lines of a recording's log file to `write`.
+
+    Those lines hold only figures, and none of the output's text.
+    """
 
     def __init__(self, write: Callable[[bytes], object], pattern: str | None = None) -> None:
         self._write = write
         self._context = Context(time.time(), pattern=pattern)
         self._scanner = Scanner(self._context, wants_counters=False)
-        self._streams: dict[object, tuple[Lines, float]] = {}
+        self._streams: dict[object, tuple[LineSplitter, float]] = {}
         self._written = time.monotonic()
         write(json_line({"format": FORMAT}))
 
-    def feed(self, stream: object, data: bytes, arrival: float, is_past: bool = False) -> None:
-        """Of lines that are past, only the facts count."""
-        lines, _ = self._streams.get(stream) or (Lines(), arrival)
+    def feed(
+        self, stream: object, data: bytes, arrival: float, is_facts_only: bool = False
+    ) -> None:
+        """Parses more bytes of one stream. With `is_facts_only`, their steps are ignored."""
+        lines, _ = self._streams.get(stream) or (LineSplitter(), arrival)
         if data[:1] in b"\r\n\b":  # A bar's frame is ended by the next one, but came before it.
             self.end(stream)
         self._streams[stream] = lines, arrival
-        self._context.arrival, self._context.is_past = arrival, is_past
+        self._context.arrival, self._context.is_facts_only = arrival, is_facts_only
         with suppress(RefusedError):
             self._scanner.read(lines.feed(data))
-        self._context.is_past = False
+        self._context.is_facts_only = False
 
     def end(self, stream: object) -> None:
-        """Its last line is whole."""
+        """Parses a stream's last line, even though no newline has ended it."""
         if stream in self._streams:
             lines, self._context.arrival = self._streams[stream]
             with suppress(RefusedError):
                 self._scanner.read(lines.rest())
 
     def save(self) -> None:
-        """Call it often. It writes once a second."""
+        """Writes what is new, at most once a second however often it is called."""
         if time.monotonic() - self._written >= WRITE_SECONDS:
             self._save(is_last=False)
 
@@ -88,7 +93,7 @@ class FileFollower:
         place: tuple[int, bytes] | None = None,
         reads_past_facts: bool = False,
     ) -> None:
-        """It starts at a `place_in` the file, or else at its present end."""
+        """Starts at `place`, as `place_in` gives it, or else at the file's present end."""
         self._path, self._recorder = path, recorder
         self._descriptor: int | None = None
         self._offset, self._mark = 0, b""
@@ -97,7 +102,7 @@ class FileFollower:
             self._offset, self._mark = place or place_in(path)
             for start in range(0, min(self._offset, PAST_BYTES) * reads_past_facts, READ_BYTES):
                 data = os.pread(self._descriptor, min(READ_BYTES, self._offset - start), start)
-                recorder.feed("past", data, time.time(), is_past=True)
+                recorder.feed("past", data, time.time(), is_facts_only=True)
 
     def _open(self) -> None:
         with suppress(OSError):
@@ -122,7 +127,7 @@ class FileFollower:
             os.fstat(descriptor).st_size < self._offset
         ):
             self._offset, self._mark = 0, b""
-        for _ in range(READS_A_POLL):
+        for _ in range(READS_PER_POLL):
             if not (data := os.pread(descriptor, READ_BYTES, self._offset)):
                 return
             self._offset += len(data)

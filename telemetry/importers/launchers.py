@@ -15,7 +15,7 @@ class Launchers(Reader):
         self._hosts: dict[int, str] = {}
 
     def _at_least(self, name: str, value: int) -> None:
-        """Groups within the job print their sizes too."""
+        """Keeps the largest value of a fact, as subgroups of the job print their sizes too."""
         self._facts[name] = max(self._facts.get(name, 0), value)
 
     @fact(r"NCCL INFO [^\n]{0,80}?rank (\d+) n[rR]anks (\d+)(?: nNodes (\d+))?")

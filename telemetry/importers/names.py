@@ -1,4 +1,4 @@
-"""What a value is, going by the name that a job gave it."""
+"""Classifies a logged value by its name: loss, score, error or learning rate."""
 
 import re
 from functools import lru_cache
@@ -15,7 +15,7 @@ EVALUATION = re.compile(r"\b(val|valid|validat\w+|eval\w*|test\w*|dev)\b")
 
 
 def words(name: str) -> str:
-    """`valLoss`, `val_loss` and `Val/Loss` are all `val loss`."""
+    """Normalizes a name: `valLoss`, `val_loss` and `Val/Loss` all give `val loss`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name[:200])
     return " ".join(re.findall(r"[a-z0-9]+", spaced.lower()))
 

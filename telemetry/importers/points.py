@@ -1,4 +1,4 @@
-"""Keeps a series of any length in little memory, and only ever appends to it."""
+"""Stores a series of any length in little memory, by keeping ever fewer of its points."""
 
 from array import array
 
@@ -6,11 +6,11 @@ KEPT_IN_FULL = 20_000
 
 
 def stride(kept: int, in_full: int = KEPT_IN_FULL) -> int:
-    """How many the next one stands for: twice as many after each `in_full` that were kept."""
+    """Returns how many points the next kept one stands for. It doubles after each `in_full`."""
     return 1 << kept // in_full
 
 
-class Points:
+class DownsampledSeries:
     __slots__ = ("_in_full", "_kept", "_newest", "_numbers", "_to_skip")
 
     def __init__(self, in_full: int = KEPT_IN_FULL) -> None:
@@ -29,7 +29,10 @@ class Points:
             self._to_skip, self._newest = stride(self._kept, self._in_full) - 1, ()
 
     def take(self, is_last: bool) -> list[float]:
-        """Those since the last call, in one flat list. The series always keeps its end."""
+        """Returns the points kept since the last call, as a flat list.
+
+        With `is_last`, the newest point is included even if it would have been skipped.
+        """
         numbers, self._numbers = self._numbers.tolist(), array("d")
         if is_last:
             numbers += self._newest

@@ -1,4 +1,4 @@
-"""What every reader of a text format is made from."""
+"""Base classes and decorators for the readers of text formats."""
 
 import re
 from collections.abc import Callable
@@ -7,16 +7,16 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from telemetry.importers import clock
 from telemetry.importers.capture import Capture
 from telemetry.importers.context import Context
-from telemetry.importers.log import Log
+from telemetry.importers.log import StepLog
 
 Match = re.Match[str]
 Handler = TypeVar("Handler", bound=Callable[..., None])
 
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:[eE][-+]?\d+)?|\.\d+|nan|inf)"
-LONGEST_PREFIX = 200
-MOST_LOOKS_BACK = 100
+MAX_PREFIX_LENGTH = 200
+MAX_LOOKS_BACK = 100
 # Which log gives the steps where a file holds several, as when Megatron runs on DeepSpeed.
-GUESSED, ENGINE, TRAINER, ASKED_FOR = range(4)
+GENERIC, ENGINE, TRAINER, USER_PATTERN = range(4)
 
 
 class Rule(NamedTuple):
@@ -47,14 +47,14 @@ def on(
 
 
 def fact(pattern: str, marker: str | None = None) -> Callable[[Handler], Handler]:
-    """`on`, for what a job prints as it starts. It is not looked for in the rest of a long log."""
+    """Like `on`, for what a job prints as it starts. The rest of a long log is not searched."""
     return on(pattern, marker, is_fact=True)
 
 
 def prefix(found: Match) -> str:
-    """What its line holds before a match."""
+    """Returns the text of the match's line that comes before it."""
     start = found.start()
-    text = found.string[start - LONGEST_PREFIX if start > LONGEST_PREFIX else 0 : start]
+    text = found.string[start - MAX_PREFIX_LENGTH if start > MAX_PREFIX_LENGTH else 0 : start]
     return text.rpartition("\n")[2]
 
 
@@ -63,8 +63,10 @@ def count(text: str) -> int:
 
 
 class Reader:
+    """Reads one format, by calling its `@on` and `@fact` methods for the text that they match."""
+
     name: ClassVar[str]
-    sign: ClassVar[str] = ""  # Text without which a block holds no record of this format.
+    signature: ClassVar[str] = ""  # Text without which a block holds no record of this format.
     rules: ClassVar[list[Rule]] = []
 
     def __init_subclass__(cls) -> None:
@@ -73,12 +75,12 @@ class Reader:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.clock = clock.Clock(context.zone, context.written)
+        self.clock = clock.TimestampParser(context.zone, context.written)
         self.damaged = 0
-        self.objection: str | None = None  # Why a file that looks like its own gave nothing.
+        self.refusal_reason: str | None = None  # Why a file in this format gave nothing.
 
     def read(self, block: str) -> None:
-        """Takes whole lines."""
+        """Parses a block of whole lines."""
         self.apply([rule for rule in self.rules if self.context.is_head or not rule.is_fact], block)
 
     def apply(self, rules: list[Rule], block: str) -> None:
@@ -96,7 +98,7 @@ class Reader:
                 self.damaged += 1
 
     def finish(self) -> None:
-        """The text has ended."""
+        """Handles anything that is still pending when the text has ended."""
 
     @property
     def has_records(self) -> bool:
@@ -126,13 +128,13 @@ class StepReader(Reader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.logs: list[Log] = []
+        self.logs: list[StepLog] = []
         self.log = self.new_log()
         self.facts: dict[str, Any] = {}  # By the names of `Given`'s fields.
         self._looks_back = 0
 
-    def new_log(self) -> Log:
-        self.logs.append(Log(self.context, self.name, self.priority))
+    def new_log(self) -> StepLog:
+        self.logs.append(StepLog(self.context, self.name, self.priority))
         return self.logs[-1]
 
     @property
@@ -140,26 +142,26 @@ class StepReader(Reader):
         return any(log.records for log in self.logs)
 
     def time(self, found: Match) -> float | None:
-        """What the line's prefix says."""
+        """Returns the timestamp in the prefix of the match's line, or None."""
         return self.clock.read(prefix(found))
 
     def step(
-        self, found: Match, step: int, log: Log | None = None, rank: str = "", /, **printed: Any
+        self, found: Match, step: int, log: StepLog | None = None, rank: str = "", /, **printed: Any
     ) -> bool:
-        """`Log.step`, with the time that the line's prefix gives, and the rank if it has that."""
+        """Calls `StepLog.step` with the timestamp and the rank from the line's prefix."""
         log, before = log or self.log, prefix(found)
         if time := self.clock.read(before):
             log.clock = self.clock.kind
-        elif log.at is None:
+        elif log.current_step is None:
             self.anchor(found.string, found.start(), log)
-        return log.step(step, time, speaker=before + rank, **printed)
+        return log.step(step, time, line_prefix=before + rank, **printed)
 
-    def anchor(self, block: str, end: int, log: Log, less: float = 0.0) -> None:
-        """Takes the time from the last line with a date before this place in the block."""
+    def anchor(self, block: str, end: int, log: StepLog, less: float = 0.0) -> None:
+        """Dates a log's first step from the last dated line before this place in the block."""
         self._looks_back += 1
-        if self.context.arrival or self._looks_back > MOST_LOOKS_BACK:
+        if self.context.arrival or self._looks_back > MAX_LOOKS_BACK:
             return
         for text in (block[:end], *reversed(self.context.earlier)):
-            if time := next(clock.dated(text, self.context.zone, is_reversed=True), None):
+            if time := next(clock.dated_times(text, self.context.zone, is_reversed=True), None):
                 log.anchor(time - less)
                 return

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from telemetry.importers.clock import dated
+from telemetry.importers.clock import dated_times
 from telemetry.importers.context import Context
 from telemetry.importers.formats import COUNTER_READERS, STEP_READERS
 from telemetry.importers.launchers import Launchers
-from telemetry.importers.log import Log
+from telemetry.importers.log import StepLog
 from telemetry.importers.reader import CounterReader, StepReader
 from telemetry.importers.steps.pattern import Pattern
 
 HEAD = 16 << 20  # Characters in which every reader looks for all that it knows.
 HEAD_OF_RESTART = 1 << 20
-SURE_RECORDS = 200
+WINDOWS_TO_OUTRANK = 200
 
 
 class Scanner:
@@ -26,20 +26,24 @@ class Scanner:
         ]
         self._launchers = Launchers(context)
         self._head_left = HEAD
-        self._told: dict[int, dict[str, Any]] = {}
+        self._written_state: dict[int, dict[str, Any]] = {}
 
     def read(self, block: str) -> None:
         if not block:
             return
         context = self.context
         if not context.earlier:
-            context.began = next(dated(block, context.zone), None)
+            context.began = next(dated_times(block, context.zone), None)
         context.is_head, context.has_restarted = self._head_left > 0, False
         self._head_left -= len(block)
         if context.is_head:
             self._launchers.read(block)
         for reader in (*self.step_readers, *self.counter_readers):
-            if context.is_head or reader.has_records or (reader.sign and reader.sign in block):
+            if (
+                context.is_head
+                or reader.has_records
+                or (reader.signature and reader.signature in block)
+            ):
                 reader.read(block)
         if context.has_restarted and not context.is_head:  # It may be of another size now.
             self._head_left = HEAD_OF_RESTART
@@ -49,7 +53,8 @@ class Scanner:
         self._drop_outranked()
 
     def _drop_outranked(self) -> None:
-        sure = [log.priority for _, log in self._logs() if log.window_count >= SURE_RECORDS]
+        """Once one log has plenty of windows, drops readers with no records or a lower priority."""
+        sure = [log.priority for _, log in self._logs() if log.window_count >= WINDOWS_TO_OUTRANK]
         if sure:
             self.step_readers = [
                 reader
@@ -57,7 +62,7 @@ class Scanner:
                 if (reader.priority, reader.has_records) >= (max(sure), True)
             ]
 
-    def _logs(self) -> list[tuple[StepReader, Log]]:
+    def _logs(self) -> list[tuple[StepReader, StepLog]]:
         return [(reader, log) for reader in self.step_readers for log in reader.logs if log.records]
 
     def finish(self) -> None:
@@ -66,19 +71,19 @@ class Scanner:
         for _, log in self._logs():
             log.close()
 
-    def best(self) -> tuple[StepReader, Log] | None:
+    def best(self) -> tuple[StepReader, StepLog] | None:
         return max(self._logs(), key=lambda pair: pair[1].merit, default=None)
 
-    def line(self, reader: StepReader, log: Log, is_last: bool) -> dict[str, Any]:
-        """What has changed in one log since the last call."""
+    def line(self, reader: StepReader, log: StepLog, is_last: bool) -> dict[str, Any]:
+        """Returns a line to store, with what has changed in one log since the last call."""
         log.damaged = reader.damaged
         state = log.state() | {"facts": self.context.facts | reader.facts | log.facts}
-        told = self._told.setdefault(id(log), {"log": len(self._told)})
-        changes = {key: value for key, value in state.items() if told.get(key) != value}
-        told |= changes
+        written = self._written_state.setdefault(id(log), {"log": len(self._written_state)})
+        changes = {key: value for key, value in state.items() if written.get(key) != value}
+        written |= changes
         changes |= log.take(is_last)
-        return changes and {"log": told["log"]} | changes
+        return changes and {"log": written["log"]} | changes
 
     def lines(self, is_last: bool) -> Iterator[dict[str, Any]]:
-        """Of every log, as it is too early to say which is best."""
+        """Returns such a line for every log, since the best is not known while a job runs."""
         return filter(None, (self.line(reader, log, is_last) for reader, log in self._logs()))

@@ -4,23 +4,26 @@ import codecs
 import json
 import re
 
-LONGEST_LINE = 1 << 20  # In characters.
+MAX_LINE_LENGTH = 1 << 20  # In characters.
 ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 
 
 class RefusedError(Exception):
-    """Why a file cannot be used, in words that follow its name."""
+    """A file cannot be used. The message completes "cannot import FILE: "."""
 
 
-class Lines:
-    """A carriage return ends a line, so that each frame of a progress bar is one."""
+class LineSplitter:
+    """Decodes bytes into whole lines.
+
+    A carriage return ends a line too, so that each frame of a progress bar is one.
+    """
 
     def __init__(self) -> None:
         self._decoder: codecs.IncrementalDecoder | None = None
         self._rest = ""
 
     def feed(self, data: bytes) -> str:
-        """The lines that these bytes complete."""
+        """Returns the lines that these bytes complete."""
         if self._decoder is None:
             encoding = json.detect_encoding(data.lstrip(b"\0"))
             self._decoder = codecs.getincrementaldecoder(encoding)("replace")
@@ -29,9 +32,9 @@ class Lines:
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         first, end = text.find("\n"), text.rfind("\n") + 1
-        if len(self._rest) + (first if end else len(text)) > LONGEST_LINE:
+        if len(self._rest) + (first if end else len(text)) > MAX_LINE_LENGTH:
             self._rest = ""
-            raise RefusedError(f"it has a line of more than {LONGEST_LINE:,} characters")
+            raise RefusedError(f"it has a line of more than {MAX_LINE_LENGTH:,} characters")
         if not end:
             self._rest += text
             return ""
@@ -39,6 +42,6 @@ class Lines:
         return ESCAPES.sub("", block) if "\x1b" in block else block
 
     def rest(self) -> str:
-        """The last line, if nothing ended it."""
+        """Returns the last line, if no newline ended it."""
         block, self._rest = self._rest, ""
         return ESCAPES.sub("", block) + "\n" if block else ""

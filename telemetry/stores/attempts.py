@@ -1,4 +1,4 @@
-"""Sorts what the nodes recorded under one run id into attempts, whichever store holds it."""
+"""Groups what the nodes recorded under one run id into attempts, in any store."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,11 +14,11 @@ from telemetry.models.counters import Span
 from telemetry.models.run import Rank, RunSummary
 
 CLOCK_SKEW_SECONDS = 900
-TRANSLATED = {"MASTER_PORT"}  # Behind NAT, the nodes of one job may differ in it.
-LOST = "lost"  # Its collector fell silent while it ran.
+CHANGED_BY_NAT = {"MASTER_PORT"}  # Behind NAT, the nodes of one job may differ in it.
+LOST = "lost"  # The state of a run whose collector stopped reporting while it ran.
 
 
-class Process(Protocol):
+class RankProcess(Protocol):
     """One process of one rank. The header is that of a steps file."""
 
     @property
@@ -46,10 +46,12 @@ Processes = list[tuple[F, Any]]
 
 @dataclass
 class Attempt(Generic[F]):
+    """One start or restart of a job: the nodes' folders, and the processes that took steps."""
+
     folders: list[F]
     step_files: Processes[F] = field(default_factory=list)
-    is_restart: bool = False  # Its wrappers had run an earlier attempt.
-    was_restarted: bool = False  # Its wrappers went on to a later one.
+    is_restart: bool = False  # The same wrappers ran an earlier attempt.
+    was_restarted: bool = False  # The same wrappers ran a later attempt.
 
     @property
     def node_names(self) -> list[str]:
@@ -71,10 +73,12 @@ class Attempt(Generic[F]):
         return tuple(sorted(ranks, key=lambda rank: rank.rank))
 
     def step_ends(self, node: str, windows: pd.DataFrame) -> "pd.Series[float]":
+        """Returns when the node's steps ended, or those of all ranks if it has no rank."""
         ranks = [file.rank for folder, file in self.step_files if folder.node == node]
         return windows["end"][np.isin(windows["rank"], ranks)] if ranks else windows["end"]
 
     def span_on(self, node: str, windows: pd.DataFrame) -> Span:
+        """Returns the attempt's time on a node, cut at its steps where it borders a restart."""
         spans = [folder.span for folder in self.folders if folder.node == node]
         is_cut = self.is_restart or self.was_restarted
         ends = self.step_ends(node, windows) if is_cut else pd.Series(dtype=float)
@@ -96,55 +100,64 @@ class Attempt(Generic[F]):
 
 
 def attempt_number(run_id: str, asked: int | None, count: int) -> int:
+    """Returns the attempt that was asked for, or else the newest. Raises if it does not exist."""
     number = count if asked is None else asked
     if not 1 <= number <= count:
         raise TelemetryError(f"{run_id} has no attempt {number}: it has 1 to {count}.")
     return number
 
 
-def attempts(folders: Iterable[F]) -> list[Attempt[F]]:
-    """Oldest first."""
+def group_attempts(folders: Iterable[F]) -> list[Attempt[F]]:
+    """Groups the nodes' folders into attempts, oldest first."""
     launches: list[list[F]] = []
     for folder in sorted(folders, key=lambda folder: folder.span):
-        launch = next((each for each in reversed(launches) if _belongs(folder, each)), None)
+        launch = next(
+            (each for each in reversed(launches) if _belongs_to_launch(folder, each)), None
+        )
         if launch is None:
             launches.append([folder])
         else:
             launch.append(folder)
-    return [attempt for launch in launches for attempt in _restarts(launch)]
+    return [attempt for launch in launches for attempt in _split_restarts(launch)]
 
 
-def _belongs(folder: F, launch: list[F]) -> bool:
+def _belongs_to_launch(folder: F, launch: list[F]) -> bool:
+    """Returns whether a folder overlaps a launch in time, or completes its set of ranks."""
     same_node = [other for other in launch if other.node == folder.node]
     if same_node:
         return any(folder.span.start < other.span.end for other in same_node)
     gap = folder.span.start - max(other.span.end for other in launch)
-    return gap < 0 or (gap < CLOCK_SKEW_SECONDS and _completes(folder, launch))
+    return gap < 0 or (gap < CLOCK_SKEW_SECONDS and _has_missing_ranks(folder, launch))
 
 
-def _completes(folder: F, launch: list[F]) -> bool:
-    """A node whose clock is off still holds just the ranks that the others lack."""
-    return _fit(folder.step_files, [file for other in launch for file in other.step_files])
+def _has_missing_ranks(folder: F, launch: list[F]) -> bool:
+    """Returns whether a folder holds ranks that the launch lacks.
+
+    This is how a node whose clock is off is still matched with its job.
+    """
+    return _are_one_job(folder.step_files, [file for other in launch for file in other.step_files])
 
 
-def _fit(own: Sequence[Process], theirs: Sequence[Process]) -> bool:
+def _are_one_job(own: Sequence[RankProcess], theirs: Sequence[RankProcess]) -> bool:
+    """Returns whether two sets of processes can be different ranks of the same job."""
     return (
         bool(own and theirs)
         and len({file.header["world_size"] for file in (*own, *theirs)}) == 1
         and {file.rank for file in own}.isdisjoint(file.rank for file in theirs)
-        and differing_marks(own[0], theirs[0]) <= TRANSLATED
+        and differing_job_ids(own[0], theirs[0]) <= CHANGED_BY_NAT
     )
 
 
-def _marks(process: Process) -> dict[str, str]:
-    """What its launcher gave to all ranks of its job."""
-    marks = process.header.get("job")
-    return {name: str(mark) for name, mark in marks.items()} if isinstance(marks, dict) else {}
+def _job_ids(process: RankProcess) -> dict[str, str]:
+    """Returns the launcher's variables that identify a process's job, such as SLURM_STEP_ID."""
+    ids = process.header.get("job")
+    return {name: str(value) for name, value in ids.items()} if isinstance(ids, dict) else {}
 
 
-def differing_marks(one: Process, other: Process) -> set[str]:
-    marks = _marks(other)
-    return {name for name, mark in _marks(one).items() if marks.get(name, mark) != mark}
+def differing_job_ids(one: RankProcess, other: RankProcess) -> set[str]:
+    """Returns the names of the job ids that both processes have, with different values."""
+    ids = _job_ids(other)
+    return {name for name, value in _job_ids(one).items() if ids.get(name, value) != value}
 
 
 def _started(processes: Processes[F]) -> float:
@@ -152,33 +165,36 @@ def _started(processes: Processes[F]) -> float:
 
 
 def _rounds(launch: list[F]) -> list[list[Processes[F]]]:
-    """For each node, the sets of processes that ran together there, oldest first."""
+    """Returns, for each node, the sets of processes that ran together there, oldest first."""
     files = [(folder, file) for folder in launch for file in folder.step_files]
     seen: Counter[object] = Counter()
     nodes: dict[str, dict[object, Processes[F]]] = defaultdict(dict)
     for folder, file in sorted(files, key=lambda pair: pair[1].header["started"]):
-        job = (file.header["restart"], file.header["world_size"], *_marks(file).items())
+        job = (file.header["restart"], file.header["world_size"], *_job_ids(file).items())
         nodes[folder.node].setdefault((job, seen[job, file.rank]), []).append((folder, file))
         seen[job, file.rank] += 1
     return [list(rounds.values()) for rounds in nodes.values()]
 
 
-def _restarts(launch: list[F]) -> list[Attempt[F]]:
-    """Under one wrapper, a rank's second process belongs to a second attempt.
+def _split_restarts(launch: list[F]) -> list[Attempt[F]]:
+    """Splits one launch into attempts: a rank's second process starts a second attempt.
 
-    Each node's torchrun counts only the failures that it saw itself, so nodes are matched by the
-    order of their rounds, or by the clock if one missed a round or two jobs ran at once.
+    Each node's torchrun counts only the failures that it saw itself, so restart counts cannot be
+    compared. Nodes are matched by the order of their rounds of processes, or by the clock if one
+    missed a round or two jobs ran at once.
     """
     groups: list[Processes[F]] = []
     for rounds in sorted(_rounds(launch), key=len, reverse=True):
         known = groups[:]
         for number, processes in enumerate(rounds):
-            rivals = [bool(differing_marks(group[0][1], processes[0][1])) for group in known]
+            is_other_job = [
+                bool(differing_job_ids(group[0][1], processes[0][1])) for group in known
+            ]
             gaps = (abs(_started(group) - _started(processes)) for group in known)
-            distances = list(zip(rivals, gaps, strict=True))
-            if known and (len(rounds) != len(known) or rivals[number]):
+            distances = list(zip(is_other_job, gaps, strict=True))
+            if known and (len(rounds) != len(known) or is_other_job[number]):
                 number = distances.index(min(distances))
-            if known and _fit([f for _, f in processes], [f for _, f in known[number]]):
+            if known and _are_one_job([f for _, f in processes], [f for _, f in known[number]]):
                 known[number] += processes
             else:
                 groups.append(processes)

@@ -14,39 +14,48 @@ from telemetry.text.units import listed
 LATEST = "latest"
 
 
-class Copy(Protocol):
+class HasKind(Protocol):
     @property
     def kind(self) -> str: ...
 
 
-C = TypeVar("C", bound=Copy)
+C = TypeVar("C", bound=HasKind)
 
 
-class Store(Copy, Protocol):
+class Store(HasKind, Protocol):
+    """A place that holds runs: recordings, imports, archives or Prometheus."""
+
     @property
     def place(self) -> str:
-        """Where it looks, for a message."""
+        """Where the store looks for runs, as text for a message."""
 
     def summaries(self, problems: list[str]) -> list[RunSummary]:
-        """Newest first. What cannot be read is added to `problems` instead."""
+        """Lists the runs, newest first. Errors for unreadable runs are added to `problems`."""
 
     def run_ids(self) -> list[str]:
-        """First the one that `latest` stands for."""
+        """Lists the run ids, starting with the one that `latest` stands for."""
 
     def summary(self, run_id: str) -> RunSummary | None: ...
 
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
-        """The newest attempt, unless another is asked for. A part may come in more detail."""
+        """Reads an attempt of a run, by default the newest.
+
+        With `part`, only that time span is returned, and a large run may come in more detail.
+        """
 
 
 def own_name() -> str:
+    """Returns the current user's name, or "" if there is none."""
     with suppress(KeyError, OSError):  # A container's user may have no name.
         return getpass.getuser()
     return ""
 
 
 def fullest(copies: Sequence[tuple[C, RunSummary]]) -> tuple[C, RunSummary]:
-    """Of one run's newest attempt, the copy with the most nodes. The first store wins a tie."""
+    """Picks the best of a run's copies: that of the newest attempt with the most nodes.
+
+    The first store wins a tie.
+    """
     # Another user's run is the same one only if it ran at the same time, under another login.
     own = [run for _, run in copies if run.owner in (None, own_name())]
     copies = [
@@ -62,6 +71,8 @@ def fullest(copies: Sequence[tuple[C, RunSummary]]) -> tuple[C, RunSummary]:
 
 
 def find(stores: Sequence[Store], run_id: str) -> tuple[Store, RunSummary]:
+    """Returns the store with the best copy of a run, and its summary. Accepts `latest`."""
+
     def copies(its_id: str) -> list[tuple[Store, RunSummary]]:
         return [(store, summary) for store in stores if (summary := store.summary(its_id))]
 

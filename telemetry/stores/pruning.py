@@ -1,4 +1,4 @@
-"""Which runs may be deleted, and deleting them. It needs nothing that a bare node lacks."""
+"""Decides which runs may be deleted, and deletes them. It must work without pandas."""
 
 import os
 import shutil
@@ -16,12 +16,13 @@ UNENDED_SECONDS = 86_400
 
 
 def run_folders(home: Path) -> list[Path]:
-    """Only ours: TensorBoard too keeps a folder named `runs`."""
-    signs = (f"*@{'[0-9]' * 19}/", "import-[0-9]*.jsonl.gz", "archive-[0-9]*.jsonl.gz")
-    return sorted({path.parent for sign in signs for path in home.glob(f"runs/*/{sign}")})
+    """Lists the folders that hold our runs. TensorBoard also keeps a folder named `runs`."""
+    patterns = (f"*@{'[0-9]' * 19}/", "import-[0-9]*.jsonl.gz", "archive-[0-9]*.jsonl.gz")
+    return sorted({path.parent for each in patterns for path in home.glob(f"runs/*/{each}")})
 
 
 def reason_to_keep(seen: Glance) -> str | None:
+    """Returns why a run must not be deleted, or None if it may be."""
     if seen.folder.is_symlink():
         return "it is a link"
     if seen.user_id not in (None, os.getuid()):
@@ -44,6 +45,7 @@ def last_change(seen: Glance) -> float:
 
 
 def delete(home: Path, folder: Path) -> None:
+    """Deletes a run's folder and its cache files."""
     shutil.rmtree(folder)
     for path in home.glob(f"{CACHE}/*"):
         if path.name.startswith((f"{folder.name}.", f"{folder.name}@")):

@@ -1,4 +1,4 @@
-"""Answers the operator's calls, a line of JSON each, until the connection ends."""
+"""Serves calls from the user's machine, one line of JSON each, until the connection ends."""
 
 import dataclasses
 import json
@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from telemetry.errors import TelemetryError
-from telemetry.fleet.node import deployment, recordings, releases, visit
-from telemetry.fleet.node.records import MARK
+from telemetry.fleet.node import deployment, recordings, releases, remote_watch
+from telemetry.fleet.node.records import REPLY_PREFIX
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "platform": releases.platform,
@@ -20,8 +20,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "recordings_home": recordings.find_home,
     "list_files": recordings.list_files,
     "read_files": recordings.read_files,
-    "load": visit.load,
-    "watch": visit.watch,
+    "load": remote_watch.load,
+    "watch": remote_watch.watch,
 }
 
 
@@ -39,4 +39,4 @@ def serve() -> None:
 
 
 def _answer(kind: str, value: Any) -> None:
-    print(MARK + json.dumps([kind, value], default=dataclasses.asdict), flush=True)
+    print(REPLY_PREFIX + json.dumps([kind, value], default=dataclasses.asdict), flush=True)

@@ -16,7 +16,7 @@ from typing import Any
 from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.fleet.node import health, layout, process, releases, systemd
-from telemetry.fleet.node.records import Deployed, Serving
+from telemetry.fleet.node.records import CollectorStatus, DeployResult
 from telemetry.settings import Settings
 
 START_SECONDS = 30.0
@@ -25,8 +25,8 @@ FILES = ("tls_cert", "tls_key", "password_file", "token_file")
 
 
 @dataclass(frozen=True, repr=False)  # It holds secrets.
-class Setup:
-    """All that a collector is started from."""
+class CollectorSetup:
+    """The settings that a collector is started from. They are saved on the node."""
 
     python: str
     release: str
@@ -35,13 +35,13 @@ class Setup:
     access: dict[str, str]  # `user`, and the contents of each of FILES that is used.
 
     @classmethod
-    def saved(cls) -> "Setup | None":
+    def saved(cls) -> "CollectorSetup | None":
         with suppress(FileNotFoundError, TypeError, ValueError):
             return cls(**json.loads((layout.node_folder() / layout.SETUP_FILE).read_bytes()))
         return None
 
     def flags(self) -> dict[str, str]:
-        """The collector's own. Secrets go by the name of their file."""
+        """Returns the flags for `telemetry collect`. Secrets are passed as file names."""
         values = {
             key: str(layout.node_folder() / key) if key in FILES else value
             for key, value in self.access.items()
@@ -49,33 +49,38 @@ class Setup:
         return {"listen": f"{'[::]' if self.ipv6 else '0.0.0.0'}:{self.port}", **values}
 
 
-def deploy(release: str, port: int | None, default_port: int, access: dict[str, str]) -> Deployed:
-    """What is not given stays as it was, so that an upgrade never drops a password."""
-    with _alone():
-        old = Setup.saved()
+def deploy(
+    release: str, port: int | None, default_port: int, access: dict[str, str]
+) -> DeployResult:
+    """Starts or upgrades the collector, and rolls back if it fails to start.
+
+    A setting that is not given keeps its value, so that an upgrade never drops a password.
+    """
+    with _fleet_lock():
+        old = CollectorSetup.saved()
         merged = {**(old.access if old else {}), **access}
-        new = Setup(
+        new = CollectorSetup(
             python=sys.executable,
             release=release,
             ipv6=_came_over_ipv6(),
             port=port or (old.port if old else default_port),
             access={key: value for key, value in merged.items() if value},
         )
-        command = str(releases.offer_command())
+        command = str(releases.install_command())
         if new == old:
             with suppress(TelemetryError):
-                return Deployed("unchanged", command, _check(new))
+                return DeployResult("unchanged", command, _check(new))
         try:
             serving = _start(new)
         except (TelemetryError, OSError) as error:
-            raise TelemetryError(f"{error} {_go_back(old, new)}".strip()) from None
+            raise TelemetryError(f"{error} {_roll_back(old, new)}".strip()) from None
         if old is None:
-            return Deployed("deployed", command, serving)
-        return Deployed("restarted" if old.release == release else "upgraded", command, serving)
+            return DeployResult("deployed", command, serving)
+        return DeployResult("restarted" if old.release == release else "upgraded", command, serving)
 
 
-def status() -> Serving:
-    if (setup := Setup.saved()) is None:
+def status() -> CollectorStatus:
+    if (setup := CollectorSetup.saved()) is None:
         raise TelemetryError("no collector is deployed. Run telemetry fleet deploy.")
     try:
         return _check(setup)
@@ -84,19 +89,19 @@ def status() -> Serving:
 
 
 def remove() -> bool:
-    """Whether there was anything to remove."""
-    with _alone():
+    """Removes the collector, and returns whether there was one."""
+    with _fleet_lock():
         found = layout.node_folder().exists()
-        _take_away()
+        _uninstall()
     return found
 
 
 def _came_over_ipv6() -> bool:
-    """Prometheus is given the name that SSH used, so it needs the same kind of address."""
+    """Returns whether SSH came over IPv6, as Prometheus will use the same address."""
     return ":" in os.environ.get("SSH_CONNECTION", "")
 
 
-def _start(setup: Setup) -> Serving:
+def _start(setup: CollectorSetup) -> CollectorStatus:
     _stop()
     folder, release = layout.node_folder(), str(layout.release_folder(setup.release))
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in setup.flags().items()]
@@ -111,7 +116,7 @@ def _start(setup: Setup) -> Serving:
     for name in set(FILES) - set(files):
         (folder / name).unlink(missing_ok=True)
     for name, text in files.items():
-        layout.write_whole(folder / name, text)
+        layout.write_atomically(folder / name, text)
     if not systemd.start():
         process.start_detached()
     deadline = time.monotonic() + START_SECONDS
@@ -123,17 +128,17 @@ def _start(setup: Setup) -> Serving:
     return _check(setup)
 
 
-def _check(setup: Setup) -> Serving:
+def _check(setup: CollectorSetup) -> CollectorStatus:
     pid = process.running()
     if pid is None or not process.listens(pid, setup.port):
         state = "is not running" if pid is None else f"does not listen on port {setup.port}"
-        raise TelemetryError(f"the collector {state}.{_last_words()}")
+        raise TelemetryError(f"the collector {state}.{_last_log_line()}")
     flags: dict[str, Any] = {f"collect.{key}": value for key, value in setup.flags().items()}
     loopback = "::1" if setup.ipv6 else "127.0.0.1"
-    return health.ask(Settings.load(flags), loopback, setup.port, systemd.has_unit())
+    return health.check_health(Settings.load(flags), loopback, setup.port, systemd.has_unit())
 
 
-def _last_words() -> str:
+def _last_log_line() -> str:
     with suppress(OSError, IndexError):
         log = (layout.node_folder() / layout.LOG_FILE).read_text(errors="replace")
         line = log.strip().splitlines()[-1].removeprefix("telemetry: ")[:500]
@@ -143,9 +148,9 @@ def _last_words() -> str:
     return ""
 
 
-def _go_back(old: Setup | None, new: Setup) -> str:
+def _roll_back(old: CollectorSetup | None, new: CollectorSetup) -> str:
     if old is None:
-        _take_away()
+        _uninstall()
     elif old != new:
         with suppress(TelemetryError, OSError):
             _start(old)
@@ -158,17 +163,20 @@ def _stop() -> None:
     process.stop()
 
 
-def _take_away() -> None:
+def _uninstall() -> None:
     _stop()
     systemd.restore_linger()
     with suppress(FileNotFoundError):
         shutil.rmtree(layout.node_folder())
-    releases.sweep()
+    releases.remove_shared_files()
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
-    """An abstract socket is a lock that needs no file system, and that ends with its holder."""
+def _fleet_lock() -> Iterator[None]:
+    """Keeps other fleet commands on this node out.
+
+    The lock is an abstract socket, which needs no file system and is freed when its holder dies.
+    """
     deadline = time.monotonic() + LOCK_SECONDS
     with socket.socket(socket.AF_UNIX) as lock:
         while True:

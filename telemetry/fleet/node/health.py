@@ -1,4 +1,4 @@
-"""Asks this node's collector how it is, over loopback."""
+"""Checks this node's collector over loopback."""
 
 import base64
 import http.client
@@ -7,13 +7,13 @@ import ssl
 from contextlib import closing
 
 from telemetry.errors import TelemetryError
-from telemetry.fleet.node.records import Serving
+from telemetry.fleet.node.records import CollectorStatus
 from telemetry.settings import Settings
 
 ANSWER_SECONDS = 10
 
 
-def ask(settings: Settings, address: str, port: int, systemd: bool) -> Serving:
+def check_health(settings: Settings, address: str, port: int, systemd: bool) -> CollectorStatus:
     tls, headers = bool(settings.text("collect.tls_cert")), _authorization(settings)
 
     def get(path: str) -> str:
@@ -42,7 +42,9 @@ def ask(settings: Settings, address: str, port: int, systemd: bool) -> Serving:
     metrics = get("/metrics")
     version = re.search(r'^telemetry_build_info\{.*\bversion="([^"]*)"', metrics, re.M)
     down = re.findall(r'^telemetry_source_up\{.*\bsource="([^"]*)".*\} 0(?:\.0)?$', metrics, re.M)
-    return Serving(version[1] if version else "unknown", port, tls, bool(headers), systemd, down)
+    return CollectorStatus(
+        version[1] if version else "unknown", port, tls, bool(headers), systemd, down
+    )
 
 
 def _authorization(settings: Settings) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Where deploy puts things. Nodes may share a home, so each changes only a folder of its own."""
+"""The paths that deploy uses. Nodes may share a home, so each changes only its own folder."""
 
 import os
 import socket
@@ -26,8 +26,8 @@ def release_folder(name: str) -> Path:
     return root() / "releases" / name
 
 
-def write_whole(path: Path, text: str, mode: int = 0o600) -> None:
-    """No reader sees it half-written, or before it has its mode."""
+def write_atomically(path: Path, text: str, mode: int = 0o600) -> None:
+    """Writes a file so that no reader sees it half-written, or before it has its mode."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".draft")
     try:
         with open(descriptor, "wb") as file:

@@ -1,4 +1,7 @@
-"""The collector's process, known by boot and start time as well as by an id that gets reused."""
+"""Starts, finds and stops the collector's process.
+
+Process ids get reused, so it is identified by the boot id and its start time as well.
+"""
 
 import os
 import shlex
@@ -19,20 +22,23 @@ LISTENING = "0A"
 
 
 def start_script(command: Sequence[str]) -> str:
-    """It notes its own process, so that a restart by systemd is noted too."""
-    log, note = (
+    """Returns a shell script that records its own process and then runs the command.
+
+    The script does the recording so that a restart by systemd is recorded too.
+    """
+    log, record_file = (
         shlex.quote(str(layout.node_folder() / name))
         for name in (layout.LOG_FILE, layout.PROCESS_FILE)
     )
     return (
         f"cd /\nexec </dev/null >>{log} 2>&1\n"
-        f"cat {BOOT_ID} /proc/$$/stat >{note} || exit\n"
+        f"cat {BOOT_ID} /proc/$$/stat >{record_file} || exit\n"
         f"exec {shlex.join(command)}\n"
     )
 
 
 def start_detached() -> None:
-    """Holds none of the SSH session's streams, and is nobody's child once the shell has gone."""
+    """Starts the collector in the background, with no tie to the SSH session."""
     script = layout.node_folder() / layout.START_FILE
     subprocess.run(
         ["/bin/sh", "-c", '/bin/sh "$0" &', script],
@@ -50,6 +56,7 @@ def has_started() -> bool:
 
 
 def running() -> int | None:
+    """Returns the collector's process id, or None if it is not running."""
     with suppress(OSError, ValueError, IndexError):
         boot, stat = (layout.node_folder() / layout.PROCESS_FILE).read_text().split("\n", 1)
         pid = int(stat.split()[0])
@@ -65,7 +72,7 @@ def _fields(stat: str) -> list[str]:
 
 
 def listens(pid: int, port: int) -> bool:
-    """That the port answers proves little: another user's collector may hold it."""
+    """Returns whether this process, and not another user's collector, listens on the port."""
     held = set()
     with suppress(OSError):
         for descriptor in Path(f"/proc/{pid}/fd").iterdir():

@@ -1,4 +1,4 @@
-"""Lists this node's recordings, and reads the parts that the operator lacks."""
+"""Lists this node's recordings, and reads the parts that the user's machine lacks."""
 
 import base64
 import hashlib
@@ -14,17 +14,17 @@ from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
 
 CHUNK_BYTES = 1 << 19
-NAMES_A_LINE = 1000
+NAMES_PER_LINE = 1000
 Chunk = tuple[str, int, str | None]  # Name, offset and base64. None if it cannot be continued.
 
 
 def is_recording_file(name: str) -> bool:
-    """RUN/NODE/FILE, with no part that is hidden or leads elsewhere."""
+    """Returns whether a name has the form RUN/NODE/FILE, with no hidden or `..` part."""
     parts = name.split("/")
     return len(parts) == 3 and name.isprintable() and all(p and p[0] != "." for p in parts)
 
 
-def open_unlinked(runs: Path, name: str, flags: int) -> BinaryIO:
+def open_without_symlinks(runs: Path, name: str, flags: int) -> BinaryIO:
     """Opens a plain file that is reached through no link."""
     path = runs / name
     if path.parent.is_symlink() or path.parent.parent.is_symlink():
@@ -39,7 +39,8 @@ def open_unlinked(runs: Path, name: str, flags: int) -> BinaryIO:
     return open(descriptor, "r+b" if flags & os.O_RDWR else "rb")
 
 
-def prefix_digest(file: BinaryIO, size: int) -> str:
+def prefix_hash(file: BinaryIO, size: int) -> str:
+    """Returns the SHA-256 of the file's next `size` bytes."""
     digest = hashlib.sha256()
     while size > 0 and (data := file.read(min(size, CHUNK_BYTES))):
         digest.update(data)
@@ -72,18 +73,18 @@ def list_files(home: str) -> Iterator[list[tuple[str, int]]]:
                 and not (linked or is_private)
             ):
                 sizes.append((name, status.st_size))
-        if len(sizes) == NAMES_A_LINE:
+        if len(sizes) == NAMES_PER_LINE:
             yield sizes
             sizes = []
     yield sizes
 
 
 def read_files(home: str, have: dict[str, tuple[int, str]]) -> Iterator[Chunk]:
-    """`have` gives the size and digest of each of the operator's copies."""
+    """Yields the bytes that follow each of the caller's copies, given by size and hash."""
     for name, (size, digest) in have.items():
         try:
-            with open_unlinked(Path(home, "runs"), name, os.O_RDONLY) as file:
-                if size and prefix_digest(file, size) != digest:
+            with open_without_symlinks(Path(home, "runs"), name, os.O_RDONLY) as file:
+                if size and prefix_hash(file, size) != digest:
                     yield name, size, None
                 else:
                     yield from _chunks(name, file)

@@ -1,8 +1,8 @@
-"""What a node and the operator's machine tell each other."""
+"""The records that a node sends to the user's machine."""
 
 from dataclasses import dataclass
 
-MARK = "@telemetry-fleet "  # Starts each answer.
+REPLY_PREFIX = "@telemetry-fleet "  # Starts each answer.
 
 
 @dataclass(frozen=True)
@@ -15,19 +15,19 @@ class Platform:
 
 
 @dataclass(frozen=True)
-class Serving:
-    """A collector that answers."""
+class CollectorStatus:
+    """The state of a collector that is serving."""
 
     version: str
     port: int
     tls: bool
-    guarded: bool  # By a password or token.
+    has_auth: bool  # It requires a password or token.
     systemd: bool
     sources_down: list[str]
 
 
 @dataclass(frozen=True)
-class Deployed:
+class DeployResult:
     change: str
     command: str  # The path of the node's `telemetry`.
-    serving: Serving
+    serving: CollectorStatus

@@ -1,4 +1,4 @@
-"""Unpacked bundles and the `telemetry` command, which the nodes of one home share."""
+"""Manages unpacked bundles and the `telemetry` command, which nodes with one home share."""
 
 import base64
 import io
@@ -45,13 +45,16 @@ def platform() -> Platform:
 
 
 def claim(name: str) -> bool:
-    """Whether the release is here. The node's folder keeps other nodes from sweeping it away."""
+    """Returns whether a release is already unpacked here.
+
+    It first makes this node's folder, which keeps other nodes from removing the shared files.
+    """
     layout.node_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     return layout.release_folder(name).is_dir()
 
 
 def unpack(name: str, data: str) -> None:
-    """A release appears whole and never changes, so running jobs keep theirs through an upgrade."""
+    """Unpacks a release atomically. It never changes, so running jobs survive an upgrade."""
     folder = layout.release_folder(name)
     folder.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as draft:
@@ -63,8 +66,11 @@ def unpack(name: str, data: str) -> None:
                 raise TelemetryError(f"cannot write {folder}: {error.strerror}.") from None
 
 
-def offer_command() -> Path:
-    """The command's path: in ~/.local/bin, unless the user has a `telemetry` there already."""
+def install_command() -> Path:
+    """Installs the `telemetry` command, and returns its path.
+
+    It is linked into ~/.local/bin unless the user has a `telemetry` there already.
+    """
     command, link = _command_and_link()
     text = COMMAND.format(
         # dash would drop a job's exported functions, `module` among them.
@@ -75,15 +81,15 @@ def offer_command() -> Path:
     )
     # Over NFS, replacing it would fail a node that is reading it.
     if not command.exists() or os.fsdecode(command.read_bytes()) != text:
-        layout.write_whole(command, text, 0o755)
+        layout.write_atomically(command, text, 0o755)
     with suppress(OSError):
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(command)
     return link if _is_ours(link) else command
 
 
-def sweep() -> None:
-    """Takes away what the nodes shared, once the last of them has gone."""
+def remove_shared_files() -> None:
+    """Removes the releases and the command, if no node of this home is deployed any more."""
     try:
         layout.node_folder().parent.rmdir()
     except OSError:

@@ -1,4 +1,4 @@
-"""The collector as a systemd user unit, which comes back after a crash or a reboot."""
+"""Runs the collector as a systemd user unit, which restarts after a crash or a reboot."""
 
 import os
 import socket
@@ -28,14 +28,17 @@ WantedBy=default.target
 
 
 def start() -> bool:
-    """False, with nothing left behind, where a unit would not run or would end with the login."""
+    """Installs and starts the unit.
+
+    Returns False, leaving nothing behind, if a unit would not run or would end with the login.
+    """
     if _systemctl("show-environment") is None or not _lingers():
         return False
     script = (layout.node_folder() / layout.START_FILE).relative_to(Path.home())
     unit = _unit_file()
     with suppress(OSError):
         unit.parent.mkdir(parents=True, exist_ok=True)
-        layout.write_whole(unit, UNIT.format(host=socket.gethostname(), script=script), 0o644)
+        layout.write_atomically(unit, UNIT.format(host=socket.gethostname(), script=script), 0o644)
     steps = (["daemon-reload"], ["enable", unit.name], ["restart", unit.name])
     if all(_systemctl(*step) is not None for step in steps):
         return True
@@ -58,12 +61,15 @@ def stop() -> None:
 
 
 def restore_linger() -> None:
-    if (note := layout.node_folder() / LINGER_FILE).exists():
+    """Turns linger off again, if deploy turned it on."""
+    if (record_file := layout.node_folder() / LINGER_FILE).exists():
         _loginctl("disable-linger")
-        note.unlink()
+        record_file.unlink()
 
 
 def _lingers() -> bool:
+    """Turns linger on if it can, and returns whether it is on."""
+
     def is_on() -> bool:
         return "Linger=yes" in (_loginctl("show-user", str(os.getuid()), "-p", "Linger") or "")
 
@@ -86,7 +92,7 @@ def _loginctl(*words: str) -> str | None:
 
 
 def _output(*command: str) -> str | None:
-    """None if it failed."""
+    """Returns a command's output, or None if it failed."""
     with suppress(OSError, subprocess.SubprocessError):
         return subprocess.check_output(
             command,

@@ -10,19 +10,19 @@ from collections import defaultdict
 from collectors import metrics
 from collectors.metrics import DIRECTIONS, LOOPBACK, RECEIVE, TRANSMIT
 from telemetry.importers import cells
-from telemetry.importers.capture import MEBIBYTE, Mean, series_of
+from telemetry.importers.capture import MEBIBYTE, RunningMean, series_of
 from telemetry.importers.context import Context
 from telemetry.importers.reader import CounterReader, Match, on
 from telemetry.importers.text import RefusedError
 
 KIBIBYTE = 1024
-MOST_HELD_ROWS = 500_000
+MAX_PENDING_ROWS = 500_000
 LINK = re.compile(r"(.+)-(read|write)-KB/s")
 # These repeat the bytes of an interface or a disk beneath them.
-UPPER_LINK = re.compile(
+STACKED_LINK = re.compile(
     r"(veth|docker|br-|br\d|virbr|vnet|macvtap|bond|team|tun|tap|cni|cali|flannel|lxc|vxlan).*|.+\.\d+"
 )
-UPPER_DISK = re.compile(r"(dm-|loop|md|ram|zram|sr)\d+.*|([shv]|xv)d[a-z]+\d+|.+\dp\d+")
+STACKED_DISK = re.compile(r"(dm-|loop|md|ram|zram|sr)\d+.*|([shv]|xv)d[a-z]+\d+|.+\dp\d+")
 CPU_MODES = {"busy": ("User%", "Sys%"), "iowait": ("Wait%",), "idle": ("Idle%",)}
 GPU_SECTIONS = {
     "GPU_UTIL": (metrics.GPU_UTILIZATION, 0.01),
@@ -37,21 +37,21 @@ SECTIONS = r"ZZZZ|AAA|CPU_ALL|CPU\d+|NET|MEM|DISK(?:READ|WRITE|BUSY)\d*|GPU_[A-Z
 
 class Nmon(CounterReader):
     name = "nmon"
-    sign = "ZZZZ"
+    signature = "ZZZZ"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._headings: dict[str, list[str]] = {}
-        self._tag = self._held_rows = 0
+        self._tag = self._pending_rows = 0
         # A sorted file has its times last, so rows wait for them: by tag, with their delimiters.
-        self._held: dict[int, list[tuple[str, str, str]]] | None = defaultdict(list)
+        self._pending: dict[int, list[tuple[str, str, str]]] | None = defaultdict(list)
         self._interval = 0.0
         self._stamp: tuple[int, float | None] = 0, None
-        self._cpu = Mean()
+        self._cpu = RunningMean()
         self._busiest: tuple[float, float] | None = None  # This sample's user and system shares.
         self._drivers: set[str] | None = None  # None if the modules are not listed.
         self._is_windows = False  # WSL reaches a GPU with no module.
-        self._links: dict[tuple[str, str], Mean] = defaultdict(Mean)
+        self._links: dict[tuple[str, str], RunningMean] = defaultdict(RunningMean)
 
     def read(self, block: str) -> None:
         if self._headings or "AAA" in block or "CPU_ALL" in block:
@@ -59,30 +59,30 @@ class Nmon(CounterReader):
 
     @property
     def has_records(self) -> bool:
-        return bool(self._held) or super().has_records
+        return bool(self._pending) or super().has_records
 
     @on(rf'\n"?({SECTIONS})"?([,;\t])([^\n]*)')
     def _line(self, found: Match) -> None:
         section, delimiter, text = found.groups()
-        if self._held is None or not (tag := re.match(r'"?T(\d{1,9})\b', text)):
+        if self._pending is None or not (tag := re.match(r'"?T(\d{1,9})\b', text)):
             self._take(section, delimiter, text)
-        elif section == "ZZZZ" and len(self._held) < 2:
-            self.damaged += len(self._held)
-            self._held = None
+        elif section == "ZZZZ" and len(self._pending) < 2:
+            self.damaged += len(self._pending)
+            self._pending = None
             self._take(section, delimiter, text)
-        elif self._held_rows < MOST_HELD_ROWS:
-            self._held_rows += 1
-            self._held[int(tag[1])].append((section, delimiter, text))
+        elif self._pending_rows < MAX_PENDING_ROWS:
+            self._pending_rows += 1
+            self._pending[int(tag[1])].append((section, delimiter, text))
         else:
             raise RefusedError(
-                f"it is sorted, and has more than {MOST_HELD_ROWS:,} rows. Import the file as nmon "
-                "wrote it"
+                f"it is sorted, and has more than {MAX_PENDING_ROWS:,} rows. Import the file as "
+                "nmon wrote it"
             )
 
-    def _take_held(self) -> None:
-        held, self._held = self._held or {}, None
-        for tag in sorted(held):
-            for row in sorted(held[tag], key=lambda row: row[0] != "ZZZZ"):
+    def _take_pending(self) -> None:
+        pending, self._pending = self._pending or {}, None
+        for tag in sorted(pending):
+            for row in sorted(pending[tag], key=lambda row: row[0] != "ZZZZ"):
                 try:
                     self._take(*row)
                 except (ValueError, ArithmeticError):
@@ -105,7 +105,7 @@ class Nmon(CounterReader):
             if len(rest) < len(list(filter(None, heading))) or any(rest[len(heading) :]):
                 raise ValueError(section)  # Torn, or an interface came or went.
             row = {n: cells.number(v, True) for n, v in zip(heading, rest, strict=False) if n and v}
-            self._at(int(first[1:]))
+            self._start_sample(int(first[1:]))
             self._row(section, row)
 
     @on(rf'/proc/modules"?(?:[,;\t]"*({GPU_DRIVERS}) )?')
@@ -116,7 +116,7 @@ class Nmon(CounterReader):
     def _windows(self, found: Match) -> None:
         self._is_windows = True
 
-    def _at(self, tag: int) -> None:
+    def _start_sample(self, tag: int) -> None:
         if tag != self._tag:
             time = self._stamp[1] if self._stamp[0] == tag else None
             if time is None and self.capture.time > 1e8:  # Its ZZZZ line is torn.
@@ -169,7 +169,7 @@ class Nmon(CounterReader):
 
     def _disks(self, kind: str, row: dict[str, float]) -> None:
         for disk, value in row.items():
-            if UPPER_DISK.fullmatch(disk):
+            if STACKED_DISK.fullmatch(disk):
                 continue
             if kind == "busy":
                 self.capture.rate(series_of(metrics.DISK_BUSY_SECONDS, disk=disk), value / 100)
@@ -178,18 +178,18 @@ class Nmon(CounterReader):
                 self.capture.rate(series, value * KIBIBYTE)
 
     def finish(self) -> None:
-        self._take_held()
+        self._take_pending()
         capture, links = self.capture, self._links
         if "AAA" in self._headings:
-            self.objection = "nmon wrote no sample to it"
+            self.refusal_reason = "nmon wrote no sample to it"
         capture.figures["mean_cpu_busy"] = self._cpu.value
         names = dict.fromkeys(link for link, _ in links if link != LOOPBACK)
         moved = {link: sum(links[link, way].total for way in DIRECTIONS) for link in names}
-        upper = set(filter(UPPER_LINK.fullmatch, moved))
+        stacked = set(filter(STACKED_LINK.fullmatch, moved))
         # In a container, such an interface may be the only one.
-        lower = [moved[link] for link in moved if link not in upper]
+        lower = [moved[link] for link in moved if link not in stacked]
         if lower and 2 * sum(lower) >= max(moved.values()):
-            for link in upper:
+            for link in stacked:
                 del moved[link]
                 for way in DIRECTIONS:
                     capture.series.pop(

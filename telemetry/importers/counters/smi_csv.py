@@ -36,7 +36,7 @@ DATE = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d{4}|\d{4}[/-]\d\d[/-]\d\d")
 TIME_LINE = re.compile(r"[^,|]{0,40}\d:\d\d[^,|]{0,30}")
 LINES_TO_HEADING = 200
 SAME_SAMPLE_SECONDS = 0.09  # GPUs are read one after another, and a loop is no quicker than this.
-MOST_GPUS = 64
+MAX_GPUS = 64
 
 
 class SmiCsv(CounterReader):
@@ -76,7 +76,7 @@ class SmiCsv(CounterReader):
             names = [name.split(" [")[0].lower() for name in cells.split(line, delimiter)]
             if "--" not in line and any(name in FIELDS for name in names):
                 self._heading, self._delimiter, self._seen = names, delimiter, None
-                self.objection = "it has nvidia-smi's heading, but no row"
+                self.refusal_reason = "it has nvidia-smi's heading, but no row"
             return
         if not self._heading and BARE_ROW.match(line):
             self._guess_heading(line)
@@ -135,9 +135,9 @@ class SmiCsv(CounterReader):
         if identity is not None:
             return identity in self._seen
         if is_stamped and time:
-            return abs(time - self._row_time) > SAME_SAMPLE_SECONDS or len(self._seen) >= MOST_GPUS
+            return abs(time - self._row_time) > SAME_SAMPLE_SECONDS or len(self._seen) >= MAX_GPUS
         if self._is_in_script or self._time:
-            return len(self._seen) >= MOST_GPUS
+            return len(self._seen) >= MAX_GPUS
         self.capture.notes["Its rows name no GPU and no time, so all are taken as one GPU's."] = (
             None
         )

@@ -43,7 +43,7 @@ class SmiDmon(CounterReader):
                 if found := HEADING.search(line):
                     names = found[1].split()
                     self._heading = names[names.index("gpu") + 1 :]
-                    self.objection = "it has dmon's heading, but no row"
+                    self.refusal_reason = "it has dmon's heading, but no row"
             elif self._heading and (words := line.split()):
                 try:
                     self._row(words)

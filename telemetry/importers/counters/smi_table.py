@@ -23,7 +23,7 @@ VALUES = (
 
 class SmiTable(CounterReader):
     name = "nvidia-smi tables"
-    sign = "| NVIDIA-SMI "
+    signature = "| NVIDIA-SMI "
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -32,7 +32,7 @@ class SmiTable(CounterReader):
         self._gpu: tuple[str, str] | None = None
 
     def read(self, block: str) -> None:
-        if self._is_new or self._gpu or self.sign in block or " Default |" in block:
+        if self._is_new or self._gpu or self.signature in block or " Default |" in block:
             super().read(block)
 
     @on(r"\| NVIDIA-SMI ")
@@ -43,7 +43,7 @@ class SmiTable(CounterReader):
         lines = [line for line in text.split("\n")[-5:-1] if ":" in line]
         self._time = self.clock.read(lines[-1]) if lines else None
         self._is_new = True
-        self.objection = "it holds one table from nvidia-smi, and no steps"
+        self.refusal_reason = "it holds one table from nvidia-smi, and no steps"
 
     @on(r"\| {1,3}(\d\d?)  (\S[^|\n]{0,60}?) +(?:On|Off|TCC|WDDM|MCDM) *\| +\w+:\w\w:", ".0 ")
     def _names_gpu(self, found: Match) -> None:

@@ -1,1 +1,1 @@
-"""One reader for each format that tells of steps."""
+"""One reader for each format of training log."""

@@ -9,11 +9,11 @@ from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
 
 class Caffe(StepReader):
     name = "Caffe"
-    sign = ", loss = "
+    signature = ", loss = "
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._pause: tuple[str, float] | None = None  # Its phase, and until when it is booked.
+        self._pause: tuple[str, float] | None = None  # Its phase, and how far it is recorded.
         self._tested = self._saved = 0
         self._settings: dict[str, int] = {}
 
@@ -24,9 +24,9 @@ class Caffe(StepReader):
     def _iteration(self, found: Match) -> None:
         step, time = int(found[1]), self.time(found)
         if self._pause and self._pause[0] == "checkpoint" and step == self._saved:
-            self._book(time)
+            self._record_pause(time)
         self._pause = None
-        is_timed = not time and found[3] and self.log.at is not None
+        is_timed = not time and found[3] and self.log.current_step is not None
         seconds = float(found[2]) / int(found[3]) if is_timed else None
         if self.step(found, step, None, found[5] or "", seconds=seconds):
             self.log.value("loss", float(found[4]))
@@ -43,12 +43,12 @@ class Caffe(StepReader):
     def _tests(self, found: Match) -> None:
         self._tested, time = int(found[1]), self.time(found)
         if self._tested == self._saved:
-            self._book(time)
+            self._record_pause(time)
         self._pause = ("evaluation", time) if time else None
 
     @on(rf"Test net output #\d+: (\S{{1,80}}) = ({NUMBER})")
     def _test_result(self, found: Match) -> None:
-        self._book(self.time(found))
+        self._record_pause(self.time(found))
         self.log.value(f"Test {found[1]}", float(found[2]), self._tested)
 
     @on(rf"Train net output #\d+: (?!loss )(\S{{1,80}}) = ({NUMBER})")
@@ -59,11 +59,11 @@ class Caffe(StepReader):
     def _saves(self, found: Match) -> None:
         self._saved, time = int(found[2]), self.time(found)
         if found[1]:
-            self._book(time)
+            self._record_pause(time)
         else:
             self._pause = ("checkpoint", time) if time else None
 
-    def _book(self, time: float | None) -> None:
+    def _record_pause(self, time: float | None) -> None:
         if self._pause and time:
             phase, since = self._pause
             self.log.pause(phase, time - since)

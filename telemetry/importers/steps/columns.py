@@ -39,13 +39,13 @@ UNITS = {
 }
 CLOCKS = ("seconds", "elapsed", "time", "timestamp")
 MICRO = re.compile(r"[\xb5\u03bc\ufffd](?=s\b)")  # The last is all that a code page leaves of it.
-ROWS_TO_JUDGE, FEWEST_TO_OVERRULE = 12, 6
+ROWS_TO_INFER_ROLE, MIN_TO_OVERRULE = 12, 6
 SPREADSHEET_DAYS = (30_000, 80_000)
 
 
 @lru_cache(maxsize=4096)
 def role_of(name: str) -> tuple[str, float] | None:
-    """What a column is for, and the seconds in its unit."""
+    """Returns a column's role, such as `step` or `data`, and the seconds in its unit."""
     if "%" in name or names.is_evaluation(name):
         return None
     name = MICRO.sub("u", name)
@@ -61,14 +61,16 @@ def role_of(name: str) -> tuple[str, float] | None:
 
 
 class Columns(StepReader):
+    """Base of the readers whose records are rows of named values."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         pairs = (each.partition("=") for each in context.columns if "=" in each)
         self._renamed = {theirs.strip(): ours.strip() for ours, _, theirs in pairs}
         self._layouts: dict[tuple[str, ...], tuple[dict[str, tuple[str, float]], list[str]]] = {}
-        self._doubted: str | None = None  # The role that was judged by its values,
-        self._means = ""  # and the one that they showed.
-        self._held: list[tuple[Row, str, float | None, str]] = []
+        self._ambiguous_role: str | None = None  # A role that its name did not settle.
+        self._inferred_role = ""  # The role that its values showed.
+        self._pending: list[tuple[Row, str, float | None, str]] = []
         self._elapsed: float | None = None
         self._epoch: float | None = None
         self._earlier_steps = self._rows = 0
@@ -76,11 +78,13 @@ class Columns(StepReader):
         self.has_decimal_comma = False
 
     def layout(self, columns: tuple[str, ...]) -> tuple[dict[str, tuple[str, float]], list[str]]:
-        """Each role's column and unit, and the columns that are curves."""
+        """Returns each role's column and unit, and the columns that are curves."""
         if columns not in self._layouts:
             roles: dict[str, tuple[str, float]] = {}
             # What the user named comes first, then `global_step` and `step` before `batch`.
-            for name in sorted(columns, key=lambda n: (n not in self._renamed, *_plainness(n))):
+            for name in sorted(
+                columns, key=lambda n: (n not in self._renamed, *_name_preference(n))
+            ):
                 if role := role_of(self._renamed.get(name, name)):
                     roles.setdefault(role[0], (name, role[1]))
             if len(self._layouts) > 1000:
@@ -90,11 +94,11 @@ class Columns(StepReader):
         return self._layouts[columns]
 
     def add(self, row: Row, before: str = "") -> None:
-        """`before` is the text that came ahead of the values."""
+        """Adds a row. `before` is the text on its line ahead of the values."""
         roles, _ = self.layout(tuple(row))
-        if self._doubted is None and (role := self._doubtful(roles)):
-            self._held.append((row, before, self.context.arrival, role))
-            if len(self._held) >= ROWS_TO_JUDGE:
+        if self._ambiguous_role is None and (role := self._find_ambiguous_role(roles)):
+            self._pending.append((row, before, self.context.arrival, role))
+            if len(self._pending) >= ROWS_TO_INFER_ROLE:
                 self.finish()
             return
         try:
@@ -102,8 +106,11 @@ class Columns(StepReader):
         except (ValueError, ArithmeticError, TypeError):
             self.damaged += 1
 
-    def _doubtful(self, roles: dict[str, tuple[str, float]]) -> str | None:
-        """`time` may mean anything, and people swap `elapsed` and `seconds`."""
+    def _find_ambiguous_role(self, roles: dict[str, tuple[str, float]]) -> str | None:
+        """Returns a role that must be checked against its column's values, if there is one.
+
+        `time` may mean anything, and people swap `elapsed` and `seconds`.
+        """
         if "time" in roles:
             return "time"
         lengths = [role for role in ("seconds", "elapsed") if role in roles]
@@ -112,16 +119,18 @@ class Columns(StepReader):
         return None if re.search("step|iter|batch", roles[lengths[0]][0], re.I) else lengths[0]
 
     def finish(self) -> None:
-        held, self._held, arrival = self._held, [], self.context.arrival
-        if held:
-            self._doubted = role = held[0][3]
-            self._means = self._judge(role, [row for row, _, _, its in held if its == role])
-        for row, before, self.context.arrival, _ in held:
+        pending, self._pending, arrival = self._pending, [], self.context.arrival
+        if pending:
+            self._ambiguous_role = role = pending[0][3]
+            self._inferred_role = self._infer_role(
+                role, [row for row, _, _, its in pending if its == role]
+            )
+        for row, before, self.context.arrival, _ in pending:
             self.add(row, before)
         self.context.arrival = arrival
 
-    def _judge(self, role: str, rows: list[Row]) -> str:
-        """Whether a column is a clock, a stopwatch or one step's length."""
+    def _infer_role(self, role: str, rows: list[Row]) -> str:
+        """Infers from its values whether a column is a timestamp, elapsed time or step time."""
         cells: dict[object, Any] = {}  # One for each step, as several ranks may write it.
         for place, row in enumerate(rows):
             roles, _ = self.layout(tuple(row))
@@ -137,7 +146,7 @@ class Columns(StepReader):
                 return "timestamp"
             is_rising = len(rises) > 1 and min(rises) >= 0
             is_elapsed = is_rising and (min(rises) > 0 or values[-1] > 2 * values[0])
-        elif len(rises) < FEWEST_TO_OVERRULE:
+        elif len(rises) < MIN_TO_OVERRULE:
             return role
         elif role == "seconds":
             is_elapsed = min(rises) > 0 and values[-1] > 2 * values[0]
@@ -151,11 +160,13 @@ class Columns(StepReader):
 
     def _add(self, row: Row, before: str) -> None:
         (roles, curves), log, comma = self.layout(tuple(row)), self.log, self.has_decimal_comma
-        cells = {role: (row[name], unit) for role, (name, unit) in roles.items() if _has(row[name])}
-        if self._doubted and (cell := cells.pop(self._doubted, None)):
-            if self._means == "timestamp" and "timestamp" in cells:  # Date and time apart.
+        cells = {
+            role: (row[name], unit) for role, (name, unit) in roles.items() if _is_filled(row[name])
+        }
+        if self._ambiguous_role and (cell := cells.pop(self._ambiguous_role, None)):
+            if self._inferred_role == "timestamp" and "timestamp" in cells:  # Date and time apart.
                 cells["timestamp"] = f"{cells['timestamp'][0]} {cell[0]}", 1.0
-            cells.setdefault(self._means, cell)
+            cells.setdefault(self._inferred_role, cell)
         if "rank" in cells:
             self._rank = cells["rank"][0] if self._rank is None else self._rank
             if cells["rank"][0] != self._rank:
@@ -168,24 +179,24 @@ class Columns(StepReader):
         if time:
             log.clock = self.clock.kind
         seconds, data, elapsed = (
-            _length(*cells[role], comma) if role in cells else None
+            _parse_seconds(*cells[role], comma) if role in cells else None
             for role in ("seconds", "data", "elapsed")
         )
-        lasted = None
+        since_last = None
         if elapsed is not None and self._elapsed is not None and elapsed >= self._elapsed:
-            lasted = elapsed - self._elapsed
-        tick = 1.0 if elapsed is not None and lasted is not None and not lasted % 1 else 0.0
-        if lasted is None and time and not time % 60:
+            since_last = elapsed - self._elapsed
+        tick = 1.0 if elapsed is not None and since_last is not None and not since_last % 1 else 0.0
+        if since_last is None and time and not time % 60:
             tick = 60.0
         is_timed = time or self.context.arrival or seconds is not None or elapsed is not None
-        at, repeats = log.at, log.repeats
+        current_step, repeats = log.current_step, log.repeats
         if step is not None and is_timed:
-            if log.step(step, time, seconds, lasted, tick, data, speaker=before):
+            if log.step(step, time, seconds, since_last, tick, data, line_prefix=before):
                 self._elapsed = elapsed
-            elif step != at:
+            elif step != current_step:
                 return
         for name in curves:
-            if _has(row[name]) and (log.repeats == repeats or names.is_evaluation(name)):
+            if _is_filled(row[name]) and (log.repeats == repeats or names.is_evaluation(name)):
                 log.value(self._renamed.get(name, name), number(row[name], comma), step)
 
     def _step(self, cells: dict[str, tuple[Any, float]], is_counted: bool) -> int | None:
@@ -194,16 +205,16 @@ class Columns(StepReader):
             return self._rows
         if "step" not in cells:
             return None
-        step, at = whole_number(cells["step"][0]), self.log.at
+        step, current_step = whole_number(cells["step"][0]), self.log.current_step
         if "epoch" in cells:
             epoch = number(cells["epoch"][0], self.has_decimal_comma)
-            if at is not None and self._epoch is not None and epoch != self._epoch:
+            if current_step is not None and self._epoch is not None and epoch != self._epoch:
                 if epoch < self._epoch - 1:
                     self._earlier_steps = 0
                 elif epoch < self._epoch:
                     return None  # Another rank is still in the epoch before.
-                elif self._earlier_steps + step < at or self._earlier_steps:
-                    self._earlier_steps = at + (step == 0)
+                elif self._earlier_steps + step < current_step or self._earlier_steps:
+                    self._earlier_steps = current_step + (step == 0)
             self._epoch = epoch
         return self._earlier_steps + step
 
@@ -225,21 +236,21 @@ class Columns(StepReader):
                 time = next((each for each in times if 1e9 < each < clock.LATEST), None)
                 self.clock.kind = clock.ZONED
         if time is None:
-            self.objection = f"{str(cell)[:40]!r} is not a time that can be read"
+            self.refusal_reason = f"{str(cell)[:40]!r} is not a time that can be read"
             raise ValueError(cell)
         return time
 
 
-def _plainness(name: str) -> tuple[bool, bool]:
+def _name_preference(name: str) -> tuple[bool, bool]:
     return not re.search("global|num", name, re.I), "step" not in name.lower()
 
 
-def _has(cell: Any) -> bool:
+def _is_filled(cell: Any) -> bool:
     return cell is not None and cell != ""
 
 
-def _length(cell: Any, unit: float, has_decimal_comma: bool) -> float:
-    """Seconds, from `0.35`, `350ms` or `0:00:01.5`."""
+def _parse_seconds(cell: Any, unit: float, has_decimal_comma: bool) -> float:
+    """Parses a duration such as `0.35`, `350ms` or `0:00:01.5` into seconds."""
     if isinstance(cell, str) and not cell[-1:].isdecimal():
         digits = cell.rstrip("abcdefghijklmnopqrstuvwxyz ")
         cell, unit = digits, UNITS.get(cell[len(digits) :].strip(), float("nan"))

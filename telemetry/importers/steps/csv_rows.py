@@ -7,16 +7,16 @@ import re
 
 from telemetry.importers import cells
 from telemetry.importers.context import Context
-from telemetry.importers.reader import GUESSED
+from telemetry.importers.reader import GENERIC
 from telemetry.importers.steps.columns import CLOCKS, Columns
 
 LINES_TO_HEADING = 50
-LONGEST_HEADING = 1 << 16
+MAX_HEADING_LENGTH = 1 << 16
 
 
 class CsvRows(Columns):
     name = "CSV"
-    priority = GUESSED
+    priority = GENERIC
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -34,7 +34,7 @@ class CsvRows(Columns):
                     self._row(line)
                 elif line.strip(cells.DELIMITERS + " ") and self._lines <= LINES_TO_HEADING:
                     self._lines += 1
-                    self._look_for_heading(line[:LONGEST_HEADING])
+                    self._look_for_heading(line[:MAX_HEADING_LENGTH])
             except ValueError:
                 self.damaged += 1
 
@@ -48,14 +48,14 @@ class CsvRows(Columns):
         is_counted = "step" in roles or ("seconds" in roles and "epoch" not in roles)
         if is_counted and (self.context.arrival or any(role in roles for role in CLOCKS)):
             self._heading, self._delimiter = heading, delimiter
-            self.objection = "it has a heading, but no row that can be read"
+            self.refusal_reason = "it has a heading, but no row that can be read"
             self.has_decimal_comma = delimiter == ";"
             self.damaged = 0
             if self._given and any(re.match(r"\d", cell) for cell in found):
                 self._row(line)
         elif "step" in roles or (curves and roles and not re.search(r"\d[.:]\d", line)):
             lacking = "step" if not is_counted else "timestamp, step_time or elapsed"
-            self.objection = self.objection or (
+            self.refusal_reason = self.refusal_reason or (
                 f"it has no column called {lacking}. Say which one that is, as in "
                 "--columns step=it,step_time=dt"
             )

@@ -10,11 +10,11 @@ from telemetry.importers.reader import NUMBER, Match, StepReader, on
 
 class Estimator(StepReader):
     name = "TensorFlow Estimator"
-    sign = ", step = "
+    signature = ", step = "
 
     @on(rf"loss = ({NUMBER}), step = (\d+)(?: \(({NUMBER}) sec\))?")
     def _step(self, found: Match) -> None:
-        if self.step(found, int(found[2]), lasted=float(found[3]) if found[3] else None):
+        if self.step(found, int(found[2]), since_last=float(found[3]) if found[3] else None):
             self.log.value("loss", float(found[1]))
 
     @on(r"Saving dict for global step (\d+): ([^\n]{1,2000})")

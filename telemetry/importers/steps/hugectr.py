@@ -9,7 +9,7 @@ from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
 
 class HugeCtr(StepReader):
     name = "HugeCTR"
-    sign = " iters): "
+    signature = " iters): "
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -27,7 +27,7 @@ class HugeCtr(StepReader):
 
     @on(rf"Evaluation, (\w+): ({NUMBER})")
     def _result(self, found: Match) -> None:
-        step = self.log.at or 0
+        step = self.log.current_step or 0
         step += -step % self._evaluation_interval
         self.log.value(f"Evaluation {found[1]}", float(found[2]), step)
 

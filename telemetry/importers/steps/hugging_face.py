@@ -11,12 +11,12 @@ from telemetry.importers.steps.tqdm import Bar, Tqdm
 
 PAIR = re.compile(rf"'([^'\n]{{1,80}})': '?({NUMBER})")
 STEP_KEYS = ("global_step/max_steps", "global_step", "step")
-MOST_HELD = 20_000
+MAX_PENDING = 20_000
 
 
 class HuggingFace(Tqdm):
     name = "Hugging Face Trainer"
-    sign = "/"
+    signature = "/"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -24,18 +24,18 @@ class HuggingFace(Tqdm):
         self._epochs = 0.0
         self._interval = self._lines = 0
         # With no bar and no clock, only the closing summary tells of steps and time.
-        self._held: list[dict[str, float]] = []
+        self._pending: list[dict[str, float]] = []
 
     @on(r"\{'(?:loss|eval_\w{1,80}|train_runtime)': [^\n}]{1,4000}\}")
     def _logged(self, found: Match) -> None:
         values = {name: float(value) for name, value in PAIR.findall(found[0])}
         if "loss" in values and self.newest and self.newest.log:
-            self._train_on(self.newest)
+            self._use_as_training_bar(self.newest)
         elif "eval_runtime" in values and not self._training:
             # An evaluation's own bar is the newest, and the one that it interrupted came before.
             bars = sorted((bar for bar in self.bars.values() if bar.log), key=lambda b: b.moved)
             if len(bars) > 1:
-                self._train_on(bars[-2])
+                self._use_as_training_bar(bars[-2])
         if not (self._training and (log := self._training.log)):
             self._without_bar(found, values)
         elif "train_runtime" not in values:
@@ -43,7 +43,7 @@ class HuggingFace(Tqdm):
             for name, value in values.items():
                 log.value(name, value)
 
-    def _train_on(self, bar: Bar) -> None:
+    def _use_as_training_bar(self, bar: Bar) -> None:
         assert bar.log
         self._training, bar.is_whole_run = bar, True
         bar.log.priority, bar.log.format = TRAINER, self.name
@@ -52,10 +52,10 @@ class HuggingFace(Tqdm):
     def _without_bar(self, found: Match, values: dict[str, float]) -> None:
         log = self.log
         if "train_runtime" in values:
-            self._spread(found, values)
+            self._steps_from_summary(found, values)
             return
-        if not log.window_count and len(self._held) < MOST_HELD:
-            self._held.append(values)
+        if not log.window_count and len(self._pending) < MAX_PENDING:
+            self._pending.append(values)
         if "loss" in values:
             self._lines += 1
             if (step := self._step_of(values)) is None:
@@ -75,21 +75,24 @@ class HuggingFace(Tqdm):
             return round(values["epoch"] / self._epochs * int(self.facts["planned_steps"]))
         return None
 
-    def _spread(self, found: Match, summary: dict[str, float]) -> None:
-        held, self._held = self._held, []
+    def _steps_from_summary(self, found: Match, summary: dict[str, float]) -> None:
+        """Gives every step the run's mean time, where only the closing summary has a time."""
+        pending, self._pending = self._pending, []
         seconds = summary["train_runtime"]
         steps = round(seconds * summary.get("train_steps_per_second", 0.0))
         steps = self.facts.get("planned_steps", steps)
         if self.log.window_count or not steps or not summary.get("epoch"):
             return
         self.log = log = self.new_log()
-        each = max(seconds - sum(values.get("eval_runtime", 0.0) for values in held), 0.0) / steps
+        each = (
+            max(seconds - sum(values.get("eval_runtime", 0.0) for values in pending), 0.0) / steps
+        )
         log.note("It prints only the whole run's time, so every step is given the mean.")
         self.anchor(found.string, found.start(), log)
         log.begin(0)
-        for values in (*held, {"epoch": summary["epoch"]}):
+        for values in (*pending, {"epoch": summary["epoch"]}):
             step = round(values.get("epoch", 0.0) / summary["epoch"] * steps)
-            if step > (log.at or 0):
+            if step > (log.current_step or 0):
                 log.step(step, seconds=each)
             log.pause("evaluation", values.get("eval_runtime", 0.0), is_inside=False)
             for name, value in values.items():
@@ -98,7 +101,7 @@ class HuggingFace(Tqdm):
     @on(r"\*\*\*\*\* Running training \*")
     def _starts(self, found: Match) -> None:
         self.log.start(self.time(found))
-        self._lines, self._held = 0, []
+        self._lines, self._pending = 0, []
 
     @fact(r"logging_steps=([1-9]\d*)(?:\.0)?,")
     def _logging_interval(self, found: Match) -> None:

@@ -17,7 +17,7 @@ TIME = r"[^\n]{0,40}?Time:? +([\d.]+)s? \( *([\d.]+)s?\)"
 ROUNDING = 0.004  # Of a mean, with a margin, as the error of two of them adds up.
 
 
-class Progress(NamedTuple):
+class EpochMeans(NamedTuple):
     epoch: int
     batches: int
     mean_seconds: float
@@ -26,11 +26,11 @@ class Progress(NamedTuple):
 
 class ImageNet(StepReader):
     name = "PyTorch ImageNet example"
-    sign = "Epoch: ["
+    signature = "Epoch: ["
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._last = Progress(-1, 0, 0.0, 0.0)
+        self._last = EpochMeans(-1, 0, 0.0, 0.0)
         self._counts_from_zero = False
         self._test_seconds = 0.0
         self._test_means: dict[str, float] = {}
@@ -42,18 +42,20 @@ class ImageNet(StepReader):
     )
     def _batch(self, found: Match) -> None:
         epoch, index, size = int(found[1]), int(found[2]), int(found[3])
-        step, last, at = epoch * size + index, self._last, self.log.at
+        step, last, current_step = epoch * size + index, self._last, self.log.current_step
         self._counts_from_zero |= index == 0
-        now = Progress(epoch, index + self._counts_from_zero, float(found[5]), float(found[7] or 0))
+        now = EpochMeans(
+            epoch, index + self._counts_from_zero, float(found[5]), float(found[7] or 0)
+        )
         seconds, waited = now.batches * now.mean_seconds, now.batches * now.mean_wait
         steps = now.batches
-        if at is not None and step > at:
+        if current_step is not None and step > current_step:
             self._end_test()
-            steps = step - at
+            steps = step - current_step
             # Either the part that is already counted, or the last epoch's unprinted end.
             rest = -last.batches if epoch == last.epoch else steps - now.batches
             seconds, waited = seconds + rest * last.mean_seconds, waited + rest * last.mean_wait
-        times = {"seconds": float(found[4]), "lasted": seconds, "tick": ROUNDING * now.batches}
+        times = {"seconds": float(found[4]), "since_last": seconds, "tick": ROUNDING * now.batches}
         if found[6]:
             times |= {"data": waited / steps, "printed_data": float(found[6])}
         if self.step(found, step, steps=steps, **times):

@@ -8,22 +8,22 @@ from typing import Any
 
 from telemetry.importers import cells
 from telemetry.importers.context import Context
-from telemetry.importers.reader import GUESSED
+from telemetry.importers.reader import GENERIC
 from telemetry.importers.steps.columns import Columns
 
-MOST_OTHER_OBJECTS = 10_000
+MAX_OTHER_OBJECTS = 10_000
 
 
 class JsonLines(Columns):
     name = "JSON Lines"
-    priority = GUESSED
+    priority = GENERIC
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._others = 0
 
     def read(self, block: str) -> None:
-        if '"' not in block or (self._others > MOST_OTHER_OBJECTS and not self.has_records):
+        if '"' not in block or (self._others > MAX_OTHER_OBJECTS and not self.has_records):
             return
         for line in block.split("\n"):
             if "{" in line and '"' in line:
@@ -40,7 +40,7 @@ class JsonLines(Columns):
         row = _flat(json.loads(line[max(start, 0) : line.rfind("}") + 1]))
         roles, _ = self.layout(tuple(row))
         if "step" in roles or "seconds" in roles:
-            self.objection = self.objection or (
+            self.refusal_reason = self.refusal_reason or (
                 "its objects have no timestamp, step_time or elapsed. Say which key that is, as "
                 "in --columns step_time=dt"
             )

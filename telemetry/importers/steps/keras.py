@@ -20,7 +20,7 @@ ETA = r"(?:\d+:)?\d+:\d\d|\d+s"
 
 class Keras(StepReader):
     name = "Keras"
-    sign = "loss: "
+    signature = "loss: "
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -31,11 +31,13 @@ class Keras(StepReader):
         self._is_open = False  # The epoch has begun, and its last line has not come.
         self._total = self._samples = self._batch = self._done = self._moves = 0
         self._frame_seconds = 0.0
-        self._held: Match | None = None
+        self._pending: Match | None = None
 
     def read(self, block: str) -> None:
         # The patterns start with digits, which makes them slow to look for.
-        if any(sign in block for sign in ("s/step", "s - ", "- ETA: ", "Epoch ", "Train on ")):
+        if any(
+            signature in block for signature in ("s/step", "s - ", "- ETA: ", "Epoch ", "Train on ")
+        ):
             super().read(block)
 
     @on(r"Epoch (\d+)/(\d+) *\n")
@@ -59,7 +61,7 @@ class Keras(StepReader):
         done, total, rest = int(found[1]), int(found[2]), found[4]
         if done == total and "ETA" not in found[0]:
             if found[3] == "0s":  # Keras 3 draws this before validation, and again after it.
-                self._held = found if self._is_open and "loss" in rest else self._held
+                self._pending = found if self._is_open and "loss" in rest else self._pending
             else:
                 self._ends(found)
         if done >= total or not self._is_open or "loss" not in rest:
@@ -75,8 +77,10 @@ class Keras(StepReader):
             parts = reversed(found[3].rstrip("s").split(":"))
             share = done / (total - done)
             seconds = share * sum(int(part) * 60**power for power, part in enumerate(parts))
-            lasted, self._frame_seconds = seconds - self._frame_seconds, seconds
-            is_new = self.step(found, step, self._frames, lasted=lasted, tick=share, steps=1)
+            since_last, self._frame_seconds = seconds - self._frame_seconds, seconds
+            is_new = self.step(
+                found, step, self._frames, since_last=since_last, tick=share, steps=1
+            )
         if is_new:
             for name, value in METRIC.findall(rest):
                 self._frames.value(name, float(value))
@@ -91,19 +95,21 @@ class Keras(StepReader):
             self._epoch += 1
         elif not self._is_open:
             return  # `evaluate`, or another rank.
-        self._is_open, self._held, self._total = False, None, total
-        each, lasted = EACH.search(rest), float(found[3].rstrip("s"))
+        self._is_open, self._pending, self._total = False, None, total
+        each, since_last = EACH.search(rest), float(found[3].rstrip("s"))
         seconds = int(each[1]) * SECONDS_IN[each[2]] if each else None
         if each and seconds and total * SECONDS_IN[each[2]] < 1:
-            lasted = seconds * total
+            since_last = seconds * total
         steps = self._steps_in(total, bool(each and each[3] == "sample"))
         seconds = seconds if seconds and steps == total else None
         step = self._epoch * steps
-        if self.log.at is not None:  # Epochs that are missing are taken to be like this one.
-            lasted *= max(step - self.log.at, 1) / steps
+        if (
+            self.log.current_step is not None
+        ):  # Epochs that are missing are taken to be like this one.
+            since_last *= max(step - self.log.current_step, 1) / steps
         if self._epochs and self.log.unit == "step":
             self.facts["planned_steps"] = self._epochs * steps
-        if self.step(found, step, seconds=seconds, lasted=lasted, steps=steps):
+        if self.step(found, step, seconds=seconds, since_last=since_last, steps=steps):
             for name, value in METRIC.findall(rest):
                 self.log.value(name, float(value))
                 if name.startswith("val_"):
@@ -126,6 +132,6 @@ class Keras(StepReader):
         return steps
 
     def finish(self) -> None:
-        if self._held:
-            self._ends(self._held)
-            self._held = None
+        if self._pending:
+            self._ends(self._pending)
+            self._pending = None

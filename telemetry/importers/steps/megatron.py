@@ -19,7 +19,7 @@ SETTINGS = "|".join((*SPLITS, *SPLITS_TOO, *SHARDS, *OTHERS, "accumulate_allredu
 
 class Megatron(StepReader):
     name = "Megatron"
-    sign = "elapsed time per iteration"
+    signature = "elapsed time per iteration"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -29,7 +29,7 @@ class Megatron(StepReader):
     @on(
         r"iteration +(\d+)/ *(\d+) \|(?:[^|\n]*+\|){0,4}? elapsed time per iteration \((m?)s\): "
         r"([\d.]+)(?:/[\d.]+)? \|([^\n]*)",
-        sign,
+        signature,
     )
     def _iteration(self, found: Match) -> None:
         step, planned, milli, printed, rest = found.groups()

@@ -10,7 +10,7 @@ from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
 
 class OpenSeq2Seq(StepReader):
     name = "OpenSeq2Seq"
-    sign = "time per step = "
+    signature = "time per step = "
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -35,16 +35,16 @@ class OpenSeq2Seq(StepReader):
         (named, loss), self._step = self._step, None
         seconds = int(found[1]) * 3600 + int(found[2]) * 60 + float(found[3])
         step, log = int(named[1]), self.log
-        if log.at is not None:
+        if log.current_step is not None:
             is_new = self.step(named, step, seconds=seconds)
         else:
             # The first figure is the time since start-up, divided as if it held a whole interval.
-            lasted = seconds * self._settings.get("print_loss_steps", 1)
+            since_last = seconds * self._settings.get("print_loss_steps", 1)
             if not (time := self.time(named)):
-                self.anchor(named.string, named.start(), log, less=lasted)
+                self.anchor(named.string, named.start(), log, less=since_last)
             else:
                 log.clock = self.clock.kind
-            is_new = log.step(step, time, seconds, lasted, steps=1)
+            is_new = log.step(step, time, seconds, since_last, steps=1)
         if is_new and loss is not None:
             log.value("Train loss", loss)
 

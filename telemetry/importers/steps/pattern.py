@@ -7,46 +7,53 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import ASKED_FOR, LONGEST_PREFIX
+from telemetry.importers.reader import MAX_PREFIX_LENGTH, USER_PATTERN
 from telemetry.importers.steps.columns import Columns
 from telemetry.importers.text import RefusedError
 
-SEARCHED = 4096  # Characters of a line. With a leading `.*`, the time grows as their square.
-MOST_CPU_SECONDS = 3.0  # For a block, which takes a sound pattern a few milliseconds.
+MAX_SEARCHED_CHARACTERS = (
+    4096  # Characters of a line. With a leading `.*`, the time grows as their square.
+)
+MAX_CPU_SECONDS = 3.0  # For a block, which takes a sound pattern a few milliseconds.
 
 
 class Pattern(Columns):
     name = "pattern"
-    sign = "\n"
-    priority = ASKED_FOR
+    signature = "\n"
+    priority = USER_PATTERN
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._pattern = re.compile(context.pattern or "")
         self._is_stuck = False
-        self.objection = "no line matches --pattern"
+        self.refusal_reason = "no line matches --pattern"
 
     def read(self, block: str) -> None:
         if self._is_stuck:  # Beside a running job, it must not keep a core busy.
             return
         self._is_stuck = True
-        with _limited(MOST_CPU_SECONDS):
-            matches = [self._pattern.search(line, 0, SEARCHED) for line in block.split("\n")]
+        with _cpu_time_limit(MAX_CPU_SECONDS):
+            matches = [
+                self._pattern.search(line, 0, MAX_SEARCHED_CHARACTERS) for line in block.split("\n")
+            ]
         self._is_stuck = False
         for found in filter(None, matches):
-            self.objection = (
+            self.refusal_reason = (
                 "lines match --pattern, but tell no time. Add a group called timestamp, seconds, "
                 "ms or elapsed"
             )
-            before = found.string[: found.start()][:LONGEST_PREFIX]
-            if self.log.at is None and not self.clock.read(before):
+            before = found.string[: found.start()][:MAX_PREFIX_LENGTH]
+            if self.log.current_step is None and not self.clock.read(before):
                 self.anchor(block, block.find(found.string), self.log)
             self.add(found.groupdict(), before)
 
 
 @contextmanager
-def _limited(cpu_seconds: float) -> Iterator[None]:
-    """Only a signal can stop a search, and only the main thread gets one."""
+def _cpu_time_limit(cpu_seconds: float) -> Iterator[None]:
+    """Raises RefusedError if the block uses too much CPU time.
+
+    Only a signal can stop a regular expression search, so this works only in the main thread.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return

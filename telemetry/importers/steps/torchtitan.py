@@ -12,7 +12,7 @@ from telemetry.importers.reader import NUMBER, Match, StepReader, count, fact, o
 
 class TorchTitan(StepReader):
     name = "torchtitan"
-    sign = "  memory: "
+    signature = "  memory: "
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -22,7 +22,7 @@ class TorchTitan(StepReader):
     def _step(self, found: Match) -> None:
         step, loss, time = int(found[1]), float(found[2]), self.time(found)
         if prefix(found).endswith("validate "):
-            if time and self._last_time and step == self.log.at:
+            if time and self._last_time and step == self.log.current_step:
                 self.log.pause("evaluation", time - self._last_time)
             self.log.value("validate loss", loss, step)
         elif self.step(found, step) and loss >= 0:  # All but a pipeline's last stage print -1.

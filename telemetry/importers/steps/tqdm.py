@@ -9,10 +9,10 @@ from functools import lru_cache
 
 from telemetry.importers import names
 from telemetry.importers.context import Context
-from telemetry.importers.log import Log
-from telemetry.importers.reader import GUESSED, NUMBER, Match, StepReader, on, prefix
+from telemetry.importers.log import StepLog
+from telemetry.importers.reader import GENERIC, NUMBER, Match, StepReader, on, prefix
 
-MOST_BARS = 50
+MAX_BARS = 50
 UNITS = r"it|iters?|iterations?|steps?|batch|batches|updates?|epochs?"
 COUNT = re.compile(r"(?: *\d+%\|[^|]*\| *| |^)(\d+)(?:/(\d+)| ?[a-z]+)$")
 EPOCH = re.compile(r"epoch\W{0,3}(\d+)", re.I)
@@ -25,8 +25,11 @@ NO_TRAINING = re.compile(
 
 
 @lru_cache(maxsize=1024)
-def _described(description: str) -> tuple[str, bool]:
-    """Its first word, which stays while figures in it change, and whether it may be training."""
+def _classify(description: str) -> tuple[str, bool]:
+    """Returns the first word of a bar's description, and whether the bar may be training.
+
+    The first word identifies the bar, as figures in the rest of the description change.
+    """
     plain = names.words(re.split(r"\]:|>:", description)[-1])
     is_other = names.is_evaluation(re.sub(r"\w+ (loss|acc\w*)", "", plain.replace("train ", "")))
     is_other |= plain.startswith(("val", "eval", "test")) or bool(NO_TRAINING.search(plain))
@@ -38,7 +41,7 @@ def _described(description: str) -> tuple[str, bool]:
 class Bar:
     """One kind of bar, which is drawn anew in each epoch."""
 
-    log: Log | None
+    log: StepLog | None
     total: int
     done: int = -1
     elapsed: int = 0
@@ -52,7 +55,7 @@ class Bar:
 
 class Tqdm(StepReader):
     name = "tqdm"
-    sign = "it/s"
+    signature = "it/s"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -79,21 +82,21 @@ class Tqdm(StepReader):
         self._frames += 1
         if epoch is not None and bar.epoch == epoch + 1 and done > bar.done:
             return  # Another rank is still in the epoch before.
-        is_anew = bar.done < 0 or (
+        is_new_bar = bar.done < 0 or (
             2 * done < bar.done and (bar.done > 3 or bar.done == total or epoch != bar.epoch)
         )
-        is_anew = is_anew or (epoch != bar.epoch and done < bar.done)
+        is_new_bar = is_new_bar or (epoch != bar.epoch and done < bar.done)
         # A copy of a screen or of a notebook holds only the last frame of each epoch.
         if done == total == bar.done and bar.began == bar.moved and not bar.is_whole_run:
-            is_anew = epoch is None or epoch != bar.epoch
-        if not is_anew and done <= bar.done:
+            is_new_bar = epoch is None or epoch != bar.epoch
+        if not is_new_bar and done <= bar.done:
             bar.epoch = epoch
             self._values(bar, description, found[7], done == bar.done == total)
             return
-        self._book_others(bar, is_inside=not is_anew)
-        if is_anew:
-            self._anew(bar, epoch, found)
-        lasted, steps = elapsed - bar.elapsed, done - bar.done
+        self._record_evaluation(bar, is_inside=not is_new_bar)
+        if is_new_bar:
+            self._restart_bar(bar, epoch, found)
+        since_last, steps = elapsed - bar.elapsed, done - bar.done
         bar.done, bar.elapsed, bar.epoch, bar.moved = done, elapsed, epoch, self._frames
         self.newest = bar
         if not (log := bar.log):
@@ -102,20 +105,22 @@ class Tqdm(StepReader):
         if not rate:
             log.begin(step)
             return
-        unseen = max(step - steps - (log.at or step), 0) * bar.seconds  # The last epoch's end.
+        unseen = (
+            max(step - steps - (log.current_step or step), 0) * bar.seconds
+        )  # The last epoch's end.
         bar.seconds = rate if found[6] else 1 / rate
-        if log.step(step, None, bar.seconds, lasted + unseen, 1.0, steps=steps or None):
+        if log.step(step, None, bar.seconds, since_last + unseen, 1.0, steps=steps or None):
             self._values(bar, description, found[7], True)
 
     def _bar(self, description: str, total: int, unit: str) -> Bar | None:
-        word, may_train = _described(description)
+        word, may_train = _classify(description)
         if (word, total) not in self.bars:
-            if len(self.bars) >= MOST_BARS:
-                self._forget_one()
+            if len(self.bars) >= MAX_BARS:
+                self._drop_least_useful_bar()
             log = self.new_log() if may_train else None
             self.bars[word, total] = Bar(log, total)
             if log:
-                log.priority, log.format = GUESSED, Tqdm.name
+                log.priority, log.format = GENERIC, Tqdm.name
                 log.weight = 4.0 if "train" in description.lower() else 1.0
                 if unit.startswith("epoch") or re.fullmatch(r"\W*epochs?\W*", description, re.I):
                     log.unit = "epoch"
@@ -123,7 +128,7 @@ class Tqdm(StepReader):
                 log.note(f"The steps are those of the bar{called} that counts to {total or '?'}.")
         return self.bars[word, total]
 
-    def _forget_one(self) -> None:
+    def _drop_least_useful_bar(self) -> None:
         def worth(key: tuple[str, int]) -> float:
             log = self.bars[key].log
             return log.seconds * log.weight if log else -1.0
@@ -131,8 +136,8 @@ class Tqdm(StepReader):
         if log := self.bars.pop(min(self.bars, key=worth)).log:
             self.logs.remove(log)
 
-    def _book_others(self, bar: Bar, is_inside: bool) -> None:
-        """Bars that began since this one last moved are taken for its evaluation."""
+    def _record_evaluation(self, bar: Bar, is_inside: bool) -> None:
+        """Counts the time of bars that began since this one last moved as evaluation."""
         if bar.log and (self.newest is not bar or self.timed_evaluation):
             others = (each for each in self.bars.values() if each.began > bar.moved)
             seconds: float = sum(each.elapsed for each in others if each is not bar)
@@ -140,7 +145,8 @@ class Tqdm(StepReader):
                 seconds, self.timed_evaluation = self.timed_evaluation or seconds, 0.0
             bar.log.pause("evaluation", seconds, is_inside)
 
-    def _anew(self, bar: Bar, epoch: int | None, found: Match) -> None:
+    def _restart_bar(self, bar: Bar, epoch: int | None, found: Match) -> None:
+        """Handles a bar that starts from zero again, as either a new epoch or a new attempt."""
         if log := bar.log:
             if epoch is not None and bar.epoch is not None:
                 goes_on = epoch >= bar.epoch + (2 * bar.done < bar.total)

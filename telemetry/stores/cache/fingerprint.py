@@ -1,4 +1,4 @@
-"""What a run's folder shows without any file being read: enough to tell that it has changed."""
+"""Detects changes to a run's folder from file metadata alone, without reading any file."""
 
 import hashlib
 import os
@@ -12,20 +12,22 @@ from collectors.storage.recording import RUN_FILE, file_name
 from collectors.storage.spool import read_facts
 from telemetry.errors import TelemetryError
 
-CACHE = "cache"  # In the home. All that it holds can be made again.
+CACHE = "cache"  # The cache folder's name in the home. Everything in it can be rebuilt.
 
 
 @dataclass(frozen=True)
 class Glance:
+    """The state of a run's folder at one moment."""
+
     folder: Path
-    stamp: str  # It changes whenever a file does.
+    stamp: str  # A hash that changes whenever a file does.
     size_bytes: int
     modified: float
     user_id: int | None
 
     @property
     def owner(self) -> str | None:
-        """Whoever the files belong to. Copying them may change that."""
+        """The name of the user who owns the files. Copying them may change it."""
         if self.user_id is None:
             return None
         with suppress(KeyError):

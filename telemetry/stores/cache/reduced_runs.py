@@ -58,7 +58,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 @dataclass(frozen=True)
-class Digest:
+class CachedRun:
     path: Path
     stamp: str  # Of the recording.
 
@@ -103,7 +103,7 @@ class Digest:
 
 
 @dataclass(frozen=True)
-class KeptSummary:
+class CachedSummary:
     """Making one opens every rank's file."""
 
     path: Path

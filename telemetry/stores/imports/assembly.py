@@ -16,7 +16,7 @@ from telemetry.models.given import Given
 from telemetry.models.run import Curve, Node, Run, no_windows
 from telemetry.stores.attempts import attempt_number
 from telemetry.stores.imports.imported_files import DATED, GIVEN, Source, StoredCapture
-from telemetry.stores.imports.logs import DATA, LogAttempt, StoredLog, joined
+from telemetry.stores.imports.logs import DATA, LogAttempt, StoredLog, merge_curves
 from telemetry.text.units import duration
 
 UNNAMED = "node"
@@ -143,7 +143,7 @@ class Assembly:
                 attempts = log.attempts
                 shared = [overlap(Span(*each.steps), Span(*own.steps)) for each in attempts]
                 best = len(shared) - 1 - int(np.argmax(shared[::-1]))
-                curves = joined(curves, attempts[best].curves(attempts[:best]))
+                curves = merge_curves(curves, attempts[best].curves(attempts[:best]))
         return curves
 
 

@@ -1,4 +1,4 @@
-"""Opens what the readers made of a log: its attempts, each with windows and curves."""
+"""Parses the stored lines of a training log into attempts, each with windows and curves."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,11 +18,12 @@ from telemetry.models.windows import without_probe
 
 ATTEMPT, STEP, STEPS, END = range(4)
 DATA = WINDOW_FIELDS.index("data")
-LONGEST_START_UP = 6 * 3600
+MAX_START_UP_SECONDS = 6 * 3600
 BAD_CONTENT = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def quantiles(values: Floats, weights: Floats, *shares: float) -> list[float]:
+    """Returns weighted quantiles of the values, interpolated if all weights are equal."""
     if (weights == weights[0]).all():
         return [float(each) for each in np.quantile(values, shares)]
     order = np.argsort(values)
@@ -30,36 +31,43 @@ def quantiles(values: Floats, weights: Floats, *shares: float) -> list[float]:
     return [float(values[order][np.searchsorted(ranked, share * ranked[-1])]) for share in shares]
 
 
-def joined(curves: tuple[Curve, ...], more: tuple[Curve, ...]) -> tuple[Curve, ...]:
-    """Two records of one job call the same value by different names."""
+def merge_curves(curves: tuple[Curve, ...], more: tuple[Curve, ...]) -> tuple[Curve, ...]:
+    """Adds to `curves` those of `more` whose kind it lacks.
+
+    Curves are compared by kind, because two logs of one job name the same value differently.
+    """
     known = {(curve.kind, curve.is_evaluation) for curve in curves}
     return (*curves, *(each for each in more if (each.kind, each.is_evaluation) not in known))
 
 
 @dataclass(frozen=True)
 class LogAttempt:
+    """The part of a log between two starts of its job."""
+
     log: "StoredLog"
     number: int
     rows: Floats  # With the columns `WINDOW_FIELDS`.
 
     @property
     def stepping(self) -> Span:
+        """The time from the start of the first step to the end of the last."""
         return Span(float(self.rows[0, END] - self.rows[0, END + 1 :].sum()), self.rows[-1, END])
 
     @property
     def span(self) -> Span:
-        """With start-up, and an evaluation or a checkpoint after the last step."""
+        """The steps' time, plus start-up and any evaluation or checkpoint after the last step."""
         start, end = self.stepping
         began, tail = self.log.edges.get(self.number, (0.0, 0.0))
-        is_its_own = 0 < start - began < LONGEST_START_UP
+        is_its_own = 0 < start - began < MAX_START_UP_SECONDS
         return Span(began if is_its_own else start, max(float(end), start) + tail)
 
     @property
     def steps(self) -> tuple[int, int]:
+        """The numbers of the first and the last step."""
         return int(self.rows[0, STEP] - self.rows[0, STEPS]) + 1, int(self.rows[-1, STEP])
 
     def curves(self, earlier: Iterable["LogAttempt"] = ()) -> tuple[Curve, ...]:
-        """A run that resumed has the curves of the attempts that led up to it."""
+        """Returns this attempt's curves, extended back through the attempts that it resumed."""
         parts, before = defaultdict(list), np.inf
         for attempt in (self, *reversed(list(earlier))):
             for name, points in attempt.log.curves.items():
@@ -76,6 +84,7 @@ class LogAttempt:
         return tuple(found)
 
     def as_steps_of(self, run: Run, node: str) -> Run:
+        """Returns the run with this attempt's steps, as one rank without phases on `node`."""
         state = self.log.state
         if state["unit"] != "step":
             warning = f"Steps: the log counts each {state['unit']}, and not how many steps it has."
@@ -91,7 +100,10 @@ class LogAttempt:
         )
 
     def _percentiles(self) -> tuple[float, float] | None:
-        """Of the records, where windows sum several and would hide the slow ones."""
+        """Returns the median and 95th percentile step time of the single records.
+
+        Returns None unless windows sum several records, and so would hide the slow ones.
+        """
         singles = self.log.singles
         own = singles[(singles[:, 0] == self.number) & (singles[:, 2] == 0)][1:]
         if len(own) <= len(self.rows):
@@ -102,6 +114,8 @@ class LogAttempt:
 
 @dataclass(frozen=True, eq=False)
 class StoredLog:
+    """One sequence of steps from a log, as docs/recordings.md describes it."""
+
     state: dict[str, Any]
     given: Given
     rows: Floats
@@ -112,7 +126,10 @@ class StoredLog:
 
     @classmethod
     def best_in(cls, lines: Iterable[dict[str, Any]]) -> "StoredLog | None":
-        """Raises one of BAD_CONTENT if the lines are damaged."""
+        """Parses the sequence of steps with the highest merit, or returns None if none is timed.
+
+        Raises one of BAD_CONTENT if the lines are damaged.
+        """
         logs = defaultdict(list)
         for line in lines:
             logs[line["log"]].append(line)
@@ -171,20 +188,28 @@ class StoredLog:
         return replace(self, rows=rows, edges=edges)
 
     def begun_at(self, time: float | None) -> "StoredLog":
-        """The first time in the file, if the job printed nothing that marks its start."""
+        """Moves the first attempt's start back to `time`, the first timestamp in the file.
+
+        A time that is implausibly long before the first step is ignored.
+        """
         first = int(self.rows[0, ATTEMPT])
         began, tail = self.edges.get(first, (0.0, 0.0))
-        if time and 0 < self.span.start - time < LONGEST_START_UP:
+        if time and 0 < self.span.start - time < MAX_START_UP_SECONDS:
             return replace(self, edges=self.edges | {first: (min(time, began or time), tail)})
         return self
 
 
 def _weighted(points: Floats) -> Floats:
+    """Adds a column with the number of records that each downsampled point stands for."""
     return np.column_stack([points, 2.0 ** (np.arange(len(points)) // KEPT_IN_FULL)])
 
 
 def _with_ends(rows: Floats) -> Floats:
-    """Works back to the ends that are unknown, or that a coarse clock or a buffer made equal."""
+    """Fills in the windows' end times, counting back from the next known end.
+
+    An end counts as unknown if it is missing, or if a coarse clock or buffered output made it equal
+    to the next.
+    """
     ends, total = rows[:, END], np.cumsum(rows[:, END + 1 :].sum(axis=1))
     is_known = (ends > clock.EARLIEST) & (ends < clock.LATEST)
     is_known[:-1] &= ends[:-1] != ends[1:]

@@ -11,6 +11,7 @@ FACTS = ("link_bytes_per_second", "parameters", "gradient_bits", "nodes", "gpus_
 
 
 def with_facts(run: Run, facts: Mapping[str, Any]) -> Run:
+    """Returns the run with the user's facts, which override those from its logs."""
     stated = {name: facts[name] for name in FACTS if facts.get(name)}
     if each := stated.pop("gpus_per_node", None):
         gpus = run.given.gpus

@@ -18,7 +18,7 @@ from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import Run, RunSummary
 from telemetry.stores.cache.fingerprint import CACHE, glance
-from telemetry.stores.cache.reduced_runs import KeptSummary, replacing
+from telemetry.stores.cache.reduced_runs import CachedSummary, replacing
 from telemetry.stores.imports.assembly import Assembly
 from telemetry.stores.imports.imported_files import IMPORT_FILES, aligned, read_header, read_sources
 from telemetry.stores.imports.stated_facts import FACTS, with_facts
@@ -57,7 +57,7 @@ class Imports:
         if not self.paths(run_id):
             return None
         folder = run_folder(self.home, run_id)
-        kept = KeptSummary(self.home / CACHE / f"{folder.name}.imported", glance(folder).stamp)
+        kept = CachedSummary(self.home / CACHE / f"{folder.name}.imported", glance(folder).stamp)
         if summary := kept.load():
             return summary
         run = self.load(run_id)

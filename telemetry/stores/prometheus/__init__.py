@@ -11,7 +11,7 @@ from telemetry.settings import Settings
 from telemetry.stores.attempts import attempt_number
 from telemetry.stores.lookup import own_name
 from telemetry.stores.prometheus.access import connect
-from telemetry.stores.prometheus.catalog import Found, find_runs, summarize
+from telemetry.stores.prometheus.catalog import ScrapedAttempt, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
 from telemetry.stores.prometheus.pod_names import Pods
 from telemetry.stores.prometheus.pods import read_pods
@@ -30,7 +30,7 @@ class Prometheus:
         self._client = connect(settings)
         self._names = settings.table("prometheus.names")
         self._start, self._owner = start, owner
-        self._found: dict[str, list[Found]] = {}
+        self._found: dict[str, list[ScrapedAttempt]] = {}
         for name in self._names.values():
             if not re.fullmatch(r"[a-zA-Z_:][a-zA-Z0-9_:]*", name):
                 raise TelemetryError(f"{name!r} in [prometheus.names] is not a metric's name.")
@@ -53,14 +53,14 @@ class Prometheus:
         return Span(self._start or now - LOOK_BACK_SECONDS, now)
 
     def summaries(self, problems: list[str]) -> list[RunSummary]:
-        """Newest first."""
+        """Lists the runs, newest first."""
         found = map(summarize, find_runs(self._client, self._span).values())
         wanted = [each for each in found if self._owner in (None, each.owner)]
         problems += [f"the list may be partial: {each}" for each in sorted(self._client.warnings)]
         return sorted(wanted, key=lambda each: each.started, reverse=True)
 
     def run_ids(self) -> list[str]:
-        """The user's own first, and among those the newest."""
+        """Lists the run ids: the user's own first, and newest first within that."""
         runs = sorted(self.summaries([]), key=lambda each: each.owner != own_name())
         return list(dict.fromkeys(each.run_id for each in runs))
 
@@ -88,8 +88,8 @@ class Prometheus:
             raise TelemetryError(f"--end is before {self.place}. Give an earlier --start.")
         return Span(self._span.start, min(end or self._span.end, self._span.end))
 
-    def _attempts(self, run_id: str) -> list[Found]:
-        """Runs of different owners never mix, so that none can tamper with another's."""
+    def _attempts(self, run_id: str) -> list[ScrapedAttempt]:
+        """Finds a run's attempts for one owner, so that no user can tamper with another's run."""
         if run_id not in self._found:
             runs = find_runs(self._client, self._span, run_id)
             owners = sorted(owner for _, owner in runs)

@@ -13,10 +13,11 @@ from telemetry.text import parsing
 # What comes along when the address is copied from a browser or from another tool's settings.
 PASTED_ENDINGS = r"(/api/v1(/query(_range)?)?|/graph|/query|/vmui)?/*$"
 SECRETS = [f"prometheus.{key}" for key in ("password", "password_file", "token", "token_file")]
-LONGEST_TIMEOUT_SECONDS = 86_400
+MAX_TIMEOUT_SECONDS = 86_400
 
 
 def connect(settings: Settings) -> Client:
+    """Builds a client from the settings, after checking the URL, credentials and headers."""
     text = settings.text("prometheus.url").strip()
     try:
         url = urlsplit(text if "://" in text else f"http://{text}")
@@ -75,6 +76,6 @@ def _timeout(settings: Settings) -> float:
         seconds = parsing.seconds(settings.text("prometheus.timeout") or "30s")
     except ValueError as error:
         raise TelemetryError(f"the timeout {error}.") from None
-    if not 0 < seconds <= LONGEST_TIMEOUT_SECONDS:
+    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
         raise TelemetryError("the timeout must be above zero, and at most a day.")
     return seconds

@@ -1,4 +1,4 @@
-"""Which runs the server holds: each node's part in them, and their ranks' processes."""
+"""Lists the runs that the server holds, with each node's launches and each rank's processes."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,8 +10,8 @@ from collectors.probe.faults import suppress
 from collectors.run_metrics import NODE, RANK_LABELS, RUN_LABELS, RUN_STATES
 from telemetry.models.counters import Span
 from telemetry.models.run import RunSummary
-from telemetry.stores.attempts import LOST, Attempt, attempts
-from telemetry.stores.prometheus.client import Answer, Client
+from telemetry.stores.attempts import LOST, Attempt, group_attempts
+from telemetry.stores.prometheus.client import Client, ResultSeries
 from telemetry.stores.prometheus.promql import over_time, quoted
 
 LAUNCH_KEY = (NODE, *RUN_LABELS)
@@ -21,12 +21,12 @@ LOST_SECONDS = 300  # Prometheus's own idea of a series that has gone stale.
 Key = tuple[str, ...]
 
 
-def key_of(answer: Answer, labels: Iterable[str]) -> Key:
+def key_of(answer: ResultSeries, labels: Iterable[str]) -> Key:
     return tuple(answer.labels.get(label, "") for label in labels)
 
 
 @dataclass
-class Process:
+class ScrapedProcess:
     key: Key
     header: dict[str, Any]
     steps: int = 0  # Known only for a node's lowest rank.
@@ -37,8 +37,8 @@ class Process:
 
 
 @dataclass
-class Launch:
-    """What a node's collector said of one start of a run. Times are by that node's clock."""
+class NodeLaunch:
+    """One start of a run on one node, as its collector reported it. Times are by its clock."""
 
     key: Key
     node: str
@@ -46,16 +46,19 @@ class Launch:
     run_id: str
     span: Span
     state: str = "running"
-    step_files: list[Process] = field(default_factory=list)
+    step_files: list[ScrapedProcess] = field(default_factory=list)
 
 
-Found = Attempt[Launch]
+ScrapedAttempt = Attempt[NodeLaunch]
 
 
 def find_runs(
     client: Client, span: Span, run_id: str | None = None
-) -> dict[tuple[str, str], list[Found]]:
-    """Attempts by run id and owner. Without an id, only each node's lowest rank is looked up."""
+) -> dict[tuple[str, str], list[ScrapedAttempt]]:
+    """Returns the attempts of each run, by run id and owner.
+
+    Without a `run_id`, only each node's lowest rank is looked up.
+    """
     matchers = [f"run_id={quoted(run_id)}"] if run_id else []
 
     def query(function: str, name: str, labels: Iterable[str]) -> str:
@@ -76,7 +79,7 @@ def find_runs(
         node, owner, its_id, started = key = key_of(answer, LAUNCH_KEY)
         with suppress(ValueError):
             lived = Span(float(started), max(float(started), answer.values[0]))
-            launches[key] = Launch(key, node, owner, its_id, lived)
+            launches[key] = NodeLaunch(key, node, owner, its_id, lived)
     for answer in answers["states"]:
         # One of two scrapers may have stopped early, and still says `running`.
         launch, state = launches.get(key_of(answer, LAUNCH_KEY)), answer.labels.get("state", "")
@@ -89,13 +92,13 @@ def find_runs(
     for answer in answers.get("ranks", answers["steps"]):
         with suppress(KeyError, ValueError):
             key = key_of(answer, PROCESS_KEY)
-            process = Process(key, _header(answer.labels), steps.get(key, 0))
+            process = ScrapedProcess(key, _header(answer.labels), steps.get(key, 0))
             launches[key_of(answer, LAUNCH_KEY)].step_files.append(process)
 
     runs = defaultdict(list)
     for launch in launches.values():
         runs[launch.run_id, launch.owner].append(launch)
-    return {name: attempts(own) for name, own in runs.items()}
+    return {name: group_attempts(own) for name, own in runs.items()}
 
 
 def _header(labels: dict[str, str]) -> dict[str, Any]:
@@ -108,7 +111,7 @@ def _header(labels: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def summarize(found: list[Found]) -> RunSummary:
+def summarize(found: list[ScrapedAttempt]) -> RunSummary:
     newest, first = found[-1], found[-1].folders[0]
     steps = max((process.steps for _, process in newest.step_files), default=0)
     return replace(newest.summary(first.run_id, steps, len(found)), owner=first.owner)

@@ -1,4 +1,4 @@
-"""Asks a Prometheus, or a store with its API. Every failure is one line, with no secret in it."""
+"""Queries Prometheus's HTTP API. Every failure is a one-line error with no secret in it."""
 
 import math
 import multiprocessing
@@ -31,7 +31,7 @@ STRICT = {"partial_response": "false", "nocache": "1"}
 
 
 class Grid(NamedTuple):
-    """Whole seconds by the server's clock."""
+    """The evenly spaced times of a range query, in whole seconds by the server's clock."""
 
     start: int
     step: int
@@ -39,7 +39,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def over(cls, start: float, end: float, most_points: int) -> "Grid":
-        """Callers ask for far fewer points than the 11,000 at which Prometheus refuses."""
+        """Returns a grid that covers a span. Keep `most_points` below Prometheus's 11,000."""
         seconds = max(end - start, 1)
         step = math.ceil(seconds / (most_points - 1))
         steps = math.ceil(seconds / step)
@@ -50,7 +50,7 @@ class Grid(NamedTuple):
         return self.start + self.step * np.arange(self.points, dtype=float)
 
 
-class Answer(NamedTuple):
+class ResultSeries(NamedTuple):
     labels: dict[str, str]
     values: Floats  # One for each point that was asked for, and NaN where there is none.
 
@@ -62,22 +62,25 @@ class Client:
     ca_file: str | None = None
     timeout_seconds: float = 30.0
     secrets: tuple[str, ...] = ()
-    warnings: set[str] = field(default_factory=set)  # That an answer may be partial.
+    warnings: set[str] = field(default_factory=set)  # The server's, about partial results.
 
     def now(self) -> float:
-        """By the server's clock."""
+        """Returns the server's current time."""
         found = self.at({"now": "vector(time())"}, None)["now"]
         if not found:
             raise self._error("gave an answer that is not Prometheus's.")
         return float(found[0].values[0])
 
-    def at(self, queries: Mapping[Key, str], time: float | None) -> dict[Key, list[Answer]]:
+    def at(self, queries: Mapping[Key, str], time: float | None) -> dict[Key, list[ResultSeries]]:
+        """Runs instant queries at one time, or at the server's present if that is None."""
         when = {} if time is None else {"time": f"{time:.3f}"}
         return self._all(
             queries, "query", when, lambda found: np.array([[float(s["value"][1])] for s in found])
         )
 
-    def over(self, queries: Mapping[Key, str], grid: Grid) -> dict[Key, list[Answer]]:
+    def over(self, queries: Mapping[Key, str], grid: Grid) -> dict[Key, list[ResultSeries]]:
+        """Runs range queries. Each series has a value, or NaN, for every point of the grid."""
+
         def on_grid(found: list[Any]) -> Floats:
             pairs = [series["values"] for series in found]
             rows = np.repeat(np.arange(len(found)), list(map(len, pairs)))
@@ -98,8 +101,8 @@ class Client:
         route: str,
         when: dict[str, str],
         rows_of: Callable[[list[Any]], Floats],
-    ) -> dict[Key, list[Answer]]:
-        def ask(query: str) -> list[Answer]:
+    ) -> dict[Key, list[ResultSeries]]:
+        def ask(query: str) -> list[ResultSeries]:
             body = self._post(route, {"query": query, **when, **STRICT})
             merged: dict[frozenset[tuple[str, str]], Floats] = {}
             try:
@@ -109,7 +112,7 @@ class Client:
                     merged[key] = np.fmax(values, merged[key]) if key in merged else values
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
                 raise self._error("gave an answer that is not Prometheus's.") from None
-            return [Answer(dict(key), values) for key, values in merged.items()]
+            return [ResultSeries(dict(key), values) for key, values in merged.items()]
 
         # Its threads are daemons, so a server that answers drop by drop cannot hold up our exit.
         with ThreadPool(AT_ONCE) as pool:
@@ -143,28 +146,28 @@ class Client:
         except (ValueError, TypeError):
             body = {}
         if response.status_code != requests.codes.ok or body.get("status") != "success":
-            raise self._refusal(response, body)
+            raise self._http_error(response, body)
         partial = ["a storage node did not answer"] * bool(body.get("isPartial"))
-        self.warnings.update(map(self._safe, [*(body.get("warnings") or ()), *partial]))
+        self.warnings.update(map(self._redact, [*(body.get("warnings") or ()), *partial]))
         return body
 
-    def _refusal(self, response: requests.Response, body: dict[str, Any]) -> TelemetryError:
+    def _http_error(self, response: requests.Response, body: dict[str, Any]) -> TelemetryError:
         if response.is_redirect:
             target = response.headers["Location"].split("?")[0]
-            return self._error(f"redirects to {self._safe(target)}. Use its own URL, or a token.")
+            return self._error(f"redirects to {self._redact(target)}. Use its own URL, or a token.")
         if response.ok and "error" not in body:
             return self._error(f"gave an answer that is not Prometheus's. {HINTS[404]}")
         is_plain = response.headers.get("Content-Type", "").startswith("text/plain")
-        said = self._safe(body.get("error") or response.text * is_plain or response.reason)
+        message = self._redact(body.get("error") or response.text * is_plain or response.reason)
         hint = HINTS.get(response.status_code, "")
-        return self._error(f"refused with {response.status_code}: {said.rstrip('.')}. {hint}")
+        return self._error(f"refused with {response.status_code}: {message.rstrip('.')}. {hint}")
 
     def _too_slow(self) -> TelemetryError:
         return self._error(f"did not answer within {self.timeout_seconds:g} s. See --timeout.")
 
-    def _safe(self, said: object) -> str:
-        """A server's own words, which may echo what we sent."""
-        text = str(said)
+    def _redact(self, message: object) -> str:
+        """Makes a server's message safe to print: one short line, with our secrets masked."""
+        text = str(message)
         for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
             text = text.replace(secret, "***")
         return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:200]

@@ -1,4 +1,4 @@
-"""Every node that a collector has served of late: how it is now, and what runs on it."""
+"""Reads the current state of every node that was scraped recently, and what runs on it."""
 
 from collections import defaultdict
 
@@ -8,15 +8,15 @@ from telemetry.models.run import Node, NodeState
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.collected import node_traces
 
-REMEMBERED = "1d"  # A node that has been gone for longer is taken to be retired.
+NODE_RETENTION = "1d"  # A node that has been gone for longer is taken to be retired.
 RECENT_SECONDS = 150  # Holds two scrapes at Prometheus's default interval.
-MOST_POINTS, FEWEST_POINTS, ALL_POINTS = 51, 6, 2000
+MAX_POINTS, MIN_POINTS, ALL_POINTS = 51, 6, 2000
 NOW_SECONDS = 15
 
 
 def read_cluster(client: Client, now: float) -> list[NodeState]:
     clock = SAMPLE_TIME.name
-    heard = f"max_over_time({clock}[{REMEMBERED}])"
+    heard = f"max_over_time({clock}[{NODE_RETENTION}])"
     queries = {
         "heard": heard,
         "up": clock,
@@ -33,7 +33,7 @@ def read_cluster(client: Client, now: float) -> list[NodeState]:
         runs[labels.get(NODE, "")].add((labels.get("run_id", ""), labels.get("owner", "")))
 
     up = sorted({answer.labels.get(NODE, "") for answer in answers["up"]})
-    points = min(max(ALL_POINTS // max(len(up), 1), FEWEST_POINTS), MOST_POINTS)
+    points = min(max(ALL_POINTS // max(len(up), 1), MIN_POINTS), MAX_POINTS)
     traces = node_traces(client, up, Grid.over(now - RECENT_SECONDS, now, points)) if up else {}
     states = []
     for name in up:

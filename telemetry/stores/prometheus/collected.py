@@ -10,8 +10,8 @@ from collectors.metrics import LOOPBACK, Metric, Series
 from collectors.run_metrics import NODE
 from collectors.sources.networks import numbered
 from telemetry.models.counters import Floats, Trace
-from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Key, Launch, key_of
-from telemetry.stores.prometheus.client import Answer, Client, Grid
+from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Key, NodeLaunch, key_of
+from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.promql import one_of, over_time
 from telemetry.stores.prometheus.traces import summed, trace_of
 
@@ -21,7 +21,7 @@ _OF_SOURCES = [m for m in vars(metrics).values() if isinstance(m, Metric)]
 LINK_OF = {own.name: link for link, own in metrics.JOB_LINKS.items()}
 JOB_METRICS = [m for m in _OF_SOURCES if m.name.startswith("telemetry_job_")]
 NODE_METRICS = [m for m in _OF_SOURCES if m not in (*JOB_METRICS, metrics.SOURCE_DURATION)]
-ADDED_UP = (
+SUMMED_OVER_PODS = (
     metrics.JOB_CPU_SECONDS,
     metrics.JOB_DISK_BYTES,
     metrics.JOB_MEMORY,
@@ -30,9 +30,12 @@ ADDED_UP = (
 
 
 def node_traces(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, Traces]:
-    """By node, and by its own clock. SAMPLE_TIME's trace has the server's times instead."""
+    """Reads each node's own series, timed by that node's clock.
+
+    The SAMPLE_TIME trace is the exception: it maps the server's time to the node's.
+    """
     clock, matchers = run_metrics.SAMPLE_TIME, (one_of(NODE, nodes), 'started=""')
-    answers = _ask(client, [clock, *NODE_METRICS], (NODE,), grid, *matchers)
+    answers = _query_metrics(client, [clock, *NODE_METRICS], (NODE,), grid, *matchers)
     clocks = {answer.labels.get(NODE, ""): answer.values for answer in answers.pop(clock)}
     found: dict[str, Traces] = defaultdict(dict)
     for node, times in clocks.items():
@@ -46,11 +49,12 @@ def node_traces(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, T
 
 
 def job_traces(
-    client: Client, matcher: str, launches: Sequence[Launch], grid: Grid
+    client: Client, matcher: str, launches: Sequence[NodeLaunch], grid: Grid
 ) -> dict[str, Traces]:
+    """Reads the job's own series on each node, merging pods that share a node."""
     clock, ours = run_metrics.RUN_SAMPLE_TIME, {launch.key: launch for launch in launches}
     wanted = [clock, *JOB_METRICS, *metrics.JOB_LINKS.values(), metrics.SOURCE_UP]
-    answers = _ask(client, wanted, LAUNCH_KEY, grid, matcher)
+    answers = _query_metrics(client, wanted, LAUNCH_KEY, grid, matcher)
     clocks = {key_of(answer, LAUNCH_KEY): answer.values for answer in answers.pop(clock)}
     parts: dict[Key, Traces] = defaultdict(dict)
     for metric, own in answers.items():
@@ -63,12 +67,12 @@ def job_traces(
                 _add(parts[key], metric, answer, times, values)
     found: dict[str, Traces] = defaultdict(dict)
     for node in {ours[key].node for key in parts}:
-        found[node] = _together([parts[key] for key in sorted(parts) if ours[key].node == node])
+        found[node] = _merge_pods([parts[key] for key in sorted(parts) if ours[key].node == node])
     return found
 
 
-def _together(pods: list[Traces]) -> Traces:
-    """Pods of one run on one node each have their own links, processes and limits."""
+def _merge_pods(pods: list[Traces]) -> Traces:
+    """Merges the series of a run's pods on one node: usage is summed, and links are kept apart."""
     found: dict[Series, list[Trace]] = defaultdict(list)
     for number, traces in enumerate(pods, 1):
         for series, trace in traces.items():
@@ -76,7 +80,7 @@ def _together(pods: list[Traces]) -> Traces:
                 labels["link"] = numbered(labels["link"], number)
                 series = Series(series.name, tuple(labels.items()))
             found[series].append(trace)
-    added = {metric.name for metric in ADDED_UP}
+    added = {metric.name for metric in SUMMED_OVER_PODS}
     if metrics.JOB_THROTTLED_SECONDS.series() in found:  # With no quota, each has the same cores.
         added.add(metrics.JOB_CPU_LIMIT.name)
     return {
@@ -86,7 +90,10 @@ def _together(pods: list[Traces]) -> Traces:
 
 
 def with_job(of_node: Traces, of_job: Traces) -> Traces:
-    """A container's own interfaces take the place of the node's. RDMA ports are shared."""
+    """Combines a node's series with the job's.
+
+    A container's own interfaces replace the node's. RDMA ports are shared, so they stay.
+    """
     links = {s: trace for s, trace in of_job.items() if s.name in LINK_OF}
     return {
         series: trace
@@ -95,10 +102,10 @@ def with_job(of_node: Traces, of_job: Traces) -> Traces:
     } | {Series(LINK_OF[series.name].name, series.labels): trace for series, trace in links.items()}
 
 
-def _ask(
+def _query_metrics(
     client: Client, wanted: Sequence[Metric], key: Sequence[str], grid: Grid, *matchers: str
-) -> dict[Metric, list[Answer]]:
-    """The server reduces each step of the grid to a counter's last value, or a gauge's mean."""
+) -> dict[Metric, list[ResultSeries]]:
+    """Queries each metric over a grid: a counter's last value in each step, or a gauge's mean."""
     queries = {}
     for metric in wanted:
         is_last = metric.is_counter or metric.name.endswith("timestamp_seconds")
@@ -108,7 +115,9 @@ def _ask(
     return client.over(queries, grid)
 
 
-def _add(traces: Traces, metric: Metric, answer: Answer, times: Floats, values: Floats) -> None:
+def _add(
+    traces: Traces, metric: Metric, answer: ResultSeries, times: Floats, values: Floats
+) -> None:
     series = metric.series(**{label: answer.labels.get(label, "") for label in metric.labels})
     if trace := trace_of(series, times, values):
         traces[series] = trace

@@ -10,37 +10,43 @@ import numpy as np
 from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Metric, Series
 from telemetry.models.counters import Floats, Trace
-from telemetry.stores.prometheus.client import Answer, Client, Grid
+from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.collected import Traces
 from telemetry.stores.prometheus.promql import literal, one_of, over_time, quoted
 from telemetry.stores.prometheus.traces import trace_of
 
 # These repeat the bytes of the devices beneath them. node_exporter cannot say which those are.
-UPPER_LINKS = (
+STACKED_LINKS = (
     r"(bond|br|cali|cilium|cni|docker|flannel|ib|lxc|ovs|tap|team|tun|veth|virbr|vlan|vxlan).*"
     r"|.*\.\d+"
 )
-UPPER_DISKS = r"(dm-|md|loop|z?ram|sr).*|(nvme|mmcblk).*p\d+|(sd|vd|xvd)[a-z]+\d+"
+STACKED_DISKS = r"(dm-|md|loop|z?ram|sr).*|(nvme|mmcblk).*p\d+|(sd|vd|xvd)[a-z]+\d+"
 NODE_NAMES = ("nodename", "node", "kubernetes_node", "instance")  # Labels, the best first.
 GPU_NODE_NAMES = ("hostname", "Hostname", "node", "kubernetes_node", "instance")
 GPU_LABELS = ("UUID", "gpu", "GPU_I_ID")
-ALWAYS_THERE = ("node_uname_info", "node_boot_time_seconds", "node_network_receive_bytes_total")
+NODE_EXPORTER_MARKERS = (
+    "node_uname_info",
+    "node_boot_time_seconds",
+    "node_network_receive_bytes_total",
+)
 DOMAIN = r"\.[a-z][^:]*$"
 MEBIBYTE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Translation:
-    theirs: str
-    ours: Metric
-    device_label: str | None = None  # Ours, for what they call a device.
+class MetricMapping:
+    """Maps one of an exporter's metrics to one of ours."""
+
+    exporter_name: str
+    metric: Metric
+    device_label: str | None = None  # Our label for what the exporter calls a device.
     labels: Mapping[str, str] = field(default_factory=dict)
     scale: float = 1.0
 
 
 NODE_EXPORTER = (
     *(
-        Translation(f"node_{name}_total", metrics.LINK_BYTES, "link", {"direction": direction})
+        MetricMapping(f"node_{name}_total", metrics.LINK_BYTES, "link", {"direction": direction})
         for name, direction in (
             ("network_receive_bytes", RECEIVE),
             ("network_transmit_bytes", TRANSMIT),
@@ -48,14 +54,14 @@ NODE_EXPORTER = (
             ("infiniband_port_data_transmitted_bytes", TRANSMIT),
         )
     ),
-    Translation("node_network_speed_bytes", metrics.LINK_SPEED, "link"),
-    Translation("node_infiniband_rate_bytes_per_second", metrics.LINK_SPEED, "link"),
-    Translation("node_disk_read_bytes_total", metrics.DISK_BYTES, "disk", {"operation": "read"}),
-    Translation(
+    MetricMapping("node_network_speed_bytes", metrics.LINK_SPEED, "link"),
+    MetricMapping("node_infiniband_rate_bytes_per_second", metrics.LINK_SPEED, "link"),
+    MetricMapping("node_disk_read_bytes_total", metrics.DISK_BYTES, "disk", {"operation": "read"}),
+    MetricMapping(
         "node_disk_written_bytes_total", metrics.DISK_BYTES, "disk", {"operation": "write"}
     ),
     *(
-        Translation(
+        MetricMapping(
             f"node_pressure_{r}_waiting_seconds_total",
             metrics.PRESSURE_SECONDS,
             None,
@@ -66,32 +72,33 @@ NODE_EXPORTER = (
 )
 # Where two give the same metric, the first that a GPU has is used. Under MIG there is no GPU_UTIL.
 DCGM_EXPORTER = (
-    Translation("DCGM_FI_PROF_GR_ENGINE_ACTIVE", metrics.GPU_UTILIZATION),
-    Translation("DCGM_FI_DEV_GPU_UTIL", metrics.GPU_UTILIZATION, scale=0.01),
-    Translation("DCGM_FI_DEV_GPU_UTIL_RATIO", metrics.GPU_UTILIZATION),
-    Translation("DCGM_FI_PROF_SM_ACTIVE", metrics.GPU_SM_ACTIVITY),
-    Translation("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", metrics.GPU_TENSOR_ACTIVITY),
-    Translation("DCGM_FI_DEV_POWER_USAGE", metrics.GPU_POWER),
-    Translation("DCGM_FI_DEV_ENFORCED_POWER_LIMIT", metrics.GPU_POWER_LIMIT),
-    Translation("DCGM_FI_DEV_POWER_MGMT_LIMIT", metrics.GPU_POWER_LIMIT),
-    Translation("DCGM_FI_DEV_FB_USED", metrics.GPU_MEMORY_USED, scale=MEBIBYTE),
-    Translation("DCGM_FI_DEV_GPU_TEMP", metrics.GPU_TEMPERATURE),
+    MetricMapping("DCGM_FI_PROF_GR_ENGINE_ACTIVE", metrics.GPU_UTILIZATION),
+    MetricMapping("DCGM_FI_DEV_GPU_UTIL", metrics.GPU_UTILIZATION, scale=0.01),
+    MetricMapping("DCGM_FI_DEV_GPU_UTIL_RATIO", metrics.GPU_UTILIZATION),
+    MetricMapping("DCGM_FI_PROF_SM_ACTIVE", metrics.GPU_SM_ACTIVITY),
+    MetricMapping("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", metrics.GPU_TENSOR_ACTIVITY),
+    MetricMapping("DCGM_FI_DEV_POWER_USAGE", metrics.GPU_POWER),
+    MetricMapping("DCGM_FI_DEV_ENFORCED_POWER_LIMIT", metrics.GPU_POWER_LIMIT),
+    MetricMapping("DCGM_FI_DEV_POWER_MGMT_LIMIT", metrics.GPU_POWER_LIMIT),
+    MetricMapping("DCGM_FI_DEV_FB_USED", metrics.GPU_MEMORY_USED, scale=MEBIBYTE),
+    MetricMapping("DCGM_FI_DEV_GPU_TEMP", metrics.GPU_TEMPERATURE),
 )
 
 
 def spellings(nodes: Sequence[str]) -> dict[str, str]:
-    """The user's names, by their lower case with and without a domain."""
+    """Maps each node name in lower case, with and without its domain, to the name as typed."""
     short = {re.sub(DOMAIN, "", node.lower()): node for node in nodes}
     return short | {node.lower(): node for node in nodes}
 
 
 def host_pattern(nodes: Sequence[str]) -> str:
-    """Matches each name with or without a domain and a port."""
+    """Returns a regular expression that matches each name with or without a domain and a port."""
     names = "|".join(map(literal, spellings(nodes)))
     return rf"(?i)({names})(\.[a-zA-Z][^:]*)?(:[0-9]+)?"
 
 
-def node_named(answer: Answer, labels: Sequence[str], nodes: Mapping[str, str]) -> str | None:
+def node_named(answer: ResultSeries, labels: Sequence[str], nodes: Mapping[str, str]) -> str | None:
+    """Returns the node that one of a series' labels names, or None."""
     for label in labels:
         name = answer.labels.get(label, "").lower()
         host = re.sub(r":\d+$", "", name)
@@ -101,14 +108,14 @@ def node_named(answer: Answer, labels: Sequence[str], nodes: Mapping[str, str]) 
     return None
 
 
-def gpu_traces(answers: Mapping[str, list[Answer]], times: Floats) -> Traces:
-    """From dcgm-exporter's series, by their usual names."""
+def gpu_traces(answers: Mapping[str, list[ResultSeries]], times: Floats) -> Traces:
+    """Converts dcgm-exporter's series, keyed by their standard names, to our GPU metrics."""
     found: Traces = {}
     for each in DCGM_EXPORTER:
-        for answer in answers[each.theirs]:
+        for answer in answers[each.exporter_name]:
             card = answer.labels.get("UUID") or answer.labels.get("gpu", "")
             gpu = "/".join(filter(None, (card, answer.labels.get("GPU_I_ID"))))
-            series = each.ours.series(gpu=gpu)
+            series = each.metric.series(gpu=gpu)
             trace, known = trace_of(series, times, answer.values * each.scale), found.get(series)
             # After some faults the profiling figures read 0 on a GPU that works.
             if trace and (known is None or not known.values.any()):
@@ -120,7 +127,7 @@ def gpu_traces(answers: Mapping[str, list[Answer]], times: Floats) -> Traces:
 
 @dataclass(frozen=True)
 class Exporters:
-    """Traces are by node, and by the server's clock."""
+    """Queries the exporters on some nodes. Traces come by node, timed by the server's clock."""
 
     client: Client
     nodes: Sequence[str]
@@ -132,14 +139,16 @@ class Exporters:
         if not instances:
             return {}
         matcher, labels = one_of("instance", instances), ("instance", "device", "port")
-        upper = {"link": UPPER_LINKS, "disk": UPPER_DISKS}
+        stacked = {"link": STACKED_LINKS, "disk": STACKED_DISKS}
         queries = {}
         for each in NODE_EXPORTER:
-            is_rdma = "infiniband" in each.theirs
-            left_out = [] if is_rdma else [upper[each.device_label]] if each.device_label else []
+            is_rdma = "infiniband" in each.exporter_name
+            left_out = [] if is_rdma else [stacked[each.device_label]] if each.device_label else []
             matchers = [matcher, *(f"device!~{quoted(pattern)}" for pattern in left_out)]
-            function = "last" if each.ours.is_counter else "avg"
-            queries[each.theirs] = self._query(function, each.theirs, labels, *matchers)
+            function = "last" if each.metric.is_counter else "avg"
+            queries[each.exporter_name] = self._query(
+                function, each.exporter_name, labels, *matchers
+            )
         cpus = self._query("last", "node_cpu_seconds_total", ("instance", "cpu", "mode"), matcher)
         queries["cpu"] = f"sum by (instance,exported_instance,mode) ({cpus})"
         queries["clock"] = self._query("last", "node_time_seconds", ("instance",), matcher)
@@ -152,14 +161,14 @@ class Exporters:
         }
         values: dict[tuple[str, Series], Floats] = {}
         for each in NODE_EXPORTER:
-            for answer in answers[each.theirs]:
+            for answer in answers[each.exporter_name]:
                 device = "/".join(filter(None, map(answer.labels.get, ("device", "port"))))
                 own = {each.device_label: device} if each.device_label else {}
                 # An unknown speed is negative.
                 known = np.where(
-                    answer.values >= (each.ours is metrics.LINK_SPEED), answer.values, np.nan
+                    answer.values >= (each.metric is metrics.LINK_SPEED), answer.values, np.nan
                 )
-                values[answer.labels["instance"], each.ours.series(**each.labels, **own)] = known
+                values[answer.labels["instance"], each.metric.series(**each.labels, **own)] = known
         for answer in answers["cpu"]:
             mode = answer.labels.get("mode", "")
             series = metrics.CPU_SECONDS.series(
@@ -177,21 +186,23 @@ class Exporters:
     def dcgm_exporter(self) -> dict[str, Traces]:
         labels = (*GPU_NODE_NAMES, *GPU_LABELS)
         queries = {
-            each.theirs: self._on_nodes("avg", each.theirs, labels, GPU_NODE_NAMES)
+            each.exporter_name: self._on_nodes("avg", each.exporter_name, labels, GPU_NODE_NAMES)
             for each in DCGM_EXPORTER
         }
-        by_node: dict[str, dict[str, list[Answer]]] = {n: defaultdict(list) for n in self.nodes}
+        by_node: dict[str, dict[str, list[ResultSeries]]] = {
+            n: defaultdict(list) for n in self.nodes
+        }
         for name, answers in self.client.over(queries, self.grid).items():
             for node, answer in self._by_node(answers, GPU_NODE_NAMES):
                 by_node[node][name].append(answer)
         return {node: gpu_traces(own, self.grid.times) for node, own in by_node.items()}
 
     def _instances(self) -> dict[str, str]:
-        """One node_exporter for each node, though it may be scraped under two addresses."""
+        """Maps `instance` labels to nodes, choosing one if a node has two addresses."""
         seconds = self.grid.step * self.grid.points
         queries = {
             name: self._on_nodes("count", name, NODE_NAMES, NODE_NAMES, seconds)
-            for name in ALWAYS_THERE
+            for name in NODE_EXPORTER_MARKERS
         }
         answers = [a for own in self.client.at(queries, self.grid.times[-1]).values() for a in own]
         answers.sort(key=lambda answer: answer.values[0])  # The one with the most scrapes wins.
@@ -199,8 +210,8 @@ class Exporters:
         return {instance: node for node, instance in best.items() if instance}
 
     def _by_node(
-        self, answers: list[Answer], labels: Sequence[str]
-    ) -> Iterator[tuple[str, Answer]]:
+        self, answers: list[ResultSeries], labels: Sequence[str]
+    ) -> Iterator[tuple[str, ResultSeries]]:
         known = spellings(self.nodes)
         return ((node, a) for a in answers if (node := node_named(a, labels, known)))
 

@@ -1,4 +1,4 @@
-"""What a node's counters add to those of its pods, where they can be put down to the job."""
+"""Adds a node's counters to those of its pods, where they can be attributed to the job."""
 
 import numpy as np
 
@@ -7,29 +7,34 @@ from collectors.metrics import LOOPBACK
 from telemetry.models.counters import Counters, Span, Trace
 from telemetry.stores.prometheus.collected import Traces
 
-MOSTLY = 0.8  # Tunnels' headers, and scrapes at other times, keep two counts of one flow apart.
+MIN_OWN_SHARE = (
+    0.8  # Tunnels' headers, and scrapes at other times, keep two counts of one flow apart.
+)
 
 
-def borrowed_from_host(
+def add_host_counters(
     pods: dict[str, Traces], host: Traces, span: Span, have_hosts_network: bool
 ) -> dict[str, Traces]:
-    """A job's pods on one node get equal parts of what they share, so that it is counted once."""
+    """Gives a job's pods on one node its RDMA traffic, I/O pressure and link speed.
+
+    Traffic that the pods share is divided equally, so that it is counted once.
+    """
     part, node = 1 / len(pods), Counters(host)
     if have_hosts_network:
         pods = {name: own | _scaled(_links(own), part) for name, own in pods.items()}
-    lent = _scaled({s: t for s, t in _links(host).items() if "/" in dict(s.labels)["link"]}, part)
+    shared = _scaled({s: t for s, t in _links(host).items() if "/" in dict(s.labels)["link"]}, part)
     read = sum(Counters(own).rate(metrics.JOB_DISK_BYTES, span) or 0.0 for own in pods.values())
-    if read >= MOSTLY * (node.rate(metrics.DISK_BYTES, span) or np.inf):
+    if read >= MIN_OWN_SHARE * (node.rate(metrics.DISK_BYTES, span) or np.inf):
         waits = metrics.PRESSURE_SECONDS.series(resource="io")
-        lent |= {series: trace for series, trace in host.items() if series == waits}
-    found = {name: lent | own for name, own in pods.items()}
+        shared |= {series: trace for series, trace in host.items() if series == waits}
+    found = {name: shared | own for name, own in pods.items()}
 
     # A pod's interface has no speed. The node's stands for it if the pods' traffic goes over that.
     card, carried = _busiest_link(node, span)
     speed = node.mean(metrics.LINK_SPEED, span, link=card)
     busiest = {name: _busiest_link(Counters(own), span) for name, own in pods.items()}
     total = sum(moved for _, moved in busiest.values())
-    if speed and carried >= MOSTLY * total > 0:
+    if speed and carried >= MIN_OWN_SHARE * total > 0:
         for name, (link, moved) in busiest.items():
             if moved:
                 share = Trace(np.array(span), np.full(2, speed * moved / total))

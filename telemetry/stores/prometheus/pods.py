@@ -14,21 +14,21 @@ from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Series
 from telemetry.models.counters import Counters, Floats, Span
 from telemetry.models.run import Run
-from telemetry.stores.prometheus.client import Answer, Client, Grid
+from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.collected import Traces
 from telemetry.stores.prometheus.exporters import (
     DCGM_EXPORTER,
     GPU_LABELS,
-    UPPER_LINKS,
+    STACKED_LINKS,
     Exporters,
     gpu_traces,
 )
-from telemetry.stores.prometheus.pod_hosts import borrowed_from_host
-from telemetry.stores.prometheus.pod_lives import CPU_USAGE, Container, PodJob, find_job
+from telemetry.stores.prometheus.pod_hosts import add_host_counters
+from telemetry.stores.prometheus.pod_lifetimes import CPU_USAGE, Container, PodJob, find_job
 from telemetry.stores.prometheus.pod_names import Pods
 from telemetry.stores.prometheus.promql import one_of, over_time
 from telemetry.stores.prometheus.traces import trace_of
-from telemetry.stores.prometheus.unwrapped import GPUS_A_NODE, unwrapped_run
+from telemetry.stores.prometheus.unwrapped import GPUS_PER_NODE, unwrapped_run
 from telemetry.stores.prometheus.wrapped import points_for
 from telemetry.text.units import listed
 
@@ -49,18 +49,18 @@ LABELS = {
     CPU_USAGE: (*_OWN, "cpu"),
     LIMITS: ("container", "resource"),
     INFO: ("node", "host_network"),
-    **dict.fromkeys((each.theirs for each in DCGM_EXPORTER), GPU_LABELS),
+    **dict.fromkeys((each.exporter_name for each in DCGM_EXPORTER), GPU_LABELS),
 }
 
 
-def _scrapes(answer: Answer) -> int:
+def _scrapes(answer: ResultSeries) -> int:
     return int(np.isfinite(answer.values).sum())
 
 
 @dataclass(frozen=True)
 class _Pod:
     container: Container
-    answers: Mapping[str, list[Answer]]  # This pod's, by their metric's usual name.
+    answers: Mapping[str, list[ResultSeries]]  # This pod's, by their metric's usual name.
     times: Floats
 
     @property
@@ -70,7 +70,7 @@ class _Pod:
 
     @property
     def has_hosts_network(self) -> bool:
-        """Without kube-state-metrics, the other pods' interfaces give it away."""
+        """Whether the pod uses the host's network, as it does if it sees other pods' interfaces."""
         links = (answer.labels.get("interface", "") for answer in self.answers[NETWORK[RECEIVE]])
         is_seen = any(re.match("cali|cni|lxc|veth", link) for link in links)
         return is_seen or self.info.get("host_network") == "true"
@@ -93,7 +93,10 @@ class _Pod:
         return [answer.values for answer in answers if Container.of(answer) == self.container]
 
     def _links(self) -> Iterator[tuple[Series, Floats]]:
-        """Some runtimes repeat the pause container's figures for each other container."""
+        """Yields each interface's bytes, the most scraped series last so that it wins.
+
+        Some runtimes repeat the pause container's figures for every other container.
+        """
         answers = [answer for name in NETWORK.values() for answer in self.answers[name]]
         used = {
             answer.labels.get("interface", "") for answer in answers if (answer.values > 0).any()
@@ -101,7 +104,7 @@ class _Pod:
         for way, name in NETWORK.items():
             for answer in sorted(self.answers[name], key=_scrapes):
                 link = answer.labels.get("interface", "")
-                if link in used and not re.fullmatch(UPPER_LINKS, link):
+                if link in used and not re.fullmatch(STACKED_LINKS, link):
                     yield metrics.LINK_BYTES.series(link=link, direction=way), answer.values
 
     def _usage(self, host_cores: float | None) -> Iterator[tuple[Series, Floats]]:
@@ -129,8 +132,8 @@ class _Pod:
 def read_pods(client: Client, pods: Pods, span: Span, names: Mapping[str, str]) -> Run:
     job = find_job(client, pods, span, names)
     count = len(job.containers)
-    grid = Grid.over(*job.span, points_for(GPUS_A_NODE * count, count))
-    found = _ask(client, pods, job, grid, names)
+    grid = Grid.over(*job.span, points_for(GPUS_PER_NODE * count, count))
+    found = _query_metrics(client, pods, job, grid, names)
     neighbours = defaultdict(list)
     for name, pod in found.items():
         neighbours[pod.info.get("node", "")].append(name)
@@ -143,24 +146,26 @@ def read_pods(client: Client, pods: Pods, span: Span, names: Mapping[str, str]) 
         for host in hosts:
             own = {name: traces[name] for name in neighbours[host]}
             is_shared = all(found[name].has_hosts_network for name in own)
-            traces |= borrowed_from_host(own, counters.get(host, {}), job.span, is_shared)
+            traces |= add_host_counters(own, counters.get(host, {}), job.span, is_shared)
             for name in own:
                 # dcgm-exporter may not name pods. A pod that has every GPU needs no name.
                 if not _gpus(traces[name]) and _gpus(gpus[host]) == found[name].limit(".*_gpu"):
                     traces[name] |= gpus[host]
-    blind = [
+    unmonitored = [
         name
         for name, pod in found.items()
         if pod.limit(".*_(gpu|mig_.*)") and not _gpus(traces[name])
     ]
-    for name in blind:  # Or its CPUs would be taken for what it computes on.
+    for name in unmonitored:  # Or its CPUs would be taken for what it computes on.
         traces[name].pop(metrics.JOB_CPU_SECONDS.series(), None)
     shared = [name for name, pod in found.items() if pod.has_hosts_network]
     run_id = f"{pods.namespace}/{pods.pattern}"
-    return unwrapped_run(client, run_id, traces, job.span, list(_warnings(job, shared, blind)))
+    return unwrapped_run(
+        client, run_id, traces, job.span, list(_warnings(job, shared, unmonitored))
+    )
 
 
-def _ask(
+def _query_metrics(
     client: Client, pods: Pods, job: PodJob, grid: Grid, names: Mapping[str, str]
 ) -> dict[str, _Pod]:
     queries = {
@@ -169,7 +174,7 @@ def _ask(
         )
         for name, labels in LABELS.items()
     }
-    by_pod: dict[str, dict[str, list[Answer]]] = defaultdict(lambda: defaultdict(list))
+    by_pod: dict[str, dict[str, list[ResultSeries]]] = defaultdict(lambda: defaultdict(list))
     for name, answers in client.over(queries, grid).items():
         for answer in answers:
             by_pod[answer.labels.get("pod", "")][name].append(answer)
@@ -187,7 +192,7 @@ def _gpus(traces: Traces) -> int:
     return len(Counters(traces).labels(metrics.GPU_INFO, "gpu"))
 
 
-def _warnings(job: PodJob, shared: list[str], blind: list[str]) -> Iterator[str]:
+def _warnings(job: PodJob, shared: list[str], unmonitored: list[str]) -> Iterator[str]:
     if job.others:
         yield (
             f"Earlier starts of {listed(sorted({each.pod for each in job.others}))}: only the "
@@ -198,5 +203,8 @@ def _warnings(job: PodJob, shared: list[str], blind: list[str]) -> Iterator[str]
             f"The own traffic of {listed(shared)}: on the host's network, a pod is given all of "
             "its node's."
         )
-    if blind:
-        yield f"The GPUs of {listed(blind)}: run dcgm-exporter with DCGM_EXPORTER_KUBERNETES=true."
+    if unmonitored:
+        yield (
+            f"The GPUs of {listed(unmonitored)}: run dcgm-exporter with "
+            "DCGM_EXPORTER_KUBERNETES=true."
+        )

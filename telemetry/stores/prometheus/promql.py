@@ -1,4 +1,4 @@
-"""Builds PromQL in which users' text stays text."""
+"""Builds PromQL queries, escaping all text that comes from users."""
 
 import json
 import re
@@ -13,7 +13,7 @@ def quoted(text: str) -> str:
 
 
 def literal(text: str) -> str:
-    """As a regular expression. Python's own escapes are not all valid in Go's dialect."""
+    """Escapes text for a Go regular expression, in which not all of `re.escape` is valid."""
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
 
 
@@ -29,9 +29,10 @@ def over_time(
     *matchers: str,
     renamed: int = 1,
 ) -> str:
-    """One series for each set of `labels`, however many scrapers stored it.
+    """Builds a `FUNCTION_over_time` query that gives one series for each set of `labels`.
 
-    The first `renamed` matchers are also tried under their renamed labels.
+    Copies from several scrapers are merged. The first `renamed` matchers are also tried with the
+    `exported_` prefix.
     """
     spellings = [
         (f'{matcher},{RENAMED}{re.split("[=!]", matcher)[0]}=""', RENAMED + matcher)
@@ -45,6 +46,6 @@ def over_time(
 
 
 def own_labels(labels: dict[str, str]) -> dict[str, str]:
-    """As the exporter had them."""
+    """Returns the labels as the exporter had them, undoing Prometheus's `exported_` prefix."""
     renamed = {k.removeprefix(RENAMED): v for k, v in labels.items() if k.startswith(RENAMED)}
     return {k: v for k, v in labels.items() if not k.startswith(RENAMED)} | renamed

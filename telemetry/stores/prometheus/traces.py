@@ -11,15 +11,24 @@ SLACK_SECONDS = 2.0
 
 
 def trace_of(series: Series, times: Floats, values: Floats) -> Trace | None:
-    """A counter goes on at its mean rate across a reset, as what came just before one is lost."""
+    """Builds a trace from scraped values, or returns None if there are none.
+
+    What a counter counted just before a reset is lost, so it is bridged at its mean rate.
+    """
     known = np.isfinite(times) & np.isfinite(values)
     times, first = np.unique(times[known], return_index=True)
     values = values[known][first]
     if not times.size:
         return None
     changes, seconds = np.diff(values), np.diff(times)
-    if METRICS[series.name].is_counter and (sound := changes >= 0).any() and not sound.all():
-        changes = np.where(sound, changes, seconds * changes[sound].sum() / seconds[sound].sum())
+    if (
+        METRICS[series.name].is_counter
+        and (is_rising := changes >= 0).any()
+        and not is_rising.all()
+    ):
+        changes = np.where(
+            is_rising, changes, seconds * changes[is_rising].sum() / seconds[is_rising].sum()
+        )
         values = np.cumsum([values[0], *changes])
     return Trace(times, values)
 
@@ -30,7 +39,7 @@ def summed(traces: list[Trace]) -> Trace:
 
 
 def within(trace: Trace, span: Span) -> Trace | None:
-    """The samples that fell inside the span, if they cover enough of it to stand for it."""
+    """Returns the samples inside the span, or None if they cover less than a quarter of it."""
     inside = (trace.times >= span.start) & (trace.times <= span.end)
     times = trace.times[inside]
     if times.size < 2 or times[-1] - times[0] < span.seconds / 4:
@@ -39,7 +48,10 @@ def within(trace: Trace, span: Span) -> Trace | None:
 
 
 def around(trace: Trace, span: Span) -> Trace | None:
-    """For a span of about one scrape: all that was counted around it is taken to lie within it."""
+    """Squeezes the samples from just before to just after a span into it.
+
+    This is for a span of about one scrape interval. Returns None if either side has no sample.
+    """
     before = np.searchsorted(trace.times, span.start, side="right") - 1
     after = np.searchsorted(trace.times, span.end)
     if before < 0 or after == len(trace.times):
@@ -49,11 +61,12 @@ def around(trace: Trace, span: Span) -> Trace | None:
 
 
 def usual_pause(times: Floats) -> float:
+    """Returns the median interval between samples, or 0 if there are fewer than two."""
     return float(np.quantile(np.diff(times), 0.5, method="lower")) if len(times) > 1 else 0.0
 
 
 def coverage(times: Floats, span: Span) -> float:
-    """The share of the span that lies in no gap between samples."""
+    """Returns the share of the span that is not in a gap between samples."""
     if len(times) < 2:
         return 0.0
     usual = usual_pause(times)

@@ -1,4 +1,4 @@
-"""Builds a `Run` for a job that was never wrapped, from whatever watched its nodes."""
+"""Builds a `Run` for a job that was never wrapped, from the exporters on its nodes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,11 +17,11 @@ from telemetry.stores.prometheus.promql import over_time, quoted
 from telemetry.stores.prometheus.wrapped import CLOCK, coverage_warnings, points_for
 from telemetry.text.units import listed
 
-GPUS_A_NODE = 8
+GPUS_PER_NODE = 8
 
 
 def read_nodes(client: Client, nodes: Sequence[str], span: Span, names: Mapping[str, str]) -> Run:
-    grid = Grid.over(*span, points_for(GPUS_A_NODE * len(nodes), len(nodes)))
+    grid = Grid.over(*span, points_for(GPUS_PER_NODE * len(nodes), len(nodes)))
     exporters = Exporters(client, nodes, grid, names)
     ours, theirs = _from_our_collectors(client, nodes, grid), exporters.node_exporter()
     gpus = exporters.dcgm_exporter()

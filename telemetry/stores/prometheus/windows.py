@@ -14,7 +14,7 @@ from collectors.storage.step_formats import MAY_BE_UNKNOWN
 from telemetry.models.counters import Floats
 from telemetry.models.run import WINDOW_COLUMNS
 from telemetry.models.windows import with_timed_steps
-from telemetry.stores.prometheus.catalog import PROCESS_KEY, Key, Process, key_of
+from telemetry.stores.prometheus.catalog import PROCESS_KEY, Key, ScrapedProcess, key_of
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.promql import over_time
 
@@ -24,15 +24,15 @@ ALWAYS_SERVED = [column for column in SUMS if column not in (*MAY_BE_UNKNOWN, "t
 CONSTANTS = {"gradient_bytes": run_metrics.GRADIENT_SIZE, "workers": run_metrics.LOADER_WORKERS}
 # Nodes are scraped at different steps, so a window's ends are estimates. They matter less if it
 # spans a few scrapes.
-SCRAPES_A_WINDOW = 3
+SCRAPES_PER_WINDOW = 3
 
 Columns = dict[str, Floats]
 
 
 def read_windows(
-    client: Client, matcher: str, processes: Sequence[Process], grid: Grid
+    client: Client, matcher: str, processes: Sequence[ScrapedProcess], grid: Grid
 ) -> tuple[pd.DataFrame, tuple[float, float] | None]:
-    """The windows, and the median and 95th percentile of the single steps."""
+    """Returns the windows, and the median and 95th percentile of single steps if known."""
 
     def queries(metrics: Sequence[Metric], function: str, seconds: float) -> dict[Metric, str]:
         return {
@@ -56,20 +56,20 @@ def read_windows(
         for answer in answers[metric]:
             scraped[key_of(answer, PROCESS_KEY)][column] = answer.values
 
-    sightings = {
+    sums_by_process = {
         process.key: seen
         for process in processes
         if (
-            seen := _sightings(
+            seen := _cumulative_sums(
                 process, scraped[process.key], [early[process.key, n] for n in EARLY_STEPS]
             )
         )
     }
-    edges = _edges([seen["step"] for seen in sightings.values()])
+    edges = _window_edges([seen["step"] for seen in sums_by_process.values()])
     tables = [
-        _between(edges, sightings[process.key], scraped[process.key], process.rank)
+        _windows_between(edges, sums_by_process[process.key], scraped[process.key], process.rank)
         for process in processes
-        if process.key in sightings
+        if process.key in sums_by_process
     ]
     windows = pd.DataFrame(
         np.concatenate(tables) if tables else None, columns=list(WINDOW_COLUMNS), dtype=float
@@ -83,8 +83,13 @@ def read_windows(
     return with_timed_steps(windows), (median, p95) if median and p95 else None
 
 
-def _sightings(process: Process, scraped: Columns, early: Sequence[Columns]) -> Columns:
-    """One rank's sums at each step at which they are known, from step 0 on. Empty if at none."""
+def _cumulative_sums(
+    process: ScrapedProcess, scraped: Columns, early: Sequence[Columns]
+) -> Columns:
+    """Returns one rank's running totals at each step where they are known, from step 0 on.
+
+    The result is empty if no step was scraped.
+    """
     if "step" not in scraped:
         return {}
     parts = [dict.fromkeys(SUMS, np.zeros(1)), scraped]
@@ -106,22 +111,25 @@ def _sightings(process: Process, scraped: Columns, early: Sequence[Columns]) -> 
     return sums
 
 
-def _edges(steps_seen: Sequence[Floats]) -> Floats:
+def _window_edges(steps_seen: Sequence[Floats]) -> Floats:
+    """Chooses the steps at which windows end, from the steps at which each rank was scraped."""
     if not steps_seen:
         return np.zeros(1)
     longest = max(steps_seen, key=lambda steps: (steps[-1], len(steps)))
     ends = np.array([steps[-1] for steps in steps_seen])
     # A node that fell silent ends the windows that all ranks have, so its last step is an edge.
     exact = [*EARLY_STEPS.values(), ends.min(), np.quantile(ends, 0.5, method="lower"), ends.max()]
-    # Up to a rank's first sighting its start-up cannot be told from its steps: one window holds it.
+    # Up to a rank's first scrape, its start-up cannot be told from its steps: one window holds it.
     first = max(steps[1] for steps in steps_seen)
     first = first if first <= ends.max() / 2 else longest[1]
-    edges = np.unique([first, *exact, *longest[::SCRAPES_A_WINDOW]])
+    edges = np.unique([first, *exact, *longest[::SCRAPES_PER_WINDOW]])
     return np.concatenate([[0.0], edges[(edges >= first) & (edges <= ends.max())]])
 
 
-def _between(edges: Floats, sums: Columns, scraped: Mapping[str, Floats], rank: int) -> Floats:
-    """One rank's rows of `Run.windows`."""
+def _windows_between(
+    edges: Floats, sums: Columns, scraped: Mapping[str, Floats], rank: int
+) -> Floats:
+    """Interpolates one rank's totals at the edges, and returns its rows of `Run.windows`."""
     edges = edges[edges <= sums["step"][-1]]
     at_edges = {column: np.interp(edges, sums["step"], values) for column, values in sums.items()}
     columns = (

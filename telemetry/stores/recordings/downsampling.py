@@ -14,8 +14,11 @@ from telemetry.models.counters import Span
 ROW = re.compile(rb"\n(\[(\d+(?:\.\d+)?)[^\n]*\n)")
 
 
-def thinned(path: Path, span: Span, rows: int) -> bytes:
-    """A counters file with the same columns, whose rows reach just past both ends of the span."""
+def downsample(path: Path, span: Span, rows: int) -> bytes:
+    """Returns a counters file's bytes with about `rows` rows, evenly spaced over a span.
+
+    The rows reach just past both ends of the span, and every column's declaration is kept.
+    """
     with open_plain_file(path) as file:
         if not path.stat().st_size:
             return b""

@@ -1,4 +1,4 @@
-"""Finds which process of an attempt failed first, from what its wrappers and probes noted."""
+"""Finds which process of an attempt failed first, from the job files and failure files."""
 
 import signal
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from telemetry.models.failure import Failure
 from telemetry.stores.attempts import Attempt
 from telemetry.stores.recordings.files import is_time
 from telemetry.stores.recordings.folders import NodeFolder
-from telemetry.stores.recordings.notes import Notes
-from telemetry.stores.recordings.sweeps import Experiment
+from telemetry.stores.recordings.notes import ProbeNotes
+from telemetry.stores.recordings.sweeps import ExperimentAttempt
 
 SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 # A shell reports these as a status of 128 more. Other such statuses may be the job's own.
@@ -33,7 +33,7 @@ class _Exit:
 
     @property
     def order(self) -> tuple[bool, bool, bool, float]:
-        """Causes sort before their effects: being stopped, and losing a peer."""
+        """A sort key that puts causes before their effects, such as losing a peer."""
         return self.blames_peer, self.failure.is_stop, not self.is_named_by_launcher, self.time
 
 
@@ -59,7 +59,7 @@ def _read_exit(folder: NodeFolder, facts: dict[str, Any], time: Any) -> _Exit:
 
 
 def _read_exits(folder: NodeFolder, is_only_node: bool) -> Iterator[_Exit]:
-    """Yields one for each process. Its parent's word on its status overrules its own."""
+    """Yields each failed process of a node. A parent's report of a status overrides its own."""
     reports = [facts for path in folder.path.glob(FAILURE_FILES) if (facts := read_facts(path))]
     by_pid = {_integer(facts.get("pid")): facts for facts in reports}
     for job in folder.jobs:
@@ -85,11 +85,16 @@ def _read_exits(folder: NodeFolder, is_only_node: bool) -> Iterator[_Exit]:
 
 
 def find_failure(attempt: Attempt[NodeFolder]) -> Failure | None:
-    """Returns None for an attempt that has finished, still runs, or whose end was not seen."""
-    is_experiment = isinstance(attempt, Experiment)
+    """Returns the first failure of an attempt.
+
+    Returns None if the attempt finished, is still running, or its end was not recorded.
+    """
+    is_experiment = isinstance(attempt, ExperimentAttempt)
     if is_experiment and attempt.is_finished:
         return None
-    is_last = attempt.is_last if isinstance(attempt, Experiment) else not attempt.was_restarted
+    is_last = (
+        attempt.is_last if isinstance(attempt, ExperimentAttempt) else not attempt.was_restarted
+    )
     has_failed = is_last and any(job.get("status") for f in attempt.folders for job in f.jobs)
     own = {(f.path, _integer(file.header.get("pid"))): file for f, file in attempt.step_files}
     stepped = {
@@ -117,13 +122,20 @@ def find_failure(attempt: Attempt[NodeFolder]) -> Failure | None:
 def _blame_by_elimination(
     attempt: Attempt[NodeFolder], exits: list[_Exit], first: _Exit | None
 ) -> Failure:
-    """Names the one rank that noted no exit, where no rank gave a failure of its own."""
+    """Picks the failure to report when no rank reported an error of its own.
+
+    If exactly one rank wrote no exit note, it was probably killed, and is named.
+    """
     commands = {(f.path, _integer(job.get("pid"))) for f in attempt.folders for job in f.jobs}
     of_commands = [each for each in exits if (each.folder, each.pid) in commands]
     whole = min(of_commands or exits, key=lambda each: each.order).failure
-    silent = [pair for pair in attempt.step_files if not Notes.beside(pair[1].path).of("exit")]
-    if len(silent) == 1:
-        folder, file = silent[0]
+    without_exit = [
+        pair
+        for pair in attempt.step_files
+        if not ProbeNotes.for_steps_file(pair[1].path).of_kind("exit")
+    ]
+    if len(without_exit) == 1:
+        folder, file = without_exit[0]
         known = Failure() if first else replace(whole, error=None)
         return replace(known, rank=file.rank, node=folder.node)
     if first and not whole.is_stop:

@@ -37,9 +37,9 @@ TIMES_BY_FORMAT = {
     )
     for version, record in RECORD_BY_FORMAT.items()
 }
-OPTIONAL_FACTS: dict[str, type] = {"device": str, "gpu": str, "threads": int}
+OPTIONAL_HEADER_TYPES: dict[str, type] = {"device": str, "gpu": str, "threads": int}
 LATEST_TIME = 1e10
-MOST_RANKS = 1 << 24
+MAX_RANKS = 1 << 24
 TAIL_BYTES = 1 << 18
 TAIL_WINDOWS = 1024  # More than the blocks that a crash leaves unwritten.
 
@@ -47,14 +47,19 @@ Records = NDArray[np.void]
 
 
 class DamagedFileError(Exception):
-    """One file cannot be read. The rest of its recording may be sound."""
+    """One file cannot be read. The rest of its recording may be intact."""
 
 
 def is_time(value: Any) -> bool:
+    """Returns whether a value is a plausible Unix time."""
     return isinstance(value, int | float) and 1 <= value <= LATEST_TIME
 
 
 def check_format(header: dict[str, Any], path: Path) -> None:
+    """Checks a file's format version.
+
+    Raises DamagedFileError if it has none, and TelemetryError if it is newer than ours.
+    """
     version = header.get("format")
     if not isinstance(version, int):
         raise DamagedFileError(path)
@@ -66,7 +71,7 @@ def check_format(header: dict[str, Any], path: Path) -> None:
 
 
 def columns_of(records: Records) -> dict[str, Floats]:
-    """Every column of the present format. Those that the records' own format lacks are unknown."""
+    """Converts records to float columns. Those that an older format lacks are NaN."""
     with np.errstate(invalid="ignore"):
         known = {name: records[name].astype(float) for name in records.dtype.names or ()}
     known.setdefault("timed_steps", known["steps"])
@@ -90,9 +95,10 @@ class StepFile:
         check_format(header, path)
         counts = (header.get(key) for key in ("rank", "world_size", "restart"))
         if not (
-            all(isinstance(count, int) and 0 <= count <= MOST_RANKS for count in counts)
+            all(isinstance(count, int) and 0 <= count <= MAX_RANKS for count in counts)
             and all(
-                isinstance(header.get(key), kind | None) for key, kind in OPTIONAL_FACTS.items()
+                isinstance(header.get(key), kind | None)
+                for key, kind in OPTIONAL_HEADER_TYPES.items()
             )
             and is_time(header.get("started"))
             and fields_of(header)
@@ -111,22 +117,24 @@ class StepFile:
 
     @property
     def count(self) -> int:
-        """Of the records that are whole."""
+        """The number of complete records."""
         return (self.path.stat().st_size - self.offset) // self.record.itemsize
 
     def records(self, rows: slice, damaged: list[Path] | None = None) -> Records:
-        """The sound ones among these."""
+        """Reads a range of records. Invalid ones are dropped, and the path added to `damaged`."""
         first, stop, _ = rows.indices(self.count)
         offset = self.offset + first * self.record.itemsize
         records = np.fromfile(self.path, self.record, count=max(stop - first, 0), offset=offset)
         # After a crash, a file system may leave zeros or stale bytes where the data was to go.
         with np.errstate(invalid="ignore"):
-            sound = (records["steps"] > 0) & (records["end"] >= 1) & (records["end"] <= LATEST_TIME)
+            is_valid = (
+                (records["steps"] > 0) & (records["end"] >= 1) & (records["end"] <= LATEST_TIME)
+            )
             seconds = records.view(TIMES_BY_FORMAT[self.header["format"]])["seconds"].copy()
             if not ((is_sane := (seconds >= -1e-6) & (seconds < 1e8)).all()):
-                sound &= is_sane.all(axis=1)
-        if not sound.all():
-            records = records[sound]
+                is_valid &= is_sane.all(axis=1)
+        if not is_valid.all():
+            records = records[is_valid]
             if damaged is not None:
                 damaged.append(self.path)
         if (records["step"][1:] <= records["step"][:-1]).any():
@@ -134,17 +142,17 @@ class StepFile:
         return records
 
     def mapped(self) -> Records:
-        """All of them, unchecked, and read only where they are looked at."""
+        """Memory-maps all the records, without validating them."""
         return np.asarray(np.memmap(self.path, self.record, "r", self.offset, self.count))
 
     def last_record(self) -> Records:
-        """Empty if its end holds no sound one."""
+        """Returns the last valid record, or an empty array if there is none near the end."""
         newest = self.records(slice(-2, None))
         is_plain = len(newest) == 2 and newest["step"][0] < newest["step"][1]
         return (newest if is_plain else self.records(slice(-TAIL_WINDOWS, None)))[-1:]
 
     def windows(self, damaged: list[Path] | None = None) -> pd.DataFrame:
-        """All of its sound windows."""
+        """Reads all the valid records as rows of `Run.windows`."""
         return pd.DataFrame(columns_of(self.records(slice(None), damaged))).assign(rank=self.rank)
 
 
@@ -153,7 +161,7 @@ def _is_row(line: Any) -> bool:
 
 
 def last_sample_time(path: Path) -> float:
-    """0 if the end of this counters file holds no sample."""
+    """Returns the time of a counters file's last sample, or 0 if there is none near its end."""
     with suppress(OSError), open_plain_file(path) as file:
         file.seek(max(0, path.stat().st_size - TAIL_BYTES))
         lines = json_lines(b"\n".join(file.read().rsplit(b"\n", 4)[-4:]))
@@ -161,8 +169,8 @@ def last_sample_time(path: Path) -> float:
     return 0.0
 
 
-def _declared(line: Any) -> dict[int, Series]:
-    """The columns that a line adds. Empty if it is no sound declaration."""
+def _declared_columns(line: Any) -> dict[int, Series]:
+    """Returns the columns that a line declares, or none if it is not a valid declaration."""
     with suppress(TypeError, KeyError, ValueError, AttributeError):
         columns = {
             column: Series(name, tuple(sorted(labels.items())))
@@ -174,7 +182,7 @@ def _declared(line: Any) -> dict[int, Series]:
     return {}
 
 
-def _whole(path: Path) -> bytes:
+def _read_bytes(path: Path) -> bytes:
     with open_plain_file(path) as file:
         return file.read()
 
@@ -185,7 +193,9 @@ def _columns(path: Path, data: bytes, damaged: list[Path]) -> dict[Series, tuple
     lines = json_lines(data)
     check_format(lines[0] if lines and isinstance(lines[0], dict) else {}, path)
     rows = [line for line in lines if _is_row(line)]
-    declarations = [each for line in lines if isinstance(line, dict) and (each := _declared(line))]
+    declarations = [
+        each for line in lines if isinstance(line, dict) and (each := _declared_columns(line))
+    ]
     if 1 + len(declarations) + len(rows) < data.count(b"\n"):
         damaged.append(path)
     try:
@@ -195,9 +205,9 @@ def _columns(path: Path, data: bytes, damaged: list[Path]) -> dict[Series, tuple
     if not rows:
         return {}
     # After the clock was set back, sorting by time would make every other row look like a reset.
-    onward = np.where(table[0] >= np.maximum.accumulate(table[0]), table[0], np.nan)
+    increasing_times = np.where(table[0] >= np.maximum.accumulate(table[0]), table[0], np.nan)
     return {
-        series: (table[0] if series.name == CLOCK_SHIFT.name else onward, table[column])
+        series: (table[0] if series.name == CLOCK_SHIFT.name else increasing_times, table[column])
         for columns in declarations
         for column, series in columns.items()
         if 0 < column < len(table)
@@ -205,9 +215,9 @@ def _columns(path: Path, data: bytes, damaged: list[Path]) -> dict[Series, tuple
 
 
 def read_counters(
-    paths: Iterable[Path], damaged: list[Path], read: Callable[[Path], bytes] = _whole
+    paths: Iterable[Path], damaged: list[Path], read: Callable[[Path], bytes] = _read_bytes
 ) -> Counters:
-    """One node's counters. A recorder that was started again has left more than one file."""
+    """Reads one node's counters. A recorder that was restarted leaves several files."""
     parts = defaultdict(list)
     for path in paths:
         try:

@@ -1,4 +1,4 @@
-"""What one node's folder in a recording holds."""
+"""Opens one node's folder in a recording."""
 
 import re
 import time
@@ -27,7 +27,7 @@ from telemetry.stores.recordings.files import (
 
 
 def run_facts(folder: Path, damaged: list[Path]) -> dict[str, Any]:
-    """What a node's run file says. If that is damaged, the folder's path says much the same."""
+    """Reads a node's run file. If that is damaged, the facts come from the folder's path."""
     facts = read_facts(folder / RUN_FILE)
     with suppress(DamagedFileError):
         check_format(facts, folder / RUN_FILE)
@@ -76,8 +76,8 @@ class NodeFolder:
         return "failed" if any(statuses) else "finished"
 
 
-def watch_of(folders: list[NodeFolder], has_log: bool) -> Watch | None:
-    """None unless all of these came from `telemetry watch`."""
+def read_watch(folders: list[NodeFolder], has_log: bool) -> Watch | None:
+    """Returns what `telemetry watch` saw, or None unless it recorded all of these folders."""
     seen: list[tuple[str, Any]] = [
         (folder.node, job.get("watched")) for folder in folders for job in folder.jobs
     ]

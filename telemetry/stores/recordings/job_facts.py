@@ -1,4 +1,4 @@
-"""Adds to a run what its probes noted: curves, checkpoints, collectives, data and the plan."""
+"""Adds the probes' notes to a run: curves, checkpoints, collectives, data set and plan."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,10 +12,10 @@ from telemetry.importers import names
 from telemetry.models.given import Given
 from telemetry.models.run import Checkpoint, CollectiveTraffic, Curve, Run, TrainingSet
 from telemetry.stores.attempts import Attempt
+from telemetry.stores.recordings.experiment_steps import ExperimentSteps
 from telemetry.stores.recordings.files import StepFile
 from telemetry.stores.recordings.folders import NodeFolder
-from telemetry.stores.recordings.notes import Note, Notes
-from telemetry.stores.recordings.slices import Slice
+from telemetry.stores.recordings.notes import Note, ProbeNotes
 
 HIDDEN_INPUT = (
     "How long each step waits for its input: here TensorFlow fetches it inside Keras's compiled "
@@ -25,38 +25,46 @@ HIDDEN_INPUT = (
 
 def with_notes(run: Run, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run:
     files = sorted((file for _, file in attempt.step_files), key=lambda file: file.rank)
-    ranks = [f.notes if isinstance(f, Slice) else Notes.beside(f.path) for f in files]
+    ranks = [
+        f.notes if isinstance(f, ExperimentSteps) else ProbeNotes.for_steps_file(f.path)
+        for f in files
+    ]
     damaged += [notes.path for notes in ranks if notes.is_damaged]
     if not any(notes.entries for notes in ranks):
         return run
     first = ranks[0]
-    told = next(filter(None, (notes.of("data") for notes in ranks)), [])
-    data = {key: value for note in reversed(told) for key, value in note.items() if value}
-    training_set = TrainingSet(_whole(data.get("samples")), _whole(data.get("bytes")))
-    closings = [
-        file.closing if isinstance(file, Slice) else next(iter(notes.of("exit")), None)
+    data_notes = next(filter(None, (notes.of_kind("data") for notes in ranks)), [])
+    data = {key: value for note in reversed(data_notes) for key, value in note.items() if value}
+    training_set = TrainingSet(_int_or_none(data.get("samples")), _int_or_none(data.get("bytes")))
+    end_notes = [
+        file.end_note
+        if isinstance(file, ExperimentSteps)
+        else next(iter(notes.of_kind("exit")), None)
         for file, notes in zip(files, ranks, strict=True)
     ]
     return replace(
         run,
-        windows=_with_last_evaluation(run.windows, files[0], [each for each in closings if each]),
+        windows=_with_last_evaluation(run.windows, files[0], [each for each in end_notes if each]),
         given=_given(run, first, data).overridden_by(run.given),
         curves=run.curves or tuple(_curves(first)),
         checkpoints=_checkpoints(ranks),
         collectives=_collectives(ranks),
         training_set=training_set if training_set.samples else None,
-        warnings=(*run.warnings, *[HIDDEN_INPUT] * bool(first.of("hidden-input"))),
+        warnings=(*run.warnings, *[HIDDEN_INPUT] * bool(first.of_kind("hidden-input"))),
     )
 
 
-def _whole(number: float | None) -> int | None:
+def _int_or_none(number: float | None) -> int | None:
     return int(number) if number else None
 
 
-def _curves(notes: Notes) -> Iterator[Curve]:
-    """Of two values at one step the first holds: the second may be a reloaded model's."""
+def _curves(notes: ProbeNotes) -> Iterator[Curve]:
+    """Builds curves from the reported values.
+
+    Of two values at one step the first is kept, as the second may be from a reloaded model.
+    """
     found: dict[tuple[str, bool], dict[int, float]] = defaultdict(dict)
-    for note in notes.of("values"):
+    for note in notes.of_kind("values"):
         for name, value in note["values"].items() if note["step"] > 0 else ():
             found[name, bool(note.get("is_evaluation"))].setdefault(note["step"], value)
     for (name, is_evaluation), points in found.items():
@@ -65,12 +73,12 @@ def _curves(notes: Notes) -> Iterator[Curve]:
             yield Curve(name, kind, is_evaluation or names.is_evaluation(name), steps, values)
 
 
-def _checkpoints(ranks: list[Notes]) -> tuple[Checkpoint, ...]:
-    """All that any rank wrote between two steps is one checkpoint."""
+def _checkpoints(ranks: list[ProbeNotes]) -> tuple[Checkpoint, ...]:
+    """Groups the files that any rank saved between the same two steps into one checkpoint."""
     files: dict[int, dict[str, int]] = defaultdict(dict)
     seconds: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for rank, notes in enumerate(ranks):
-        for note in notes.of("saved"):
+        for note in notes.of_kind("saved"):
             files[note["step"]] |= {path: int(size) for path, size in note["files"].items()}
             if note.get("seconds") is not None:
                 seconds[note["step"]][rank] += note["seconds"]
@@ -82,9 +90,9 @@ def _checkpoints(ranks: list[Notes]) -> tuple[Checkpoint, ...]:
     )
 
 
-def _collectives(ranks: list[Notes]) -> tuple[CollectiveTraffic, ...]:
-    """Each note holds the totals so far, so the lowest rank's newest tells all."""
-    newest_first = (note for notes in ranks for note in reversed(notes.of("collectives")))
+def _collectives(ranks: list[ProbeNotes]) -> tuple[CollectiveTraffic, ...]:
+    """Returns per-step traffic from the lowest rank's newest note, which holds running totals."""
+    newest_first = (note for notes in ranks for note in reversed(notes.of_kind("collectives")))
     if (note := next((note for note in newest_first if note["steps"] >= 1), None)) is None:
         return ()
     return tuple(
@@ -101,8 +109,9 @@ def _collectives(ranks: list[Notes]) -> tuple[CollectiveTraffic, ...]:
     )
 
 
-def _given(run: Run, notes: Notes, data: Note) -> Given:
-    plans = [int(note["step"] + note["steps"]) for note in notes.of("plan")]
+def _given(run: Run, notes: ProbeNotes, data: Note) -> Given:
+    """Works out the planned steps and the samples in a step from the notes."""
+    plans = [int(note["step"] + note["steps"]) for note in notes.of_kind("plan")]
     given = Given(planned_steps=plans[-1] if plans else None)
     batches = (run.windows["batches"] / run.windows["steps"]).groupby(run.windows["rank"]).median()
     if data.get("batch_size") and (each := data.get("batches") or batches.max()) > 0:
@@ -113,9 +122,12 @@ def _given(run: Run, notes: Notes, data: Note) -> Given:
 
 
 def _with_last_evaluation(
-    windows: pd.DataFrame, file: StepFile, closings: list[Note]
+    windows: pd.DataFrame, file: StepFile, end_notes: list[Note]
 ) -> pd.DataFrame:
-    """One that no step follows is in no record. All ranks get it, as they would have waited."""
-    seconds = max((note["evaluation"] for note in closings), default=0.0)
+    """Adds the evaluation after the final step, which is in no record, to the last window.
+
+    Every rank gets it, because the others would have waited for the rank that evaluated.
+    """
+    seconds = max((note["evaluation"] for note in end_notes), default=0.0)
     is_last = windows["step"].isin(file.last_record()["step"]) if seconds else False
     return windows.assign(evaluation=windows["evaluation"] + seconds * is_last)

@@ -73,16 +73,19 @@ CHECKS = {
 
 
 @dataclass(frozen=True)
-class Notes:
-    """Each has a `kind`, a `time`, and as its `step` the number that had ended by then."""
+class ProbeNotes:
+    """The notes of one process.
+
+    Each entry has a `kind`, a `time`, and a `step`: how many steps had ended by then.
+    """
 
     path: Path
-    command: str | None = None  # A digest. None where there are no notes.
+    command: str | None = None  # A hash of the process's arguments. None where there are no notes.
     entries: tuple[Note, ...] = ()
     is_damaged: bool = False
 
     @classmethod
-    def beside(cls, steps: Path) -> "Notes":
+    def for_steps_file(cls, steps: Path) -> "ProbeNotes":
         path = steps.with_suffix(NOTES_SUFFIX)
         try:
             status = path.stat()
@@ -90,11 +93,11 @@ class Notes:
         except OSError as error:
             return cls(path, is_damaged=not isinstance(error, FileNotFoundError))
 
-    def of(self, kind: str) -> list[Note]:
+    def of_kind(self, kind: str) -> list[Note]:
         return [note for note in self.entries if note["kind"] == kind]
 
-    def cut(self, times: list[float], steps_before: list[int]) -> list["Notes"]:
-        """Into one part more than there are times, each with its steps counted anew."""
+    def split(self, times: list[float], steps_before: list[int]) -> list["ProbeNotes"]:
+        """Splits the notes at the given times, and renumbers each part's steps from its start."""
         parts: list[list[Note]] = [[] for _ in steps_before]
         for note in self.entries:
             part = bisect_right(times, note["time"])
@@ -103,17 +106,17 @@ class Notes:
 
 
 @lru_cache(maxsize=128)  # Sorting a run's processes asks for each file several times.
-def _read(path: Path, size: int, _modified: int) -> Notes:
+def _read(path: Path, size: int, _modified: int) -> ProbeNotes:
     with open_plain_file(path) as file:
         data = file.read(size)
     lines = [line for line in json_lines(data) if isinstance(line, dict)]
     command = lines[0].get("command") if lines else None
-    entries = tuple(filter(_is_sound, lines))
+    entries = tuple(filter(_is_valid, lines))
     is_damaged = 1 + len(entries) < data.count(b"\n")
-    return Notes(path, command if isinstance(command, str) else None, entries, is_damaged)
+    return ProbeNotes(path, command if isinstance(command, str) else None, entries, is_damaged)
 
 
-def _is_sound(note: Note) -> bool:
+def _is_valid(note: Note) -> bool:
     kind, step = note.get("kind"), note.get("step")
     return (
         isinstance(kind, str)

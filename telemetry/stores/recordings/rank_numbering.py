@@ -11,12 +11,13 @@ FIRST_STEPS = slice(0, 256)  # Enough to see an exchange, even a rare one.
 
 
 def stepping_span(file: StepFile) -> Span:
+    """Returns the time from a process's first step to its last."""
     started = file.header["started"]
     return Span(started, float(file.last_record()["end"].max(initial=started)))
 
 
-def _side_by_side(folders: list[NodeFolder]) -> list[list[tuple[str, StepFile]]]:
-    """The sets of processes with no rank that were all running at some moment."""
+def _concurrent_groups(folders: list[NodeFolder]) -> list[list[tuple[str, StepFile]]]:
+    """Groups the processes that have no rank into sets that were all running at some moment."""
     files = [
         (stepping_span(file), folder.node, file)
         for folder in folders
@@ -35,17 +36,21 @@ def _side_by_side(folders: list[NodeFolder]) -> list[list[tuple[str, StepFile]]]
 
 
 def _are_one_job(group: list[tuple[str, StepFile]]) -> bool:
-    """Experiments may run side by side too, but they share a node and exchange nothing."""
+    """Returns whether concurrent processes are ranks of one job.
+
+    They are if each has its own node, or if all run collectives. Experiments may also run
+    concurrently, but they share a node and do not communicate.
+    """
     is_one_a_node = len({node for node, _ in group}) == len(group)
     return len(group) > 1 and (
         is_one_a_node or all(file.records(FIRST_STEPS)["collectives"].any() for _, file in group)
     )
 
 
-def numbered(folders: list[NodeFolder]) -> list[NodeFolder]:
-    """By node, and then in the order in which they were started."""
+def assign_ranks(folders: list[NodeFolder]) -> list[NodeFolder]:
+    """Gives ranks to the processes of each such job, in order of node and process id."""
     ranked: dict[Path, StepFile] = {}
-    for group in filter(_are_one_job, _side_by_side(folders)):
+    for group in filter(_are_one_job, _concurrent_groups(folders)):
         group.sort(key=lambda pair: (pair[0], str(pair[1].header.get("pid")).zfill(10)))
         for rank, (_, file) in enumerate(group):
             header = file.header | {"rank": rank, "world_size": len(group)}

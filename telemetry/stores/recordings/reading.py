@@ -19,53 +19,58 @@ from telemetry.models.run import WINDOW_COLUMNS, Node, Run
 from telemetry.models.windows import merged
 from telemetry.stores.attempts import Attempt
 from telemetry.stores.imports.logs import quantiles
-from telemetry.stores.recordings.downsampling import thinned
+from telemetry.stores.recordings.downsampling import downsample
 from telemetry.stores.recordings.files import Records, StepFile, columns_of, read_counters
 from telemetry.stores.recordings.folders import NodeFolder
-from telemetry.stores.recordings.sweeps import Experiment
+from telemetry.stores.recordings.sweeps import ExperimentAttempt
 from telemetry.text.units import duration
 
-MOST_WINDOWS = 150_000  # Of all ranks together.
-MOST_ROWS = 20_000  # Of all nodes' counters together.
-FEWEST_EACH, MOST_ROWS_EACH = 100, 5_000
-HARMLESS_SHIFT = 0.02  # Of the run's length. Rates are off by as much.
+MAX_WINDOWS = 150_000  # Of all ranks together.
+MAX_ROWS = 20_000  # Of all nodes' counters together.
+MIN_EACH, MAX_ROWS_EACH = 100, 5_000
+MAX_CLOCK_SHIFT_SHARE = 0.02  # Of the run's length. Rates are off by as much.
 
 
 def read_whole(run_id: str, attempt: Attempt[NodeFolder], damaged: list[Path]) -> Run:
+    """Reads every step and sample of an attempt."""
     frames = [file.windows(damaged=damaged) for _, file in attempt.step_files]
     windows = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
     def counters(paths: list[Path], span: Span) -> Counters:
-        if isinstance(attempt, Experiment):  # The files hold the whole sweep's.
-            return read_counters(paths, damaged, partial(thinned, span=span, rows=MOST_ROWS))
+        if isinstance(attempt, ExperimentAttempt):  # The files hold the whole sweep's.
+            return read_counters(paths, damaged, partial(downsample, span=span, rows=MAX_ROWS))
         return read_counters(paths, damaged)
 
-    return _run(run_id, attempt, windows, counters)
+    return _build_run(run_id, attempt, windows, counters)
 
 
 def read_reduced(
     run_id: str, attempt: Attempt[NodeFolder], damaged: list[Path], part: Span | None = None
 ) -> Run:
-    """Steps are summed into windows, one rank at a time, and only some samples are read."""
+    """Reads a large attempt: steps are summed into windows, and counters are downsampled."""
     files = sorted((file for _, file in attempt.step_files), key=lambda file: file.rank)
-    lowest = files[0].records(_rows(files[0], "end", part)) if files else np.zeros(0, np.void)
+    lowest = (
+        files[0].records(_rows_within(files[0], "end", part)) if files else np.zeros(0, np.void)
+    )
     windows = pd.DataFrame()
     if len(lowest):
         steps = (float(lowest["step"][0]), float(lowest["step"][-1])) if part else None
-        edges = _edges(files, lowest, steps)
+        edges = _window_edges(files, lowest, steps)
         tables = [
-            _summed(file.records(_rows(file, "step", steps), damaged), edges, file.rank)
+            _sum_into_windows(
+                file.records(_rows_within(file, "step", steps), damaged), edges, file.rank
+            )
             for file in files
         ]
         windows = pd.DataFrame(np.concatenate(tables), columns=list(WINDOW_COLUMNS))
         if len(edges) == len(lowest):
             windows[list(FLOORS)] = np.nan
-    rows = min(max(MOST_ROWS // len(attempt.node_names), FEWEST_EACH), MOST_ROWS_EACH)
+    rows = min(max(MAX_ROWS // len(attempt.node_names), MIN_EACH), MAX_ROWS_EACH)
 
     def counters(paths: list[Path], span: Span) -> Counters:
-        return read_counters(paths, damaged, partial(thinned, span=span, rows=rows))
+        return read_counters(paths, damaged, partial(downsample, span=span, rows=rows))
 
-    run = _run(run_id, attempt, windows, counters, part)
+    run = _build_run(run_id, attempt, windows, counters, part)
     if len(lowest) < 2 or windows["steps"].max() == 1:
         return run
     later = lowest[lowest["step"] > lowest["steps"]]
@@ -77,7 +82,7 @@ def read_reduced(
     )
 
 
-def _run(
+def _build_run(
     run_id: str,
     attempt: Attempt[NodeFolder],
     windows: pd.DataFrame,
@@ -96,7 +101,7 @@ def _run(
                 wanted = Span(ends.min(initial=part.start), ends.max(initial=part.end))
             own = counters(paths, wanted)
             shift = max((float(np.ptp(each.values)) for each in own.select(CLOCK_SHIFT)), default=0)
-            if shift > HARMLESS_SHIFT * span.seconds:
+            if shift > MAX_CLOCK_SHIFT_SHARE * span.seconds:
                 own = Counters({})
                 warnings.append(
                     f"The clock of {name} jumped by {duration(shift)} during the run, so its "
@@ -108,23 +113,29 @@ def _run(
     return replace(run, is_finished=attempt.is_finished, warnings=tuple(warnings))
 
 
-def _rows(file: StepFile, field: str, limits: tuple[float, float] | None) -> slice:
-    """The records in which a field that only rises lies within these limits."""
+def _rows_within(file: StepFile, field: str, limits: tuple[float, float] | None) -> slice:
+    """Finds by bisection the records in which an increasing field lies within the limits."""
     if limits is None or not file.count:
         return slice(None)
     values = file.mapped()[field]
     return slice(bisect_left(values, limits[0]), bisect_left(values, limits[1] + 1e-3))
 
 
-def _edges(files: list[StepFile], lowest: Records, limits: tuple[float, float] | None) -> Floats:
-    """The steps at which windows end. Start-up, warm-up and the last shared step end one each."""
-    most = max(MOST_WINDOWS // len(files), FEWEST_EACH)
+def _window_edges(
+    files: list[StepFile], lowest: Records, limits: tuple[float, float] | None
+) -> Floats:
+    """Chooses the steps at which windows end, the same for every rank.
+
+    They are evenly spaced, with extra edges after start-up, after warm-up and at the last step that
+    all ranks took.
+    """
+    most = max(MAX_WINDOWS // len(files), MIN_EACH)
     lasts = [(int(step), file.count) for file in files for step in file.last_record()["step"]]
     steps = lowest["step"].astype(float)
     last = steps[-1]
     lower, upper = [float(min(lasts)[0])], [float(step) for step in EARLY_STEPS.values()]
     if any(step != count for step, count in lasts):  # Not a record for each step.
-        steps, gaps = _uncut(steps, files, limits)
+        steps, gaps = _shared_edges(steps, files, limits)
         lower, upper = [*lower, *gaps[:most, 0]], [*upper, *gaps[:most, 1], 0.0]
     else:
         upper = [step for step in upper if step >= steps[0]]
@@ -134,13 +145,13 @@ def _edges(files: list[StepFile], lowest: Records, limits: tuple[float, float] |
     return np.unique([*steps[size - 1 :: size], *wanted, last])
 
 
-def _uncut(
+def _shared_edges(
     steps: Floats, files: list[StepFile], limits: tuple[float, float] | None
 ) -> tuple[Floats, Floats]:
-    """Those steps that lie inside no rank's record, and the two ends of each gap in the records."""
+    """Returns the steps that split no rank's record, and the two ends of each gap in records."""
     gaps = [np.zeros((0, 2))]
     for file in files:
-        records = file.records(_rows(file, "step", limits))
+        records = file.records(_rows_within(file, "step", limits))
         ends = records["step"].astype(float)
         starts = ends - records["steps"]
         gaps.append(np.column_stack([ends[:-1], starts[1:]])[starts[1:] > ends[:-1]])
@@ -148,8 +159,8 @@ def _uncut(
     return steps, np.unique(np.concatenate(gaps), axis=0)
 
 
-def _summed(records: Records, edges: Floats, rank: int) -> Floats:
-    """One rank's rows of `Run.windows`. A window whose last step it lacks is left out."""
+def _sum_into_windows(records: Records, edges: Floats, rank: int) -> Floats:
+    """Sums one rank's records into rows of `Run.windows`, dropping any that lacks its last step."""
     records = records[: np.searchsorted(records["step"], edges[-1], side="right")]
     if not len(records):
         return np.zeros((0, len(WINDOW_COLUMNS)))
@@ -163,14 +174,17 @@ def _summed(records: Records, edges: Floats, rank: int) -> Floats:
         (work, each["steps"]),
     )
     for floor, (seconds, weights) in zip(FLOORS, phases, strict=True):
-        each[floor] = _floor(seconds, weights)
+        each[floor] = _rolling_floor(seconds, weights)
     columns = merged(each, starts) | {"rank": np.full(len(starts), float(rank))}
     table = np.stack([columns[name] for name in WINDOW_COLUMNS], axis=1)
     return np.asarray(table[np.isin(columns["step"], edges)])
 
 
-def _floor(seconds: Floats, weights: Floats) -> Floats:
-    """As a collector counts it: each step at the least of the last few, unless it is near that."""
+def _rolling_floor(seconds: Floats, weights: Floats) -> Floats:
+    """Returns each record's seconds at the rolling minimum rate, as a collector computes it.
+
+    A record that is within `JITTER` of that minimum keeps its own seconds.
+    """
     counted = weights > 0
     own = seconds[counted] / weights[counted]
     least, floor = own.copy(), np.zeros_like(seconds)

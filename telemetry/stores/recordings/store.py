@@ -11,25 +11,30 @@ from collectors.storage.spool import read_facts
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import Run, RunSummary
-from telemetry.stores.attempts import Attempt, attempt_number, attempts
+from telemetry.stores.attempts import Attempt, attempt_number, group_attempts
 from telemetry.stores.cache.fingerprint import CACHE, Glance, glance
-from telemetry.stores.cache.reduced_runs import Digest, KeptSummary
+from telemetry.stores.cache.reduced_runs import CachedRun, CachedSummary
 from telemetry.stores.recordings.failures import find_failure
 from telemetry.stores.recordings.files import DamagedFileError
-from telemetry.stores.recordings.folders import NodeFolder, run_facts, watch_of
+from telemetry.stores.recordings.folders import NodeFolder, read_watch, run_facts
 from telemetry.stores.recordings.job_facts import with_notes
-from telemetry.stores.recordings.launches import doubles, with_launch
-from telemetry.stores.recordings.live_log import has_log, summary_of, with_log, with_restarts
+from telemetry.stores.recordings.launches import duplicate_rank_warnings, with_launch
+from telemetry.stores.recordings.live_log import (
+    has_log,
+    split_logged_restarts,
+    summary_of,
+    with_log,
+)
 from telemetry.stores.recordings.lost_steps import describe_losses
-from telemetry.stores.recordings.rank_numbering import numbered
+from telemetry.stores.recordings.rank_numbering import assign_ranks
 from telemetry.stores.recordings.reading import read_reduced, read_whole
 from telemetry.stores.recordings.sweeps import (
     EXPERIMENT_ID,
-    Sweep,
-    choose,
+    SweepAttempt,
+    experiment_attempts,
     experiment_summary,
-    sweeps,
-    tries_at,
+    find_sweeps,
+    select_attempt,
 )
 
 LARGE_BYTES = 64 << 20  # Reading this much whole takes a few seconds.
@@ -38,16 +43,16 @@ Reader = Callable[[str, Attempt[NodeFolder], list[Path]], Run]
 
 
 @dataclass(frozen=True)
-class _Opened:
+class _OpenRun:
     seen: Glance
-    found: list[Sweep]
+    found: list[SweepAttempt]
     damaged: list[Path]
 
 
 @dataclass(frozen=True)
 class Recordings:
     home: Path
-    _held: dict[str, _Opened] = field(default_factory=dict, compare=False, repr=False)
+    _open_runs: dict[str, _OpenRun] = field(default_factory=dict, compare=False, repr=False)
     kind = "recording"
 
     @property
@@ -55,9 +60,12 @@ class Recordings:
         return str(self.home)
 
     def holding(self, run_id: str) -> "Recordings":
-        """A store that opens this run once, as it is now, for all the experiments read from it."""
+        """Returns a store that opens this run only once, for reading many of its experiments.
+
+        It does not see later changes to the run.
+        """
         seen, damaged = glance(self._folder(run_id)), list[Path]()
-        opened = _Opened(seen, self._attempts(run_id, damaged), damaged)
+        opened = _OpenRun(seen, self._attempts(run_id, damaged), damaged)
         return Recordings(self.home, {run_id: opened})
 
     def summary(self, run_id: str) -> RunSummary | None:
@@ -69,38 +77,41 @@ class Recordings:
             found = self._attempts(whole, [])
             if all(len(sweep) == 1 for sweep in found):
                 return None
-            count = len(tries_at(found, whole, number))
+            count = len(experiment_attempts(found, whole, number))
             tries = next(sweep[number - 1] for sweep in reversed(found) if number <= len(sweep))
             return experiment_summary(run_id, tries, count)
         if (seen := glance(folder)).size_bytes < LARGE_BYTES:
             return summary_of(run_id, self._attempts(run_id, []))
-        kept = KeptSummary(self.home / CACHE / f"{folder.name}.summary", seen.stamp)
-        return kept.load() or kept.save(summary_of(run_id, self._attempts(run_id, [])))
+        cached = CachedSummary(self.home / CACHE / f"{folder.name}.summary", seen.stamp)
+        return cached.load() or cached.save(summary_of(run_id, self._attempts(run_id, [])))
 
     def experiments(self, run_id: str, attempt: int | None = None) -> list[RunSummary]:
-        """Those of a sweep, in the order of their first steps. Empty for any other run.
+        """Lists a sweep's experiments in order of their first steps, or none for another run.
 
-        `load(each.run_id, each.attempts)` gives one's run in this attempt of the sweep.
+        `load(each.run_id, each.attempts)` reads an experiment as it ran in this attempt of the
+        sweep.
         """
         if self.split_id(run_id)[1]:
             return []
         found = self._attempts(run_id, [])
         found = found[: attempt_number(run_id, attempt, len(found))]
         return [
-            experiment_summary(f"{run_id}/{number}", tries, len(tries_at(found, run_id, number)))
+            experiment_summary(
+                f"{run_id}/{number}", tries, len(experiment_attempts(found, run_id, number))
+            )
             for number, tries in enumerate(found[-1], 1)
             if len(found[-1]) > 1
         ]
 
     def split_id(self, run_id: str) -> tuple[str, int | None]:
-        """`sweep/17` is an experiment of `sweep`, unless a run has that very id."""
+        """Splits `sweep/17` into the run id and experiment number, unless a run has that id."""
         parts = EXPERIMENT_ID.fullmatch(run_id)
         if parts and not self._folder(run_id).exists():
             return parts[1], int(parts[2])
         return run_id, None
 
     def summaries(self, problems: list[str]) -> list[RunSummary]:
-        """Newest first. A run that cannot be opened is added to `problems` instead."""
+        """Lists the runs, newest first. Errors for unreadable runs are added to `problems`."""
         summaries = []
         for run_id in self.run_ids():
             try:
@@ -110,7 +121,7 @@ class Recordings:
         return summaries
 
     def run_ids(self) -> list[str]:
-        """Newest first."""
+        """Lists the run ids, newest first."""
         starts = []
         for folder in self.home.glob("runs/*/*/"):
             with suppress(OSError, DamagedFileError, KeyError, TypeError, ValueError):
@@ -125,13 +136,13 @@ class Recordings:
         return list(dict.fromkeys(run_id for _, run_id in sorted(starts, reverse=True)))
 
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
-        """The newest attempt, unless another is asked for, and of a sweep its newest experiment.
+        """Reads an attempt, by default the newest. For a sweep, reads its newest experiment.
 
-        A large one is reduced, and kept so.
+        A large recording is reduced, and the result is cached.
         """
         whole, number = self.split_id(run_id)
         folder = self._folder(whole)
-        seen = self._held[whole].seen if whole in self._held else glance(folder)
+        seen = self._open_runs[whole].seen if whole in self._open_runs else glance(folder)
         read = partial(self._read, whole, number, attempt)
         if seen.size_bytes < LARGE_BYTES:
             run = read(read_whole)
@@ -139,13 +150,15 @@ class Recordings:
             run = read(partial(read_reduced, part=part))
         else:
             name = f"{folder.name}{f'@{number}' if number else ''}.{attempt or 0}.npz"
-            digest = Digest(self.home / CACHE / name, seen.stamp)
-            run = digest.load() or digest.save(read(read_reduced))
+            cached = CachedRun(self.home / CACHE / name, seen.stamp)
+            run = cached.load() or cached.save(read(read_reduced))
         return run.during(part) if part else run
 
     def _read(self, whole: str, number: int | None, attempt: int | None, read: Reader) -> Run:
         damaged: list[Path] = []
-        run_id, tries, attempt = choose(self._attempts(whole, damaged), whole, number, attempt)
+        run_id, tries, attempt = select_attempt(
+            self._attempts(whole, damaged), whole, number, attempt
+        )
         chosen = tries[attempt - 1]
         run = with_notes(read(run_id, chosen, damaged), chosen, damaged)
         run = with_log(run, chosen, damaged)
@@ -157,22 +170,27 @@ class Recordings:
             with_launch(run, chosen.folders),
             attempt=attempt,
             attempts=len(tries),
-            watch=watch_of(chosen.folders, has_log(chosen)),
-            warnings=(*run.warnings, *describe_losses(chosen), *doubles(chosen), *warnings),
+            watch=read_watch(chosen.folders, has_log(chosen)),
+            warnings=(
+                *run.warnings,
+                *describe_losses(chosen),
+                *duplicate_rank_warnings(chosen),
+                *warnings,
+            ),
             failure=find_failure(chosen),
         )
 
     def _folder(self, run_id: str) -> Path:
-        """A run whose own files do not give its id goes by its folder's name."""
+        """Returns a run's folder. A folder's own name is accepted as an id too."""
         usual = run_folder(self.home, run_id)
         if usual.exists():
             return usual
         return next((path for path in self.home.glob("runs/*/") if path.name == run_id), usual)
 
-    def _attempts(self, run_id: str, damaged: list[Path]) -> list[Sweep]:
-        if held := self._held.get(run_id):
-            damaged += held.damaged
-            return held.found
+    def _attempts(self, run_id: str, damaged: list[Path]) -> list[SweepAttempt]:
+        if opened := self._open_runs.get(run_id):
+            damaged += opened.damaged
+            return opened.found
         folders = []
         for path in sorted(self._folder(run_id).glob("*/")):
             try:
@@ -184,4 +202,4 @@ class Recordings:
                 f"nothing in {self._folder(run_id)} can be read. Check its permissions, "
                 "or copy it from the nodes again."
             )
-        return with_restarts(sweeps(attempts(numbered(folders))), damaged)
+        return split_logged_restarts(find_sweeps(group_attempts(assign_ranks(folders))), damaged)

@@ -12,7 +12,7 @@ from tests.testbed.sshd import new_key
 REACHED = "nothing to remove"
 
 
-def visit(logins, *words, status=0, **options):
+def try_hosts(logins, *words, status=0, **options):
     """`remove` is the action that succeeds on a bare node."""
     return results(logins.fleet("remove", *words, **options), status)
 
@@ -39,7 +39,7 @@ def test_aliases_users_ports_keys_and_includes_come_from_ssh_config(logins):
         '  IdentityFile "~/key of %h"',
     )
 
-    lines = visit(logins, "gpu", "other", "ana@other", "--ssh-config", "main", status=1)
+    lines = try_hosts(logins, "gpu", "other", "ana@other", "--ssh-config", "main", status=1)
 
     assert lines["gpu"] == lines["ana@other"] == REACHED
     assert "none of your keys for the user bob" in lines["other"]
@@ -55,7 +55,7 @@ def test_a_host_behind_a_bastion_is_reached_through_it(logins):
         "Host jumped twice piped lost direct\n  HostName host1\n  Port 2223\n",
     )
 
-    lines = visit(logins, "jumped", "twice", "piped", "lost", "direct", status=1)
+    lines = try_hosts(logins, "jumped", "twice", "piped", "lost", "direct", status=1)
 
     assert lines["jumped"] == lines["twice"] == lines["piped"] == REACHED
     assert "none of your keys" in lines["direct"]
@@ -71,8 +71,8 @@ def test_a_locked_key_is_named_and_works_from_the_agent(logins):
         logins.run(STORE, "ssh-add", environment={"SSH_AUTH_SOCK": socket})
         logins.run(STORE, "ssh-keygen", "-p", "-a", "1", "-N", "passphrase", "-f", key)
 
-        without = visit(logins, "host0", status=1)
-        held = visit(logins, "host0", environment={"SSH_AUTH_SOCK": socket})
+        without = try_hosts(logins, "host0", status=1)
+        held = try_hosts(logins, "host0", environment={"SSH_AUTH_SOCK": socket})
 
     assert f"{key} has a passphrase" in without["host0"]
     assert held == {"host0": REACHED}
@@ -113,12 +113,12 @@ def test_a_changed_key_is_refused_and_the_printed_fix_works(logins):
     logins.write(STORE, ".ssh/known_hosts", f"host0 {public(logins, 'host1')}")
     yes = logins.write(STORE, "yes", "#!/bin/sh\necho yes\n", 0o700)
 
-    line = visit(logins, "host0", status=1)["host0"]
+    line = try_hosts(logins, "host0", status=1)["host0"]
     answers = {"SSH_ASKPASS": yes, "SSH_ASKPASS_REQUIRE": "force"}
     logins.run(STORE, "sh", "-c", line.partition("run: ")[2], environment=answers)
 
     assert "its host key has changed" in line
-    assert visit(logins, "host0") == {"host0": REACHED}
+    assert try_hosts(logins, "host0") == {"host0": REACHED}
 
 
 def test_hashed_names_other_key_types_and_revocations_are_understood(logins):
@@ -128,7 +128,7 @@ def test_hashed_names_other_key_types_and_revocations_are_understood(logins):
     more = f"not an entry\n@cert-authority *.example {key}host?,!host0 {key}@revoked * {key}"
     logins.write(STORE, ".ssh/known_hosts2", more)
 
-    lines = visit(logins, "host[0-1]", status=1)
+    lines = try_hosts(logins, "host[0-1]", status=1)
 
     assert lines["host0"] == REACHED
     assert "is revoked in" in lines["host1"]
@@ -152,7 +152,7 @@ def test_a_host_certificate_counts_only_if_valid_trusted_and_for_that_host(login
     logins.write(STORE, ".ssh/config", config)
     logins.write(STORE, ".ssh/known_hosts", f"@cert-authority host* {trusted}")
 
-    lines = visit(logins, *cases, status=1)
+    lines = try_hosts(logins, *cases, status=1)
 
     assert lines.pop("good") == REACHED
     assert ["is unknown" in line for line in lines.values()] == [True] * 3
@@ -186,11 +186,11 @@ def test_dead_and_silent_hosts_fail_alone(logins):
 def test_a_login_that_is_turned_away_or_hangs_gets_one_clean_line(logins, login_script, complaint):
     logins.write("host0", ".bashrc", login_script)
     seconds = 1 if "sleep" in login_script else 90
-    impatient = (
+    with_timeout = (
         "import sys, telemetry.cli, telemetry.fleet.connection as connection;"
-        f"connection.Command.read.__defaults__ = ({seconds},); sys.exit(telemetry.cli.main())"
+        f"connection.RemoteCommand.read.__defaults__ = ({seconds},); sys.exit(telemetry.cli.main())"
     )
 
-    answer = logins.run(STORE, sys.executable, "-c", impatient, "fleet", "status", "host0")
+    answer = logins.run(STORE, sys.executable, "-c", with_timeout, "fleet", "status", "host0")
 
     assert results(answer, 1) == {"host0": f"FAILED: the session ended early: {complaint}"}

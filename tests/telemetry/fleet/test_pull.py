@@ -4,7 +4,7 @@ import random
 import pytest
 
 from telemetry.errors import TelemetryError
-from telemetry.fleet.pull import Merge
+from telemetry.fleet.pull import RecordingMerger
 from tests.telemetry.fleet.nodes import files, results
 from tests.testbed.cluster import STORE
 
@@ -98,7 +98,7 @@ class WaywardNode:
 def test_names_that_lead_elsewhere_are_refused(tmp_path, name, listed):
     name = name.format(tmp_path)
     with pytest.raises(TelemetryError, match="wrongly named"):
-        Merge(tmp_path / "home").pull(WaywardNode(name if listed else "a/b/c", name))
+        RecordingMerger(tmp_path / "home").pull(WaywardNode(name if listed else "a/b/c", name))
     assert files(tmp_path) == []
 
 
@@ -109,7 +109,7 @@ def test_nothing_is_written_through_a_local_link(tmp_path, link):
     (tmp_path / "runs" / link).symlink_to(tmp_path / "elsewhere" / ("c" if "c" in link else ""))
 
     with pytest.raises(TelemetryError, match="a/b/c"):
-        Merge(tmp_path).pull(WaywardNode("a/b/c", "a/b/c"))
+        RecordingMerger(tmp_path).pull(WaywardNode("a/b/c", "a/b/c"))
     assert files(tmp_path / "elsewhere") == []
 
 
@@ -119,5 +119,5 @@ def test_a_node_can_neither_overwrite_a_file_nor_leave_a_hole_in_it(tmp_path, of
     (tmp_path / "runs/a/b/c").write_text("my")
 
     with pytest.raises(TelemetryError, match="at odds"):
-        Merge(tmp_path).pull(WaywardNode("a/b/c", "a/b/c", offset))
+        RecordingMerger(tmp_path).pull(WaywardNode("a/b/c", "a/b/c", offset))
     assert (tmp_path / "runs/a/b/c").read_text() == "my"

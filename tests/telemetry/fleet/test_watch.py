@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from collectors.metrics import JOB_CPU_SECONDS, JOB_DISK_BYTES, LINK_BYTES
-from telemetry.fleet.node import visit
+from telemetry.fleet.node import remote_watch
 from telemetry.stores.recordings.store import Recordings
 from tests.commands import eventually
 from tests.telemetry.fleet import nodes
@@ -46,12 +46,12 @@ def start(logins, hosts, *words):
     return watcher
 
 
-def visitors(logins, host):
+def watcher_pids(logins, host):
     return [pid for pid, line in logins.processes(host).items() if "time.sleep" not in line]
 
 
 def left_behind(logins):
-    eventually(lambda: not any(visitors(logins, host) for host in logins.cluster.hosts))
+    eventually(lambda: not any(watcher_pids(logins, host) for host in logins.cluster.hosts))
     return [name for host in logins.cluster.hosts for name in nodes.files(logins.home(host))]
 
 
@@ -100,7 +100,7 @@ def test_watcher_ends_itself_when_the_network_goes_silent(logins):
             assert "host1: no sample for" in watcher.communicate()[1]
             eventually(
                 lambda: "calls import" not in str(logins.processes("host1")),
-                visit.GRACE_SECONDS + 20,
+                remote_watch.GRACE_SECONDS + 20,
             )
         finally:
             sh(f"{port} up")
@@ -133,7 +133,7 @@ def test_roots_job_in_another_network_namespace_is_watched_as_far_as_it_shows(lo
 @pytest.mark.extended
 def test_host_whose_clock_is_off_records_by_the_operators():
     script = (
-        "import os, time; from telemetry.fleet.node.visit import watch;"
+        "import os, time; from telemetry.fleet.node.remote_watch import watch;"
         "found, *updates = watch([os.getppid()], 0.1, '', time.time() + 3600);"
         "print(found.started, *(each.lines[1].splitlines()[-1][1:15] for each in updates))"
     )

@@ -9,7 +9,7 @@ import pytest
 from collectors.storage.recording import default_home
 from dashboards.addresses import Address
 from dashboards.library import Library
-from telemetry.importers.text import LONGEST_LINE
+from telemetry.importers.text import MAX_LINE_LENGTH
 from tests.telemetry.importers import samples
 from tests.telemetry.importers.samples import START, STEPS
 
@@ -88,7 +88,7 @@ def test_tensorboard_gives_a_clockless_log_its_clock_and_keeps_its_facts(user):
         ("step,loss\n1,0.5\n2,0.4\n", "no column called timestamp"),
         ("step,timestamp\n1,1.71E+09\n2,1.71E+09\n", "spreadsheet has rounded"),
         (samples.smi_table()[:200], "one table"),
-        ("x" * (LONGEST_LINE + 1), "a line of more than 1,048,576"),
+        ("x" * (MAX_LINE_LENGTH + 1), "a line of more than 1,048,576"),
         (samples.frame(1 << 40), "a record of more than 128 MiB"),
         (b"PK\x03\x04", "workbook"),
     ],

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from telemetry.importers.context import Context
 from telemetry.importers.scanner import Scanner
-from telemetry.importers.text import Lines
+from telemetry.importers.text import LineSplitter
 from tests.telemetry.importers import samples
 
 TEXTS = [*samples.STEPS.values(), *samples.COUNTERS.values(), samples.table()]
@@ -59,7 +59,7 @@ def test_no_damage_gives_a_traceback(user, data, has_company):
 
 
 def read_in_pieces(data, size):
-    scanner, lines = Scanner(Context(samples.START), wants_counters=False), Lines()
+    scanner, lines = Scanner(Context(samples.START), wants_counters=False), LineSplitter()
     for start in range(0, len(data), size):
         scanner.read(lines.feed(data[start : start + size]))
     scanner.read(lines.rest())

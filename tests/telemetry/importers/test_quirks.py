@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from telemetry.importers.text import LONGEST_LINE
+from telemetry.importers.text import MAX_LINE_LENGTH
 from tests.telemetry.importers import samples
 from tests.telemetry.importers.samples import STEP, STEPS, TENS, at, lines, loss
 
@@ -146,12 +146,12 @@ def test_a_file_that_is_imported_again_keeps_its_other_options(user):
 
 
 def test_a_pattern_that_would_never_end_is_refused(user, monkeypatch):
-    monkeypatch.setattr("telemetry.importers.steps.pattern.MOST_CPU_SECONDS", 0.05)
+    monkeypatch.setattr("telemetry.importers.steps.pattern.MAX_CPU_SECONDS", 0.05)
     log = user.save("log", "1" * 200)
     status, said = user.type("import", "job", log, "--pattern", r"(?P<step>(\d+)+)x")
     assert (status, "--pattern takes too long" in said) == (1, True)
 
 
 def test_a_number_as_long_as_a_line_is_passed_over(user):
-    found = user.imports(f"loss = {'1' * (LONGEST_LINE // 8)}\n{STEPS['TensorFlow Estimator']}")
+    found = user.imports(f"loss = {'1' * (MAX_LINE_LENGTH // 8)}\n{STEPS['TensorFlow Estimator']}")
     assert found["steps"]["records"] == 10

@@ -39,14 +39,14 @@ def test_rank_that_lost_its_peer_is_not_blamed_even_if_its_clock_is_behind():
     assert load().failure == Failure(1, "b", status=1, error="OutOfMemoryError")
 
 
-def test_only_rank_that_noted_no_exit_is_blamed():
+def test_only_rank_without_an_exit_note_is_blamed():
     folder = write_node(status=1)
     write_rank(folder, 0, LOST_PEER)
     write_rank(folder, 1)
     assert load().failure == Failure(1, "a")
 
 
-def test_launchers_word_overrules_a_rank_that_it_then_stopped():
+def test_launchers_report_overrules_a_rank_that_it_then_stopped():
     folder = write_node(status=1)
     write_rank(folder, 0, {"status": 1})
     write_rank(folder, 1)

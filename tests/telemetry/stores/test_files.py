@@ -46,7 +46,7 @@ def assert_only_damaged(path, run):
     assert str(path) in warning
 
 
-def test_sound_recording_gives_back_its_steps_and_counters(folder):
+def test_undamaged_recording_gives_back_its_steps_and_counters(folder):
     run = load()
     [node] = run.nodes
     assert list(run.windows["end"]) == [EPOCH + step for step in range(1, 11)]

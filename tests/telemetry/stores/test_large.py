@@ -13,7 +13,7 @@ from telemetry.analysis import diagnose
 from telemetry.models.counters import Span, Trace
 from telemetry.stores.recordings import reading
 from telemetry.stores.recordings import store as recordings
-from telemetry.stores.recordings.downsampling import thinned
+from telemetry.stores.recordings.downsampling import downsample
 from telemetry.stores.recordings.files import read_counters
 from telemetry.stores.recordings.store import Recordings
 from tests.telemetry.stores.folders import EPOCH, write_node, write_run
@@ -24,7 +24,7 @@ from tests.testbed import kept
 def shrink(monkeypatch):
     def shrink(windows):
         monkeypatch.setattr(recordings, "LARGE_BYTES", 0)
-        for name, limit in {"MOST_WINDOWS": 1, "MOST_ROWS": 100, "FEWEST_EACH": windows}.items():
+        for name, limit in {"MAX_WINDOWS": 1, "MAX_ROWS": 100, "MIN_EACH": windows}.items():
             monkeypatch.setattr(reading, name, limit)
 
     return shrink
@@ -78,7 +78,7 @@ def test_part_of_a_large_run_comes_in_single_steps(store, shrink):
     assert diagnose(store.load("job", part=Span(1.0, 2.0))).steps.count == 0
 
 
-def test_digest_spares_a_second_reading_unless_it_is_damaged_or_the_run_has_changed(
+def test_cache_spares_a_second_reading_unless_it_is_damaged_or_the_run_has_changed(
     store, shrink, monkeypatch
 ):
     shrink(50)
@@ -87,8 +87,8 @@ def test_digest_spares_a_second_reading_unless_it_is_damaged_or_the_run_has_chan
         patch.delattr(Recordings, "_attempts")
         assert store.summary("job") == summary
         assert diagnose(store.load("job")) == first
-    [digest] = default_home().glob("cache/*.npz")
-    digest.write_bytes(digest.read_bytes()[:5000])
+    [cached] = default_home().glob("cache/*.npz")
+    cached.write_bytes(cached.read_bytes()[:5000])
     assert diagnose(store.load("job")) == first
     write_run(start=10_000)
     assert store.load("job").attempt == store.summary("job").attempts == 2
@@ -102,7 +102,7 @@ def test_large_run_without_steps_or_a_cache_still_opens(shrink):
     assert node.counters.rate(CPU_SECONDS, node.span) == 1
 
 
-def test_thinning_finds_columns_that_were_declared_between_its_rows(tmp_path):
+def test_downsampling_finds_columns_that_were_declared_between_its_rows(tmp_path):
     writer = CounterWriter(tmp_path)
     for second in range(300):
         links = [f"eth{n}" for n, since in enumerate((0, 101, 102, 250)) if second >= since]
@@ -111,7 +111,7 @@ def test_thinning_finds_columns_that_were_declared_between_its_rows(tmp_path):
     with path.open("ab") as file:
         file.write(b"[1700000300,3")
     damaged, span = [], Span(EPOCH, EPOCH + 400)
-    counters = read_counters([path], damaged, lambda path: thinned(path, span, 10))
+    counters = read_counters([path], damaged, lambda path: downsample(path, span, 10))
     assert [trace.values[-1] for trace in counters.traces.values()] == [299] * 4
     assert (len(counters.select(LINK_BYTES, link="eth0")[0].times) <= 11, damaged) == (True, [])
 

@@ -85,7 +85,7 @@ def test_launching_node_stays_while_it_may_hold_the_absent_ranks():
     assert [each.name for each in load().nodes] == ["a", "b"]
 
 
-def test_two_jobs_under_one_wrapper_are_paired_by_their_launchers_marks():
+def test_two_jobs_under_one_wrapper_are_paired_by_their_launchers_job_ids():
     for rank, (name, order) in enumerate({"a": "01", "b": "10"}.items()):
         folder = write_node(node=name)
         for start, step in enumerate(order):

@@ -25,8 +25,8 @@ from tests.telemetry.stores.short_steps import (
 def either_reading(request, monkeypatch):
     if request.param == "reduced":
         monkeypatch.setattr(recordings, "LARGE_BYTES", 0)
-        monkeypatch.setattr(reading, "MOST_WINDOWS", 1)
-        monkeypatch.setattr(reading, "FEWEST_EACH", 20)
+        monkeypatch.setattr(reading, "MAX_WINDOWS", 1)
+        monkeypatch.setattr(reading, "MIN_EACH", 20)
 
 
 def test_every_step_second_and_byte_is_kept(either_reading):

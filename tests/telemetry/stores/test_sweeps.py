@@ -106,7 +106,7 @@ def test_sweep_lists_its_experiments_and_stands_for_the_newest():
         load("job/4")
 
 
-def test_held_sweep_is_opened_once_and_keeps_its_damage():
+def test_sweep_is_opened_once_and_keeps_its_damage():
     folder = write_node(seconds=60)
     write_process(folder, 0, notes=[begins(5)])
     (folder / "rank0-torn.steps").write_text("?\n")
@@ -162,7 +162,7 @@ def test_process_that_makes_models_without_end_is_one_run():
     assert shape() == (0, 1)
 
 
-def test_large_sweep_is_kept_an_experiment_at_a_time_with_all_that_was_noted(monkeypatch):
+def test_large_sweep_is_kept_an_experiment_at_a_time_with_all_its_notes(monkeypatch):
     notes = [
         begins(4),
         note("data", 5, 5, samples=100, bytes=800, batch_size=8, batches=1),

@@ -11,19 +11,19 @@ import numpy as np
 from collectors.probe.records import MOST_EXPERIMENTS, PHASES
 from telemetry.models.counters import Span
 from telemetry.stores.recordings.files import Records, StepFile
-from telemetry.stores.recordings.notes import Note, Notes
+from telemetry.stores.recordings.notes import Note, ProbeNotes
 
-FEWEST_STEPS = 4  # Models that typically take fewer are a trial, or the inner loop of one method.
+MIN_STEPS = 4  # Models that typically take fewer are a trial, or the inner loop of one method.
 
 
 @dataclass(frozen=True)
-class Slice(StepFile):
-    """Reads like a steps file of its own, with its steps counted from 1."""
+class ExperimentSteps(StepFile):
+    """One experiment's part of a steps file. It reads like a file whose steps start at 1."""
 
     rows: int
     steps_before: int
-    notes: Notes
-    closing: Note | None  # That of the next experiment, or of the process's exit.
+    notes: ProbeNotes
+    end_note: Note | None  # The next experiment's note, or the process's exit note.
 
     @property
     def count(self) -> int:
@@ -31,65 +31,69 @@ class Slice(StepFile):
 
     def records(self, rows: slice, damaged: list[Path] | None = None) -> Records:
         records = super().records(rows, damaged)
-        return self._counted_anew(records[records["step"] > self.steps_before])
+        return self._renumbered(records[records["step"] > self.steps_before])
 
     def mapped(self) -> Records:
         records = super().mapped()
-        return self._counted_anew(records.copy()) if self.steps_before else records
+        return self._renumbered(records.copy()) if self.steps_before else records
 
-    def _counted_anew(self, records: Records) -> Records:
+    def _renumbered(self, records: Records) -> Records:
         records["step"] -= np.uint32(self.steps_before)
         return records
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.closing and self.closing.get("failed"))
+        return bool(self.end_note and self.end_note.get("failed"))
 
     @property
     def span(self) -> Span:
-        """From its set-up to the end of any evaluation and checkpoint after its last step."""
+        """The time from its set-up to the end of any evaluation or checkpoint after it."""
         first, last = self.records(slice(1)), self.last_record()
         start = end = float(self.header["started"])
         if len(first):
             start = float(first["end"][0]) - sum(float(first[phase][0]) for phase in PHASES)
         if len(last):
             end = float(last["end"][0])
-        if self.closing:
-            after = end + self.closing["evaluation"] + self.closing["checkpoint"]
-            end = max(end, min(after, self.closing["time"]))
+        if self.end_note:
+            after = end + self.end_note["evaluation"] + self.end_note["checkpoint"]
+            end = max(end, min(after, self.end_note["time"]))
         return Span(min(start, end), end)
 
 
-def slices(file: StepFile) -> list[Slice]:
-    """One at least."""
-    notes = Notes.beside(file.path)
+def split_experiments(file: StepFile) -> list[ExperimentSteps]:
+    """Splits a steps file into experiments. There is always at least one."""
+    notes = ProbeNotes.for_steps_file(file.path)
     count = file.count
-    starts = _starts(file, notes) if count else {}
-    closings = [*starts.values(), next(iter(notes.of("exit")), None)]
+    starts = _experiment_starts(file, notes) if count else {}
+    end_notes = [*starts.values(), next(iter(notes.of_kind("exit")), None)]
     befores = [0, *(note["step"] for note in starts.values())]
-    parts = notes.cut([note["time"] for note in starts.values()], befores) if starts else [notes]
+    parts = notes.split([note["time"] for note in starts.values()], befores) if starts else [notes]
     return [
-        Slice(
+        ExperimentSteps(
             path=file.path,
             header=file.header,
             offset=file.offset + first * file.record.itemsize,
             rows=stop - first,
             steps_before=before,
             notes=own,
-            closing=closing,
+            end_note=end_note,
         )
-        for (first, stop), own, before, closing in zip(
-            pairwise([0, *starts, count]), parts, befores, closings, strict=True
+        for (first, stop), own, before, end_note in zip(
+            pairwise([0, *starts, count]), parts, befores, end_notes, strict=True
         )
     ]
 
 
-def _starts(file: StepFile, notes: Notes) -> dict[int, Note]:
-    """The notes that begin an experiment, by its first row. The probe's guesses may be undone."""
-    undone = [(note["since"], note["step"]) for note in notes.of("rejoined")]
+def _experiment_starts(file: StepFile, notes: ProbeNotes) -> dict[int, Note]:
+    """Returns the notes that start an experiment, by the experiment's first row.
+
+    The probe's automatic splits are dropped if a `rejoined` note withdraws them, or if there are
+    too many or they are too short. Splits that the job marked itself always count.
+    """
+    undone = [(note["since"], note["step"]) for note in notes.of_kind("rejoined")]
     found = [
         note
-        for note in notes.of("experiment")
+        for note in notes.of_kind("experiment")
         if note.get("by_hand") or not any(since < note["step"] <= until for since, until in undone)
     ]
     if not found:
@@ -97,7 +101,7 @@ def _starts(file: StepFile, notes: Notes) -> dict[int, Note]:
     steps = file.mapped()["step"]
     edges = sorted({0, *(note["step"] for note in found), int(steps[-1])})
     lengths = [later - earlier for earlier, later in pairwise(edges)]
-    if len(found) >= MOST_EXPERIMENTS or median_low(lengths or [0]) < FEWEST_STEPS:
+    if len(found) >= MOST_EXPERIMENTS or median_low(lengths or [0]) < MIN_STEPS:
         found = [note for note in found if note.get("by_hand")]
     rows = {bisect_right(steps, note["step"], key=int): note for note in found}
     return {row: rows[row] for row in sorted(rows) if 0 < row < len(steps)}

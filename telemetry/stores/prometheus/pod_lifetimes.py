@@ -9,17 +9,17 @@ import numpy as np
 
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
-from telemetry.stores.prometheus.client import Answer, Client, Grid
+from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.pod_names import Pods
 from telemetry.text.units import listed
 
 CPU_USAGE = "container_cpu_usage_seconds_total"
 # The first that the pods have shows when they lived.
-SIGNS_OF_LIFE = (CPU_USAGE, "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE")
+LIVENESS_METRICS = (CPU_USAGE, "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE")
 NO_CONTAINER = ("", "POD")  # The pod's own cgroup, which repeats the rest, and its pause container.
-IDLE = 0.02  # Of the busiest pod's CPU. Below it are launchers and dashboards.
-FEWEST_SCRAPES = 4  # A container that crashed as it started has fewer.
-MOST_PODS = 1024
+MIN_WORKER_CPU_SHARE = 0.02  # Of the busiest pod's CPU. Below it are launchers and dashboards.
+MIN_SCRAPES = 4  # A container that crashed as it started has fewer.
+MAX_PODS = 1024
 POINTS, FINEST_STEP_SECONDS = 300, 2
 
 
@@ -31,7 +31,7 @@ class Container(NamedTuple):
     cgroup: str
 
     @classmethod
-    def of(cls, answer: Answer) -> "Container":
+    def of(cls, answer: ResultSeries) -> "Container":
         return cls(*(answer.labels.get(label, "") for label in LABELS))
 
 
@@ -46,8 +46,8 @@ class PodJob:
 
 
 def find_job(client: Client, pods: Pods, span: Span, names: Mapping[str, str]) -> PodJob:
-    """The container that started last, and those of the other pods that ran beside it."""
-    for sign in SIGNS_OF_LIFE:
+    """Finds the container that started last, and those of the other pods that ran with it."""
+    for sign in LIVENESS_METRICS:
         if workers := _workers(client, pods, span, names.get(sign, sign), sign == CPU_USAGE):
             break
     else:
@@ -56,25 +56,25 @@ def find_job(client: Client, pods: Pods, span: Span, names: Mapping[str, str]) -
             f"{pods.pattern} in {pods.namespace} at that time. {_known_pods(client, pods, span)}"
         )
     window = span
-    while True:  # Each round looks more closely at the newest life.
+    while True:  # Each round looks more closely at the newest lifetime.
         grid = Grid.over(*window, POINTS)
-        lives = _lives(client, pods, grid, names.get(sign, sign), workers)
-        newest = max(lives.values())
+        lifetimes = _lifetimes(client, pods, grid, names.get(sign, sign), workers)
+        newest = max(lifetimes.values())
         closer = Span(max(newest.start - grid.step, span.start), newest.end)
         if grid.step <= FINEST_STEP_SECONDS or closer.seconds > window.seconds / 2:
             break
         window = closer
     middle = newest.start + newest.seconds / 2
-    peers = {each.pod: each for each in sorted(lives, key=lives.__getitem__)}.values()
-    together = sorted(each for each in peers if lives[each].end >= middle)
-    if len(together) > MOST_PODS:
-        raise TelemetryError(f"{pods.pattern} matches over {MOST_PODS:,} pods. Narrow it.")
-    end = max(min(lives[each].end for each in together) - grid.step, newest.start)
+    peers = {each.pod: each for each in sorted(lifetimes, key=lifetimes.__getitem__)}.values()
+    together = sorted(each for each in peers if lifetimes[each].end >= middle)
+    if len(together) > MAX_PODS:
+        raise TelemetryError(f"{pods.pattern} matches over {MAX_PODS:,} pods. Narrow it.")
+    end = max(min(lifetimes[each].end for each in together) - grid.step, newest.start)
     return PodJob(together, Span(newest.start, end), sorted(workers - set(together)))
 
 
 def _workers(client: Client, pods: Pods, span: Span, name: str, is_cpu: bool) -> set[Container]:
-    """Each pod's busiest container, which leaves out sidecars, in all of its starts."""
+    """Returns every start of each pod's busiest container, leaving out sidecars and idle pods."""
     queries = {
         function: pods.query(function, name, span.seconds, *LABELS[1:], "cpu")
         for function in ("count", "min", "max")
@@ -93,25 +93,27 @@ def _workers(client: Client, pods: Pods, span: Span, name: str, is_cpu: bool) ->
     for each in scrapes:
         by_name[each.pod][each.name] += int(used[each])
     main = [each for each in scrapes if each.name == by_name[each.pod].most_common(1)[0][0]]
-    lasting = [each for each in main if scrapes[each] >= FEWEST_SCRAPES] or main
+    lasting = [each for each in main if scrapes[each] >= MIN_SCRAPES] or main
     busiest = max((used[each] / scrapes[each] for each in lasting), default=0.0)
-    return {each for each in lasting if used[each] / scrapes[each] >= IDLE * busiest}
+    return {
+        each for each in lasting if used[each] / scrapes[each] >= MIN_WORKER_CPU_SHARE * busiest
+    }
 
 
-def _lives(
+def _lifetimes(
     client: Client, pods: Pods, grid: Grid, name: str, workers: set[Container]
 ) -> dict[Container, Span]:
-    """Each end is the point that follows the scrape."""
+    """Returns when each container was scraped. Both ends are rounded up to a grid point."""
     query = pods.query("count", name, grid.step, *LABELS[1:])
-    lives = {
+    lifetimes = {
         container: Span(float(seen[0]), float(seen[-1]))
         for answer in client.over({"seen": query}, grid)["seen"]
         if (container := Container.of(answer)) in workers
         and (seen := grid.times[np.isfinite(answer.values)]).size
     }
-    if not lives:
+    if not lifetimes:
         raise TelemetryError(f"{client.url} has too few scrapes of {pods.pattern} so far.")
-    return lives
+    return lifetimes
 
 
 def _known_pods(client: Client, pods: Pods, span: Span) -> str:

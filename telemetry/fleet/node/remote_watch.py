@@ -1,4 +1,4 @@
-"""Watches a job with code that is only ever in memory, so that no ending leaves a file behind."""
+"""Runs `telemetry watch` on a node from code held in memory, so that it leaves no file behind."""
 
 import base64
 import importlib
@@ -17,11 +17,14 @@ from typing import Any
 from telemetry.errors import TelemetryError
 
 GRACE_SECONDS = 60  # A connection that drops may say nothing, so this process ends itself.
-AGREED_SECONDS = 1.0  # Clocks closer than this agree better than one message can tell.
+MIN_CLOCK_OFFSET_SECONDS = 1.0  # One message cannot measure a smaller offset.
 
 
-def _nameless_file(data: bytes) -> str:
-    """A path that lasts as long as this process. In memory if it can be, as /tmp may be noexec."""
+def _anonymous_file(data: bytes) -> str:
+    """Puts data in a file with no name, and returns a path that lasts as long as this process.
+
+    The file is in memory if possible, as /tmp may be mounted noexec.
+    """
     if hasattr(os, "memfd_create"):  # Conda's Pythons may lack it.
         descriptor = os.memfd_create("telemetry")
     else:
@@ -33,7 +36,7 @@ def _nameless_file(data: bytes) -> str:
 
 
 class _Extensions:
-    """Imports machine code from a zip, which Python alone cannot."""
+    """An import hook for extension modules in a zip, which Python alone cannot import."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
@@ -43,7 +46,7 @@ class _Extensions:
     def find_spec(self, module: str, *_: object) -> ModuleSpec | None:
         if module not in self._names:
             return None
-        path = _nameless_file(self._archive.read(self._names[module]))
+        path = _anonymous_file(self._archive.read(self._names[module]))
         return ModuleSpec(module, ExtensionFileLoader(module, path), origin=path)
 
 
@@ -51,7 +54,7 @@ def load(data: str) -> None:
     """Adds a bundle to what this process can import."""
     signal.alarm(GRACE_SECONDS)
     bundle = base64.b64decode(data)
-    path = _nameless_file(bundle)
+    path = _anonymous_file(bundle)
     for name in [name for name in sys.modules if name.partition(".")[0] == "psutil"]:
         del sys.modules[name]  # The node's own, which may be too old.
     sys.path.insert(0, path)
@@ -61,7 +64,11 @@ def load(data: str) -> None:
 
 
 def watch(pids: list[int], seconds: float, flag: str, now: float) -> Iterator[Any]:
-    """`now` is by the operator's clock, which a node that disagrees then records by."""
+    """Watches a job and yields its reports.
+
+    `now` is the time on the user's machine. If this node's clock differs, samples are recorded by
+    the user's.
+    """
     offset = now - time.time()
     signal.alarm(math.ceil(seconds) + GRACE_SECONDS)
 
@@ -69,6 +76,8 @@ def watch(pids: list[int], seconds: float, flag: str, now: float) -> Iterator[An
     from collectors.watch.records import WatchError
 
     try:
-        yield from watcher.watch(pids, seconds, flag, offset * (abs(offset) > AGREED_SECONDS))
+        yield from watcher.watch(
+            pids, seconds, flag, offset * (abs(offset) > MIN_CLOCK_OFFSET_SECONDS)
+        )
     except WatchError as error:
         raise TelemetryError(str(error)) from None
