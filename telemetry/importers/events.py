@@ -1,20 +1,49 @@
-"""Reads the scalars in a TensorBoard event file: TFRecord frames around protocol buffers."""
+"""Reads the scalars in a TensorBoard event file: TFRecord frames around protocol buffers.
+
+This is the only reader that needs packages, and a bare node never imports it.
+"""
 
 import struct
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
+
+import google_crc32c
 
 from telemetry.importers.text import RefusedError
 
-LONGEST_RECORD = 128 << 20
-LONGEST_CHECKED = 512  # The checksum is slow in Python, and larger records are rarely scalars.
-HEADER = struct.Struct("<QI")
-# Field numbers in event.proto, summary.proto and tensor.proto.
-WALL_TIME, STEP, SUMMARY = 1, 2, 5
-TAG, SIMPLE_VALUE, TENSOR = 1, 2, 8
-DTYPE, CONTENT, FLOAT_VALUES, DOUBLE_VALUES = 1, 4, 5, 6
-CODES = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}  # By DataType.
+MAX_RECORD_BYTES = 128 << 20
+MAX_TAG_BYTES = 200
+HEADER = struct.Struct("<QI")  # A record's length, and the checksum of that length.
+STRUCT_CODES = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}  # By TensorFlow's DataType.
+# The fields that we read of TensorFlow's event.proto, summary.proto and tensor.proto. The packages
+# that ship those are large, or import PyTorch.
+SCHEMA = """
+name: "event.proto"
+message_type {
+  name: "Event"
+  field { name: "wall_time" number: 1 type: TYPE_DOUBLE }
+  field { name: "step" number: 2 type: TYPE_UINT64 }
+  field { name: "summary" number: 5 type_name: "Summary" }
+}
+message_type {
+  name: "Summary"
+  field { name: "value" number: 1 type_name: "Value" label: LABEL_REPEATED }
+}
+message_type {
+  name: "Value"
+  field { name: "tag" number: 1 type: TYPE_BYTES }
+  field { name: "simple_value" number: 2 type: TYPE_FLOAT }
+  field { name: "tensor" number: 8 type_name: "Tensor" }
+}
+message_type {
+  name: "Tensor"
+  field { name: "dtype" number: 1 type: TYPE_INT32 }
+  field { name: "tensor_content" number: 4 type: TYPE_BYTES }
+  field { name: "float_val" number: 5 type: TYPE_FLOAT label: LABEL_REPEATED }
+  field { name: "double_val" number: 6 type: TYPE_DOUBLE label: LABEL_REPEATED }
+}
+"""
 
 
 class Scalar(NamedTuple):
@@ -24,89 +53,62 @@ class Scalar(NamedTuple):
     value: float
 
 
-def _crc_of_byte(crc: int) -> int:
-    for _ in range(8):
-        crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return crc
-
-
-CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
-
-
 def checksum(data: bytes) -> int:
-    """CRC-32C, masked as TFRecord has it."""
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
+    """Returns the masked CRC-32C that TFRecord uses."""
+    crc: int = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-@lru_cache(maxsize=1024)
 def is_frame(header: bytes) -> bool:
+    """Returns whether these bytes are the header of a TFRecord frame."""
     return len(header) == HEADER.size and HEADER.unpack(header)[1] == checksum(header[:8])
 
 
 def scalars(read: Callable[[int], bytes], on_damage: Callable[[], None]) -> Iterator[Scalar]:
-    """Up to the first frame that is torn, as nothing marks the next one."""
+    """Yields a file's scalars, and calls `on_damage` for each record that it skips.
+
+    It stops at a damaged frame header, because nothing marks where the next frame starts.
+    """
+    from google.protobuf.message import DecodeError
+
+    parse = _event_class().FromString
     while header := read(HEADER.size):
         if not is_frame(header):
             on_damage()
             return
-        if (length := HEADER.unpack(header)[0]) > LONGEST_RECORD:
-            raise RefusedError(f"it has a record of more than {LONGEST_RECORD >> 20} MiB")
-        record, check = read(length), int.from_bytes(read(4), "little")
-        try:
-            if len(record) < length or (length <= LONGEST_CHECKED and checksum(record) != check):
-                raise ValueError(length)
-            yield from _scalars_in(memoryview(record))
-        except (ValueError, IndexError, TypeError, struct.error):
+        if (length := HEADER.unpack(header)[0]) > MAX_RECORD_BYTES:
+            raise RefusedError(f"it has a record of more than {MAX_RECORD_BYTES >> 20} MiB")
+        record, expected = read(length), int.from_bytes(read(4), "little")
+        if len(record) < length or checksum(record) != expected:
             on_damage()
+            continue
+        try:
+            event = parse(record)
+        except DecodeError:
+            on_damage()
+            continue
+        for each in event.summary.value:
+            if each.tag and (number := _number(each)) is not None:
+                tag = each.tag[:MAX_TAG_BYTES].decode(errors="replace")
+                yield Scalar(event.wall_time, event.step, tag, number)
 
 
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        value |= (data[at] & 0x7F) << shift
-        at += 1
-        if data[at - 1] < 0x80:
-            return value, at
-    raise ValueError(at)
+@cache
+def _event_class() -> Any:
+    """Builds the message class. protobuf is imported here, as most imports never need it."""
+    from google.protobuf import descriptor_pb2, message_factory, text_format
+
+    schema = text_format.Parse(SCHEMA, descriptor_pb2.FileDescriptorProto())
+    return message_factory.GetMessages([schema])["Event"]
 
 
-def _fields(data: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Each field's number and bytes."""
-    at = 0
-    while at < len(data):
-        key, at = _varint(data, at)
-        if key & 7 == 2:
-            length, at = _varint(data, at)
-        else:
-            length = _varint(data, at)[1] - at if key & 7 == 0 else 8 if key & 7 == 1 else 4
-        yield key >> 3, data[at : at + length]
-        at += length
-
-
-def _scalars_in(record: memoryview) -> Iterator[Scalar]:
-    event = dict(_fields(record))
-    if SUMMARY not in event or WALL_TIME not in event:
-        return
-    (time,) = struct.unpack("<d", event[WALL_TIME])
-    step = _varint(event[STEP], 0)[0] if STEP in event else 0
-    for _, each in _fields(event[SUMMARY]):
-        fields = dict(_fields(each))
-        if TAG in fields and (value := _value(fields)) is not None:
-            yield Scalar(time, step, str(fields[TAG][:200], "utf-8", "replace"), value)
-
-
-def _value(fields: dict[int, memoryview]) -> float | None:
-    """TensorFlow 2 writes a scalar as a tensor of one number."""
-    if SIMPLE_VALUE in fields:
-        return float(struct.unpack("<f", fields[SIMPLE_VALUE])[0])
-    if TENSOR in fields and len(fields[TENSOR]) < 64:
-        tensor = dict(_fields(fields[TENSOR]))
-        code = CODES.get(tensor[DTYPE][0]) if DTYPE in tensor else None
-        data = next((tensor[n] for n in (CONTENT, FLOAT_VALUES, DOUBLE_VALUES) if n in tensor), b"")
-        if code and len(data) == struct.calcsize(code):
-            return float(struct.unpack(code, data)[0])
-    return None
+def _number(value: Any) -> float | None:
+    """Returns a summary value's scalar, which TensorFlow 2 writes as a tensor of one number."""
+    if value.HasField("simple_value"):
+        return float(value.simple_value)
+    tensor = value.tensor
+    code = STRUCT_CODES.get(tensor.dtype)
+    if code and len(tensor.tensor_content) == struct.calcsize(code):
+        return float(struct.unpack(code, tensor.tensor_content)[0])
+    numbers = tensor.float_val or tensor.double_val
+    return float(numbers[0]) if len(numbers) == 1 else None

@@ -266,16 +266,24 @@ COUNTERS = {
 }
 
 
-def _field(number, data):
+def field(number, data):
     return bytes([number << 3 | 2, len(data)]) + data
 
 
 def event(seconds, step, tag, value, is_tensor=False):
     number = struct.pack("<f", value)
-    held = _field(8, b"\x08\x01" + _field(4, number)) if is_tensor else b"\x15" + number
+    held = field(8, b"\x08\x01" + field(4, number)) if is_tensor else b"\x15" + number
+    return event_with(seconds, step, tag, held)
+
+
+def event_with(seconds, step, tag, held):
     record = b"\x09" + struct.pack("<d", START + seconds)
     record += bytes([0x10, step & 0x7F | 0x80, step >> 7])
-    record += _field(5, _field(1, _field(1, tag.encode()) + held))
+    record += field(5, field(1, field(1, tag.encode()) + held))
+    return framed(record)
+
+
+def framed(record):
     return frame(len(record)) + record + struct.pack("<I", checksum(record))
 
 

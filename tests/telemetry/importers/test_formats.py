@@ -1,13 +1,14 @@
 import gzip
 import io
 import re
+import struct
 from contextlib import redirect_stderr
 
 import pytest
 import tqdm.std
 
 from collectors import metrics
-from telemetry.importers.events import checksum
+from telemetry.importers.events import checksum, scalars
 from tests.telemetry.importers import samples
 from tests.telemetry.importers.samples import COUNTERS, STEP, STEPS, TENS, lines
 
@@ -226,6 +227,35 @@ def test_columns_can_be_named(user):
 def test_the_checksum_is_crc_32c():
     crc = 0xE3069283  # The published check value.
     assert checksum(b"123456789") == ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+
+
+@pytest.mark.parametrize(
+    ("damage", "records"),
+    [
+        pytest.param(samples.event(22, 45, "loss", 1).replace(b"loss", b"LOSS"), 10, id="checksum"),
+        pytest.param(samples.framed(b"\x2a\x7f"), 10, id="protobuf"),
+        pytest.param(b"torn frame header", 4, id="header"),
+    ],
+)
+def test_tensorboard_skips_a_damaged_record_and_stops_at_a_damaged_header(user, damage, records):
+    found = user.imports(samples.events(TENS[:4]) + damage + samples.events(TENS[4:]))
+    assert (found["steps"]["records"], found["damaged"]) == (records, 1)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "expected"),
+    [
+        (b"\x08\x01\x2a\x04" + struct.pack("<f", 0.5), [0.5]),
+        (b"\x08\x02\x32\x08" + struct.pack("<d", 0.1), [0.1]),
+        (b"\x08\x09\x22\x08" + struct.pack("<q", 7), [7]),
+        (b"\x08\x01\x2a\x08" + struct.pack("<2f", 1, 2), []),
+        (b"\x08\x07\x42\x04text", []),
+    ],
+    ids=["float_val", "double_val", "int64", "vector", "string"],
+)
+def test_only_a_tensor_of_one_number_is_a_scalar(tensor, expected):
+    file = io.BytesIO(samples.event_with(0, 1, "loss", samples.field(8, tensor)))
+    assert [each.value for each in scalars(file.read, pytest.fail)] == expected
 
 
 @pytest.mark.parametrize("is_tensor", [False, True])
