@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
+import cattrs
+
 from collectors import VERSION
 from collectors.exporter import DEFAULT_PORT
 from collectors.storage.recording import default_home
@@ -56,8 +58,8 @@ def _deploy(options: argparse.Namespace, hosts: list[str]) -> int:
 
     def deploy(remote: Remote) -> tuple[Target, DeployResult]:
         answer = remote.call("deploy", release=remote.install(builds), **wanted)
-        serving = CollectorStatus(**answer.pop("serving"))
-        return _target(remote, serving), DeployResult(serving=serving, **answer)
+        deployed = cattrs.structure(answer, DeployResult)
+        return _target(remote, deployed.serving), deployed
 
     def line(result: tuple[Target, DeployResult]) -> str:
         return _serving_line(result[1].change, result[0], result[1].serving)
@@ -114,7 +116,7 @@ def _advise(results: list[DeployResult]) -> None:
 
 def _status(options: argparse.Namespace, hosts: list[str]) -> int:
     def status(remote: Remote) -> str:
-        serving = CollectorStatus(**remote.call("status"))
+        serving = cattrs.structure(remote.call("status"), CollectorStatus)
         return _serving_line("up", _target(remote, serving), serving)
 
     return len(_on_hosts(options, hosts, status, str))

@@ -19,8 +19,9 @@ from telemetry.errors import TelemetryError
 from telemetry.importers import files
 from telemetry.importers.context import Context
 from telemetry.importers.text import RefusedError
+from telemetry.stores.imports.imported_files import ImportHeader
 from telemetry.stores.imports.stated_facts import with_facts
-from telemetry.stores.imports.store import Batch, Imports
+from telemetry.stores.imports.store import ImportBatch, Imports
 from telemetry.stores.lookup import LATEST
 from telemetry.text.report import printable
 
@@ -62,10 +63,10 @@ def main(options: argparse.Namespace) -> int:
     _check(options, named, bool(facts), bool(store.paths(run_id)))
     with store.adding(run_id) as batch:
         outcomes = _read_all(named, options, batch)
-    store.state(run_id, facts)
+    store.save_facts(run_id, facts)
     assembly = store.assembly(run_id)
     run = with_facts(assembly.run(None), store.facts(run_id))
-    found = import_report.of(assembly, run, outcomes)
+    found = import_report.build(assembly, run, outcomes)
     if options.json:
         print(json.dumps(found, indent=2, allow_nan=False))
     else:
@@ -88,7 +89,7 @@ def _check(
 
 
 def _read_all(
-    named: list[FileArgument], options: argparse.Namespace, batch: Batch
+    named: list[FileArgument], options: argparse.Namespace, batch: ImportBatch
 ) -> dict[tuple[str, str | None], str]:
     """Imports every file, and returns each one's outcome by its content hash and node."""
     outcomes: dict[tuple[str, str | None], str] = {}
@@ -106,7 +107,7 @@ def _read_all(
                 refusals.append(f"cannot import {each.file}: {error.strerror}.")
             else:
                 header = batch.headers[name]
-                outcomes.setdefault((header["content"], header["node"]), outcome)
+                outcomes.setdefault((header.content, header.node), outcome)
     if refusals:
         lines = "\n".join(map(printable, refusals))
         raise TelemetryError(lines + "\nNothing was imported." * (len(named) > 1))
@@ -114,7 +115,7 @@ def _read_all(
 
 
 def _read(
-    named: FileArgument, options: argparse.Namespace, batch: Batch, state: files.ReadState
+    named: FileArgument, options: argparse.Namespace, batch: ImportBatch, state: files.ReadState
 ) -> tuple[str, str]:
     chosen: dict[str, Any] = {}
     for option in CLOCK_OPTIONS:
@@ -133,16 +134,16 @@ def _read(
     context = Context(written, its_zone, chosen.get("pattern"), columns)
     lines = files.read(named.path, context, state)
     then = datetime.fromtimestamp(context.began or written).astimezone(its_zone).utcoffset()
-    header = {
-        "run_id": options.run_id,
-        "file": named.file,
-        "path": path,
-        "node": named.node,
-        "content": state.content,
-        "options": chosen,
-        "written": written,
-        "began": context.began,
-        "utc_offset": then.total_seconds() if then else 0.0,
-        "notes": list(state.notes),
-    }
+    header = ImportHeader(
+        run_id=options.run_id,
+        file=named.file,
+        path=path,
+        node=named.node,
+        content=state.content,
+        options=chosen,
+        written=written,
+        began=context.began,
+        utc_offset=then.total_seconds() if then else 0.0,
+        notes=list(state.notes),
+    )
     return batch.add(header, lines)

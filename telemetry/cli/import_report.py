@@ -10,9 +10,10 @@ import numpy as np
 from telemetry.importers import clock
 from telemetry.models.diagnosis import SCHEMA
 from telemetry.models.run import Run
-from telemetry.stores.imports.assembly import Assembly, when
-from telemetry.stores.imports.imported_files import Source, StoredCapture
-from telemetry.stores.imports.logs import StoredLog, quantiles
+from telemetry.stores.imports.assembly import Assembly
+from telemetry.stores.imports.captures import StoredCapture
+from telemetry.stores.imports.placement import Part, local_time
+from telemetry.stores.logs import StoredLog, quantiles
 from telemetry.text.report import printable
 from telemetry.text.units import bit_rate, counted, duration, listed, size
 
@@ -31,30 +32,26 @@ CAPTURE_KEYS = (
 )
 
 
-def of(
+def build(
     assembly: Assembly, run: Run, outcomes: Mapping[tuple[str, str | None], str]
 ) -> dict[str, Any]:
-    nodes = {source: name for name, source, _ in assembly.captures}
+    """Returns the report as `--json` prints it. `outcomes` has the files of this command."""
     found = []
-    for source in assembly.sources:
-        header, content = source.header, source.content
-        if outcome := outcomes.get((header["content"], header["node"])):
-            is_log = isinstance(content, StoredLog)
-            notes = [*header["notes"], *content.state["notes"]]
+    for part in assembly.parts:
+        header, content = part.header, part.content
+        if outcome := outcomes.get((header.content, header.node)):
             found.append(
                 {
-                    "file": source.name,
+                    "file": part.name,
                     "outcome": outcome,
-                    "format": content.state["reader" if is_log else "capture"],
-                    "node": nodes.get(source, header["node"]),
-                    "start": source.span.start if source.is_placed else None,
-                    "end": source.span.end if source.is_placed else None,
+                    "format": content.info.reader,
+                    "node": assembly.node_names.get(part, header.node),
+                    "start": part.span.start if part.is_placed else None,
+                    "end": part.span.end if part.is_placed else None,
                     "steps": _steps(content) if isinstance(content, StoredLog) else None,
-                    "counters": None
-                    if isinstance(content, StoredLog)
-                    else _counters(source, content),
-                    "damaged": content.state["damaged"],
-                    "notes": [*notes, *_timing_notes(source)],
+                    "counters": _counters(part),
+                    "damaged": content.info.damaged,
+                    "notes": [*header.notes, *content.info.notes, *_timing_notes(part)],
                 }
             )
     return {
@@ -68,15 +65,17 @@ def of(
 
 
 def _steps(log: StoredLog) -> dict[str, Any]:
-    state, singles = log.state, log.singles
+    info, singles = log.info, log.singles
     each = quantiles(singles[:, 1], singles[:, 3], 0.5)[0] if len(singles) else None
-    are_steps = state["unit"] == "step" and not state["epoch_steps"]
-    are_epochs = state["unit"] == "epoch" or state["epoch_steps"]
+    are_steps = info.unit == "step" and not info.epoch_steps
+    are_epochs = info.unit == "epoch" or info.epoch_steps
     return {
-        **{key: state[key] for key in ("records", "repeats")},
-        **{key: state[key] if are_steps else None for key in ("first_step", "last_step")},
+        "records": info.records,
+        "repeats": info.repeats,
+        "first_step": info.first_step if are_steps else None,
+        "last_step": info.last_step if are_steps else None,
         "median_step_seconds": each if are_steps else None,
-        "median_epoch_seconds": each * (state["epoch_steps"] or 1) if each and are_epochs else None,
+        "median_epoch_seconds": each * (info.epoch_steps or 1) if each and are_epochs else None,
         "median_data_seconds": (
             quantiles(log.waits[:, 0], log.waits[:, 1], 0.5)[0] if len(log.waits) else None
         ),
@@ -85,26 +84,28 @@ def _steps(log: StoredLog) -> dict[str, Any]:
     }
 
 
-def _counters(source: Source, capture: StoredCapture) -> dict[str, Any]:
-    figures = {key: capture.state["figures"].get(key) for key in CAPTURE_KEYS}
+def _counters(part: Part) -> dict[str, Any] | None:
+    if not isinstance(capture := part.content, StoredCapture):
+        return None
+    figures = {key: capture.info.figures.get(key) for key in CAPTURE_KEYS}
     times = max((trace.times for trace in capture.traces.values()), key=len)
-    if figures["interval_seconds"] is None and source.is_placed and len(times) > 1:
+    if figures["interval_seconds"] is None and part.is_placed and len(times) > 1:
         usual = float(np.median(np.diff(times[:10_000])))
         figures["interval_seconds"] = (
-            usual or source.span.seconds / (figures["samples"] - 1) or None
+            usual or part.span.seconds / (capture.info.figures["samples"] - 1) or None
         )
     return figures
 
 
-def _timing_notes(source: Source) -> Iterator[str]:
-    is_counted = source.content.state["clock"] == clock.NONE
-    if isinstance(source.content, StoredCapture) and is_counted:
-        if "interval" not in source.header["options"]:
+def _timing_notes(part: Part) -> Iterator[str]:
+    is_counted = part.content.info.clock == clock.NONE
+    if isinstance(part.content, StoredCapture) and is_counted:
+        if "interval" not in part.header.options:
             yield "Its samples have no times, and are taken to be 1 s apart unless --interval says."
-        if not source.is_placed:
+        if not part.is_placed:
             return
-    if source.assumed:
-        yield f"{source.assumed}; --start sets it."
+    if part.assumption:
+        yield f"{part.assumption}; --start sets it."
 
 
 def render(found: dict[str, Any], width: int) -> str:
@@ -169,7 +170,8 @@ def _describe_contents(file: dict[str, Any]) -> Iterator[str]:
                 parts[-1] += f" at {counters['mean_gpu_utilization']:.1%} mean utilization"
         yield "; ".join(parts) + "."
     if file["start"] is not None:
-        yield f"From {when(file['start'])} to {when(file['end'])}, in this machine's zone."
+        start, end = local_time(file["start"]), local_time(file["end"])
+        yield f"From {start} to {end}, in this machine's zone."
 
 
 def _describe_skipped(file: dict[str, Any]) -> Iterator[str]:

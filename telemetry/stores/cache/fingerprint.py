@@ -49,7 +49,7 @@ class Glance:
             if archived := archived_in(self.folder):
                 return archived.run_id
             for path in self.folder.glob(IMPORT_FILES):
-                return str(read_header(path)["run_id"])
+                return read_header(path).run_id
         return name
 
 

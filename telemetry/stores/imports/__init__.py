@@ -1,1 +1,1 @@
-"""Stores runs that were made from logs and captures."""
+"""Stores runs that were made from imported files: logs, captures and ranks' steps."""

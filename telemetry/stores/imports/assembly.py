@@ -1,145 +1,152 @@
-"""Puts a run together from imported files. Counters from another time are left out, and named."""
+"""Builds a `Run` from imported files.
 
-import shlex
-import time
-from collections import defaultdict
+The steps come from ranks with phases if there are any, or else from the best log. Logs add curves
+and facts, and captures add the counters of the time that they share with the steps.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import PurePath
+from typing import cast
 
 import numpy as np
+import pandas as pd
 
-from collectors.metrics import Series
 from telemetry.importers import clock
-from telemetry.models.counters import Counters, Span, Trace, overlap
+from telemetry.models.counters import Span, overlap
 from telemetry.models.given import Given
-from telemetry.models.run import Curve, Node, Run, no_windows
+from telemetry.models.run import Curve, Node, Rank, Run, no_windows
 from telemetry.stores.attempts import attempt_number
-from telemetry.stores.imports.imported_files import DATED, GIVEN, Source, StoredCapture
-from telemetry.stores.imports.logs import DATA, LogAttempt, StoredLog, merge_curves
-from telemetry.text.units import duration
-
-UNNAMED = "node"
-WIDEST_ZONES = 26 * 3600
-ZONE_STEP = 1800
-
-
-def when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+from telemetry.stores.imports.captures import StoredCapture
+from telemetry.stores.imports.imported_files import DATED, C, ImportedPart
+from telemetry.stores.imports.nodes import (
+    UNNAMED,
+    CapturePart,
+    build_node,
+    captures_during,
+    name_nodes,
+)
+from telemetry.stores.imports.placement import Part
+from telemetry.stores.imports.ranks import StoredRank
+from telemetry.stores.logs import DATA, LogAttempt, StoredLog, merge_curves
+from telemetry.text.units import listed
 
 
 @dataclass(frozen=True)
 class Assembly:
     run_id: str
-    sources: list[Source]  # Aligned, in the order of their import.
-
-    @cached_property
-    def logs(self) -> list[tuple[Source, StoredLog]]:
-        """First the one that gives the steps."""
-        logs = [(s, s.content) for s in self.sources if isinstance(s.content, StoredLog)]
-        most = max((log.state["last_step"] for _, log in logs), default=0)
-
-        def merit(pair: tuple[Source, StoredLog]) -> tuple[float, ...]:
-            source, state = pair[0], pair[1].state
-            counts_steps = state["unit"] == "step" and 2 * state["last_step"] >= most
-            clocks = source.clock in DATED, source.clock not in (clock.NONE, clock.NEARBY)
-            waited = pair[1].rows[:, DATA].sum()  # The rank that waits most holds up the rest.
-            return counts_steps, state["has_data_wait"], *clocks, waited, state["records"]
-
-        return sorted(logs, key=merit, reverse=True)
-
-    @cached_property
-    def attempts(self) -> list[tuple[Source, LogAttempt]]:
-        """Of logs in the first one's format. Those that ran at once are ranks or copies."""
-        kept: list[tuple[Source, LogAttempt]] = []
-        for source, log in self.logs:
-            if log.state["reader"] == self.logs[0][1].state["reader"]:
-                known = [each for _, each in kept]
-                new = [a for a in log.attempts if not any(_is_same(a, b) for b in known)]
-                kept += [(source, attempt) for attempt in new]
-        is_one_file = len({source for source, _ in kept}) < 2
-        return kept if is_one_file else sorted(kept, key=lambda pair: pair[1].stepping.start)
-
-    @cached_property
-    def captures(self) -> list[tuple[str, Source, StoredCapture]]:
-        """Each with its node: the one given, or the one it names, or else the only one."""
-        found = [(s, s.content) for s in self.sources if isinstance(s.content, StoredCapture)]
-        names = {s: s.header["node"] or capture.state["host"] for s, capture in found}
-        known = {*names.values(), *(source.header["node"] for source, _ in self.logs)} - {None}
-        named: list[tuple[str, Source, StoredCapture]] = []
-        for source, capture in found:
-            own = PurePath(source.name).name.removesuffix(".gz").rsplit(".", 1)[0]
-            name = names[source] or (next(iter(known), UNNAMED) if len(known) < 2 else own)
-            rivals = (
-                other
-                for its_name, other, its in named
-                if its_name == name and its.state["capture"] == capture.state["capture"]
-            )
-            if not source.header["node"] and any(_is_beside(source, other) for other in rivals):
-                name = own if all(own != each[0] for each in named) else source.name
-            named.append((name, source, capture))
-        return named
+    parts: list[Part]  # Placed in time, in the order of their import.
 
     def run(self, attempt: int | None) -> Run:
-        number = attempt_number(self.run_id, attempt, max(len(self.attempts), 1))
-        run = Run(self.run_id, (), (), 0, no_windows(), number, len(self.attempts) or 1)
+        """Builds an attempt, by default the newest. A run with ranks has only one."""
+        ranks, warnings = _choose_ranks(self._parts_with(StoredRank))
+        count = 1 if ranks else max(len(self._log_attempts), 1)
+        number = attempt_number(self.run_id, attempt, count)
+        run = Run(self.run_id, (), (), 0, no_windows(), number, count, tuple(warnings))
         run = replace(run, is_wrapped=False, is_imported=True)
-        if not self.attempts:
-            return self._of_counters(run)
-        source, own = self.attempts[number - 1]
-        used, warnings = self._overlapping(source, own.stepping)
-        name = source.header["node"] or next((each[0] for each in used), UNNAMED)
-        names = dict.fromkeys([name, *(each[0] for each in used)])
-        given = Given()
-        for _, log in reversed(self.logs):
-            given = given.overridden_by(log.given)
+        if ranks:
+            return self._from_ranks(run, ranks)
+        return self._from_log(run, number) if self._log_attempts else self._from_counters(run)
+
+    @cached_property
+    def node_names(self) -> dict[Part, str]:
+        """The node of each capture and rank."""
+        return name_nodes(self.parts)
+
+    def _from_ranks(self, run: Run, ranks: list[ImportedPart[StoredRank]]) -> Run:
+        span = _covering(ranks)
+        used, warnings = captures_during(self._parts_with(StoredCapture), ranks[0], span)
+        # A node with ranks is timed by its own clock.
+        spans = self._spans_by_node(ranks)
+        spans |= {name: span for name in self._spans_by_node(used) if name not in spans}
+        infos = {part: part.content.info for part in ranks}
         run = replace(
             run,
-            nodes=tuple(_node(each, own.span, used) for each in names),
-            warnings=tuple(warnings),
-            given=given.overridden_by(own.log.given),
-            curves=self._curves(number),
+            nodes=self._nodes(spans, used),
+            ranks=tuple(
+                Rank(info.rank, self.node_names[part], info.device, info.gpu)
+                for part, info in infos.items()
+            ),
+            world_size=infos[ranks[0]].world_size,
+            windows=pd.concat([part.content.windows for part in ranks], ignore_index=True),
+            warnings=(*run.warnings, *warnings),
         )
-        return own.as_steps_of(run, name)
+        if shared := [overlap(each.stepping, span) for _, each in self._log_attempts]:
+            return self._with_logged_values(run, shared.index(max(shared)) + 1)
+        return run
 
-    def _of_counters(self, run: Run) -> Run:
-        sources = [source for _, source, _ in self.captures]
-        first = max(sources, key=lambda each: (each.clock != clock.NONE, each.span.seconds))
-        used, warnings = self._overlapping(first, first.span)
-        spans: dict[str, list[float]] = defaultdict(list)
-        for name, source, _ in used:
-            spans[name] += source.span
-        nodes = (_node(name, Span(min(ends), max(ends)), used) for name, ends in spans.items())
-        return replace(run, nodes=tuple(nodes), warnings=tuple(warnings))
+    def _from_log(self, run: Run, number: int) -> Run:
+        part, own = self._log_attempts[number - 1]
+        used, warnings = captures_during(self._parts_with(StoredCapture), part, own.stepping)
+        names = [self.node_names[each] for each in used]
+        name = part.header.node or next(iter(names), UNNAMED)
+        nodes = self._nodes(dict.fromkeys([name, *names], own.span), used)
+        run = replace(run, nodes=nodes, warnings=tuple(warnings))
+        return own.as_steps_of(self._with_logged_values(run, number), name)
 
-    def _overlapping(
-        self, base: Source, span: Span
-    ) -> tuple[list[tuple[str, Source, StoredCapture]], list[str]]:
-        used, warnings = [], []
-        for name, source, capture in self.captures:
-            shared = overlap(source.span, span)
-            if source is base or (source.is_placed and base.is_placed and shared > 0):
-                used.append((name, source, capture))
-                if shared < min(span.seconds, source.span.seconds) / 2:
-                    warnings.append(
-                        f"{source.name} shares only {duration(shared)} with {base.name}. If their "
-                        "clocks or zones differ, import it again with --start or --zone."
-                    )
-            else:
-                warnings.append(_apart(source, base, span))
-        for source in dict.fromkeys([base, *(each[1] for each in used)]):
-            if source.assumed and any(each[1] is not base for each in used):
-                warnings.append(
-                    f"{source.name} is placed in time by assumption. {source.assumed}. If it did "
-                    f"not begin at {when(source.span.start)}, import it again with --start."
-                )
-        return used, warnings
+    def _from_counters(self, run: Run) -> Run:
+        captures = self._parts_with(StoredCapture)
+        base = max(captures, key=lambda each: (each.clock != clock.NONE, each.span.seconds))
+        used, warnings = captures_during(captures, base, base.span)
+        nodes = self._nodes(self._spans_by_node(used), used)
+        return replace(run, nodes=nodes, warnings=tuple(warnings))
+
+    def _parts_with(self, kind: type[C]) -> list[ImportedPart[C]]:
+        found = [part for part in self.parts if isinstance(part.content, kind)]
+        return cast(list[ImportedPart[C]], found)
+
+    def _spans_by_node(self, parts: Iterable[Part]) -> dict[str, Span]:
+        on_node: dict[str, list[Part]] = {}
+        for part in parts:
+            on_node.setdefault(self.node_names[part], []).append(part)
+        return {name: _covering(own) for name, own in on_node.items()}
+
+    def _nodes(self, spans: dict[str, Span], captures: list[CapturePart]) -> tuple[Node, ...]:
+        return tuple(
+            build_node(name, span, (p.content for p in captures if self.node_names[p] == name))
+            for name, span in spans.items()
+        )
+
+    @cached_property
+    def _logs(self) -> list[ImportedPart[StoredLog]]:
+        """The logs, starting with the best source of steps."""
+        logs = self._parts_with(StoredLog)
+        last_step = max((part.content.info.last_step or 0 for part in logs), default=0)
+
+        def preference(part: ImportedPart[StoredLog]) -> tuple[float, ...]:
+            info = part.content.info
+            counts_steps = info.unit == "step" and 2 * (info.last_step or 0) >= last_step
+            clocks = part.clock in DATED, part.clock not in (clock.NONE, clock.NEARBY)
+            waited = part.content.rows[:, DATA].sum()  # The rank that waits most holds up the rest.
+            return counts_steps, info.has_data_wait, *clocks, waited, info.records
+
+        return sorted(logs, key=preference, reverse=True)
+
+    @cached_property
+    def _log_attempts(self) -> list[tuple[ImportedPart[StoredLog], LogAttempt]]:
+        """The attempts of all logs in the best log's format, oldest first and each only once."""
+        kept: list[tuple[ImportedPart[StoredLog], LogAttempt]] = []
+        for part in self._logs:
+            if part.content.info.reader == self._logs[0].content.info.reader:
+                known = [each for _, each in kept]
+                new = [a for a in part.content.attempts if not any(_is_same(a, b) for b in known)]
+                kept += [(part, attempt) for attempt in new]
+        is_one_file = len({part for part, _ in kept}) < 2
+        return kept if is_one_file else sorted(kept, key=lambda pair: pair[1].stepping.start)
+
+    def _with_logged_values(self, run: Run, number: int) -> Run:
+        """Adds the logs' facts and curves, as of one of their attempts."""
+        given = Given()
+        for part in (*reversed(self._logs), self._log_attempts[number - 1][0]):
+            given = given.overridden_by(part.content.given)
+        return replace(run, given=given, curves=self._curves(number))
 
     def _curves(self, number: int) -> tuple[Curve, ...]:
-        *earlier, own = (attempt for _, attempt in self.attempts[:number])
+        """Returns an attempt's curves, with those that logs in other formats add to them."""
+        *earlier, own = (attempt for _, attempt in self._log_attempts[:number])
         curves = own.curves(earlier)
-        for _, log in self.logs:
-            if log.state["reader"] != own.log.state["reader"] and log.state["unit"] == "step":
+        for log in (part.content for part in self._logs):
+            if log.info.reader != own.log.info.reader and log.info.unit == "step":
                 attempts = log.attempts
                 shared = [overlap(Span(*each.steps), Span(*own.steps)) for each in attempts]
                 best = len(shared) - 1 - int(np.argmax(shared[::-1]))
@@ -147,72 +154,45 @@ class Assembly:
         return curves
 
 
+def _choose_ranks(
+    parts: list[ImportedPart[StoredRank]],
+) -> tuple[list[ImportedPart[StoredRank]], list[str]]:
+    """Returns one part for each rank, in rank order, and warnings about files that are left out.
+
+    The last import decides: for a rank that was imported twice, and for which job the run is.
+    """
+    chosen: dict[int, ImportedPart[StoredRank]] = {}
+    for part in reversed(parts):
+        if part.content.is_same_job(parts[-1].content):
+            chosen.setdefault(part.content.info.rank, part)
+    used = [chosen[rank] for rank in sorted(chosen)]
+    paths = {part.header.path for part in used}  # A file that was rewritten just replaces itself.
+    unused = {part.name: part.content for part in parts if part.header.path not in paths}
+    repeated = [name for name, rank in unused.items() if rank.is_same_job(parts[-1].content)]
+    of_other_jobs = [name for name in unused if name not in repeated]
+    warnings = []
+    if repeated:
+        warnings.append(
+            f"The steps in {listed(repeated)} are not used: a later import has the same rank."
+        )
+    if of_other_jobs:
+        warnings.append(
+            f"The steps in {listed(of_other_jobs)} are not used: {parts[-1].name} has other steps "
+            "or another world size. Import each job under its own id."
+        )
+    return used, warnings
+
+
+def _covering(parts: Iterable[Part]) -> Span:
+    times = [time for part in parts for time in part.span]
+    return Span(min(times), max(times))
+
+
 def _is_same(one: LogAttempt, other: LogAttempt) -> bool:
+    """Returns whether two logs tell of one attempt, as two ranks or two copies of a file do."""
     shorter = min(one.stepping.seconds, other.stepping.seconds)
     if overlap(one.stepping, other.stepping) > shorter / 2:
         # With no clock, files that were copied together all seem to have ended at once.
-        return one.log.state["clock"] != clock.NONE or one.steps[0] == other.steps[0]
+        return one.log.info.clock != clock.NONE or one.steps[0] == other.steps[0]
     count = min(len(one.rows), len(other.rows)) - 1  # A log that has grown since.
     return count > 0 and np.array_equal(one.rows[:count, 4:], other.rows[:count, 4:])
-
-
-def _is_beside(one: Source, other: Source) -> bool:
-    """Two captures of one kind at one time are of two nodes, unless one grew from the other."""
-    is_same_file = one.header["path"] == other.header["path"]
-    return not is_same_file and overlap(one.span, other.span) > 0
-
-
-def _apart(source: Source, base: Source, span: Span) -> str:
-    def start(of: Source, at: float) -> str:
-        return "--start " + shlex.quote(f"{of.name}={when(at).replace(' ', 'T')}")
-
-    unused = f"The counters in {source.name} are not used"
-    if not source.is_placed or not base.is_placed:
-        blind = base if source.is_placed else source
-        return (
-            f"{unused}: {blind.name} has no times. If it began with the other files, import it "
-            f"again with {start(blind, (source.span if source.is_placed else span).start)} and "
-            "--interval."
-        )
-    text = (
-        f"{unused}: they are from {when(source.span.start)} to {when(source.span.end)}, and "
-        f"{base.name} from {when(span.start)} to {when(span.end)}."
-    )
-    gap = (source.span.start + source.span.end - span.start - span.end) / 2
-    for unit in (2 * ZONE_STEP, ZONE_STEP):
-        shift = round(gap / unit) * unit
-        fits = overlap(Span(span.start + shift, span.end + shift), source.span) > 0
-        moved = next((s for s in (source, base) if s.clock not in (clock.ZONED, clock.NONE)), None)
-        if fits and moved and 0 < abs(shift) <= WIDEST_ZONES and moved.clock != GIVEN:
-            offset = moved.header["utc_offset"] + (shift if moved is source else -shift)
-            if abs(offset) <= 14 * 3600:
-                hours, minutes = divmod(abs(offset) // 60, 60)
-                zone = f"{moved.name}=UTC{'-' if offset < 0 else '+'}{hours:02.0f}:{minutes:02.0f}"
-                return (
-                    f"{text} If their zones differ, import {moved.name} again with "
-                    f"--zone {shlex.quote(zone)}. For a clock that is wrong, give --start."
-                )
-    moved, at = (base, source.span.start) if base.assumed else (source, span.start)
-    how = f" {base.name}: {base.assumed}." if base.assumed else ""
-    return f"{text}{how} If they began together, import {moved.name} again with {start(moved, at)}."
-
-
-def _node(name: str, span: Span, used: list[tuple[str, Source, StoredCapture]]) -> Node:
-    """Where two captures have one series at one time, the longer is taken."""
-    parts: dict[Series, list[Trace]] = defaultdict(list)
-    own = (capture for node, _, capture in used if node == name)
-    for capture in sorted(own, key=lambda each: -each.span.seconds):
-        for series, (times, values) in capture.traces.items():
-            first, last = (
-                np.searchsorted(times, span.start),
-                np.searchsorted(times, span.end, "right"),
-            )
-            rows = slice(max(first - 1, 0), last + 1)
-            others = (trace.times for trace in parts[series])
-            if all(times[-1] < each[0] or times[0] > each[-1] for each in others):
-                parts[series].append(Trace(times[rows], values[rows]))
-    traces = {
-        series: Trace(*np.concatenate(sorted(pieces, key=lambda piece: piece.times[0]), axis=1))
-        for series, pieces in parts.items()
-    }
-    return Node(name, span, Counters(traces))

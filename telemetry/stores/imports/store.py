@@ -1,12 +1,11 @@
-"""Runs that were made from logs and captures. Each imported file is kept as one file."""
+"""Runs that were made from imported files. Each imported file is stored as one file."""
 
-import gzip
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,18 @@ from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import Run, RunSummary
 from telemetry.stores.cache.fingerprint import CACHE, glance
-from telemetry.stores.cache.reduced_runs import CachedSummary, replacing
+from telemetry.stores.cache.summaries import CachedSummary
 from telemetry.stores.imports.assembly import Assembly
-from telemetry.stores.imports.imported_files import IMPORT_FILES, aligned, read_header, read_sources
+from telemetry.stores.imports.imported_files import (
+    IMPORT_FILES,
+    ImportHeader,
+    read_header,
+    read_parts,
+    write_import,
+)
+from telemetry.stores.imports.placement import place_in_time
 from telemetry.stores.imports.stated_facts import FACTS, with_facts
+from telemetry.stores.stored_files import atomic_write
 
 FACTS_FILE = "given.json"
 
@@ -36,7 +43,7 @@ class Imports:
         return str(self.home)
 
     def paths(self, run_id: str) -> list[Path]:
-        """In the order of their import."""
+        """Lists a run's stored files, in the order of their import."""
         return sorted(run_folder(self.home, run_id).glob(IMPORT_FILES))
 
     def summaries(self, problems: list[str]) -> list[RunSummary]:
@@ -45,7 +52,7 @@ class Imports:
             path.parent: path for path in self.home.glob(f"runs/*/{IMPORT_FILES}")
         }.values():
             try:
-                found.append(self.summary(read_header(path)["run_id"]))
+                found.append(self.summary(read_header(path).run_id))
             except (TelemetryError, OSError) as error:
                 problems.append(str(error))
         return sorted(filter(None, found), key=lambda each: each.started, reverse=True)
@@ -57,21 +64,21 @@ class Imports:
         if not self.paths(run_id):
             return None
         folder = run_folder(self.home, run_id)
-        kept = CachedSummary(self.home / CACHE / f"{folder.name}.imported", glance(folder).stamp)
-        if summary := kept.load():
+        cached = CachedSummary(self.home / CACHE / f"{folder.name}.imported", glance(folder).stamp)
+        if summary := cached.load():
             return summary
         run = self.load(run_id)
         span, steps = run.clock.span, int(max(run.windows["step"], default=0))
         nodes = max(len(run.nodes), run.given.nodes or 0)
-        return kept.save(
+        return cached.save(
             RunSummary(run_id, span.start, span.seconds, nodes, steps, run.attempts, "imported")
         )
 
     def assembly(self, run_id: str) -> Assembly:
-        sources = [source for path in self.paths(run_id) for source in read_sources(path)]
-        if not sources:
+        parts = [part for path in self.paths(run_id) for part in read_parts(path)]
+        if not parts:
             raise TelemetryError(f"nothing in {run_folder(self.home, run_id)} can be read.")
-        return Assembly(run_id, aligned(sources))
+        return Assembly(run_id, place_in_time(parts))
 
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
         run = with_facts(self.assembly(run_id).run(attempt), self.facts(run_id))
@@ -82,15 +89,16 @@ class Imports:
         known = {name: value for name, value in facts.items() if isinstance(value, int | float)}
         return {name: known[name] for name in FACTS if 0 < known.get(name, 0) < 1e18}
 
-    def state(self, run_id: str, facts: dict[str, float]) -> None:
+    def save_facts(self, run_id: str, facts: dict[str, float]) -> None:
+        """Adds facts that the user stated to those that are kept with the run."""
         known = self.facts(run_id)
         if known | facts != known:
-            with replacing(run_folder(self.home, run_id) / FACTS_FILE) as file:
+            with atomic_write(run_folder(self.home, run_id) / FACTS_FILE) as file:
                 file.write(json_line({"format": FORMAT, **known, **facts}))
 
     @contextmanager
-    def adding(self, run_id: str) -> Iterator["Batch"]:
-        """The files join the run together, and only if nothing is raised."""
+    def adding(self, run_id: str) -> Iterator["ImportBatch"]:
+        """Opens a batch of files, which join the run together if the block raises nothing."""
         folder = run_folder(self.home, run_id)
         if any(folder.glob("*/")) or any(folder.glob("archive-*")):
             raise TelemetryError(
@@ -100,7 +108,9 @@ class Imports:
         self.home.mkdir(parents=True, exist_ok=True)
         drafts = Path(tempfile.mkdtemp(prefix=".import-", dir=self.home))
         try:
-            batch = Batch(drafts, {path.name: read_header(path) for path in self.paths(run_id)})
+            batch = ImportBatch(
+                drafts, {path.name: read_header(path) for path in self.paths(run_id)}
+            )
             yield batch
             for draft in sorted(drafts.iterdir()):
                 os.replace(draft, make_run_folder(self.home, run_id) / draft.name)
@@ -110,30 +120,32 @@ class Imports:
 
 
 @dataclass(frozen=True)
-class Batch:
+class ImportBatch:
+    """The files of one import, which wait in a folder of drafts until all have been read."""
+
     drafts: Path
-    headers: dict[str, dict[str, Any]]  # By the name of the stored file.
+    headers: dict[str, ImportHeader]  # Of all the run's files, by the name of the stored file.
 
     def options_of(self, path: str, written: float) -> dict[str, Any]:
-        """Those with which a file was imported, if it has not changed since."""
-        known = (h for h in self.headers.values() if (h["path"], h["written"]) == (path, written))
-        return next((dict(header["options"]) for header in known), {})
+        """Returns the options with which a file was imported, if it has not changed since."""
+        known = (h for h in self.headers.values() if (h.path, h.written) == (path, written))
+        return next((dict(header.options) for header in known), {})
 
-    def add(self, header: dict[str, Any], lines: Iterable[dict[str, Any]]) -> tuple[str, str]:
-        """The stored file's name, and whether it is `new`, `unchanged` or `replaced`."""
-        header = {"format": FORMAT, **header}
-        name = IMPORT_FILES.replace("*", f"{len(self.headers) + 1:04}-{header['content']}")
+    def add(self, header: ImportHeader, lines: Iterable[dict[str, Any]]) -> tuple[str, str]:
+        """Stores the lines that a reader made of a file.
+
+        Returns the stored file's name, and whether it is `new`, `unchanged` or `replaced`.
+        """
+        name = IMPORT_FILES.replace("*", f"{len(self.headers) + 1:04}-{header.content}")
         outcome = "new"
         for its_name, known in self.headers.items():
-            nodes = {known["node"], header["node"]} - {None}
-            if known["content"] == header["content"] and len(nodes) < 2:
-                name, outcome, header["node"] = its_name, "replaced", next(iter(nodes), None)
-                is_read_alike = header["options"] in ({}, known["options"])
-                if is_read_alike and header["node"] == known["node"]:
+            nodes = {known.node, header.node} - {None}
+            if known.content == header.content and len(nodes) < 2:
+                name, outcome = its_name, "replaced"
+                header = replace(header, node=next(iter(nodes), None))
+                if header.options in ({}, known.options) and header.node == known.node:
                     return name, "unchanged"
                 break
-        with gzip.open(self.drafts / name, "wb", compresslevel=1) as file:
-            file.write(json_line(header))
-            file.writelines(map(json_line, lines))
+        write_import(self.drafts / name, header, lines)
         self.headers[name] = header
         return name, outcome

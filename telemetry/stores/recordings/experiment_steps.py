@@ -10,8 +10,8 @@ import numpy as np
 
 from collectors.probe.records import MOST_EXPERIMENTS, PHASES
 from telemetry.models.counters import Span
-from telemetry.stores.recordings.files import Records, StepFile
 from telemetry.stores.recordings.notes import Note, ProbeNotes
+from telemetry.stores.recordings.step_files import Records, StepFile
 
 MIN_STEPS = 4  # Models that typically take fewer are a trial, or the inner loop of one method.
 

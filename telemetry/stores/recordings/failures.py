@@ -10,10 +10,10 @@ from collectors.storage.recording import FAILURE_FILES
 from collectors.storage.spool import read_facts
 from telemetry.models.failure import Failure
 from telemetry.stores.attempts import Attempt
-from telemetry.stores.recordings.files import is_time
 from telemetry.stores.recordings.folders import NodeFolder
 from telemetry.stores.recordings.notes import ProbeNotes
 from telemetry.stores.recordings.sweeps import ExperimentAttempt
+from telemetry.stores.stored_files import is_time
 
 SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 # A shell reports these as a status of 128 more. Other such statuses may be the job's own.

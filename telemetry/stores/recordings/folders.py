@@ -17,13 +17,9 @@ from collectors.storage.recording import (
 from collectors.storage.spool import read_facts
 from telemetry.models.counters import Span
 from telemetry.models.run import Watch
-from telemetry.stores.recordings.files import (
-    DamagedFileError,
-    StepFile,
-    check_format,
-    is_time,
-    last_sample_time,
-)
+from telemetry.stores.recordings.counter_files import last_sample_time
+from telemetry.stores.recordings.step_files import StepFile
+from telemetry.stores.stored_files import DamagedFileError, check_format, is_time
 
 
 def run_facts(folder: Path, damaged: list[Path]) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from telemetry.models.given import Given
 from telemetry.models.run import Checkpoint, CollectiveTraffic, Curve, Run, TrainingSet
 from telemetry.stores.attempts import Attempt
 from telemetry.stores.recordings.experiment_steps import ExperimentSteps
-from telemetry.stores.recordings.files import StepFile
 from telemetry.stores.recordings.folders import NodeFolder
 from telemetry.stores.recordings.notes import Note, ProbeNotes
+from telemetry.stores.recordings.step_files import StepFile
 
 HIDDEN_INPUT = (
     "How long each step waits for its input: here TensorFlow fetches it inside Keras's compiled "

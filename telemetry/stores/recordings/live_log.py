@@ -9,10 +9,10 @@ from collectors.storage.spool import open_plain_file
 from telemetry.models.counters import Span, overlap
 from telemetry.models.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt
-from telemetry.stores.imports.logs import BAD_CONTENT, LogAttempt, StoredLog, merge_curves
-from telemetry.stores.recordings.files import DamagedFileError, check_format
+from telemetry.stores.logs import LogAttempt, StoredLog, merge_curves
 from telemetry.stores.recordings.folders import NodeFolder
 from telemetry.stores.recordings.sweeps import SweepAttempt, sweep_summary
+from telemetry.stores.stored_files import BAD_CONTENT, DamagedFileError, check_format
 
 MAX_BUFFERING_SECONDS = 10  # A buffer may let go of a short job's lines only as it exits.
 NO_STEPS = (
@@ -46,7 +46,7 @@ def _best_log(attempt: Attempt[NodeFolder], damaged: list[Path]) -> tuple[str, l
             if lines:
                 check_format(lines[0], path)
             if log := StoredLog.best_in(lines[1:]):
-                found.append((list(log.state["merit"]), node, log.attempts))
+                found.append((log.info.merit, node, log.attempts))
         except (OSError, DamagedFileError, *BAD_CONTENT):
             damaged.append(path)
     return max(found, key=lambda each: each[0])[1:] if found else ("", [])

@@ -11,7 +11,7 @@ from typing import Any
 from collectors.probe.records import NOTES_SUFFIX
 from collectors.storage.recording import json_lines
 from collectors.storage.spool import open_plain_file
-from telemetry.stores.recordings.files import is_time
+from telemetry.stores.stored_files import is_time
 
 Note = dict[str, Any]
 LARGEST = 1e18

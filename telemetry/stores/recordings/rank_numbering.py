@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from telemetry.models.counters import Span
-from telemetry.stores.recordings.files import StepFile
 from telemetry.stores.recordings.folders import NodeFolder
+from telemetry.stores.recordings.step_files import StepFile
 
 FIRST_STEPS = slice(0, 256)  # Enough to see an exchange, even a rare one.
 

@@ -18,10 +18,11 @@ from telemetry.models.counters import Counters, Floats, Span, Trace
 from telemetry.models.run import WINDOW_COLUMNS, Node, Run
 from telemetry.models.windows import merged
 from telemetry.stores.attempts import Attempt
-from telemetry.stores.imports.logs import quantiles
+from telemetry.stores.logs import quantiles
+from telemetry.stores.recordings.counter_files import read_counters
 from telemetry.stores.recordings.downsampling import downsample
-from telemetry.stores.recordings.files import Records, StepFile, columns_of, read_counters
 from telemetry.stores.recordings.folders import NodeFolder
+from telemetry.stores.recordings.step_files import Records, StepFile, columns_of
 from telemetry.stores.recordings.sweeps import ExperimentAttempt
 from telemetry.text.units import duration
 

@@ -13,9 +13,9 @@ from telemetry.models.counters import Span
 from telemetry.models.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number, group_attempts
 from telemetry.stores.cache.fingerprint import CACHE, Glance, glance
-from telemetry.stores.cache.reduced_runs import CachedRun, CachedSummary
+from telemetry.stores.cache.reduced_runs import CachedRun
+from telemetry.stores.cache.summaries import CachedSummary
 from telemetry.stores.recordings.failures import find_failure
-from telemetry.stores.recordings.files import DamagedFileError
 from telemetry.stores.recordings.folders import NodeFolder, read_watch, run_facts
 from telemetry.stores.recordings.job_facts import with_notes
 from telemetry.stores.recordings.launches import duplicate_rank_warnings, with_launch
@@ -36,6 +36,7 @@ from telemetry.stores.recordings.sweeps import (
     find_sweeps,
     select_attempt,
 )
+from telemetry.stores.stored_files import DamagedFileError
 
 LARGE_BYTES = 64 << 20  # Reading this much whole takes a few seconds.
 

@@ -11,7 +11,7 @@ import pytest
 
 from collectors.storage.recording import default_home, json_lines
 from telemetry.importers.follower import FileFollower, LogRecorder
-from telemetry.stores.imports.logs import StoredLog
+from telemetry.stores.logs import StoredLog
 from telemetry.stores.recordings.store import Recordings
 from tests.commands import TELEMETRY, eventually
 from tests.telemetry.importers import samples

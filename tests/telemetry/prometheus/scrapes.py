@@ -16,7 +16,7 @@ from collectors.probe.records import FORMAT
 from collectors.run_metrics import SAMPLE_TIME
 from collectors.storage.recording import COUNTER_FILES, RUN_FILE, file_name, json_line
 from collectors.storage.spool import JOB_COUNTERS_FILE
-from telemetry.stores.recordings.files import read_counters
+from telemetry.stores.recordings.counter_files import read_counters
 from telemetry.stores.recordings.folders import NodeFolder
 from tests import servers
 from tests.commands import eventually

@@ -4,7 +4,7 @@ import numpy as np
 
 from collectors.probe.records import FIELDS, FORMAT
 from collectors.storage.recording import json_line
-from telemetry.stores.recordings.files import RECORD
+from telemetry.stores.recordings.step_files import RECORD
 from tests.telemetry.stores.folders import EPOCH, write_node
 
 STEPS, STEP_SECONDS, TIMED_EVERY = 20_000, 0.001, 100

@@ -13,8 +13,8 @@ from telemetry.analysis import diagnose
 from telemetry.models.counters import Span, Trace
 from telemetry.stores.recordings import reading
 from telemetry.stores.recordings import store as recordings
+from telemetry.stores.recordings.counter_files import read_counters
 from telemetry.stores.recordings.downsampling import downsample
-from telemetry.stores.recordings.files import read_counters
 from telemetry.stores.recordings.store import Recordings
 from tests.telemetry.stores.folders import EPOCH, write_node, write_run
 from tests.testbed import kept

@@ -6,7 +6,7 @@ import pytest
 from collectors.storage.recording import json_line
 from telemetry.analysis import diagnose
 from telemetry.stores.recordings import store as recordings
-from telemetry.stores.recordings.files import StepFile
+from telemetry.stores.recordings.step_files import StepFile
 from tests.telemetry.stores.folders import load, summaries, write_node, write_steps
 
 

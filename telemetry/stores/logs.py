@@ -15,11 +15,11 @@ from telemetry.models.counters import Floats, Span
 from telemetry.models.given import Given
 from telemetry.models.run import Curve, Rank, Run
 from telemetry.models.windows import without_probe
+from telemetry.stores.serialization import CONVERTER
 
 ATTEMPT, STEP, STEPS, END = range(4)
 DATA = WINDOW_FIELDS.index("data")
 MAX_START_UP_SECONDS = 6 * 3600
-BAD_CONTENT = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def quantiles(values: Floats, weights: Floats, *shares: float) -> list[float]:
@@ -38,6 +38,24 @@ def merge_curves(curves: tuple[Curve, ...], more: tuple[Curve, ...]) -> tuple[Cu
     """
     known = {(curve.kind, curve.is_evaluation) for curve in curves}
     return (*curves, *(each for each in more if (each.kind, each.is_evaluation) not in known))
+
+
+@dataclass(frozen=True)
+class LogInfo:
+    """What the reader reported about a log. The field names are stored keys."""
+
+    reader: str  # The format's name.
+    clock: str
+    unit: str
+    records: int
+    repeats: int
+    damaged: int
+    notes: list[str]
+    has_data_wait: bool
+    merit: list[float]
+    epoch_steps: int | None = None
+    first_step: int | None = None
+    last_step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -85,9 +103,8 @@ class LogAttempt:
 
     def as_steps_of(self, run: Run, node: str) -> Run:
         """Returns the run with this attempt's steps, as one rank without phases on `node`."""
-        state = self.log.state
-        if state["unit"] != "step":
-            warning = f"Steps: the log counts each {state['unit']}, and not how many steps it has."
+        if (unit := self.log.info.unit) != "step":
+            warning = f"Steps: the log counts each {unit}, and not how many steps it has."
             return replace(run, warnings=(*run.warnings, warning))
         windows = pd.DataFrame(self.rows[:, 1:], columns=list(WINDOW_FIELDS[1:]))
         return replace(
@@ -116,7 +133,7 @@ class LogAttempt:
 class StoredLog:
     """One sequence of steps from a log, as docs/recordings.md describes it."""
 
-    state: dict[str, Any]
+    info: LogInfo
     given: Given
     rows: Floats
     singles: Floats  # Attempt, a record's seconds a step, seconds paused, records it stands for.
@@ -152,8 +169,6 @@ class StoredLog:
             name: table((piece.get(name, []) for piece in pieces), 3)
             for name in dict.fromkeys(name for piece in pieces for name in piece)
         }
-        keys = ("reader", "clock", "unit", "epoch_steps", "records", "repeats", "damaged", "notes")
-        more = ("first_step", "last_step", "has_data_wait", "merit")
         known = {each.name for each in fields(Given)} - {"from_log"}
         facts = {
             name: value
@@ -161,7 +176,7 @@ class StoredLog:
             if name in known and (name == "strategy" or 0 < value < 1e15)
         }
         return cls(
-            {key: state.get(key) for key in (*keys, *more)},
+            CONVERTER.structure(state, LogInfo),
             Given(**facts, from_log=frozenset(facts)),
             _with_ends(rows),
             _weighted(singles),
