@@ -14,7 +14,7 @@ from collectors.storage.recording import default_home
 from telemetry.errors import TelemetryError
 from telemetry.fleet.bundle import Psutil
 from telemetry.fleet.node.records import CollectorStatus, DeployResult
-from telemetry.fleet.parallel import on_each
+from telemetry.fleet.parallel import run_on_hosts
 from telemetry.fleet.pull import PullResult, RecordingMerger
 from telemetry.fleet.remote import Remote
 from telemetry.fleet.targets import Target, TargetsFile
@@ -172,7 +172,7 @@ def _on_hosts(
     results, failed, waiting = [], [], dict.fromkeys(hosts)
     width = max(map(len, hosts))
     _say(f"Connecting to {counted(len(hosts), 'host')}...")
-    for outcome in on_each(hosts, job, options.ssh_config, options.python):
+    for outcome in run_on_hosts(hosts, job, options.ssh_config, options.python):
         del waiting[outcome.host]
         _show_progress("")
         if outcome.value is None:

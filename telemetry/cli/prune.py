@@ -6,8 +6,9 @@ from pathlib import Path
 
 from collectors.storage.recording import default_home, run_folder
 from telemetry.errors import TelemetryError
-from telemetry.stores.cache.fingerprint import glance
+from telemetry.stores.cache.fingerprint import fingerprint_of
 from telemetry.stores.pruning import delete, last_change, reason_to_keep, run_folders
+from telemetry.stores.run_ids import run_id_in
 from telemetry.text import report
 from telemetry.text.units import counted, duration, size
 
@@ -22,17 +23,17 @@ def main(options: argparse.Namespace) -> int:
             dict.fromkeys(f for each in options.run_ids for f in _named(home, folders, each))
         )
     age = options.older_than or (0 if options.run_ids else USUAL_AGE_SECONDS)
-    for seen in map(glance, folders):
-        name, changed = seen.run_id(), last_change(seen)
+    for fingerprint in map(fingerprint_of, folders):
+        name, changed = run_id_in(fingerprint.folder), last_change(fingerprint)
         if age and time.time() - changed < age:
             continue
-        if reason := reason_to_keep(seen):
+        if reason := reason_to_keep(fingerprint):
             print(report.printable(f"Keeping {name}: {reason}."))
             continue
         if options.delete:
-            delete(home, seen.folder)
-        total += seen.size_bytes
-        rows.append((name, report.when(changed), size(seen.size_bytes)))
+            delete(home, fingerprint.folder)
+        total += fingerprint.size_bytes
+        rows.append((name, report.when(changed), size(fingerprint.size_bytes)))
     if not rows:
         older = f" older than {counted(age // 86_400, 'day') if age >= 86_400 else duration(age)}"
         print(f"Nothing{older * bool(age)} to delete in {home}.")
@@ -47,7 +48,7 @@ def _named(home: Path, folders: list[Path], run_id: str) -> list[Path]:
     """Returns the folder of the run with this id, or else those of `RUN_ID/1` and so on."""
     if run_folder(home, run_id) in folders:
         return [run_folder(home, run_id)]
-    ids = {folder: glance(folder).run_id() for folder in folders}
+    ids = {folder: run_id_in(folder) for folder in folders}
     if found := [f for f, its in ids.items() if run_id in (its, its.rpartition("/")[0])]:
         return found
     raise TelemetryError(

@@ -23,7 +23,7 @@ class HostResult(Generic[T]):
     failure: str = ""
 
 
-def on_each(
+def run_on_hosts(
     hosts: Sequence[str],
     job: Callable[[Remote], T],
     ssh_config: Path | None = None,

@@ -44,20 +44,20 @@ class Store(HasKind, Protocol):
         """
 
 
-def own_name() -> str:
+def current_user() -> str:
     """Returns the current user's name, or "" if there is none."""
     with suppress(KeyError, OSError):  # A container's user may have no name.
         return getpass.getuser()
     return ""
 
 
-def fullest(copies: Sequence[tuple[C, RunSummary]]) -> tuple[C, RunSummary]:
+def best_copy(copies: Sequence[tuple[C, RunSummary]]) -> tuple[C, RunSummary]:
     """Picks the best of a run's copies: that of the newest attempt with the most nodes.
 
     The first store wins a tie.
     """
     # Another user's run is the same one only if it ran at the same time, under another login.
-    own = [run for _, run in copies if run.owner in (None, own_name())]
+    own = [run for _, run in copies if run.owner in (None, current_user())]
     copies = [
         (store, run)
         for store, run in copies
@@ -77,10 +77,10 @@ def find(stores: Sequence[Store], run_id: str) -> tuple[Store, RunSummary]:
         return [(store, summary) for store in stores if (summary := store.summary(its_id))]
 
     if found := copies(run_id):
-        return fullest(found)
+        return best_copy(found)
     known = [store.run_ids() for store in stores]
     if run_id == LATEST:
-        newest = [fullest(found) for ids in known if ids and (found := copies(ids[0]))]
+        newest = [best_copy(found) for ids in known if ids and (found := copies(ids[0]))]
         if newest:
             return max(newest, key=lambda pair: pair[1].started)
     place = " or ".join(dict.fromkeys(store.place for store in stores))

@@ -9,7 +9,7 @@ from pathlib import Path
 from collectors.probe.records import FORMAT
 from collectors.storage.recording import JOB_FILES, RUN_FILE
 from collectors.storage.spool import USER_FOLDERS, RunSpool, read_facts, spool_root
-from telemetry.stores.cache.fingerprint import CACHE, Glance
+from telemetry.stores.cache.fingerprint import CACHE, Fingerprint
 
 # A job on another node may be suspended, or cut off from this disk, and yet come back.
 UNENDED_SECONDS = 86_400
@@ -21,16 +21,16 @@ def run_folders(home: Path) -> list[Path]:
     return sorted({path.parent for each in patterns for path in home.glob(f"runs/*/{each}")})
 
 
-def reason_to_keep(seen: Glance) -> str | None:
+def reason_to_keep(fingerprint: Fingerprint) -> str | None:
     """Returns why a run must not be deleted, or None if it may be."""
-    if seen.folder.is_symlink():
+    if fingerprint.folder.is_symlink():
         return "it is a link"
-    if seen.user_id not in (None, os.getuid()):
-        return f"it belongs to {seen.owner}"
-    if any(spool.is_live() for spool in _spools(seen.folder)):
+    if fingerprint.user_id not in (None, os.getuid()):
+        return f"it belongs to {fingerprint.owner}"
+    if any(spool.is_live() for spool in _spools(fingerprint.folder)):
         return "it is running"
-    is_recent = time.time() - last_change(seen) < UNENDED_SECONDS
-    for node in seen.folder.glob("*/"):
+    is_recent = time.time() - last_change(fingerprint) < UNENDED_SECONDS
+    for node in fingerprint.folder.glob("*/"):
         version = read_facts(node / RUN_FILE).get("format")
         if isinstance(version, int) and version > FORMAT:
             return "a newer version of telemetry recorded it"
@@ -40,8 +40,8 @@ def reason_to_keep(seen: Glance) -> str | None:
     return None
 
 
-def last_change(seen: Glance) -> float:
-    return seen.modified or seen.folder.lstat().st_mtime
+def last_change(fingerprint: Fingerprint) -> float:
+    return fingerprint.modified or fingerprint.folder.lstat().st_mtime
 
 
 def delete(home: Path, folder: Path) -> None:

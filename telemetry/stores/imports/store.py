@@ -16,7 +16,7 @@ from collectors.storage.spool import read_facts
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import Run, RunSummary
-from telemetry.stores.cache.fingerprint import CACHE, glance
+from telemetry.stores.cache.fingerprint import CACHE, fingerprint_of
 from telemetry.stores.cache.summaries import CachedSummary
 from telemetry.stores.imports.assembly import Assembly
 from telemetry.stores.imports.imported_files import (
@@ -64,7 +64,9 @@ class Imports:
         if not self.paths(run_id):
             return None
         folder = run_folder(self.home, run_id)
-        cached = CachedSummary(self.home / CACHE / f"{folder.name}.imported", glance(folder).stamp)
+        cached = CachedSummary(
+            self.home / CACHE / f"{folder.name}.imported", fingerprint_of(folder).stamp
+        )
         if summary := cached.load():
             return summary
         run = self.load(run_id)

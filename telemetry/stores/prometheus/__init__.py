@@ -9,7 +9,7 @@ from telemetry.models.counters import Span
 from telemetry.models.run import NodeState, Run, RunSummary
 from telemetry.settings import Settings
 from telemetry.stores.attempts import attempt_number
-from telemetry.stores.lookup import own_name
+from telemetry.stores.lookup import current_user
 from telemetry.stores.prometheus.access import connect
 from telemetry.stores.prometheus.catalog import ScrapedAttempt, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
@@ -61,7 +61,7 @@ class Prometheus:
 
     def run_ids(self) -> list[str]:
         """Lists the run ids: the user's own first, and newest first within that."""
-        runs = sorted(self.summaries([]), key=lambda each: each.owner != own_name())
+        runs = sorted(self.summaries([]), key=lambda each: each.owner != current_user())
         return list(dict.fromkeys(each.run_id for each in runs))
 
     def summary(self, run_id: str) -> RunSummary | None:
@@ -93,7 +93,7 @@ class Prometheus:
         if run_id not in self._found:
             runs = find_runs(self._client, self._span, run_id)
             owners = sorted(owner for _, owner in runs)
-            owner = self._owner or (owners[0] if len(owners) == 1 else own_name())
+            owner = self._owner or (owners[0] if len(owners) == 1 else current_user())
             if owners and owner not in owners:
                 raise TelemetryError(
                     f"there are runs named {run_id!r} by {listed(owners)}. Choose with --owner."

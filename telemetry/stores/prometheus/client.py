@@ -18,7 +18,7 @@ from telemetry.stores.prometheus.promql import own_labels
 
 Key = TypeVar("Key", bound=Hashable)
 CONNECT_SECONDS = 5.0
-AT_ONCE = 4
+CONCURRENT_QUERIES = 4
 HINTS = {
     401: "Give --user with --password-file, or --token-file, and --tenant if it has tenants.",
     403: "Check the credentials and --tenant.",
@@ -115,7 +115,7 @@ class Client:
             return [ResultSeries(dict(key), values) for key, values in merged.items()]
 
         # Its threads are daemons, so a server that answers drop by drop cannot hold up our exit.
-        with ThreadPool(AT_ONCE) as pool:
+        with ThreadPool(CONCURRENT_QUERIES) as pool:
             answers = pool.imap(ask, queries.values())
             try:
                 return {key: answers.next(self.timeout_seconds) for key in queries}

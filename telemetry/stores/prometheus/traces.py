@@ -60,7 +60,7 @@ def around(trace: Trace, span: Span) -> Trace | None:
     return Trace(np.clip(trace.times[part], *span), trace.values[part])
 
 
-def usual_pause(times: Floats) -> float:
+def median_interval(times: Floats) -> float:
     """Returns the median interval between samples, or 0 if there are fewer than two."""
     return float(np.quantile(np.diff(times), 0.5, method="lower")) if len(times) > 1 else 0.0
 
@@ -69,7 +69,7 @@ def coverage(times: Floats, span: Span) -> float:
     """Returns the share of the span that is not in a gap between samples."""
     if len(times) < 2:
         return 0.0
-    usual = usual_pause(times)
+    usual = median_interval(times)
     edges = np.concatenate([[min(span.start, times[0])], times, [max(span.end, times[-1])]])
     missed = np.diff(np.clip(edges, *span))[np.diff(edges) > GAP * usual + SLACK_SECONDS]
     return 1 - float(missed.sum()) / span.seconds if span.seconds else 1.0

@@ -98,7 +98,7 @@ def read_run(
     for launch in attempt.folders:
         silent = now - server_times.last_heard.get(launch.node, now)
         max_silence = (
-            traces.GAP * traces.usual_pause(scraped_at[launch.node]) + 5 * traces.SLACK_SECONDS
+            traces.GAP * traces.median_interval(scraped_at[launch.node]) + 5 * traces.SLACK_SECONDS
         )
         if launch.state in ("running", LOST) and silent > max_silence:
             warnings.append(

@@ -12,7 +12,7 @@ from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number, group_attempts
-from telemetry.stores.cache.fingerprint import CACHE, Glance, glance
+from telemetry.stores.cache.fingerprint import CACHE, Fingerprint, fingerprint_of
 from telemetry.stores.cache.reduced_runs import CachedRun
 from telemetry.stores.cache.summaries import CachedSummary
 from telemetry.stores.recordings.failures import find_failure
@@ -45,7 +45,7 @@ Reader = Callable[[str, Attempt[NodeFolder], list[Path]], Run]
 
 @dataclass(frozen=True)
 class _OpenRun:
-    seen: Glance
+    fingerprint: Fingerprint
     found: list[SweepAttempt]
     damaged: list[Path]
 
@@ -60,13 +60,13 @@ class Recordings:
     def place(self) -> str:
         return str(self.home)
 
-    def holding(self, run_id: str) -> "Recordings":
+    def with_run_open(self, run_id: str) -> "Recordings":
         """Returns a store that opens this run only once, for reading many of its experiments.
 
         It does not see later changes to the run.
         """
-        seen, damaged = glance(self._folder(run_id)), list[Path]()
-        opened = _OpenRun(seen, self._attempts(run_id, damaged), damaged)
+        fingerprint, damaged = fingerprint_of(self._folder(run_id)), list[Path]()
+        opened = _OpenRun(fingerprint, self._attempts(run_id, damaged), damaged)
         return Recordings(self.home, {run_id: opened})
 
     def summary(self, run_id: str) -> RunSummary | None:
@@ -81,9 +81,9 @@ class Recordings:
             count = len(experiment_attempts(found, whole, number))
             tries = next(sweep[number - 1] for sweep in reversed(found) if number <= len(sweep))
             return experiment_summary(run_id, tries, count)
-        if (seen := glance(folder)).size_bytes < LARGE_BYTES:
+        if (fingerprint := fingerprint_of(folder)).size_bytes < LARGE_BYTES:
             return summary_of(run_id, self._attempts(run_id, []))
-        cached = CachedSummary(self.home / CACHE / f"{folder.name}.summary", seen.stamp)
+        cached = CachedSummary(self.home / CACHE / f"{folder.name}.summary", fingerprint.stamp)
         return cached.load() or cached.save(summary_of(run_id, self._attempts(run_id, [])))
 
     def experiments(self, run_id: str, attempt: int | None = None) -> list[RunSummary]:
@@ -143,15 +143,19 @@ class Recordings:
         """
         whole, number = self.split_id(run_id)
         folder = self._folder(whole)
-        seen = self._open_runs[whole].seen if whole in self._open_runs else glance(folder)
+        fingerprint = (
+            self._open_runs[whole].fingerprint
+            if whole in self._open_runs
+            else fingerprint_of(folder)
+        )
         read = partial(self._read, whole, number, attempt)
-        if seen.size_bytes < LARGE_BYTES:
+        if fingerprint.size_bytes < LARGE_BYTES:
             run = read(read_whole)
         elif part:
             run = read(partial(read_reduced, part=part))
         else:
             name = f"{folder.name}{f'@{number}' if number else ''}.{attempt or 0}.npz"
-            cached = CachedRun(self.home / CACHE / name, seen.stamp)
+            cached = CachedRun(self.home / CACHE / name, fingerprint.stamp)
             run = cached.load() or cached.save(read(read_reduced))
         return run.during(part) if part else run
 

@@ -110,7 +110,7 @@ def test_sweep_is_opened_once_and_keeps_its_damage():
     folder = write_node(seconds=60)
     write_process(folder, 0, notes=[begins(5)])
     (folder / "rank0-torn.steps").write_text("?\n")
-    held = store().holding("job")
+    held = store().with_run_open("job")
     write_process(folder, 20, "b")
     assert (len(held.experiments("job")), len(store().experiments("job"))) == (2, 3)
     for name in ("job/1", "job/2"):
