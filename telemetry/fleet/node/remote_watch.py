@@ -1,7 +1,6 @@
 """Runs `telemetry watch` on a node from code held in memory, so that it leaves no file behind."""
 
 import base64
-import importlib
 import io
 import math
 import os
@@ -59,8 +58,10 @@ def load(data: str) -> None:
         del sys.modules[name]  # The node's own, which may be too old.
     sys.path.insert(0, path)
     sys.meta_path.insert(0, _Extensions(zipfile.ZipFile(io.BytesIO(bundle))))
-    for package in ("collectors", "telemetry"):
-        importlib.import_module(package).__path__.append(f"{path}/{package}")
+    # Packages that came with the node program hold only some of their modules.
+    for name, module in sys.modules.items():
+        if name.partition(".")[0] in ("collectors", "telemetry") and hasattr(module, "__path__"):
+            module.__path__.append(f"{path}/{name.replace('.', '/')}")
 
 
 def watch(pids: list[int], seconds: float, flag: str, now: float) -> Iterator[Any]:
