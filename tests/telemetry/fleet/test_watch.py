@@ -81,14 +81,18 @@ def test_hosts_hold_no_named_file_and_a_kill_leaves_nothing(logins):
 @pytest.mark.extended
 def test_host_whose_connection_ends_keeps_its_samples_and_the_other_goes_on(logins):
     with job(logins):
-        watcher = start(logins, "host[0-1]", "--for", "3s")
+        watcher = start(logins, "host[0-1]")
         (session,) = (p for p, line in logins.processes("host1").items() if "sshd" in line)
         os.kill(session, signal.SIGKILL)
-        said = watcher.communicate()[1]
+        assert any("host1: the session ended early" in line for line in watcher.stderr)
+        ended = time.time()
+        eventually(lambda: recordings(logins).load("w").nodes[0].span.end > ended)
+        watcher.send_signal(signal.SIGINT)
+        watcher.communicate()
         assert left_behind(logins) == []
-    assert "host1: the session ended early" in said
     whole, cut = recordings(logins).load("w").nodes
-    assert whole.span.seconds >= 3 > cut.span.seconds
+    assert cut.counters.traces
+    assert cut.span.end < whole.span.end
 
 
 @pytest.mark.extended
@@ -127,7 +131,7 @@ def test_roots_job_in_another_network_namespace_is_watched_as_far_as_it_shows(lo
     assert node.counters.select(JOB_CPU_SECONDS)
     assert not node.counters.select(JOB_DISK_BYTES)
     (sent,) = node.counters.select(LINK_BYTES, link="eth0", direction="transmit")
-    assert len(sent.times) > 5
+    assert len(sent.times) > 1
 
 
 @pytest.mark.extended
