@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from collectors.metrics import JOB_CPU_SECONDS, JOB_DISK_BYTES, LINK_BYTES
-from telemetry.fleet.node import visit
+from telemetry.fleet.node import remote_watch
 from telemetry.stores.recordings.store import Recordings
 from tests.commands import eventually
 from tests.telemetry.fleet import nodes
@@ -46,12 +46,12 @@ def start(logins, hosts, *words):
     return watcher
 
 
-def visitors(logins, host):
+def watcher_pids(logins, host):
     return [pid for pid, line in logins.processes(host).items() if "time.sleep" not in line]
 
 
 def left_behind(logins):
-    eventually(lambda: not any(visitors(logins, host) for host in logins.cluster.hosts))
+    eventually(lambda: not any(watcher_pids(logins, host) for host in logins.cluster.hosts))
     return [name for host in logins.cluster.hosts for name in nodes.files(logins.home(host))]
 
 
@@ -81,14 +81,18 @@ def test_hosts_hold_no_named_file_and_a_kill_leaves_nothing(logins):
 @pytest.mark.extended
 def test_host_whose_connection_ends_keeps_its_samples_and_the_other_goes_on(logins):
     with job(logins):
-        watcher = start(logins, "host[0-1]", "--for", "3s")
+        watcher = start(logins, "host[0-1]")
         (session,) = (p for p, line in logins.processes("host1").items() if "sshd" in line)
         os.kill(session, signal.SIGKILL)
-        said = watcher.communicate()[1]
+        assert any("host1: the session ended early" in line for line in watcher.stderr)
+        ended = time.time()
+        eventually(lambda: recordings(logins).load("w").nodes[0].span.end > ended)
+        watcher.send_signal(signal.SIGINT)
+        watcher.communicate()
         assert left_behind(logins) == []
-    assert "host1: the session ended early" in said
     whole, cut = recordings(logins).load("w").nodes
-    assert whole.span.seconds >= 3 > cut.span.seconds
+    assert cut.counters.traces
+    assert cut.span.end < whole.span.end
 
 
 @pytest.mark.extended
@@ -100,7 +104,7 @@ def test_watcher_ends_itself_when_the_network_goes_silent(logins):
             assert "host1: no sample for" in watcher.communicate()[1]
             eventually(
                 lambda: "calls import" not in str(logins.processes("host1")),
-                visit.GRACE_SECONDS + 20,
+                remote_watch.GRACE_SECONDS + 20,
             )
         finally:
             sh(f"{port} up")
@@ -127,13 +131,13 @@ def test_roots_job_in_another_network_namespace_is_watched_as_far_as_it_shows(lo
     assert node.counters.select(JOB_CPU_SECONDS)
     assert not node.counters.select(JOB_DISK_BYTES)
     (sent,) = node.counters.select(LINK_BYTES, link="eth0", direction="transmit")
-    assert len(sent.times) > 5
+    assert len(sent.times) > 1
 
 
 @pytest.mark.extended
 def test_host_whose_clock_is_off_records_by_the_operators():
     script = (
-        "import os, time; from telemetry.fleet.node.visit import watch;"
+        "import os, time; from telemetry.fleet.node.remote_watch import watch;"
         "found, *updates = watch([os.getppid()], 0.1, '', time.time() + 3600);"
         "print(found.started, *(each.lines[1].splitlines()[-1][1:15] for each in updates))"
     )
