@@ -8,7 +8,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("probe", "slowdown", "collector", "starting", "recorded", "scraped", "disk")
+NAMES = ("probe", "slowdown", "collector", "starting", "recorded", "scraped", "disk", "more_nodes")
 
 
 def main():

@@ -26,12 +26,12 @@ WAKING = "import time\nwhile True: time.sleep(0.02)"
 
 
 def cpu_seconds(process):
-    """From the process's own clock, as /proc counts only in ticks of 10 ms."""
+    """Reads a process's CPU clock, as /proc counts only in ticks of 10 ms."""
     return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def watch(processes):
-    """All at once, so that they share whatever the machine does meanwhile."""
+    """Prints each process's CPU and memory, measured all at once so that they share any noise."""
     time.sleep(SETTLING_SECONDS)
     shares = defaultdict(list)
     for _ in range(ROUNDS):
@@ -56,26 +56,26 @@ def recorder_of(wrapper):
 @contextmanager
 def stepping(start, folder):
     """Keeps a loop of very short steps going under `telemetry run`. Yields its wrapper."""
-    address, done, turns = str(folder / "socket"), threading.Event(), []
+    address, done, block_ends = str(folder / "socket"), threading.Event(), []
 
-    def take_turns(loop):
+    def run_blocks(loop):
         with loop:
             while not done.is_set() and loop.send(b"!") and loop.recv(64):
-                turns.append(time.monotonic())
+                block_ends.append(time.monotonic())
 
     with socket.create_server(address, family=socket.AF_UNIX) as server:
         server.settimeout(120)
         loop = [sys.executable, short_steps.__file__, address]
         wrapper = start("host0", [TELEMETRY, "run", "--run-id", "short-steps", "--", *loop])
-        driver = threading.Thread(target=take_turns, args=[server.accept()[0]])
+        driver = threading.Thread(target=run_blocks, args=[server.accept()[0]])
         driver.start()
         try:
             yield wrapper
         finally:
             done.set()
             driver.join()
-    seconds_a_turn = (turns[-1] - turns[0]) / (len(turns) - 1)
-    show("steps a second", [short_steps.STEPS_A_TURN / seconds_a_turn], "k", 1e-3)
+    seconds_a_block = (block_ends[-1] - block_ends[0]) / (len(block_ends) - 1)
+    show("steps a second", [short_steps.STEPS_A_BLOCK / seconds_a_block], "k", 1e-3)
 
 
 def measure(folder: Path):

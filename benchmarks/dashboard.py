@@ -11,7 +11,7 @@ from tests.dashboards import homes
 from tests.dashboards.browser import chromium, dashboard, drawn, tab
 
 TARGET_SECONDS, TARGET_BYTES = 3.0, 2e6
-PATIENCE_MILLISECONDS = 600_000
+TIMEOUT_MILLISECONDS = 600_000
 REPEATS = 3
 DATA = """performance.getEntriesByType('resource')
     .filter(each => each.name.includes('_dash-update-component'))
@@ -19,8 +19,8 @@ DATA = """performance.getEntriesByType('resource')
 
 
 def timed(page, action):
-    """Seconds, and the bytes of data that came meanwhile. Scripts are not data."""
-    page.set_default_timeout(PATIENCE_MILLISECONDS)
+    """Returns the action's seconds, and the bytes of data (not scripts) that it fetched."""
+    page.set_default_timeout(TIMEOUT_MILLISECONDS)
     page.evaluate("performance.clearResourceTimings()")
     started = time.perf_counter()
     action()

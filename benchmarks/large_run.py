@@ -22,7 +22,7 @@ def straggler_of(ranks):
 
 
 def write_run(home, run_id, nodes, seconds, step_seconds):
-    """The nodes share one counters file, by hard links, as each would take 1 kB a second."""
+    """Writes the recording. To save disk, the nodes share one counters file by hard links."""
     steps = round(seconds / step_seconds)
     random = np.random.default_rng(0)
     wire = WIRE * step_seconds * random.normal(1, 0.04, steps)
@@ -99,5 +99,5 @@ def _write_counters(path, ends, step_bytes):
 
 
 def copy_run(folder, run_id):
-    """A run goes by its folder's name when its own files give another."""
+    """Copies a run under a new id. The folder's name overrules the id in the run's files."""
     shutil.copytree(folder, folder.with_name(run_id), copy_function=os.link)

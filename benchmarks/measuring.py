@@ -1,4 +1,4 @@
-"""Takes turns between a case and its peers, and prints their figures side by side."""
+"""Alternates between a case and its peers, and prints their figures side by side."""
 
 import os
 import statistics
@@ -15,7 +15,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(command, **options):
-    """Through GNU time, as a child of this process would inherit our peak memory."""
+    """Runs a command under GNU time. A direct child would inherit this process's peak memory."""
     with tempfile.NamedTemporaryFile("r") as peak:
         command = ["time", "--format=%M", f"--output={peak.name}", *map(str, command)]
         started = time.perf_counter()
@@ -30,8 +30,8 @@ def environment_in(folder):
     return os.environ | places | {"XDG_CONFIG_HOME": folder}
 
 
-def in_turns(rounds, **cases):
-    """Each case's results. Every other round is reversed, so that drift cancels out."""
+def interleaved(rounds, **cases):
+    """Returns each case's results. Every other round runs in reverse, so that drift cancels out."""
     results = {name: [] for name in cases}
     for number in range(rounds):
         for name in list(cases)[:: -1 if number % 2 else 1]:

@@ -21,7 +21,7 @@ def measure(folder):
         return cost
 
     found = {}
-    for steps in STEPS:  # Not in turns, as the longer pushes the shorter out of the page cache.
+    for steps in STEPS:  # Not interleaved, as the longer pushes the shorter out of the page cache.
         large_run.write_run(folder / "home", str(steps), NODES, steps * STEP_SECONDS, STEP_SECONDS)
         os.sync()
         found[f"{steps:,} steps"] = [diagnosed(str(steps)) for _ in range(ROUNDS)]

@@ -13,7 +13,7 @@ import numpy as np
 import requests
 
 from benchmarks import large_run
-from benchmarks.measuring import cost_of, environment_in, in_turns, judge, show
+from benchmarks.measuring import cost_of, environment_in, interleaved, judge, show
 from telemetry import cli
 from telemetry.stores.prometheus.client import AT_ONCE
 from tests import servers
@@ -49,7 +49,7 @@ def labels_on(node, labels):
 
 
 def fill(url, folder):
-    """Every node repeats what the real collector serves for one, interpolated between readings."""
+    """Fills Prometheus. Every node repeats what the real collector serves for one, interpolated."""
     start, served = time.time() - SECONDS - 7200, defaultdict(list)
     large_run.write_run(folder / "one", "day", 1, SECONDS, 10)
     for when, name, labels, value in scrapes(folder / "one", "day", start, 5 * INTERVAL):
@@ -104,6 +104,6 @@ def measure(folder):
             return time.perf_counter() - started
 
         cases = {"diagnose": diagnosed, f"its {post.call_count} queries alone": replayed}
-        ours, server = (show(*case, "s") for case in in_turns(ROUNDS, **cases).items())
+        ours, server = (show(*case, "s") for case in interleaved(ROUNDS, **cases).items())
     judge("10 s", ours <= 10)
     judge("at most twice the server's time", ours <= 2 * server)

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from itertools import count
 
-from benchmarks.measuring import in_turns, judge, show
+from benchmarks.measuring import interleaved, judge, show
 from tests.testbed import trial
 from tests.testbed.cluster import Cluster
 from tests.testbed.scenarios import scenarios
@@ -27,8 +27,8 @@ def measure(folder):
         return trial.mean_step_seconds(result.report[0], WARM_UP)
 
     with Cluster() as cluster:
-        turn = partial(partial, step_seconds, cluster)
-        found = in_turns(ROUNDS, alone=turn(False), recorded=turn(True))
+        case = partial(partial, step_seconds, cluster)
+        found = interleaved(ROUNDS, alone=case(False), recorded=case(True))
     alone, recorded = (show(f"a step, {name}", own, "ms", 1e3) for name, own in found.items())
     slowdown = show("slowdown", [recorded / alone - 1], "%", 100)
     error = sum(statistics.variance(own) / ROUNDS for own in found.values()) ** 0.5 / alone

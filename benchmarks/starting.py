@@ -4,7 +4,7 @@ import sys
 import time
 from functools import partial
 
-from benchmarks.measuring import cost_of, environment_in, in_turns, judge, show
+from benchmarks.measuring import cost_of, environment_in, interleaved, judge, show
 from tests.commands import TELEMETRY
 from tests.testbed import kept
 
@@ -29,7 +29,7 @@ def measure(folder):
         "import pandas": partial(seconds, sys.executable, "-c", "import pandas"),
         "diagnose, 16 steps": partial(seconds, TELEMETRY, "diagnose", "job"),
     }
-    found = in_turns(ROUNDS, **cases)
+    found = interleaved(ROUNDS, **cases)
     bare, wrapped, helped, pandas, diagnosed = (show(*case, "ms", 1e3) for case in found.items())
     judge("a job starts within 0.2 s of bare Python", wrapped - bare <= 0.2)
     judge("--help ends within 0.2 s of bare Python", helped - bare <= 0.2)

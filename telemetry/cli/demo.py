@@ -25,8 +25,8 @@ def main(_: argparse.Namespace) -> int:
     print(demo.INTRODUCTION, flush=True)
     results = []
     for number, example in enumerate(demo.EXAMPLES, 1):
-        print(f"\n[{number}/{len(demo.EXAMPLES)}] {example.story}\n", flush=True)
-        with demo.staged(example) as command:
+        print(f"\n[{number}/{len(demo.EXAMPLES)}] {example.description}\n", flush=True)
+        with demo.job_with_relay(example) as command:
             run = ("run", "--run-id", example.run_id, "--", *command)
             wrapper = start_python("telemetry", *run, stderr=subprocess.PIPE)
             said = wrapper.communicate()[1].decode(errors="replace")
@@ -42,7 +42,7 @@ def main(_: argparse.Namespace) -> int:
 
 
 def _own_command() -> str:
-    """As it was typed, since `make demo` leaves nothing on the user's PATH."""
+    """Returns how this program was started, since `make demo` puts nothing on the user's PATH."""
     path = sys.argv[0]
     if os.path.basename(path) != "telemetry":
         return f"{shlex.quote(sys.executable)} -m telemetry"

@@ -16,7 +16,7 @@ stands in for the slow link and for the slow store. The diagnosis is told nothin
 @dataclass(frozen=True)
 class Example:
     run_id: str
-    story: str
+    description: str
     batch_rows: int
     link_bytes_per_second: float | None = None
     store_bytes_per_second: float | None = None
@@ -35,8 +35,8 @@ EXAMPLES = (
 
 
 @contextmanager
-def staged(example: Example) -> Iterator[list[str]]:
-    """The job's command, while its relay is up."""
+def job_with_relay(example: Example) -> Iterator[list[str]]:
+    """Starts the example's relay, and yields the command of a job that uses it."""
     with Relay(example.link_bytes_per_second, example.store_bytes_per_second) as relay:
         job = [sys.executable, "-P", "-m", "telemetry.demo.training"]
         yield [*job, str(relay.port), str(example.batch_rows)]

@@ -1,4 +1,4 @@
-"""The demo's surroundings, outside the job: a link between two ranks, and a store of batches."""
+"""A TCP server that stands in for the demo's link between two ranks and its store of batches."""
 
 import os
 import socket
@@ -11,11 +11,11 @@ from collectors.probe.faults import suppress
 
 PEER, STORE = b"P", b"S"  # A connection's first byte says what it is for.
 CHUNK_BYTES = 16_384
-SAVED_SECONDS = 0.005  # Idle time earns no more credit than this, as with a shallow token bucket.
+BURST_SECONDS = 0.005  # The depth of the token bucket.
 
 
-class _Pace:
-    """One rate, shared by all that cross it."""
+class _RateLimiter:
+    """Holds all that is sent through it, on any connection, to one total rate. None is no limit."""
 
     def __init__(self, bytes_per_second: float | None) -> None:
         self._bytes_per_second = bytes_per_second
@@ -29,7 +29,7 @@ class _Pace:
         for start in range(0, len(data), CHUNK_BYTES):
             chunk = data[start : start + CHUNK_BYTES]
             with self._lock:
-                due = max(self._free_at, time.monotonic() - SAVED_SECONDS)
+                due = max(self._free_at, time.monotonic() - BURST_SECONDS)
                 self._free_at = due = due + len(chunk) / self._bytes_per_second
             time.sleep(max(due - time.monotonic(), 0.0))
             connection.sendall(chunk)
@@ -37,7 +37,7 @@ class _Pace:
 
 class Relay:
     def __init__(self, link_rate: float | None, store_rate: float | None) -> None:
-        self._link, self._store = _Pace(link_rate), _Pace(store_rate)
+        self._link, self._store = _RateLimiter(link_rate), _RateLimiter(store_rate)
         self._server = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._server.getsockname()[1]
 

@@ -24,7 +24,7 @@ PANEL_QUERIES = [t["expr"] for panel in DASHBOARD["panels"] for t in panel.get("
 JOB = [sys.executable, Path(__file__).with_name("job.py")]
 
 
-def hurried(text):
+def with_short_intervals(text):
     return re.sub(r"(_interval|for): \d+[sm]", r"\1: 1s", text).replace("> 600", "> 2")
 
 
@@ -35,7 +35,7 @@ def shipped_prometheus(folder, targets):
     command = prometheus_command(folder, address)
     shutil.copytree(DEPLOY / "prometheus", folder, dirs_exist_ok=True)
     for path in folder.glob("*.yml"):
-        path.write_text(hurried(path.read_text()))
+        path.write_text(with_short_intervals(path.read_text()))
     groups = [{"targets": targets, "labels": {"node": "as the host list spells it"}}]
     (folder / "targets.json").write_text(json.dumps(groups))
     with serving(command, folder, lambda: answers(f"http://{address}/-/ready")):
@@ -95,7 +95,7 @@ def without_data(ask, queries):
 
 def test_every_rule_and_panel_has_data_and_each_alert_finds_its_culprit(tmp_path):
     with cluster(tmp_path) as (ask, dead):
-        queries = [rule.get("record", hurried(rule["expr"])) for rule in rules()]
+        queries = [rule.get("record", with_short_intervals(rule["expr"])) for rule in rules()]
         assert without_data(ask, queries) == []
         variables = chosen_variables(ask)
         assert (variables["run_id"], variables["node"]) == ("lopsided", "gpu1")

@@ -1,15 +1,24 @@
 """The demo's parts. Its three verdicts are tested where it is installed afresh."""
 
 import socket
-import time
+from types import SimpleNamespace
 
 import pytest
 
-from telemetry.demo.relay import PEER, STORE, Relay
+from telemetry.demo.relay import BURST_SECONDS, PEER, STORE, Relay
 from tests.commands import telemetry
 
 PAYLOAD = bytes(range(256)) * 200
 RATE = 5 * len(PAYLOAD)  # So it takes 0.2 s.
+
+
+@pytest.fixture
+def sleeps(monkeypatch):
+    """Stops the relay's clock, so that each sleep is the time at which a chunk is due."""
+    asked = []
+    clock = SimpleNamespace(monotonic=lambda: 100.0, sleep=asked.append)
+    monkeypatch.setattr("telemetry.demo.relay.time", clock)
+    return asked
 
 
 def connect(relay, purpose):
@@ -18,22 +27,20 @@ def connect(relay, purpose):
     return connection
 
 
-def test_link_delivers_the_same_bytes_both_ways_at_one_shared_rate():
+def test_link_delivers_the_same_bytes_both_ways_at_one_shared_rate(sleeps):
     with Relay(RATE, None) as relay, connect(relay, PEER) as left, connect(relay, PEER) as right:
-        started = time.monotonic()
         left.sendall(PAYLOAD)
         right.sendall(PAYLOAD[::-1])
         assert right.recv(len(PAYLOAD), socket.MSG_WAITALL) == PAYLOAD
         assert left.recv(len(PAYLOAD), socket.MSG_WAITALL) == PAYLOAD[::-1]
-        assert time.monotonic() - started > 0.39
+    assert max(sleeps) == pytest.approx(0.4 - BURST_SECONDS)
 
 
-def test_store_sends_what_is_asked_no_faster_than_its_rate():
+def test_store_sends_what_is_asked_at_its_rate(sleeps):
     with Relay(None, RATE) as relay, connect(relay, STORE) as store:
-        started = time.monotonic()
         store.sendall(len(PAYLOAD).to_bytes(4))
         assert len(store.recv(len(PAYLOAD), socket.MSG_WAITALL)) == len(PAYLOAD)
-        assert time.monotonic() - started > 0.19
+    assert max(sleeps) == pytest.approx(0.2 - BURST_SECONDS)
 
 
 def test_rank_learns_that_its_peer_has_gone():

@@ -1,24 +1,28 @@
-"""Small recordings of real testbed runs, which tests replay where running them would take long."""
+"""Small recordings of real testbed runs, which tests replay where a live run is slow or varies."""
 
 import io
 import json
 import tarfile
 from pathlib import Path
 
-from collectors.storage.recording import JOB_FILES, json_line
+from collectors.storage.recording import COMMAND_FILES, JOB_FILES, json_line
 
-FOLDER = Path(__file__).with_name("recordings")
+FOLDER = Path(__file__).with_name("recordings")  # Made by `telemetry run`.
+WATCHES = Path(__file__).with_name("watches")  # Made by `telemetry watch`.
+NODE_EXPORTER_ARCHIVES = Path(__file__).with_name("node_exporter")  # Made by `telemetry archive`.
 
 
 def names():
     return sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob("*.tar.xz"))
 
 
-def keep(name, home):
-    """Without the command line, paths and owner of whoever ran it."""
-    FOLDER.mkdir(exist_ok=True)
-    with tarfile.open(FOLDER / f"{name}.tar.xz", "w:xz") as archive:
+def keep(name, home, folder=FOLDER):
+    """Packs a home's files, without the command line, paths and owner of whoever ran the job."""
+    folder.mkdir(exist_ok=True)
+    with tarfile.open(folder / f"{name}.tar.xz", "w:xz") as archive:
         for path in sorted(path for path in home.rglob("*") if path.is_file()):
+            if path.match(COMMAND_FILES):
+                continue
             data = path.read_bytes()
             if path.match(JOB_FILES):
                 lines = map(json.loads, data.splitlines())
@@ -31,7 +35,8 @@ def keep(name, home):
             archive.addfile(member, io.BytesIO(data))
 
 
-def unpack(name, home):
-    with tarfile.open(FOLDER / f"{name}.tar.xz") as archive:
-        archive.extractall(home, filter="data")
+def unpack(name, home, folder=FOLDER):
+    with tarfile.open(folder / f"{name}.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
+        archive.extractall(home)
     return home

@@ -18,9 +18,14 @@ extended = partial(pytest.param, marks=pytest.mark.extended)
 @pytest.mark.parametrize(
     "name", ["slow-rank", "disk", *map(extended, ["link-fsdp", "remote-data"])]
 )
-def test_verdict_is_right_and_relieving_it_makes_the_step_faster(name, cluster, disk):
-    result = trial.run(cluster, SCENARIOS[name], disk / name, trial.relief(SCENARIOS[name]))
+def test_verdict_and_step_time_are_right(name, cluster, disk):
+    """`make testbed` also measures that relieving each bottleneck makes the step faster."""
+    result = trial.run(cluster, SCENARIOS[name], disk / name)
     assert trial.faults(SCENARIOS[name], result, trial.diagnosis(result.home)) == []
+
+
+def sent_by_node(found):
+    return {node["name"]: node["transmit_bytes_per_second"] for node in found["nodes"]}
 
 
 @pytest.fixture(scope="module")
@@ -50,11 +55,13 @@ def test_server_alone_gives_the_recordings_verdict_and_shares(server, name, watc
 
 
 @pytest.mark.parametrize("name", SCRAPED)
-def test_node_exporter_alone_is_right_or_inconclusive(name, watched, scraped):
-    found = watched.diagnosis(NODE_EXPORTER, *watched.while_stepping(scraped[name][0].home))
-    assert found["verdict"] in (SCENARIOS[name].verdict, "inconclusive")
+def test_node_exporter_alone_measures_the_recordings_traffic(name, watched, scraped):
+    """Its verdict depends on the machine's load, so test_node_exporter.py replays that."""
+    result, recorded = scraped[name]
+    found = watched.diagnosis(NODE_EXPORTER, *watched.while_stepping(result.home))
+    assert sent_by_node(found) == pytest.approx(sent_by_node(recorded), rel=0.15)
+    assert found["steps"]["count"] is None
     assert found["confidence"] != "high"
-    assert all(node["transmit_bytes_per_second"] > 1e6 for node in found["nodes"])
 
 
 def test_node_exporter_finds_the_capped_link_once_told_its_rate(watched, scraped):

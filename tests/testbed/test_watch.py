@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from collectors.metrics import LINK_BYTES
 from telemetry.analysis import diagnose
 from telemetry.stores.recordings.store import Recordings
 from tests.testbed import sshd, trial
@@ -16,7 +17,6 @@ from tests.testbed.under_way import ROUND_STEPS, under_way
 BOUNDS = {
     "plain": Scenario("plain", "compute", "cpu"),
     "link": Scenario("link", "network", "bandwidth", link_megabits=60),
-    # Last, so that the job is left like this.
     "disk": Scenario("disk", "io", "disk", disk_bytes_per_second=1.7 * MEGABYTE),
 }
 SECONDS = {"plain": "5.5s", "link": "7s", "disk": "7s"}  # Steps must span five.
@@ -92,18 +92,12 @@ def test_class_is_right(name, place, watched):
 
 
 @pytest.mark.parametrize("place", ["host1", STORE])
-def test_steps_are_inferred_from_the_traffic_and_marked_so(place, watched, logins, job):
-    """A dozen uneven steps can seem to repeat by chance, and then `watch` rightly infers none."""
-    said, run = watched["disk", place]
-    for run_id in ("second", "third"):
-        if not diagnose(run).steps_inferred:
-            assert "no clear rhythm" in said
-            words = recipe(HEADINGS[place], **{"60s": SECONDS["disk"]})
-            said, run = result(logins, place, start(logins, place, words, run_id), run_id)
-    found = diagnose(run)
-    assert found.steps_inferred, said
-    assert "(inferred)" in said
-    assert found.step_seconds.mean == pytest.approx(job.step_seconds(run.clock.span), rel=0.1)
+def test_bytes_sent_are_kept_from_the_fast_sampler(place, watched):
+    """Steps are inferred from these. That varies with timing, so test_rhythm.py replays it."""
+    for node in watched["disk", place][1].nodes:
+        [sent] = node.counters.select(LINK_BYTES, link="eth0", direction="transmit")
+        [received] = node.counters.select(LINK_BYTES, link="eth0", direction="receive")
+        assert len(sent.times) > 2 * len(received.times)
 
 
 def test_steps_come_from_the_log_if_there_is_one(watched, job):

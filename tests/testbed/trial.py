@@ -100,8 +100,9 @@ def finished(processes, folder):
 
 
 def run(cluster, scenario, folder, later=(), **options):
-    """`later` holds stages that follow, as (changes to the job, a scenario with the caps for it).
+    """Runs a scenario to its end, and returns the `Trial`.
 
+    `later` holds stages that follow, as (changes to the job, a scenario with the caps for it).
     They are cut from the recording, so the product never sees them.
     """
     stages = [changes for changes, _ in later]

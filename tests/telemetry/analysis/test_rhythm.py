@@ -100,11 +100,18 @@ def test_nothing_is_inferred_where_it_is_unclear(step):
     assert inferred(node(step)) is None
 
 
-@pytest.mark.parametrize("milliseconds", [19, 20.5, 21, 39, 41, 50, 61, 70, 90, 110])
-def test_beat_with_the_sampler_is_no_step(milliseconds):
-    seconds = milliseconds / 1000
-    found = inferred(node(every((0.9 * seconds, 0.1 * seconds, 5)), jitter=0))
-    assert found == pytest.approx(seconds, rel=0.03) or (found is None and milliseconds < 90)
+def even_steps(seconds):
+    return node(every((0.9 * seconds, 0.1 * seconds, 5)), jitter=0)
+
+
+@pytest.mark.parametrize("seconds", [0.019, 0.0205, 0.021, 0.039, 0.041, 0.05, 0.061, 0.07])
+def test_beat_with_the_sampler_is_no_step(seconds):
+    assert inferred(even_steps(seconds)) is None
+
+
+@pytest.mark.parametrize("seconds", [0.09, 0.11])
+def test_shortest_step_that_the_sampler_resolves_is_found(seconds):
+    assert inferred(even_steps(seconds)) == pytest.approx(seconds, rel=0.03)
 
 
 @pytest.mark.parametrize("refresh", [0.2, 1.0, 2.0])
