@@ -3,15 +3,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: snapshots demo test test-extended test-gpu-sim lint testbed testbed-prometheus accuracy screenshot bench benchmark-dashboard benchmark-import
+.PHONY: snapshots demo test test-all test-extended test-gpu-sim lint testbed testbed-prometheus testbed-unwrapped accuracy screenshot bench benchmark-dashboard benchmark-import
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
 
-# Nothing runs beside the testbed's jobs.
+PARALLEL := --numprocesses 2 --dist loadfile
+
+# Needs no root and no system package. tests/suites.py lists what it leaves to test-all.
 test: .venv/with-test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/testbed --ignore tests/simgpu $(ARGS)
-	$(BIN)/pytest tests/testbed $(ARGS)
+	$(BIN)/pytest --suite quick $(PARALLEL) -rfE $(ARGS)
+
+# Needs root and the packages that .ci/run installs. The lint tools include hadolint.
+# Nothing may run beside the jobs of the testbed or of the simulated GPU.
+test-all: .venv/with-test .venv/with-lint .venv-cuda/with-frameworks
+	$(BIN)/pytest --suite rest $(PARALLEL) --ignore tests/testbed --ignore tests/simgpu $(ARGS)
+	$(BIN)/pytest --suite rest tests/testbed $(ARGS)
+	$(BIN)/pytest --suite rest tests/simgpu $(ARGS)
 
 # Only Horovod's launcher is tested, so its library is not built.
 .venv/with-extended: export HOROVOD_SKIP_COMPILE = 1
@@ -19,7 +27,7 @@ test: .venv/with-test
 test-extended: .venv/with-extended
 	$(BIN)/pytest -m extended --ignore tests/simgpu $(ARGS)
 
-# Needs g++, root and an otherwise idle machine. ARGS="-m 'not extended'" runs CI's share.
+# Needs g++, root and an otherwise idle machine. test-all runs only the quicker of these.
 test-gpu-sim: .venv/with-test .venv-cuda/with-frameworks
 	$(BIN)/pytest tests/simgpu -m '' $(ARGS)
 
@@ -42,7 +50,7 @@ benchmark-dashboard: .venv/with-test
 benchmark-import: .venv/with-test
 	$(BIN)/python -m benchmarks.importing $(ARGS)
 
-# These four need root and an otherwise idle machine.
+# These five need root and an otherwise idle machine.
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -51,6 +59,9 @@ testbed: .venv/with-test
 
 testbed-prometheus: .venv/with-test
 	$(BIN)/python -m tests.testbed.parity $(ARGS)
+
+testbed-unwrapped: .venv/with-test
+	$(BIN)/python -m tests.testbed.unwrapped $(ARGS)
 
 accuracy: .venv/with-test .venv-cuda/with-frameworks
 	$(BIN)/python -m tests.accuracy $(ARGS)

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests import suites
+
 
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, monkeypatch):
@@ -11,6 +13,29 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("TELEMETRY_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TELEMETRY_SPOOL", str(tmp_path / "spool"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
+def pytest_addoption(parser):
+    text = "only the tests of `make test` (quick) or of `make test-all` (rest); default: both"
+    parser.addoption("--suite", choices=("quick", "rest"), help=text)
+
+
+def pytest_ignore_collect(collection_path, config):
+    suite = config.getoption("suite")
+    if suite and collection_path.match("test_*.py") and suites.suite_of(collection_path) != suite:
+        return True
+    return None  # False would overrule `--ignore`.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_terminal_summary(terminalreporter, config):
+    yield
+    if config.getoption("suite") == "quick":
+        skips = terminalreporter.stats.get("skipped", [])
+        reasons = [report.longrepr[2].removeprefix("Skipped: ") for report in skips]
+        terminalreporter.section("not run")
+        for line in suites.describe_what_was_left_out(reasons):
+            terminalreporter.line(line)
 
 
 def _fail_skip_in_ci(report, needs_gpu):
