@@ -1,4 +1,7 @@
-"""Links are queries alone, so they hold any run id and work under any path prefix."""
+"""Builds and parses the dashboard's links.
+
+A link is only a query string, so it can hold any run id and works under any path prefix.
+"""
 
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
@@ -14,6 +17,8 @@ def query_of(search: str | None) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Address:
+    """Identifies the run that a page shows."""
+
     run_id: str
     owner: str | None = None  # Only where users of one Prometheus share the id.
     attempt: int | None = None
@@ -44,7 +49,8 @@ def comparison_link(a: Address | None, b: Address | None) -> str:
     return _link(query)
 
 
-def compared(query: dict[str, str], side: str) -> Address | None:
+def compared_run(query: dict[str, str], side: str) -> Address | None:
+    """Returns the run on side "a" or "b" of a comparison's link, if one has been chosen."""
     names = {"run": side, "owner": f"{side}_owner", "attempt": f"{side}_attempt"}
     own = _link({key: query.get(name) for key, name in names.items()})
     return Address.of(own) if side in query else None

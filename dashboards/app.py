@@ -8,11 +8,11 @@ from dash import ClientsideFunction, Dash, Input, Output, dcc, html
 
 from dashboards import addresses
 from dashboards.addresses import Address
-from dashboards.failures import described
-from dashboards.gate import Gate
-from dashboards.library import Library
+from dashboards.failures import describe_error
+from dashboards.middleware import AccessMiddleware
 from dashboards.pages import cluster, compare, parts, run, runs, sweep
 from dashboards.pages.parts import Part
+from dashboards.repository import RunRepository
 
 ANY_PREFIX = "/any-prefix/"
 SECTIONS = {"runs": addresses.RUNS, "compare": addresses.COMPARE, "cluster": addresses.CLUSTER}
@@ -24,14 +24,17 @@ INDEX = """<!DOCTYPE html>
 
 
 class _RelativeDash(Dash):
-    """Dash insists on an absolute prefix. With a relative one, no proxy needs a setting."""
+    """A Dash app whose URLs are relative, so that it works behind any proxy with no setting.
+
+    Dash accepts only an absolute prefix, so it is given a placeholder, which is replaced here.
+    """
 
     def interpolate_index(self, *pieces: Any, **named: Any) -> str:
         page = str(super().interpolate_index(*pieces, **named))  # type: ignore[no-untyped-call]
         return page.replace(ANY_PREFIX, "./").replace(ANY_PREFIX.replace("/", r"\u002f"), "./")
 
 
-def build_app(library: Library, logins: Collection[str] = ()) -> WSGIApplication:
+def build_app(repository: RunRepository, logins: Collection[str] = ()) -> WSGIApplication:
     app: Dash = _RelativeDash(
         __name__,
         title="telemetry",
@@ -61,22 +64,22 @@ def build_app(library: Library, logins: Collection[str] = ()) -> WSGIApplication
     @app.callback(Output("page", "children"), Input("url", "search"))
     def route(search: str | None) -> Part:
         try:
-            return html.Div(_page(library, search or ""), key=search)
+            return html.Div(_page(repository, search or ""), key=search)
         except Exception as error:
             back = dcc.Link("See all runs", href=addresses.RUNS, className="button")
-            return parts.empty("This cannot be shown", parts.notice(described(error)), back)
+            return parts.empty("This cannot be shown", parts.notice(describe_error(error)), back)
 
     for page in (runs, run, sweep, compare, cluster):
-        page.connect(app, library)
-    return Gate(app.server, logins, app.csp_hashes())
+        page.connect(app, repository)
+    return AccessMiddleware(app.server, logins, app.csp_hashes())
 
 
-def _page(library: Library, search: str) -> Part:
+def _page(repository: RunRepository, search: str) -> Part:
     query = addresses.query_of(search)
     if "run" in query:
         address = Address.of(search)
-        found = library.sweep(address)
-        return sweep.page(found, address) if found else run.page(library, address)
+        found = repository.sweep(address)
+        return sweep.page(found, address) if found else run.page(repository, address)
     if query.get("page") == "compare":
-        return compare.page(library, *(addresses.compared(query, side) for side in "ab"))
+        return compare.page(repository, *(addresses.compared_run(query, side) for side in "ab"))
     return cluster.page() if query.get("page") == "cluster" else runs.page()

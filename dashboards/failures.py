@@ -1,11 +1,12 @@
-"""Whatever goes wrong with one run or one store becomes a sentence, and the rest goes on."""
+"""Turns an error into a message for the page, so that one bad run or store breaks nothing else."""
 
 import logging
 
 from telemetry.errors import TelemetryError
 
 
-def described(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
+    """Returns the message to show. An unexpected error is also logged with its traceback."""
     if isinstance(error, TelemetryError | OSError):
         text = str(error)
         return text[:1].upper() + text[1:] if text.startswith(("there ", "nothing ")) else text

@@ -1,4 +1,4 @@
-"""Keeps one place's list of runs diagnosed, in the background and between starts."""
+"""Diagnoses a store's runs in a background thread, and caches the results on disk."""
 
 import hashlib
 import json
@@ -8,31 +8,41 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import cattrs
+
 from collectors import VERSION
 from collectors.probe.faults import suppress
-from dashboards.briefs import Entry
-from dashboards.failures import described
+from dashboards.entries import Entry
+from dashboards.failures import describe_error
 from telemetry import analysis
 from telemetry.stores.cache.reduced_runs import replacing
 
-PAUSE_SECONDS = 2.0  # Between two looks at the place.
-ROUND_SECONDS = 5.0  # Of diagnosing, before new runs and live ones get their turn.
+PAUSE_SECONDS = 2.0  # Between two scans of the store.
+ROUND_SECONDS = 5.0  # After diagnosing for this long, it scans again for new and live runs.
 RETRY_SECONDS = 30.0
-PATIENCE = 5  # A place or a live run is read again after this many times as long as that took.
+BACKOFF_FACTOR = 5  # A store or a run is read again after this many times as long as that took.
+CACHE_ERRORS = (
+    OSError,
+    KeyError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    cattrs.BaseValidationError,
+)
 
 Entries = dict[str, Entry]
 
 
-def _rules() -> str:
-    """A verdict that other rules gave is not kept."""
-    sources = sorted(Path(analysis.__file__).parent.glob("*.py"))
+def _analysis_version() -> str:
+    """Returns a hash of the analysis code, so that any change to it invalidates cached verdicts."""
+    sources = sorted(Path(analysis.__file__).parent.rglob("*.py"))
     return VERSION + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
 class Listing:
-    """`scan` is quick and gives each run's stamp. `read` adds the diagnosis, and may be slow.
+    """The runs of one store, kept up to date for as long as a page keeps asking for them.
 
-    Nothing runs unless a page has asked of late.
+    `scan` is quick and gives each run's stamp. `read` adds the diagnosis, and may be slow.
     """
 
     def __init__(
@@ -42,14 +52,14 @@ class Listing:
         self._entries: Entries = {}
         self._not_before: dict[str, float] = {}
         self._working = threading.Lock()
-        self._rested_at = self._scan_seconds = 0.0
+        self._next_scan_at = self._scan_seconds = 0.0
         self.scanned = threading.Event()
         self.problems: list[str] = []
-        self.failure: str | None = None  # Of the last look, if it found nothing at all.
+        self.failure: str | None = None  # Why the last scan failed, if it did.
 
     def entries(self) -> list[Entry]:
-        """As they are known now. It starts the work that brings them up to date."""
-        if time.monotonic() >= self._rested_at and self._working.acquire(blocking=False):
+        """Returns the entries as they are known now, and starts a background update."""
+        if time.monotonic() >= self._next_scan_at and self._working.acquire(blocking=False):
             threading.Thread(target=self._work, daemon=True).start()
         return list(self._entries.values())
 
@@ -58,15 +68,17 @@ class Listing:
             while self._round():
                 pass
         except Exception as error:
-            self.failure = described(error)
+            self.failure = describe_error(error)
             self.problems = [self.failure]
         finally:
-            self._rested_at = time.monotonic() + max(PAUSE_SECONDS, PATIENCE * self._scan_seconds)
+            self._next_scan_at = time.monotonic() + max(
+                PAUSE_SECONDS, BACKOFF_FACTOR * self._scan_seconds
+            )
             self.scanned.set()
             self._working.release()
 
     def _round(self) -> bool:
-        """Whether runs are left that have never been read."""
+        """Scans the store and diagnoses what is due. Returns whether any run is still unread."""
         problems: list[str] = []
         started = time.monotonic()
         found = self._scan(problems)
@@ -82,9 +94,9 @@ class Listing:
                 break
             try:
                 entry = self._read(found[key])
-                pause = PATIENCE * (time.monotonic() - started)
+                pause = BACKOFF_FACTOR * (time.monotonic() - started)
             except Exception as error:
-                entry, pause = replace(found[key], problem=described(error)), RETRY_SECONDS
+                entry, pause = replace(found[key], problem=describe_error(error)), RETRY_SECONDS
             self._entries[key], self._not_before[key] = entry, time.monotonic() + pause
         if not all(self._entries[key].is_live for key in due):
             self._save()
@@ -98,13 +110,13 @@ class Listing:
         return may_differ and time.monotonic() >= self._not_before.get(key, 0.0)
 
     def _saved(self) -> Entries:
-        with suppress(OSError, KeyError, TypeError, ValueError, AttributeError):
+        with suppress(*CACHE_ERRORS):
             saved = json.loads(self._file.read_bytes())
-            if saved["rules"] == _rules():
-                return {key: Entry.from_json(each) for key, each in saved["runs"].items()}
+            if saved["rules"] == _analysis_version():
+                return cattrs.structure(saved["runs"], Entries)
         return {}
 
     def _save(self) -> None:
-        ended = {k: asdict(e) for k, e in self._entries.items() if e.brief and not e.is_live}
+        ended = {k: asdict(e) for k, e in self._entries.items() if e.diagnosis and not e.is_live}
         with suppress(OSError), replacing(self._file) as file:
-            file.write(json.dumps({"rules": _rules(), "runs": ended}).encode())
+            file.write(json.dumps({"rules": _analysis_version(), "runs": ended}).encode())

@@ -22,7 +22,7 @@ class View:
     run: Run
     diagnosis: Diagnosis
     origin: float  # When the whole run began, by its clock node.
-    seconds: Span  # Since then.
+    seconds: Span  # The span shown, in seconds since `origin`.
     is_part: bool = False
     saved: Saved | None = None
 
@@ -44,12 +44,15 @@ class View:
         return self.table.steady()
 
     def starts_and_ends(self, table: StepTable) -> tuple[Floats, Floats]:
-        """Of each window, in seconds since the start."""
+        """Returns each window's start and end, in seconds since the run began."""
         ends = table["end"][:, 0] - self.origin
         return ends - table.durations[:, 0], ends
 
     def origin_on(self, node: str) -> float:
-        """By that node's clock. Ranks end their steps together, which shows how far off it is."""
+        """Returns when the run began, by one node's clock.
+
+        Ranks end their steps together, so the difference between their ends is the clock's skew.
+        """
         if not len(self.table) or node not in self.table.columns_on:
             return self.origin
         ends = self.table["end"]

@@ -1,4 +1,4 @@
-"""One TOML file and the environment. A flag overrules a variable, and a variable the file."""
+"""Reads settings from flags, environment variables and one TOML file, in that order of priority."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -97,7 +97,7 @@ class Settings:
         return cls(flags, _read(path) if wanted else {})
 
     def text(self, key: str) -> str:
-        """Empty if it is not set. An empty flag or variable switches the file's value off."""
+        """Returns a setting, or "" if unset. An empty flag or variable overrules the file too."""
         values = (self.flags.get(key), os.environ.get(variable(key)), self.file.get(key))
         return str(next((value for value in values if value is not None), ""))
 
@@ -111,7 +111,7 @@ class Settings:
         return {name: str(value) for name, value in self.file.get(key, {}).items()}
 
     def secret(self, key: str) -> str:
-        """From the setting itself, or from the file that `<key>_file` names."""
+        """Returns a secret from the file that `<key>_file` names, or else from the setting."""
         path = self.path(f"{key}_file")
         if path is None:
             return self.text(key)
@@ -125,14 +125,18 @@ class Settings:
         return secret
 
     def narrowed(self, keys: Collection[str], trust_file: bool = True) -> "Settings":
-        """For keys that belong together: only the highest layer that sets any of them counts."""
+        """Returns these settings without the file's values for `keys`, if those are overruled.
+
+        The keys belong together, as credentials do, so a flag or variable for any one of them
+        overrules the file for all. Without `trust_file`, the file's values are always dropped.
+        """
         in_flags = any(self.flags.get(key) is not None for key in keys)
         is_overruled = in_flags or any(variable(key) in os.environ for key in keys)
         drop = keys if is_overruled or not trust_file else ()
         return Settings(self.flags, {k: v for k, v in self.file.items() if k not in drop})
 
     def export_folders(self) -> None:
-        """Node-side code and child processes take these two from the environment."""
+        """Puts `home` and `spool` in the environment, where node-side code and children look."""
         for key in ("home", "spool"):
             if path := self.path(key):
                 os.environ.setdefault(variable(key), str(path))

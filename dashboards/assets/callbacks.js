@@ -1,4 +1,4 @@
-// What needs no server. Spans are in seconds since the run began.
+// The callbacks that run in the browser. Spans are in seconds since the run began.
 window.dash_clientside = Object.assign(window.dash_clientside ?? {}, {
   telemetry: {
     navigate(search) {

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from dashboards.figures import frame, sampling
+from dashboards.figures import downsampling, frame
 from dashboards.figures.frame import Chart, Spec
 from dashboards.resources import NEUTRAL_COLOUR
 from dashboards.views import View
@@ -27,7 +27,7 @@ DASHES = ("solid", "dot")
 
 
 def _panels(view: View) -> Iterator[tuple[str, list[Curve]]]:
-    """Scores share a panel only with those of their own scale."""
+    """Yields each panel's title and curves. Scores share a panel only if their scales match."""
     judged = judged_curves(view.run.curves)
     yield "Loss", [each for each in judged if each.kind == "loss"][:MOST_LINES]
     scores: dict[tuple[str, bool], list[Curve]] = {}
@@ -80,7 +80,7 @@ def curves_by_step(view: View) -> Chart:
             dash, colour = next(styles[curve.is_evaluation])
             style = {"color": colour, "width": 2, "dash": dash}
             traces += [trace | axes for trace in _traces(curve, *pair, style)]
-    _mark_turns(view, layout)
+    _mark_plateau_and_overfitting(view, layout)
     notes = ["Thick lines are smoothed."] * any("opacity" in trace for trace in traces)
     if hidden := len(view.run.curves) - sum(len(curves) for _, curves in panels):
         notes.append(f"{counted(hidden, 'more curve')} not drawn.")
@@ -99,8 +99,8 @@ def _finite(curve: Curve) -> tuple[Floats, Floats]:
 
 def _traces(curve: Curve, steps: Floats, values: Floats, style: Spec) -> Iterator[Spec]:
     role = "" if curve.kind == schedule.KIND else " (evaluation)" * curve.is_evaluation
-    name = frame.plain(curve.name[:LONGEST_NAME]) + role
-    rows = sampling.extremes(values, MOST_POINTS)
+    name = frame.escaped(curve.name[:LONGEST_NAME]) + role
+    rows = downsampling.extremes(values, MOST_POINTS)
     line: Spec = {
         "name": name,
         "legendgroup": name,
@@ -118,10 +118,10 @@ def _traces(curve: Curve, steps: Floats, values: Floats, style: Spec) -> Iterato
     yield line | {"x": frame.numbers(middles, 12), "y": frame.numbers(levels)}
 
 
-def _mark_turns(view: View, layout: Spec) -> None:
+def _mark_plateau_and_overfitting(view: View, layout: Spec) -> None:
     found = view.summary.progress
-    turns = (("Level", found.level_from_step), ("Overfitting", found.overfitting_from_step))
-    for row, (name, step) in enumerate(pair for pair in turns if pair[1] is not None):
+    onsets = (("Level", found.level_from_step), ("Overfitting", found.overfitting_from_step))
+    for row, (name, step) in enumerate(pair for pair in onsets if pair[1] is not None):
         assert step is not None
         line = {"color": NEUTRAL_COLOUR, "width": 1.5, "dash": "dash"}
         place = {"x0": step, "x1": step, "yref": "paper", "y0": 0, "y1": 1}

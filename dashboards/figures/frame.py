@@ -1,4 +1,4 @@
-"""What all figures share. Their backgrounds are clear, so they suit a light or a dark page."""
+"""Layout, axes and number formats for all figures. Backgrounds are transparent, for any theme."""
 
 import html
 import math
@@ -37,13 +37,13 @@ class Chart:
     notes: list[str] = field(default_factory=list)
 
 
-def plain(text: str) -> str:
-    """Plotly reads tags, links and `%{...}` in any text."""
+def escaped(text: str) -> str:
+    """Escapes the tags, links and `%{...}` templates that Plotly would interpret in any text."""
     return html.escape(text, quote=False).replace("%{", "%&#123;")
 
 
 def numbers(values: ArrayLike, digits: int = 4) -> list[float | None]:
-    """Short in JSON, and with a gap for each NaN."""
+    """Rounds values to keep the JSON short. NaN becomes None, which Plotly draws as a gap."""
     flat = np.asarray(values, float).tolist()
     return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in flat]
 
@@ -53,10 +53,11 @@ def times(seconds: ArrayLike) -> list[float | None]:
 
 
 def unit_for(largest: float, units: Units) -> tuple[float, str]:
+    """Returns the scale and name of the largest unit in which a value is at least 2."""
     return next((unit for unit in reversed(units) if largest >= 2 * unit[0]), units[0])
 
 
-def faint(colour: str, opacity: float) -> str:
+def translucent(colour: str, opacity: float) -> str:
     red, green, blue = bytes.fromhex(colour[1:])
     return f"rgba({red},{green},{blue},{opacity})"
 
@@ -101,7 +102,7 @@ def axis(title: str, **more: Any) -> Spec:
 
 
 def time_axis(span: Span, **more: Any) -> Spec:
-    """In seconds, which is what a zoom reports, and labelled in the units that suit the span."""
+    """Returns an axis whose values are seconds, labelled in the units that suit the span."""
     least = span.seconds / MOST_TICKS
     step = next((each for each in TICK_SECONDS if each >= least), math.ceil(least / 21600) * 21600)
     ticks = np.arange(math.ceil(span.start / step), span.end // step + 1) * step

@@ -15,7 +15,7 @@ UPRIGHT = {"yref": "paper", "y0": 0, "y1": 1}
 Mark = tuple[Spec, Spec | None]
 
 
-def drawn(marks: Sequence[Mark]) -> Spec:
+def to_layout(marks: Sequence[Mark]) -> Spec:
     return {
         "shapes": [shape for shape, _ in marks],
         "annotations": [text for _, text in marks if text],
@@ -23,11 +23,15 @@ def drawn(marks: Sequence[Mark]) -> Spec:
 
 
 def without_steps(view: View) -> Iterator[Mark]:
-    """The stretches before and after the steady steps."""
+    """Yields shaded bands for the start-up before the steady steps, and for a stall after them."""
     starts, ends = view.starts_and_ends(view.steady)
 
     def stretch(text: str, start: float, end: float, colour: str) -> Mark:
-        shade = {"fillcolor": frame.faint(colour, 0.08), "line": {"width": 0}, "layer": "below"}
+        shade = {
+            "fillcolor": frame.translucent(colour, 0.08),
+            "line": {"width": 0},
+            "layer": "below",
+        }
         has_room = end - start > LABELLED_SHARE * view.seconds.seconds
         name = frame.label(text, (start + end) / 2, 0.5, xanchor="center", yanchor="middle")
         return {
@@ -46,8 +50,8 @@ def without_steps(view: View) -> Iterator[Mark]:
         yield stretch("Stalled", float(ends[-1]), view.seconds.end, STRAGGLER_COLOUR)
 
 
-def turns(view: View) -> Iterator[Mark]:
-    """Where the bottleneck changes, and where the job was restarted."""
+def transitions(view: View) -> Iterator[Mark]:
+    """Yields dashed lines where the bottleneck changes, and where the job was restarted."""
     found, (left, right) = view.diagnosis, view.seconds
 
     def moment(text: str, time: float, **place: str) -> Mark:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from collectors.metrics import LINK_BYTES, RECEIVE, TRANSMIT
-from dashboards.figures import frame, sampling
+from dashboards.figures import downsampling, frame
 from dashboards.figures.frame import Chart, Spec
 from dashboards.resources import NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
@@ -32,7 +32,7 @@ def step_against_traffic(view: View) -> Chart:
         return Chart(None, ["Too few samples of the link fell within these steps."])
     lengths = np.diff(edges[rows])[known]
     seconds, rates = lengths / steps[known], moved[known] / lengths
-    shown = sampling.extremes(seconds, MOST_POINTS)
+    shown = downsampling.extremes(seconds, MOST_POINTS)
     ceiling = found.sustained_bytes_per_second
     widest, tallest = 1.12 * max(rates.max(), ceiling or 0.0), 1.25 * seconds.max()
     x_scale, x_unit = frame.unit_for(widest, frame.BITS)
@@ -60,7 +60,7 @@ def step_against_traffic(view: View) -> Chart:
         place = {"x": [ceiling / x_scale] * 2, "y": [0, tallest / y_scale]}
         line = {"color": NEUTRAL_COLOUR, "width": 1.5, "dash": "dash"}
         traces.append({"name": f"Ceiling, {bit_rate(ceiling)}", **place, "line": line, **guide})
-    title = frame.plain(f"{verb} on {found.link} of {node.name} ({x_unit})")
+    title = frame.escaped(f"{verb} on {found.link} of {node.name} ({x_unit})")
     layout = frame.layout(
         300,
         xaxis=frame.axis(title, range=[0, widest / x_scale]),

@@ -9,7 +9,7 @@ import numpy as np
 
 from collectors import metrics
 from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
-from dashboards.figures import frame, sampling
+from dashboards.figures import downsampling, frame
 from dashboards.figures.frame import Chart, Spec, Units
 from dashboards.resources import COMPUTE, IO, NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
@@ -20,7 +20,7 @@ from telemetry.text.units import bit_rate
 
 MOST_BINS, MOST_STEPS = 300, 1200
 PANEL_PIXELS, TITLE_PIXELS, TICK_PIXELS = 104, 32, 30
-NEAR = 4  # A ceiling further above the peak than this would flatten the line, so it is only named.
+MOST_CEILING_TO_PEAK = 4  # A higher ceiling would flatten the line, so it is named and not drawn.
 PERCENT: Units = ((0.01, "%"),)
 DASHES = ("solid", "dot")
 
@@ -51,8 +51,8 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Nodes:
-    """Lines that are the mean of some nodes, in a band from their least sample to the greatest."""
+class NodeAverages:
+    """Makes lines that are the mean of some nodes, with a band from the minimum to the maximum."""
 
     view: View
     nodes: Sequence[Node]
@@ -78,7 +78,7 @@ class Nodes:
 
     def _line(self, name: str, reading: Reading) -> Line | None:
         binned = [
-            sampling.binned(trace, self.edges + origin)
+            downsampling.binned(trace, self.edges + origin)
             for node, origin in zip(self.nodes, self.origins, strict=True)
             if (trace := reading(node))
         ]
@@ -92,7 +92,7 @@ class Nodes:
 
 def timeline(view: View, node_name: str | None = None) -> Chart:
     chosen = [node for node in view.run.nodes if node.name == node_name]
-    nodes = Nodes(view, chosen or view.run.nodes)
+    nodes = NodeAverages(view, chosen or view.run.nodes)
     panels = [
         _steps(view),
         Panel("GPU utilization", COMPUTE.colour, PERCENT, _gpu(nodes, metrics.GPU_UTILIZATION)),
@@ -119,10 +119,10 @@ def _steps(view: View) -> Panel:
     table = table.rows(slice(int(len(table) and table["step"][0, 0] <= table.steps[0]), None))
     if len(table):
         ends, seconds = view.starts_and_ends(table)[1], table.seconds / table.steps
-        gaps = ends[sampling.breaks_in(table["step"][:, 0], table.steps)] - 1e-3
+        gaps = ends[downsampling.breaks_in(table["step"][:, 0], table.steps)] - 1e-3
         if single := view.run.single_steps:
             ends, seconds = single.times - view.origin, single.values
-        rows = sampling.extremes(seconds, MOST_STEPS)
+        rows = downsampling.extremes(seconds, MOST_STEPS)
         places = np.searchsorted(ends[rows], gaps[:MOST_STEPS])
         times = np.insert(ends[rows], places, gaps[:MOST_STEPS])
         lines.append(Line("Step", times, np.insert(seconds[rows], places, np.nan)))
@@ -131,10 +131,10 @@ def _steps(view: View) -> Panel:
 
 def _rate(node: Node, metric: Metric, **labels: str) -> Trace | None:
     traces = [trace for trace in node.counters.select(metric, **labels) if len(trace.times) > 1]
-    return sampling.rates(sampling.total(traces, is_counter=True)) if traces else None
+    return downsampling.rates(downsampling.total(traces, is_counter=True)) if traces else None
 
 
-def _gpu(nodes: Nodes, metric: Metric) -> list[Line]:
+def _gpu(nodes: NodeAverages, metric: Metric) -> list[Line]:
     used = {rank.gpu for rank in nodes.view.run.ranks if rank.gpu}
 
     def level(node: Node) -> Trace | None:
@@ -142,18 +142,18 @@ def _gpu(nodes: Nodes, metric: Metric) -> list[Line]:
         gpus = used.intersection(node.counters.labels(metric, "gpu"))
         if 0 < len(gpus) < len(every):
             every = [trace for gpu in gpus for trace in node.counters.select(metric, gpu=gpu)]
-        return sampling.total(every, is_counter=False) if every else None
+        return downsampling.total(every, is_counter=False) if every else None
 
     return nodes.lines(GPUs=level)
 
 
-def _power(nodes: Nodes) -> Panel:
+def _power(nodes: NodeAverages) -> Panel:
     limit = nodes.mean(metrics.GPU_POWER_LIMIT)
     ceiling = (f"Limit, {limit:,.0f} W", limit) if limit else None
     return Panel("GPU power", COMPUTE.colour, ((1, "W"),), _gpu(nodes, metrics.GPU_POWER), ceiling)
 
 
-def _network(nodes: Nodes) -> Panel:
+def _network(nodes: NodeAverages) -> Panel:
     found, first = nodes.view.diagnosis.network, nodes.nodes[0]
     links = first.counters.labels(metrics.LINK_BYTES, "link")
 
@@ -173,12 +173,12 @@ def _network(nodes: Nodes) -> Panel:
         return replace(panel, ceiling=(f"Ceiling as measured, {bit_rate(rate)}", rate))
     if not lines or not (rate := nodes.mean(metrics.LINK_SPEED, link=link)):
         return replace(panel, remark=f"{link}, whose ceiling is not known")
-    if rate > NEAR * max(line.peak for line in lines):
+    if rate > MOST_CEILING_TO_PEAK * max(line.peak for line in lines):
         return replace(panel, remark=f"{link}, far below its rated {bit_rate(rate)}")
     return replace(panel, ceiling=(f"Rated speed, {bit_rate(rate)}", rate))
 
 
-def _disk(nodes: Nodes) -> list[Line]:
+def _disk(nodes: NodeAverages) -> list[Line]:
     return nodes.lines(
         Read=lambda node: _rate(node, metrics.DISK_BYTES, operation="read"),
         Written=lambda node: _rate(node, metrics.DISK_BYTES, operation="write"),
@@ -186,7 +186,7 @@ def _disk(nodes: Nodes) -> list[Line]:
 
 
 def _job_cpu(node: Node) -> Trace | None:
-    """As a share of the cores that the job may use."""
+    """Returns the job's CPU use, as a share of the cores that it may use."""
     used, limits = _rate(node, metrics.JOB_CPU_SECONDS), node.counters.select(metrics.JOB_CPU_LIMIT)
     return _share(used, limits[0]) if used and limits else None
 
@@ -221,7 +221,7 @@ def _figure(panels: list[Panel], span: Span) -> Spec:
             nticks=5,
         )
         layout[f"legend{n}"] = frame.legend(top)
-        title = f"<b>{panel.title}</b>  {frame.plain(panel.remark)}"
+        title = f"<b>{panel.title}</b>  {frame.escaped(panel.remark)}"
         layout["annotations"].append(frame.panel_title(title, top))
         axes = {"xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"}
         traces += [trace | axes for trace in _traces(panel, span, scale, unit)]
@@ -236,7 +236,7 @@ def _traces(panel: Panel, span: Span, scale: float, unit: str) -> list[Spec]:
             outline = _outline(line.times, line.least / scale, line.greatest / scale)
             shade: Spec = {
                 "fill": "toself",
-                "fillcolor": frame.faint(panel.colour, 0.14),
+                "fillcolor": frame.translucent(panel.colour, 0.14),
                 "mode": "lines",
             }
             shade["line"] = {"width": 0}
@@ -265,7 +265,7 @@ def _traces(panel: Panel, span: Span, scale: float, unit: str) -> list[Spec]:
 
 
 def _outline(times: Floats, least: Floats, greatest: Floats) -> Spec:
-    """One closed shape for each stretch between gaps."""
+    """Returns the outline of a band, with one closed shape for each stretch between gaps."""
     known = np.flatnonzero(np.isfinite(greatest))
     stretches = np.split(known, np.flatnonzero(np.diff(known) > 1) + 1)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from dash import html
 
-from dashboards.briefs import lost_seconds
+from dashboards.entries import lost_seconds
 from dashboards.pages import parts
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT, RESOURCES, TITLES
@@ -80,14 +80,16 @@ def _figures(diagnosis: Diagnosis) -> Part:
 
 
 def shares(diagnosis: Diagnosis) -> Part:
-    if diagnosis.shares.unexplained > 1 - report.SLIGHT:
+    if diagnosis.shares.unexplained > 1 - report.NEGLIGIBLE_SHARE:
         return None
     step, keys = diagnosis.step_seconds.mean, []
     for resource in RESOURCES:
         share = getattr(diagnosis.shares, resource.key)
         if report.is_shown(diagnosis.shares, resource.key):
             seconds = (
-                html.Small(duration(share * step)) if step and share >= report.SLIGHT else None
+                html.Small(duration(share * step))
+                if step and share >= report.NEGLIGIBLE_SHARE
+                else None
             )
             name = [parts.swatch(resource.key), resource.name, html.B(f"{share:.0%}"), seconds]
             keys.append(html.Span(name))

@@ -1,4 +1,4 @@
-"""Each node as it is now, with those that are down or partly blind first."""
+"""The cluster page: each node as it is now, with those that are down or have faults first."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,9 +8,9 @@ from dash import Dash, Input, Output, dcc, html
 from collectors import metrics
 from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
 from dashboards.addresses import Address
-from dashboards.library import Library
 from dashboards.pages import parts
 from dashboards.pages.parts import Part
+from dashboards.repository import RunRepository
 from telemetry.analysis.nodes import NodeView
 from telemetry.models.run import NodeState
 from telemetry.text.units import bit_rate, counted, duration, size
@@ -41,7 +41,7 @@ def page() -> Part:
     ]
 
 
-def connect(app: Dash, library: Library) -> None:
+def connect(app: Dash, repository: RunRepository) -> None:
     @app.callback(
         Output("cluster", "children"),
         Input("node-search", "value"),
@@ -49,23 +49,23 @@ def connect(app: Dash, library: Library) -> None:
         running=[(Output("cluster-tick", "disabled"), True, False)],
     )
     def refresh(search: str | None, _: Any) -> Part:
-        states, problems = library.cluster()
+        states, problems = repository.cluster()
         hint = WITHOUT_PROMETHEUS
-        if library.has_prometheus:
+        if repository.has_prometheus:
             hint = "Prometheus has heard from no `telemetry collect` in the last day."
         if not states:
             nothing = parts.empty("No nodes to show", html.P(parts.sentence(hint)))
             return list(map(parts.notice, problems)) or nothing
-        footnote = None if library.has_prometheus else parts.note(hint)
+        footnote = None if repository.has_prometheus else parts.note(hint)
         return [*map(parts.notice, problems), *nodes(states, search or ""), footnote]
 
 
 def nodes(states: list[NodeState], search: str) -> list[Part]:
-    blind = {state.node.name: list(_blind_spots(state)) for state in states}
+    faults = {state.node.name: list(_faults(state)) for state in states}
     counts = (
         ("Nodes", len(states)),
         ("Running a job", sum(bool(state.runs) for state in states)),
-        ("Partly blind", sum(map(bool, blind.values()))),
+        ("Partly blind", sum(map(bool, faults.values()))),
         ("Down", sum(state.is_down for state in states)),
     )
     tiles = [
@@ -77,15 +77,15 @@ def nodes(states: list[NodeState], search: str) -> list[Part]:
         for state in states
         if search.casefold() in " ".join([state.node.name, *(r for r, _ in state.runs)]).casefold()
     ]
-    wanted.sort(key=lambda state: (not state.is_down, not blind[state.node.name], state.node.name))
-    rows = [_row(state, blind[state.node.name]) for state in wanted[:MOST_ROWS]]
+    wanted.sort(key=lambda state: (not state.is_down, not faults[state.node.name], state.node.name))
+    rows = [_row(state, faults[state.node.name]) for state in wanted[:MOST_ROWS]]
     listing = [parts.table(HEADINGS, rows, "cluster") if rows else parts.note("No node matches.")]
     if (more := len(wanted) - MOST_ROWS) > 0:
         listing.append(parts.note(f"Search to see the other {counted(more, 'node')}."))
     return [html.Div(tiles, className="tiles"), html.Section(listing, className="card")]
 
 
-def _blind_spots(state: NodeState) -> Iterator[str]:
+def _faults(state: NodeState) -> Iterator[str]:
     counters = state.node.counters
     for metric, label, what in (
         (metrics.SOURCE_UP, "source", "the {} source fails"),
@@ -96,7 +96,7 @@ def _blind_spots(state: NodeState) -> Iterator[str]:
                 yield what.format(name)
 
 
-def _row(state: NodeState, blind: list[str]) -> list[Part]:
+def _row(state: NodeState, faults: list[str]) -> list[Part]:
     node = state.node
     if state.is_down:
         silent = state.silent_seconds
@@ -104,8 +104,8 @@ def _row(state: NodeState, blind: list[str]) -> list[Part]:
         return [html.B(node.name), parts.two_lines(parts.tag("down", "alarm"), since), *[None] * 5]
     view = NodeView(node.name, node.counters, node.span, 1)
     health = parts.tag("up" if state.has_collector else "recording", "running")
-    if blind:
-        advice = parts.sentence(f"{'; '.join(blind)}: run `telemetry doctor` there")
+    if faults:
+        advice = parts.sentence(f"{'; '.join(faults)}: run `telemetry doctor` there")
         health = parts.two_lines(parts.tag("partly blind", "alarm"), advice)
     runs = [html.Div(dcc.Link(run[0], href=Address(*run).link)) for run in state.runs]
     links = _devices(view, metrics.LINK_BYTES, "link", "direction", (TRANSMIT, RECEIVE))
@@ -146,7 +146,7 @@ def _gpus(view: NodeView) -> Part:
 def _devices(
     view: NodeView, metric: Metric, label: str, way: str, ways: tuple[str, str]
 ) -> list[tuple[str, list[float]]]:
-    """Each device's two rates, the busiest first."""
+    """Returns each device's name and its rates in both directions, the busiest device first."""
     found = []
     for name in view.counters.labels(metric, label):
         rates = [view.rate(metric, **{label: name, way: each}) for each in ways]

@@ -5,11 +5,11 @@ from dataclasses import replace
 from dash import Dash, Input, Output, dcc, html
 
 from dashboards.addresses import Address, comparison_link
-from dashboards.failures import described
-from dashboards.groups import ungrouped
-from dashboards.library import Library
+from dashboards.failures import describe_error
+from dashboards.groups import ungroup_sweeps
 from dashboards.pages import answer, parts
 from dashboards.pages.parts import Part
+from dashboards.repository import RunRepository
 from dashboards.resources import RESOURCES
 from telemetry.analysis.comparison import Comparison, compare, conclusion, signed
 from telemetry.errors import TelemetryError
@@ -18,8 +18,11 @@ from telemetry.summary.changes import compared_part
 from telemetry.text.units import duration
 
 
-def page(library: Library, a: Address | None, b: Address | None) -> Part:
-    known = [*filter(None, (a, b)), *(address for address, _ in ungrouped(library.overview().runs))]
+def page(repository: RunRepository, a: Address | None, b: Address | None) -> Part:
+    known = [
+        *filter(None, (a, b)),
+        *(address for address, _ in ungroup_sweeps(repository.overview().runs)),
+    ]
     options = {address.link: address.label for address in known}
     choices = [
         parts.field(
@@ -31,11 +34,11 @@ def page(library: Library, a: Address | None, b: Address | None) -> Part:
     return [
         html.Header(html.H1("Compare"), className="title"),
         html.Div(choices, className="controls"),
-        html.Div(_compared(library, (a, b)) if a and b else prompt, id="compared"),
+        html.Div(_compared(repository, (a, b)) if a and b else prompt, id="compared"),
     ]
 
 
-def connect(app: Dash, _: Library) -> None:
+def connect(app: Dash, _: RunRepository) -> None:
     @app.callback(
         Output("url", "search"),
         Input("run-a", "value"),
@@ -46,15 +49,15 @@ def connect(app: Dash, _: Library) -> None:
         return comparison_link(Address.of(a) if a else None, Address.of(b) if b else None)
 
 
-def _compared(library: Library, addresses: tuple[Address, Address]) -> Part:
+def _compared(repository: RunRepository, addresses: tuple[Address, Address]) -> Part:
     diagnoses, sides = [], []
     for address in addresses:
         try:
-            found = library.sweep(address) or library.open(address).view
+            found = repository.sweep(address) or repository.open(address).view
             diagnoses.append(replace(found.diagnosis, run_id=address.label))
             sides.append(_side(address, diagnoses[-1]))
         except Exception as error:
-            sides.append(parts.notice(described(error)))
+            sides.append(parts.notice(describe_error(error)))
     try:
         difference = _difference(compare(*diagnoses)) if len(diagnoses) == 2 else None
     except TelemetryError as error:

@@ -1,4 +1,4 @@
-"""Small pieces that several pages use. Whatever text they are given stays text."""
+"""Small components that several pages use. They never interpret their text as HTML."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ STATES = {"running": "live", "lost": "lost from sight"}
 
 
 def sentence(text: str) -> list[Part]:
-    """With what stands between backticks set as code."""
+    """Splits text into plain pieces and, between backticks, code."""
     pieces = text.split("`") if text.count("`") % 2 == 0 else [text]
     return [html.Code(piece) if number % 2 else piece for number, piece in enumerate(pieces)]
 
@@ -54,7 +54,7 @@ def choice(key: str, options: dict[str, str], value: str | None, **more: Any) ->
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Part]], name: str) -> Part:
-    """A heading that starts with `>` stands over figures, which are set to the right."""
+    """Builds a table. A column whose heading starts with `>` is aligned to the right."""
     kinds = ["figure" if heading.startswith(">") else None for heading in headings]
     head = [
         html.Th(heading.removeprefix(">"), className=kind, scope="col")
@@ -121,7 +121,7 @@ def graph(key: str, figure: Spec | None) -> Part:
 
 
 def graph_style(figure: Spec | None) -> dict[str, str]:
-    """An empty graph stays in the page, for the callbacks that may fill it later."""
+    """Returns a graph's CSS. An empty one is hidden and not removed, as a callback may fill it."""
     if figure is None:
         return {"height": "0", "overflow": "hidden", "visibility": "hidden"}
     return {"height": f"{figure['layout']['height']}px"}

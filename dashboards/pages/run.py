@@ -6,11 +6,11 @@ from typing import Any
 from dash import ClientsideFunction, Dash, Input, Output, State, dcc, html, no_update
 
 from dashboards.addresses import Address, comparison_link
-from dashboards.failures import described
+from dashboards.failures import describe_error
 from dashboards.figures.frame import clock
-from dashboards.library import Library, Opened
 from dashboards.pages import answer, parts, sections, what_if
 from dashboards.pages.parts import Part
+from dashboards.repository import OpenRun, RunRepository
 from dashboards.views import View
 from telemetry.models.counters import Span
 from telemetry.sweeps.members import sweep_name
@@ -20,8 +20,8 @@ REFRESH_MILLISECONDS = 3000
 ZOOMABLE = ("shares", "timeline", "ranks")
 
 
-def page(library: Library, address: Address) -> Part:
-    opened = library.open(address)
+def page(repository: RunRepository, address: Address) -> Part:
+    opened = repository.open(address)
     view = opened.view
     address = replace(address, run_id=view.run.run_id)  # `latest` must not move on under a zoom.
     node = parts.field("Node", parts.choice("node", _node_names(view), ""))
@@ -49,8 +49,8 @@ def page(library: Library, address: Address) -> Part:
     ]
 
 
-def _has_ended(opened: Opened) -> bool:
-    """One that was killed or lost from sight may only be silent, and come back."""
+def _has_ended(opened: OpenRun) -> bool:
+    """Returns whether polling can stop. A run that seems killed or lost may still come back."""
     return opened.summary.state in ("finished", "failed", "imported")
 
 
@@ -67,7 +67,7 @@ def _zoom_controls() -> Part:
     return html.Div([hint, *edges], className="controls corner zoom")
 
 
-def _heading(opened: Opened, address: Address) -> Part:
+def _heading(opened: OpenRun, address: Address) -> Part:
     summary, view = opened.summary, opened.view
     found = view.diagnosis
     facts = [answer.size_of(found, view.run.given), f"began {when(view.origin)}"]
@@ -86,7 +86,7 @@ def _heading(opened: Opened, address: Address) -> Part:
     return [html.Header([title, actions], className="title"), *map(parts.notice, opened.notices)]
 
 
-def _span_said(view: View) -> str:
+def _describe_span(view: View) -> str:
     steps = view.diagnosis.steps
     which = (
         f", steps {steps.first:,} to {steps.last:,}" if steps.count else ", in which no step ended"
@@ -95,10 +95,12 @@ def _span_said(view: View) -> str:
     return f"This page now diagnoses only {start} to {end}{which}."
 
 
-def connect(app: Dash, library: Library) -> None:
-    def viewed(link: str, span: list[float] | None) -> tuple[Opened, View]:
-        opened = library.open(Address.of(link), renew=False)
-        return opened, library.part(opened, Address.of(link), Span(*span)) if span else opened.view
+def connect(app: Dash, repository: RunRepository) -> None:
+    def viewed(link: str, span: list[float] | None) -> tuple[OpenRun, View]:
+        opened = repository.open(Address.of(link), renew=False)
+        return opened, repository.zoom(
+            opened, Address.of(link), Span(*span)
+        ) if span else opened.view
 
     app.clientside_callback(
         ClientsideFunction("telemetry", "zoom"),
@@ -126,9 +128,13 @@ def connect(app: Dash, library: Library) -> None:
     )
     def poll(_: int, link: str, stamp: str) -> tuple[Any, ...]:
         try:
-            opened = library.open(Address.of(link))
+            opened = repository.open(Address.of(link))
         except Exception as error:
-            return no_update, no_update, parts.notice(f"{described(error)} This is the last seen.")
+            return (
+                no_update,
+                no_update,
+                parts.notice(f"{describe_error(error)} This is the last seen."),
+            )
         return no_update if opened.stamp == stamp else opened.stamp, _has_ended(opened), None
 
     texts = ("heading", "answer", "nodes", "span-said", *(f"{k}-notes" for k in sections.CHARTS))
@@ -150,7 +156,7 @@ def connect(app: Dash, library: Library) -> None:
             opened, view = viewed(link, span)
             values = _values(opened, view, Address.of(link), node)
         except Exception as error:
-            values = {("answer", "children"): parts.notice(described(error))}
+            values = {("answer", "children"): parts.notice(describe_error(error))}
         return [values.get(output, no_update) for output in outputs]
 
     @app.callback(
@@ -163,7 +169,7 @@ def connect(app: Dash, library: Library) -> None:
         try:
             return sections.summary(viewed(link, None)[1])
         except Exception as error:
-            return parts.notice(described(error))
+            return parts.notice(describe_error(error))
 
     @app.callback(
         Output("predictions", "children"),
@@ -176,16 +182,16 @@ def connect(app: Dash, library: Library) -> None:
         try:
             return what_if.predicted(viewed(values[-1], span)[1], list(values[:-1]))
         except Exception as error:
-            return parts.notice(described(error))
+            return parts.notice(describe_error(error))
 
 
-def _values(opened: Opened, view: View, address: Address, node: str) -> dict[tuple[str, str], Any]:
+def _values(opened: OpenRun, view: View, address: Address, node: str) -> dict[tuple[str, str], Any]:
     names = _node_names(opened.view)
     values = {
         ("heading", "children"): _heading(opened, address),
         ("answer", "children"): answer.verdict(view.diagnosis),
         ("nodes", "children"): answer.nodes(view.diagnosis, node),
-        ("span-said", "children"): _span_said(view),
+        ("span-said", "children"): _describe_span(view),
         ("zoomed", "hidden"): not view.is_part,
         ("node", "options"): [{"label": text, "value": name} for name, text in names.items()],
     }

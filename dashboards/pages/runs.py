@@ -6,11 +6,11 @@ from typing import Any
 from dash import Dash, Input, Output, State, ctx, dcc, html, no_update
 
 from dashboards.addresses import Address
-from dashboards.briefs import Brief, Entry
-from dashboards.groups import Runs, ungrouped
-from dashboards.library import Library, Overview
+from dashboards.entries import Entry, ShortDiagnosis
+from dashboards.groups import Runs, ungroup_sweeps
 from dashboards.pages import parts
 from dashboards.pages.parts import UNKNOWN, Part
+from dashboards.repository import Overview, RunRepository
 from dashboards.resources import OF_VERDICT, TITLES
 from telemetry.analysis import thresholds
 from telemetry.models.diagnosis import Verdict
@@ -37,7 +37,7 @@ STATES = {"": "Live or ended", "live": "Live", "ended": "Ended"}
 
 
 def _lost(entry: Entry) -> float:
-    return (entry.brief and entry.brief.lost_seconds) or 0.0
+    return (entry.diagnosis and entry.diagnosis.lost_seconds) or 0.0
 
 
 def _lost_share(entry: Entry) -> float:
@@ -45,7 +45,7 @@ def _lost_share(entry: Entry) -> float:
 
 
 def _lost_by_all(entry: Entry) -> float:
-    return _lost(entry) * max(entry.brief.ranks if entry.brief else 1, 1)
+    return _lost(entry) * max(entry.diagnosis.ranks if entry.diagnosis else 1, 1)
 
 
 ORDERS: dict[str, tuple[str, Callable[[Entry], Any]]] = {
@@ -53,7 +53,7 @@ ORDERS: dict[str, tuple[str, Callable[[Entry], Any]]] = {
     "lost": ("Time lost", lambda entry: -_lost(entry)),
     "lost-by-all": ("Time lost × ranks", lambda entry: -_lost_by_all(entry)),
     "share": ("Share of time lost", lambda entry: -_lost_share(entry)),
-    "step": ("Step time", lambda entry: -((entry.brief and entry.brief.step_seconds) or 0)),
+    "step": ("Step time", lambda entry: -((entry.diagnosis and entry.diagnosis.step_seconds) or 0)),
     "nodes": ("Nodes", lambda entry: -(entry.summary.nodes if entry.summary else 0)),
     "name": ("Name", lambda entry: entry.run_id.casefold()),
 }
@@ -87,7 +87,7 @@ def page() -> Part:
     ]
 
 
-def connect(app: Dash, library: Library) -> None:
+def connect(app: Dash, repository: RunRepository) -> None:
     @app.callback(
         [Output(key, "children") for key in ("overview", "rows", "count")]
         + [Output("listing", "hidden"), Output("shown", "data")]
@@ -98,22 +98,26 @@ def connect(app: Dash, library: Library) -> None:
         State("shown", "data"),
     )
     def refresh(search: str | None, verdict: str, state: str, order: str, *rest: Any) -> list[Any]:
-        shown, found = rest[-1], library.overview(may_wait=not ctx.triggered_id)
+        shown, found = rest[-1], repository.overview(may_wait=not ctx.triggered_id)
         runs = chosen(found.runs, search or "", verdict, state, order)
-        # Clicks are counted, as a tick may overtake the request that one of them made.
-        turned, filters = (rest[1] or 0) - (rest[0] or 0), [search, verdict, state, order]
+        # It pages by the count of clicks, since a timer's request may overtake a click's.
+        page_clicks, filters = (rest[1] or 0) - (rest[0] or 0), [search, verdict, state, order]
         is_same_list = shown.get("filters") == filters
-        first = shown["first"] + (turned - shown["turned"]) * PAGE_ROWS if is_same_list else 0
+        first = (
+            shown["first"] + (page_clicks - shown["page_clicks"]) * PAGE_ROWS if is_same_list else 0
+        )
         first = max(min(first, (len(runs) - 1) // PAGE_ROWS * PAGE_ROWS), 0)
         stamp = str(hash((*found.runs, *found.problems, found.is_complete)))
-        if (now := {"first": first, "turned": turned, "filters": filters, "stamp": stamp}) == shown:
+        if (
+            now := {"first": first, "page_clicks": page_clicks, "filters": filters, "stamp": stamp}
+        ) == shown:
             return [no_update] * 7
         rows = [_row(*run) for run in runs[first : first + PAGE_ROWS]]
         count = f"{first + 1:,} to {first + len(rows):,} of {counted(len(runs), 'run')}"
-        if pending := sum(entry.is_pending for _, entry in ungrouped(found.runs)):
+        if pending := sum(entry.is_pending for _, entry in ungroup_sweeps(found.runs)):
             count += f" · {pending:,} still to be diagnosed"
         return [
-            _overview(found, library),
+            _overview(found, repository),
             parts.table(HEADINGS, rows, "runs") if rows else None,
             count if rows else "No run matches.",
             not found.runs,
@@ -124,10 +128,10 @@ def connect(app: Dash, library: Library) -> None:
 
 
 def chosen(runs: Runs, search: str, verdict: str, state: str, order: str) -> Runs:
-    """A search or a verdict looks inside the sweeps."""
+    """Filters and sorts the list. A search or a verdict filter lists sweeps' experiments singly."""
 
     def matches(entry: Entry) -> bool:
-        kinds = _kinds(entry.brief) if entry.brief else []
+        kinds = _kinds(entry.diagnosis) if entry.diagnosis else []
         text = " ".join([entry.run_id, entry.owner or "", *kinds]).casefold()
         return (
             all(word in text for word in search.casefold().split())
@@ -136,24 +140,24 @@ def chosen(runs: Runs, search: str, verdict: str, state: str, order: str) -> Run
         )
 
     if search.strip() or verdict:
-        runs = ungrouped(runs)
+        runs = ungroup_sweeps(runs)
     return sorted(
         (run for run in runs if matches(run[1])), key=lambda run: ORDERS[order][1](run[1])
     )
 
 
-def _kinds(brief: Brief) -> list[str]:
-    return [brief.verdict, TITLES[brief.verdict], brief.cause or "", *_flags(brief)]
+def _kinds(diagnosis: ShortDiagnosis) -> list[str]:
+    return [diagnosis.verdict, TITLES[diagnosis.verdict], diagnosis.cause or "", *_flags(diagnosis)]
 
 
-def _flags(brief: Brief) -> list[str]:
-    return ["stalled"] * brief.is_stalled + ["straggler"] * brief.has_straggler
+def _flags(diagnosis: ShortDiagnosis) -> list[str]:
+    return ["stalled"] * diagnosis.is_stalled + ["straggler"] * diagnosis.has_straggler
 
 
-def _overview(found: Overview, library: Library) -> Part:
+def _overview(found: Overview, repository: RunRepository) -> Part:
     notices = list(map(parts.notice, found.problems))
     if not found.runs:
-        return [*notices, _first_run(library) if found.is_complete else parts.note("Looking…")]
+        return [*notices, _first_run(repository) if found.is_complete else parts.note("Looking…")]
     wasteful = [run for run in found.runs if _lost_share(run[1]) >= thresholds.WORTH_FIXING]
     wasteful.sort(key=lambda run: (not run[1].is_live, -_lost_by_all(run[1])))
     if not wasteful:
@@ -164,8 +168,8 @@ def _overview(found: Overview, library: Library) -> Part:
     return [*notices, html.P(said, className="summary"), html.Div(tiles, className="tiles")]
 
 
-def _first_run(library: Library) -> Part:
-    where = f"{library.home}{' or Prometheus' * library.has_prometheus}"
+def _first_run(repository: RunRepository) -> Part:
+    where = f"{repository.home}{' or Prometheus' * repository.has_prometheus}"
     return parts.empty(
         "No runs yet",
         html.P("Put telemetry in front of your job, unchanged, and it will show here as it runs:"),
@@ -177,48 +181,48 @@ def _first_run(library: Library) -> Part:
 
 
 def _tile(address: Address, entry: Entry) -> Part:
-    assert entry.brief
-    brief = entry.brief
-    tone = "stall" if brief.is_stalled else OF_VERDICT[brief.verdict].key
+    assert entry.diagnosis
+    diagnosis = entry.diagnosis
+    tone = "stall" if diagnosis.is_stalled else OF_VERDICT[diagnosis.verdict].key
     lines = [
         html.B([address.label, parts.state_tag("running") if entry.is_live else None]),
         html.Span(f"{duration(_lost(entry))} lost", className="large"),
-        html.Span([*_verdict(brief)[:-1], html.Small(f"{_lost_share(entry):.0%} of its time")]),
+        html.Span([*_verdict(diagnosis)[:-1], html.Small(f"{_lost_share(entry):.0%} of its time")]),
     ]
     return dcc.Link(lines, href=address.link, className=f"card tile by-{tone}")
 
 
-def _verdict(brief: Brief) -> list[Part]:
-    details = [brief.cause, f"{brief.confidence} confidence"]
-    is_judged = brief.verdict is not Verdict.INCONCLUSIVE
+def _verdict(diagnosis: ShortDiagnosis) -> list[Part]:
+    details = [diagnosis.cause, f"{diagnosis.confidence} confidence"]
+    is_judged = diagnosis.verdict is not Verdict.INCONCLUSIVE
     return [
-        parts.verdict_name(brief.verdict),
-        *(parts.tag(flag, "alarm") for flag in _flags(brief)),
+        parts.verdict_name(diagnosis.verdict),
+        *(parts.tag(flag, "alarm") for flag in _flags(diagnosis)),
         html.Small(" · ".join(filter(None, details)) if is_judged else "open it to see why"),
     ]
 
 
 def _row(address: Address, entry: Entry) -> list[Part]:
-    summary, brief = entry.summary, entry.brief
+    summary, diagnosis = entry.summary, entry.diagnosis
     began = when(entry.started) + (f" · {duration(summary.seconds)}" if summary else "")
     judged: list[Part] = [html.Span("Diagnosing…", className="note"), None, UNKNOWN, UNKNOWN]
     if entry.problem:
         judged[0] = parts.two_lines(parts.tag("cannot be read", "alarm"), entry.problem)
-    elif brief:
+    elif diagnosis:
         lost = parts.two_lines(duration(_lost(entry)), f"{_lost_share(entry):.0%}")
         judged = [
-            _verdict(brief),
-            parts.share_bar(brief.shares),
-            duration(brief.step_seconds) if brief.step_seconds else UNKNOWN,
-            UNKNOWN if brief.lost_seconds is None else lost,
+            _verdict(diagnosis),
+            parts.share_bar(diagnosis.shares),
+            duration(diagnosis.step_seconds) if diagnosis.step_seconds else UNKNOWN,
+            UNKNOWN if diagnosis.lost_seconds is None else lost,
         ]
     name: list[Part] = [dcc.Link(entry.run_id, href=address.link)]
     if entry.members:
         name.append(parts.tag(counted(len(entry.members), "experiment")))
-        if brief:
+        if diagnosis:
             judged[0] = [
-                *_verdict(brief)[:-1],
-                html.Small(mix(m.brief.verdict for m in entry.members if m.brief)),
+                *_verdict(diagnosis)[:-1],
+                html.Small(mix(m.diagnosis.verdict for m in entry.members if m.diagnosis)),
             ]
     return [
         parts.two_lines(name, began),

@@ -28,7 +28,7 @@ def charts(view: View, node: str | None = None) -> dict[str, Chart]:
 
 
 def summary(view: View) -> Part:
-    """Always of the whole run, since a span of it cannot say whether training has levelled off."""
+    """Builds the summary card. It needs the whole run, to say whether training has levelled off."""
     chart = curves_by_step(view)
     plots = [parts.graph("curves", chart.figure), parts.note(*chart.notes)] if chart.figure else []
     flags = parts.note("The flags are those of `telemetry diagnose`.")
@@ -36,7 +36,7 @@ def summary(view: View) -> Part:
 
 
 def body(view: View, controls: Mapping[str, Part]) -> list[Part]:
-    """`controls` go under the heading of the section whose id they have."""
+    """Builds the page's sections. `controls` maps a section's id to what goes under its heading."""
     diagnosis, drawn = view.diagnosis, charts(view)
 
     def chart(title: str, key: str, *more: Part) -> Part:

@@ -8,10 +8,10 @@ from typing import Any
 from dash import Dash, Input, Output, State, dcc, html, no_update
 
 from dashboards.addresses import Address
-from dashboards.failures import described
-from dashboards.library import Library
+from dashboards.failures import describe_error
 from dashboards.pages import answer, parts
 from dashboards.pages.parts import UNKNOWN, Part
+from dashboards.repository import RunRepository
 from dashboards.resources import OF_VERDICT
 from telemetry.models.diagnosis import Verdict
 from telemetry.stores.lookup import LATEST
@@ -45,7 +45,7 @@ def page(sweep: Sweep, address: Address) -> Part:
     ]
 
 
-def connect(app: Dash, library: Library) -> None:
+def connect(app: Dash, repository: RunRepository) -> None:
     @app.callback(
         Output("sweep", "children"),
         Output("sweep-tick", "disabled"),
@@ -55,16 +55,16 @@ def connect(app: Dash, library: Library) -> None:
     )
     def refresh(_: int, link: str) -> tuple[Any, Any]:
         try:
-            found = library.sweep(Address.of(link))
+            found = repository.sweep(Address.of(link))
         except Exception as error:
-            return parts.notice(described(error)), no_update
+            return parts.notice(describe_error(error)), no_update
         return (
             (_content(found, Address.of(link)), _has_ended(found)) if found else (no_update, True)
         )
 
 
 def _has_ended(sweep: Sweep) -> bool:
-    """Between two wrappers nothing is running, so it takes a long silence."""
+    """Returns whether the sweep has been idle for longer than a pause between experiments."""
     last = max(each.span.end for each in sweep.experiments)
     return time.time() - last > max(QUIET_SECONDS, 2 * max(sweep.idle))
 
@@ -118,7 +118,7 @@ def body(sweep: Sweep, named: Naming = html.B) -> list[Part]:
 
 
 def _strip(sweep: Sweep) -> Part:
-    """The sweep from start to end, with a gap wherever nothing trained."""
+    """Draws the sweep's timeline: a cell for each experiment, and a gap where nothing trained."""
     if len(sweep.experiments) > MOST_CELLS or not sweep.inner_seconds:
         return None
     start, cells = sweep.experiments[0].span.start, []

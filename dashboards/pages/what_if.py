@@ -1,4 +1,4 @@
-"""The what-if controls. They spell the same changes as `diagnose --what-if`."""
+"""The what-if controls. They offer the same changes as `diagnose --what-if`."""
 
 from dash import dcc, html
 
@@ -40,7 +40,7 @@ def controls(view: View) -> Part:
 
 
 def predicted(view: View, values: list[str | None]) -> Part:
-    """What the controls ask for, all together, above the changes that the diagnosis suggests."""
+    """Shows the prediction for the chosen changes together, above those that are suggested."""
     found = view.diagnosis
     asked = ",".join(f"{kind}={value}" for kind, value in zip(KINDS, values, strict=True) if value)
     if not asked:

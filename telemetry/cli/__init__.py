@@ -16,7 +16,7 @@ from telemetry.settings import Settings
 
 
 def _with_times_attached(words: Sequence[str]) -> list[str]:
-    """argparse would take the `-2h` of `--start -2h` for a flag."""
+    """Rewrites `--start -2h` as `--start=-2h`, since argparse would take `-2h` for a flag."""
     joined: list[str] = []
     command = next((word for word in words if not word.startswith("-")), None)
     for word in words:

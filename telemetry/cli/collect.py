@@ -55,7 +55,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def listen_address(text: str, port: int = DEFAULT_PORT) -> tuple[str, int]:
-    """As with other exporters, `:PORT` is every address. A bare port stays on loopback."""
+    """Parses HOST:PORT. As with other exporters, `:PORT` is every address; `PORT` is loopback."""
     found = re.fullmatch(r"(?:\[(.+)\]|([\w.-]*?))(?:(?::|^)(\d{1,5}))?", text, re.ASCII)
     if not found or int(found[3] or 0) > 0xFFFF or (found[2] or "").isdecimal():
         raise ValueError(f"{text!r} is not HOST:PORT, such as 0.0.0.0:{port} or [::1]:{port}")
@@ -64,6 +64,7 @@ def listen_address(text: str, port: int = DEFAULT_PORT) -> tuple[str, int]:
 
 
 def exposure(address: str, has_tls: bool, has_secret: bool) -> str | None:
+    """Returns a warning if other machines could read the metrics or the credentials."""
     if ipaddress.ip_address(address).is_loopback or (has_tls and has_secret):
         return None
     if has_secret:

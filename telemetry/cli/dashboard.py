@@ -14,7 +14,7 @@ import waitress
 from collectors.probe.faults import warn
 from collectors.storage.recording import default_home
 from dashboards.app import build_app
-from dashboards.library import Library
+from dashboards.repository import RunRepository
 from telemetry.cli.collect import listen_address
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
@@ -36,7 +36,7 @@ def main(options: argparse.Namespace) -> int:
     if settings.text("prometheus.url"):
         prometheus = partial(Prometheus, settings, options.start)
         prometheus(None)  # Wrong settings are refused now, and not on every page.
-    app = build_app(Library(default_home(), prometheus), logins)
+    app = build_app(RunRepository(default_home(), prometheus), logins)
 
     shown = f"[{host}]" if ":" in host else host
     listener = _listener(host, port, shown)
@@ -45,7 +45,7 @@ def main(options: argparse.Namespace) -> int:
     if warning := exposure(bound, bool(logins)):
         warn(warning)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A page loads many files at once.
-    gc.freeze()  # Or reading a large run sets off collections that walk every library.
+    gc.freeze()  # Otherwise each garbage collection during a large run walks all imported code.
     waitress.serve(
         app,
         sockets=[listener],
@@ -57,6 +57,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def exposure(address: str, has_logins: bool) -> str | None:
+    """Returns a warning if other machines could read the runs or the passwords."""
     if ipaddress.ip_address(address).is_loopback:
         return None
     if has_logins:

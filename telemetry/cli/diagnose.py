@@ -27,7 +27,7 @@ def text_width() -> int:
 
 
 def main(options: argparse.Namespace) -> int:
-    gc.set_threshold(500_000)  # Or it walks again and again over the JSON of a large run.
+    gc.set_threshold(500_000)  # Otherwise garbage collection slows the reading of a large run.
     found = chosen_run_or_sweep(options, stores(options))
     print(_sweep(options, found) if isinstance(found, Members) else _run(options, found))
     return 0

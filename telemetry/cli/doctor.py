@@ -56,7 +56,7 @@ def main(_: argparse.Namespace) -> int:
 
 
 def folders() -> list[Row]:
-    """Whether the two folders that a recording needs can be written."""
+    """Checks that the recordings' folder and the spool can be written."""
     return [_folder("recordings", "TELEMETRY_HOME"), _folder("spool", "TELEMETRY_SPOOL")]
 
 

@@ -46,7 +46,7 @@ def main(options: argparse.Namespace) -> int:
         return refusal(command, error)
     if outcome.spool:
         try:
-            _conclude(run_id, outcome.spool, home, outcome.status)
+            _report_result(run_id, outcome.spool, home, outcome.status)
         except (OSError, KeyError) as error:  # Something has removed the spool's files.
             log_error(error)
             warn(how_to_diagnose(run_id))
@@ -54,14 +54,17 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _inner_run_id(command: Sequence[str]) -> str | None:
-    """Where the ranks are wrapped as well, and named, the launcher joins their run."""
+    """Returns the id given to a `telemetry run` inside the command, so that both record one run."""
     line = "\0".join(word for word in command if word != "--verbose")
     found = re.search(r"[\0/]telemetry\0run\0--run-id[=\0]([^\0]+)", line)
     return found[1] if found and is_run_id(found[1]) else None
 
 
-def _conclude(run_id: str, spool: RunSpool, home: Path, status: int) -> None:
-    """A launcher gathers its tasks' output, so among them only the first one's node speaks."""
+def _report_result(run_id: str, spool: RunSpool, home: Path, status: int) -> None:
+    """Prints the verdict, or else how to get it.
+
+    A launcher merges its tasks' output, so under one only the first task's node prints it.
+    """
     jobs, own = spool.jobs(), spool.recording_folder(home)
     tasks = [job["task"] for job in jobs if "task" in job and "guest" not in job]
     if tasks and min(tasks) > 0:
@@ -77,6 +80,7 @@ def _conclude(run_id: str, spool: RunSpool, home: Path, status: int) -> None:
 
 
 def _print_verdict(run_id: str, status: int) -> bool:
+    """Runs `telemetry diagnose` in a child process. Returns whether it printed a verdict."""
     if status in PREEMPTED:
         return False  # Preempted: whoever sent that wants the node back now.
     if find_spec("pandas") is None:

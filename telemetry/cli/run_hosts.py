@@ -1,4 +1,4 @@
-"""Notes which hosts a launcher was given, so that `diagnose` can name those that it lacks."""
+"""Finds which hosts a launcher was given, so that `diagnose` can name any that it lacks."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def _hosts(command: Command) -> str:
         return listed
     if name := command.option(*files):
         with suppress(OSError, TelemetryError):
-            if Path(name).is_file():  # What we read from a pipe, the launcher would not get.
+            if Path(name).is_file():  # Reading a pipe would take the list from the launcher.
                 return ",".join(read_hostfile(Path(name)))
         return ""
     part = "JOB" if command.launcher in ("srun", "mpirun") else "STEP"

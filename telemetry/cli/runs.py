@@ -43,7 +43,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _rows(runs: Sequence[Found]) -> Iterator[tuple[str, ...]]:
-    """Runs that were wrapped one by one as `NAME/1`, `NAME/2` stand under their sweep."""
+    """Yields the table's rows, with runs named `NAME/1`, `NAME/2` indented under their sweep."""
     groups: dict[tuple[str, str | None, str], list[Found]] = defaultdict(list)
     for store, run in runs:
         name = sweep_name(run.run_id)

@@ -39,7 +39,11 @@ def prometheus(options: argparse.Namespace) -> "Prometheus":
 
 
 def stores(options: argparse.Namespace) -> list[Store]:
-    """A URL on the command line is the only place to look. One in the settings is one more."""
+    """Returns the stores to search.
+
+    With `--prometheus` or `--owner`, that is the server alone. A server that is named only in the
+    settings is searched in addition to the local stores.
+    """
     if options.settings.flags.get("prometheus.url") or vars(options).get("owner"):
         return [prometheus(options)]
     configured = options.settings.text("prometheus.url")
@@ -67,6 +71,7 @@ def chosen_run_or_sweep(options: argparse.Namespace, among: list[Store]) -> Run 
 
 
 def as_stated(options: argparse.Namespace, run: Run) -> Run:
+    """Adds the facts that the user gave as flags, such as `--link-rate`, to a run."""
     nodes = None if options.nodes is None or _names_nodes(options) else int(options.nodes)
     return with_facts(run, stated_facts(options, nodes))
 
@@ -76,6 +81,7 @@ def _names_pods(options: argparse.Namespace) -> bool:
 
 
 def _names_nodes(options: argparse.Namespace) -> bool:
+    """Returns whether `--nodes` lists host names. After a run id, a number is a count of nodes."""
     is_count = options.run_id and not options.start and (options.nodes or "").isdecimal()
     if is_count and not 0 < int(options.nodes[:10]) < 1e9:
         options.usage_error("--nodes takes a number above zero")
@@ -97,7 +103,7 @@ def _loaded(options: argparse.Namespace, store: Store, summary: RunSummary) -> R
 
 
 def found_run(among: list[Store], run_id: str) -> tuple[Store, RunSummary]:
-    """A server that is down does not keep anyone from their own recordings."""
+    """Finds a run. If the server fails, it falls back to a local copy, with a warning."""
     local = [store for store in among if store.kind != "prometheus"]
     try:
         return find(among, run_id)

@@ -15,7 +15,7 @@ from collectors.storage.recording import SILENT_SECONDS, default_home
 from collectors.watch.choice import brief
 from collectors.watch.folder import WatchFolder
 from collectors.watch.records import Found, Update, WatchError
-from telemetry.cli.watch_feeds import Ended, Feeds
+from telemetry.cli.watch_hosts import HostWatchers, WatchEnded
 from telemetry.cli.watch_log import WatchedLog
 from telemetry.cli.watch_view import LiveView
 from telemetry.errors import TelemetryError
@@ -26,17 +26,17 @@ TICK_SECONDS = 0.1
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-class _Watch:
-    """One recording, from all its hosts."""
+class _WatchSession:
+    """Writes what all the hosts' watchers report into one recording."""
 
     def __init__(self, options: argparse.Namespace, run_id: str, home: Path) -> None:
         self._run_id, self._home, self._seconds = run_id, home, options.seconds
-        self._feeds = Feeds(options)
+        self._watchers = HostWatchers(options)
         self._log = options.log and WatchedLog(Path(options.log).expanduser(), options.pattern)
-        self._view = LiveView(self._feeds.hosts, options.seconds)
-        self._awaited = set(self._feeds.hosts)
+        self._view = LiveView(self._watchers.hosts, options.seconds)
+        self._awaited = set(self._watchers.hosts)
         self._open: dict[str, WatchFolder] = {}
-        self._heard: dict[str, float] = {}
+        self._last_report_at: dict[str, float] = {}
         self._is_stopped = self._is_time_up = False
         self.found: dict[str, Found] = {}
         self.has_failed = False
@@ -44,11 +44,11 @@ class _Watch:
     def record(self) -> None:
         usual = {number: signal.signal(number, self._stop) for number in STOP_SIGNALS}
         try:
-            self._feeds.start()
-            # Once one host has had its time, none that has yet to answer is waited for.
+            self._watchers.start()
+            # Once any host has finished, stop waiting for hosts that never began.
             while not self._is_stopped and (self._open if self._is_time_up else self._awaited):
-                if news := self._feeds.next(POLL_SECONDS if self._log else TICK_SECONDS):
-                    self._take(*news)
+                if report := self._watchers.next(POLL_SECONDS if self._log else TICK_SECONDS):
+                    self._handle_report(*report)
                 else:
                     self._end_silent_hosts()
                 if self._log:
@@ -57,7 +57,7 @@ class _Watch:
         finally:
             for number, handler in usual.items():
                 signal.signal(number, handler)
-            self._feeds.stop(*self._feeds.hosts)
+            self._watchers.stop(*self._watchers.hosts)
             self._view.clear()
         if self._log:
             self._log.close()
@@ -69,11 +69,13 @@ class _Watch:
 
     def _end_silent_hosts(self) -> None:
         now = time.monotonic()
-        for host in [host for host in self._open if now - self._heard[host] > SILENT_SECONDS]:
+        for host in [
+            host for host in self._open if now - self._last_report_at[host] > SILENT_SECONDS
+        ]:
             self._end(host, f"no sample for {SILENT_SECONDS} s. Those before are kept.")
 
-    def _take(self, host: str, report: Found | Update | Ended) -> None:
-        self._heard[host] = time.monotonic()
+    def _handle_report(self, host: str, report: Found | Update | WatchEnded) -> None:
+        self._last_report_at[host] = time.monotonic()
         try:
             if isinstance(report, Found):
                 self._begin(host, report)
@@ -91,7 +93,8 @@ class _Watch:
     def _begin(self, host: str, found: Found) -> None:
         if any(found.node == other.node for other in self.found.values()):
             found = replace(found, node=host)  # Nodes from one image may all be `localhost`.
-        # One start for all, or a host that is lost before the next begins would be an attempt.
+        # All hosts share one start time. Otherwise a host that is lost before the next one begins
+        # would count as an earlier attempt.
         found = replace(found, started=next(iter(self.found.values()), found).started)
         self._open[host] = WatchFolder(self._home, self._run_id, found)
         self.found[host] = found
@@ -105,7 +108,7 @@ class _Watch:
             self._view.say(note)
         if self._log:
             self._log.begin(self._open[host].append)
-        elif found.output and not self._feeds.is_remote:
+        elif found.output and not self._watchers.is_remote:
             self._view.say(f"If it prints its steps, add --log {shlex.quote(found.output)}")
 
     def _add(self, host: str, update: Update) -> None:
@@ -117,14 +120,14 @@ class _Watch:
             self._view.show_load(host, update.load)
 
     def _end(self, host: str, failure: str) -> None:
-        self._feeds.stop(host)
+        self._watchers.stop(host)
         self._awaited.discard(host)
         self._view.show_state(host, "failed" if failure else "done")
         if folder := self._open.pop(host, None):
             folder.end()
         if failure:
             self.has_failed = True
-            self._view.say(f"telemetry: {f'{host}: ' * self._feeds.is_remote}{failure}")
+            self._view.say(f"telemetry: {f'{host}: ' * self._watchers.is_remote}{failure}")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -132,7 +135,7 @@ def main(options: argparse.Namespace) -> int:
         options.usage_error("--pattern goes with --log")
     run_id = options.run_id or timed_run_id()
     home = default_home()
-    watch = _Watch(options, run_id, home)
+    watch = _WatchSession(options, run_id, home)
     _check_writable(home)
     watch.record()
     if watch.found:

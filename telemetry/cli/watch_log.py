@@ -19,7 +19,7 @@ class WatchedLog:
         self._parts: tuple[FileFollower, LogRecorder] | None = None
 
     def begin(self, append: Callable[[str, bytes], None]) -> None:
-        """`append` adds to a file of the recording. Only the first call counts."""
+        """Starts to follow the log, unless it has already. `append` adds to a recording's file."""
         if self._parts is None:
             name = log_file_name()
             recorder = LogRecorder(lambda data: append(name, data), self._pattern)

@@ -17,7 +17,7 @@ def _length(text: str) -> float:
 
 
 def _pids(text: str) -> list[tuple[str, int]]:
-    """Each with its host, or with ''."""
+    """Parses `PID` or `HOST=PID` words into (host, pid) pairs. A missing host is ''."""
     pairs = [word.rpartition("=")[::2] for word in text.replace(",", " ").split()]
     if not pairs or not all(pid.isdecimal() and len(pid) < 10 for _, pid in pairs):
         raise ValueError(f"{text!r} is not a process id, such as 4242 or gpu1=4242")

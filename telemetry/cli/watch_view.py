@@ -39,7 +39,7 @@ class _Row:
 
 
 def _terminal_size() -> os.terminal_size | None:
-    """None unless stderr is a terminal that we may draw on, which a background job may not."""
+    """Returns the size of stderr's terminal, or None if it has none or we are in the background."""
     with suppress(OSError, ValueError):
         terminal = sys.stderr.fileno()
         if os.environ.get("TERM") != "dumb" and os.tcgetpgrp(terminal) == os.getpgrp():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from telemetry.errors import TelemetryError
 
-# Several times the largest cluster, and small enough that a slip of the finger fails at once.
+# Several times the largest cluster, and small enough that a mistyped range fails at once.
 MOST_HOSTS = 65_536
 
 _WORD = re.compile(r"(?:\[[^\]]*\]?|[^\s,\[])+")
@@ -22,12 +22,12 @@ _SLOTS = re.compile(r"(?<!\S)([^\s:]+)\s*:\s*[0-9]+(?!\S)")
 
 
 def expand_hosts(text: str) -> list[str]:
-    """`gpu[01-02,05],login1` as names, in order and each once, up to `MOST_HOSTS` of them."""
+    """Expands a list such as `gpu[01-02,05],login1` into names, in order and without repeats."""
     return _distinct(name for word in _WORD.findall(text) for name in _expand_word(word))
 
 
 def read_hostfile(path: Path) -> list[str]:
-    """The hosts of an Open MPI, DeepSpeed or MPICH hostfile, or of a plain list."""
+    """Returns the hosts of an Open MPI, DeepSpeed or MPICH hostfile, or of a plain list."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeError:
@@ -76,7 +76,7 @@ def _expand_word(word: str) -> Iterator[str]:
 
 
 def _ranges(text: str, word: str) -> list[tuple[range, int]]:
-    """Each range in a bracket, with the width that its first number is padded to."""
+    """Returns each range in a bracket, with the width that its first number is padded to."""
     ranges = []
     for part in text.split(","):
         found = _RANGE.fullmatch(part)

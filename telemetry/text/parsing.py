@@ -1,4 +1,4 @@
-"""Times, counts and rates, as people type them. Each raises ValueError with the fix."""
+"""Parses times, counts and rates. Bad text raises a ValueError that says what to write."""
 
 import re
 import time
@@ -22,7 +22,7 @@ LOWEST_RATE, HIGHEST_RATE = 0.1, 1e15  # Bytes a second.
 
 
 def seconds(text: str) -> float:
-    """`90`, `90s`, `1h30m`, `2 hours`."""
+    """Parses a length of time, such as `90`, `90s`, `1h30m` or `2 hours`."""
     if (value := _sum_seconds(text)) >= LATEST:
         raise ValueError(f"{text!r} is too long a time")
     return value
@@ -46,14 +46,17 @@ def positive_seconds(text: str) -> float:
 
 
 def age(text: str) -> float:
-    """A bare `30` may be meant as days, and `6m` as months."""
+    """Parses hours, days or weeks into seconds.
+
+    It refuses shorter units, since a bare `30` may be meant as days, and `6m` as months.
+    """
     if not re.fullmatch(rf"(?:{NUMBER})\s*[hdw][a-z]*", text.strip().lower()) or not seconds(text):
         raise ValueError(f"{text!r} should be hours, days or weeks, such as 12h, 30d or 8w")
     return seconds(text)
 
 
 def count(text: str) -> int:
-    """`60880896`, `60,880,896`, `61M`, `7B` or `6.1e7`."""
+    """Parses a positive integer, such as `60880896`, `60,880,896`, `61M`, `7B` or `6.1e7`."""
     plain = re.sub(r"(?<=\d)[,_](?=\d{3}(?![\dkmbgt]))", "", text.strip().lower())
     found = re.fullmatch(rf"((?:{NUMBER})(?:e\+?\d\d?)?)\s*([kmbgt]?)", plain)
     powers = {"": 0, "k": 1, "m": 2, "b": 3, "g": 3, "t": 4}
@@ -64,7 +67,10 @@ def count(text: str) -> int:
 
 
 def moment(text: str, now: float | None = None) -> float:
-    """Unix seconds. A date with no zone is local, and a time with no date is the latest such."""
+    """Parses a point in time into Unix seconds.
+
+    A date with no zone is local. A time with no date is the most recent such time.
+    """
     now = time.time() if now is None else now
     try:
         found = _moment(text.strip().lower(), now)
@@ -96,7 +102,7 @@ def _moment(text: str, now: float) -> float:
 
 
 def byte_rate(text: str) -> float:
-    """Bytes a second, from `10Gbit/s`, `100 Mbps`, `25G` or `1.2 GB/s`. Only `B` means bytes."""
+    """Parses `10Gbit/s`, `100 Mbps`, `25G` or `1.2 GB/s` into bytes a second. `B` means bytes."""
     found = re.fullmatch(
         rf"({NUMBER})\s*([kmgt]?)(i?)(b|bits?|bytes?|be)?(?:ps|/s|/sec)?", text.strip(), re.I
     )

@@ -18,9 +18,9 @@ from telemetry.models.given import Given
 from telemetry.text.units import counted, duration
 
 BAR_CELLS = 20
-SLIGHT = 0.005  # A smaller share rounds to 0%.
+NEGLIGIBLE_SHARE = 0.005  # A smaller share rounds to 0%.
 EIGHTHS = " ▏▎▍▌▋▊▉"
-GLOSSES = {
+CHANGE_HINTS = {
     "gradients=0.5x": "(16-bit)",
     "accumulate=4": "(batches a step)",
 }
@@ -41,7 +41,7 @@ NAMES = {
 
 
 def printable(text: str) -> str:
-    """Names come from files that others wrote, and must not steer the terminal."""
+    """Replaces control characters, so that a name in someone's file cannot control the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
@@ -96,7 +96,7 @@ def render(diagnosis: Diagnosis, width: int = 100, given: Given | None = None) -
 
 
 def joined(*blocks: Iterable[str]) -> str:
-    """Blocks of lines, with a blank line between those that have any."""
+    """Joins blocks of lines with a blank line between them, and leaves out empty blocks."""
     return "\n\n".join(filter(None, ("\n".join(map(printable, block)) for block in blocks)))
 
 
@@ -105,7 +105,10 @@ def is_measured(node: NodeSummary) -> bool:
 
 
 def sizes(diagnosis: Diagnosis, given: Given | None = None) -> list[str]:
-    """A log is written by one rank on one node, which says nothing of the job's size."""
+    """Returns the job's size as phrases, such as ["2 nodes", "4 GPUs", "16 steps"].
+
+    A log is written by one rank on one node, so those counts are left out unless they were given.
+    """
     given, nodes = given or Given(), diagnosis.nodes
     is_seen = len(nodes) > 1 or any(map(is_measured, nodes))
     gpus, ranks = sum(node.gpus or 0 for node in nodes), diagnosis.ranks
@@ -129,8 +132,8 @@ def title(diagnosis: Diagnosis, *first: str, given: Given | None = None) -> str:
 
 
 def is_shown(shares: Shares, key: str) -> bool:
-    """Where no compute was seen, a share of nothing is unknown and not zero."""
-    return getattr(shares, key) >= SLIGHT or (key != "unexplained" and shares.compute > 0)
+    """Returns whether to show a share. Where no compute was seen, 0% would only mean unknown."""
+    return getattr(shares, key) >= NEGLIGIBLE_SHARE or (key != "unexplained" and shares.compute > 0)
 
 
 def answer(diagnosis: Diagnosis) -> Iterator[str]:
@@ -141,7 +144,7 @@ def answer(diagnosis: Diagnosis) -> Iterator[str]:
         yield describe_ending(diagnosis)
         line = f"Before that {headline(replace(diagnosis, stall=None, failure=None))}"
     yield f"{line:<48}  {timed}" if step else line
-    if not step or shares.unexplained > 1 - SLIGHT:
+    if not step or shares.unexplained > 1 - NEGLIGIBLE_SHARE:
         return
     rows = {
         name: getattr(shares, key) for key, name in SHARE_NAMES.items() if is_shown(shares, key)
@@ -149,7 +152,7 @@ def answer(diagnosis: Diagnosis) -> Iterator[str]:
     for name, share in sorted(rows.items(), key=lambda row: -row[1]):
         cells, eighths = divmod(round(share * BAR_CELLS * 8), 8)
         bar = ("█" * cells + EIGHTHS[eighths]).ljust(BAR_CELLS + 1)
-        seconds = f"  {duration(share * step)}" if share >= SLIGHT else ""
+        seconds = f"  {duration(share * step)}" if share >= NEGLIGIBLE_SHARE else ""
         yield f"  {name:<{max(map(len, rows))}}  {bar}{share:>4.0%}{seconds}"
 
 
@@ -157,7 +160,7 @@ def what_if(predictions: Sequence[Prediction]) -> Iterator[str]:
     if predictions:
         yield "What if"
         names = [
-            f"  {each.change}  {GLOSSES.get(each.change, '')}".rstrip() for each in predictions
+            f"  {each.change}  {CHANGE_HINTS.get(each.change, '')}".rstrip() for each in predictions
         ]
         for name, each in zip(names, predictions, strict=True):
             yield f"{name:<{max(map(len, names))}}   {outcome(each)}"

@@ -1,4 +1,4 @@
-"""Figures in the sizes that people use."""
+"""Formats numbers, times, sizes and rates for people to read."""
 
 
 def _three_digits(value: float) -> str:
@@ -13,7 +13,7 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
 
 
 def figure(value: float, digits: int = 3) -> str:
-    """A number of any size, such as a loss or a learning rate."""
+    """Formats a number of any size, such as a loss or a learning rate."""
     return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 

@@ -1,4 +1,4 @@
-"""A real dashboard, and a real Chromium that minds what its pages log and ask for."""
+"""A real dashboard, and a real Chromium whose console errors and requests are checked."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests import servers
 from tests.commands import TELEMETRY, eventually
 
-PATIENCE_MILLISECONDS = 60_000
+TIMEOUT_MILLISECONDS = 60_000
 QUIET = (
     "--disable-gpu",
     "--disable-software-rasterizer",
@@ -21,12 +21,12 @@ QUIET = (
     "--host-resolver-rules=MAP * ~NOTFOUND,EXCLUDE 127.0.0.1",
 )
 
-expect.set_options(timeout=PATIENCE_MILLISECONDS)
+expect.set_options(timeout=TIMEOUT_MILLISECONDS)
 
 
 @contextmanager
 def dashboard(home, *flags, start=subprocess.Popen):
-    """Yields its URL. It must end cleanly, having printed nothing else."""
+    """Starts a dashboard and yields its URL. It must end cleanly, having printed nothing else."""
     command = [TELEMETRY, "dashboard", "--listen", "127.0.0.1:0", *flags]
     with tempfile.NamedTemporaryFile() as log:
         said = Path(log.name).read_text
@@ -59,7 +59,7 @@ def chromium(path=None, **options):
 
 @contextmanager
 def tab(window):
-    """On leaving, no error may have been logged and no other host asked for anything."""
+    """Yields a page, and then asserts that it logged no error and asked no other host."""
     faults = []
 
     def asked(request):
@@ -68,7 +68,7 @@ def tab(window):
             faults.append(f"asked for {request.url}")
 
     with window.new_page() as page:
-        page.set_default_timeout(PATIENCE_MILLISECONDS)
+        page.set_default_timeout(TIMEOUT_MILLISECONDS)
         page.on("console", lambda said: said.type == "error" and faults.append(said.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("request", asked)

@@ -7,8 +7,8 @@ import plotly.graph_objects as go
 import pytest
 
 from collectors import metrics
-from dashboards.briefs import lost_seconds
-from dashboards.figures import sampling
+from dashboards.entries import lost_seconds
+from dashboards.figures import downsampling
 from dashboards.figures.ranks import ranks_by_time
 from dashboards.figures.shares import divided, shares_over_time
 from dashboards.figures.timeline import timeline
@@ -72,9 +72,9 @@ def test_missed_samples_and_steps_are_gaps_and_never_zeros():
 def test_one_spike_in_a_day_survives_downsampling():
     values = np.ones(86_400)
     values[12_345] = 50
-    assert 12_345 in (rows := sampling.extremes(values, 1000))
+    assert 12_345 in (rows := downsampling.extremes(values, 1000))
     assert len(rows) <= 1000
-    mean, _, greatest = sampling.binned(
+    mean, _, greatest = downsampling.binned(
         Trace(np.arange(86_400.0), values), np.linspace(0, 86_399, 301)
     )
     assert (greatest.max(), mean.max() < 2) == (50, True)

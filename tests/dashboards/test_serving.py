@@ -10,8 +10,8 @@ from collectors import metrics
 from collectors.storage.recording import default_home
 from dashboards.addresses import Address
 from dashboards.app import build_app
-from dashboards.library import Library
 from dashboards.pages import cluster
+from dashboards.repository import RunRepository
 from telemetry import cli
 from telemetry.cli.dashboard import exposure
 from telemetry.models.run import NodeState
@@ -22,7 +22,7 @@ from tests.telemetry.stores.folders import EPOCH, write_run
 
 @pytest.mark.parametrize("path", ["/", "/_dash-layout", "/proxy/assets/style.css"])
 def test_nothing_is_served_without_a_listed_login(path):
-    client = Client(build_app(Library(default_home(), None), ["ann:sécret", "bob:other"]))
+    client = Client(build_app(RunRepository(default_home(), None), ["ann:sécret", "bob:other"]))
     logins = (None, ("ann", "other"), ("ann", ""), ("ann", "sécret"))
     answers = [client.get(path, auth=login, buffered=True) for login in logins]
     assert [answer.status_code for answer in answers] == [401, 401, 401, 200]
@@ -52,25 +52,25 @@ def test_taken_port_bad_login_file_and_unwritable_report_are_one_line_each(
             assert said in line
 
 
-def listed(library):
-    return {address.run_id: entry for address, entry in library.overview().runs}
+def listed(repository):
+    return {address.run_id: entry for address, entry in repository.overview().runs}
 
 
 def test_list_is_kept_between_starts_and_a_changed_run_is_read_again(monkeypatch):
     write_run("Same run")
     write_run("grows")
-    first = Library(default_home(), None)
+    first = RunRepository(default_home(), None)
     eventually(lambda: listed(first) and (default_home() / "cache/runs.json").exists())
     eventually(lambda: b"Same run" in (default_home() / "cache/runs.json").read_bytes())
     write_run("grows", start=100, steps=20)
 
-    read, original = [], Library._read_local
+    read, original = [], RunRepository._read_local
     monkeypatch.setattr(
-        Library,
+        RunRepository,
         "_read_local",
         lambda self, entry: read.append(entry.run_id) or original(self, entry),
     )
-    second = Library(default_home(), None)
+    second = RunRepository(default_home(), None)
     eventually(
         lambda: (run := listed(second).get("grows")) and run.summary and run.summary.steps == 20
     )
@@ -78,21 +78,31 @@ def test_list_is_kept_between_starts_and_a_changed_run_is_read_again(monkeypatch
     assert listed(second)["Same run"] == listed(first)["Same run"]
 
 
-def test_open_run_follows_its_recording_and_is_not_read_again_while_that_stands(monkeypatch):
-    monkeypatch.setattr("dashboards.library.FRESH_SECONDS", 0)
-    monkeypatch.setattr("dashboards.memory.PATIENCE", 0)
+def test_list_ignores_a_cache_whose_entries_do_not_fit():
     write_run()
-    library = Library(default_home(), None)
-    assert library.open(Address("job")) is library.open(Address("job"))
+    first, cache = RunRepository(default_home(), None), default_home() / "cache/runs.json"
+    eventually(lambda: listed(first) and cache.exists() and b'"job"' in cache.read_bytes())
+    cache.write_text(cache.read_text().replace('"confidence": "', '"confidence": "unheard of '))
+    second = RunRepository(default_home(), None)
+    assert eventually(lambda: (run := listed(second).get("job")) and run.diagnosis)
+    assert second.overview().problems == []
+
+
+def test_open_run_follows_its_recording_and_is_not_read_again_while_that_stands(monkeypatch):
+    monkeypatch.setattr("dashboards.repository.FRESH_SECONDS", 0)
+    monkeypatch.setattr("dashboards.result_cache.BACKOFF_FACTOR", 0)
+    write_run()
+    repository = RunRepository(default_home(), None)
+    assert repository.open(Address("job")) is repository.open(Address("job"))
     write_run(start=100, steps=20)
-    assert library.open(Address("job")).view.diagnosis.steps.count == 20
+    assert repository.open(Address("job")).view.diagnosis.steps.count == 20
 
 
 def test_cluster_without_prometheus_has_the_nodes_of_live_recordings():
     write_run("ended", node="a")
     write_run("going", node="b", start=int(time.time()) - EPOCH + 100, status=None)
-    library = Library(default_home(), None)
-    [state] = eventually(lambda: library.cluster()[0])
+    repository = RunRepository(default_home(), None)
+    [state] = eventually(lambda: repository.cluster()[0])
     assert (state.node.name, state.runs) == ("b", (("going", None),))
     assert "'recording'" in str(cluster.nodes([state], ""))
 

@@ -1,4 +1,4 @@
-"""Brings a series down to what a screen can show, and keeps its spikes and its gaps."""
+"""Downsamples a series to what a screen can show, and keeps its spikes and its gaps."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ Rows = NDArray[np.intp]
 
 
 def extremes(values: Floats, most: int) -> Rows:
-    """The rows of the least and the greatest value in each of `most / 2` equal stretches."""
+    """Returns the rows of the minimum and the maximum in each of `most / 2` equal blocks."""
     if len(values) <= most:
         return np.arange(len(values))
     size = -(-len(values) // (most // 2))
@@ -21,13 +21,13 @@ def extremes(values: Floats, most: int) -> Rows:
 
 
 def groups(ends: Floats, seconds: float, breaks: Rows) -> Rows:
-    """The first row of each stretch of about that long. None reaches across a break."""
+    """Returns the first row of each group of about `seconds`. Each break starts a new group."""
     firsts = np.flatnonzero(np.diff((ends - ends[0]) // seconds, prepend=-1))
     return np.union1d(firsts, breaks)
 
 
 def total(traces: list[Trace], is_counter: bool) -> Trace:
-    """A counter's sum, or a gauge's mean, at the times of the fullest of them."""
+    """Sums counters, or averages gauges, at the times of the trace that has most samples."""
     times = max((trace.times for trace in traces), key=len)
     if is_counter:
         counts = (np.interp(times, trace.times, trace.cumulative()) for trace in traces)
@@ -37,13 +37,13 @@ def total(traces: list[Trace], is_counter: bool) -> Trace:
 
 
 def rates(counter: Trace) -> Trace:
-    """A gauge in which each value stands for the time since the sample before."""
+    """Returns a counter's rate: at each sample, its mean rate since the sample before."""
     changes = np.diff(counter.values) / np.maximum(np.diff(counter.times), 1e-9)
     return Trace(counter.times, np.concatenate([changes[:1], changes]))
 
 
 def binned(gauge: Trace, edges: Floats) -> Floats:
-    """Rows of the mean, the least and the greatest between edges. NaN where nothing was sampled."""
+    """Returns three rows: each bin's mean, minimum and maximum. A bin with no sample is NaN."""
     found = np.full((3, len(edges) - 1), np.nan)
     if len(gauge.times) < 2:
         return found
@@ -67,5 +67,5 @@ def binned(gauge: Trace, edges: Floats) -> Floats:
 
 
 def breaks_in(steps: Floats, counts: Floats) -> Rows:
-    """The windows that follow steps that were not recorded."""
+    """Returns the rows of the windows that come just after a gap in the recorded steps."""
     return np.flatnonzero(np.diff(steps) > counts[1:]) + 1

@@ -1,4 +1,4 @@
-"""What every request passes first: the login, and whatever path a proxy has put in front."""
+"""WSGI middleware that checks the login, strips a proxy's path prefix and adds security headers."""
 
 import hmac
 import re
@@ -11,8 +11,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 OWN_PATH = re.compile(r"/(_dash-.*|assets/[^/]+)$")
 
 
-class Gate:
-    """`logins` are `user:password`. With none, anyone may enter."""
+class AccessMiddleware:
+    """Wraps the app. Each of `logins` is `user:password`; if there are none, no login is needed."""
 
     def __init__(
         self, app: WSGIApplication, logins: Collection[str], scripts: Iterable[str]
@@ -27,7 +27,7 @@ class Gate:
         self._headers = [("Content-Security-Policy", policy), ("X-Content-Type-Options", "nosniff")]
 
     def __call__(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-        if not self._may_enter(environ.get("HTTP_AUTHORIZATION", "")):
+        if not self._is_authorized(environ.get("HTTP_AUTHORIZATION", "")):
             challenge = ("WWW-Authenticate", 'Basic realm="telemetry", charset="UTF-8"')
             respond("401 Unauthorized", [challenge, ("Content-Type", "text/plain")])
             return [b"A user name and a password are needed.\n"]
@@ -44,7 +44,7 @@ class Gate:
 
         return self._app({**environ, "PATH_INFO": own[0] if own else "/"}, with_headers)
 
-    def _may_enter(self, header: str) -> bool:
+    def _is_authorized(self, header: str) -> bool:
         scheme, _, secret = header.partition(" ")
         offered = f"{scheme.lower()} {secret.strip()}".encode("latin-1", "replace")
         return not self._accepted or any(hmac.compare_digest(offered, a) for a in self._accepted)

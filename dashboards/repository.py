@@ -1,4 +1,4 @@
-"""All that the pages read: recordings, Prometheus or both."""
+"""Finds, loads and caches the runs that the pages show, from recordings, Prometheus or both."""
 
 import hashlib
 import time
@@ -11,11 +11,11 @@ from pathlib import Path
 from collectors.probe.faults import suppress
 from collectors.storage.recording import run_folder
 from dashboards.addresses import Address
-from dashboards.briefs import Brief, Entry
-from dashboards.failures import described
-from dashboards.groups import grouped, summed
+from dashboards.entries import Entry, ShortDiagnosis
+from dashboards.failures import describe_error
+from dashboards.groups import group_sweeps, sweep_entry
 from dashboards.listing import Entries, Listing
-from dashboards.memory import Memory
+from dashboards.result_cache import ResultCache
 from dashboards.views import View
 from telemetry.analysis import diagnose
 from telemetry.errors import TelemetryError
@@ -32,12 +32,14 @@ from telemetry.sweeps.members import Members, experiments_in, run_or_sweep
 from telemetry.sweeps.whole import Sweep
 
 FRESH_SECONDS = 2.0
-FIRST_SCAN_SECONDS = 1.5  # The list waits this long for a place, and then shows without it.
+FIRST_SCAN_SECONDS = 1.5  # The list waits this long for a store, and then shows without it.
 KEPT_RUNS = 6
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenRun:
+    """A diagnosed run, and where it came from."""
+
     view: View
     summary: RunSummary
     store: Store
@@ -47,13 +49,19 @@ class Opened:
 
 @dataclass(frozen=True)
 class Overview:
+    """The list of runs, as far as it is known now."""
+
     runs: list[tuple[Address, Entry]]
     problems: list[str]
-    is_complete: bool  # Every place has answered, or failed to.
+    is_complete: bool  # Every store has answered, or failed to.
 
 
-class Library:
-    """`prometheus` makes a store for one owner or for all. Each holds one moment's answers."""
+class RunRepository:
+    """The pages' only access to runs.
+
+    `prometheus` makes a store for one owner's runs, or for all. Such a store caches its answers,
+    so a new one is made for each reading.
+    """
 
     def __init__(self, home: Path, prometheus: Callable[[str | None], Prometheus] | None) -> None:
         self.home, self._prometheus = home, prometheus
@@ -63,10 +71,10 @@ class Library:
             name = hashlib.sha256(prometheus(None).url.encode()).hexdigest()[:12]
             file = home / CACHE / f"runs-{name}.json"
             self._listings.append(Listing(self._scan_server, self._read_scraped, file))
-        self._opened = Memory[Opened](KEPT_RUNS, FRESH_SECONDS)
-        self._parts = Memory[View](KEPT_RUNS, FRESH_SECONDS)
-        self._sweeps = Memory[tuple[Sweep | None]](KEPT_RUNS, FRESH_SECONDS)
-        self._nodes = Memory[list[NodeState]](1, FRESH_SECONDS)
+        self._opened = ResultCache[OpenRun](KEPT_RUNS, FRESH_SECONDS)
+        self._zooms = ResultCache[View](KEPT_RUNS, FRESH_SECONDS)
+        self._sweeps = ResultCache[tuple[Sweep | None]](KEPT_RUNS, FRESH_SECONDS)
+        self._nodes = ResultCache[list[NodeState]](1, FRESH_SECONDS)
 
     @property
     def has_prometheus(self) -> bool:
@@ -87,15 +95,16 @@ class Library:
         for entry in map(_fullest, copies.values()):
             is_shared = owners[entry.run_id] > 1
             runs.append((Address(entry.run_id, entry.owner if is_shared else None), entry))
-        runs = grouped(runs)
+        runs = group_sweeps(runs)
         problems = [problem for listing in self._listings for problem in listing.problems]
         return Overview(sorted(runs, key=lambda run: -run[1].started), problems, is_complete)
 
-    def open(self, address: Address, renew: bool = True) -> Opened:
+    def open(self, address: Address, renew: bool = True) -> OpenRun:
+        """Loads and diagnoses a run. Without `renew`, a cached copy of any age will do."""
         return self._opened.get(address, lambda old: self._open(address, old), renew)
 
     def sweep(self, address: Address) -> Sweep | None:
-        """None where the address is that of one run."""
+        """Returns the sweep at an address, or None if the address is that of a single run."""
 
         def read(_: object) -> tuple[Sweep | None]:
             stores = self._local
@@ -109,8 +118,8 @@ class Library:
 
         return self._sweeps.get(address, read)[0]
 
-    def part(self, opened: Opened, address: Address, seconds: Span) -> View:
-        """Between two times since the run's start, read anew and diagnosed by itself."""
+    def zoom(self, opened: OpenRun, address: Address, seconds: Span) -> View:
+        """Reloads a span of the run, given in seconds since its start, and diagnoses only that."""
         whole = opened.view
         start, end = (min(max(edge, 0.0), whole.seconds.end) for edge in seconds)
         if end <= start or (start == 0 and end == whole.seconds.end):
@@ -121,24 +130,24 @@ class Library:
             run = opened.store.load(whole.run.run_id, whole.run.attempt, span)
             return View(run, diagnose(run), whole.origin, Span(start, end), is_part=True)
 
-        return self._parts.get((address, whole.origin, start, end), read, renew=False)
+        return self._zooms.get((address, whole.origin, start, end), read, renew=False)
 
     def cluster(self) -> tuple[list[NodeState], list[str]]:
-        """What collectors say, and what live recordings say of any other nodes."""
+        """Returns each node's state, from its collector or else a live recording, and errors."""
         nodes, problems = {}, []
         if self._prometheus:
             try:
                 scraped = self._nodes.get(None, lambda _: self._server(None).cluster())
                 nodes = {state.node.name: state for state in scraped}
             except Exception as error:
-                problems.append(described(error))
+                problems.append(describe_error(error))
         recorded: dict[str, NodeState] = {}
         self.overview()
         for entry in (each for each in self._listings[0].entries() if each.is_live):
             try:
                 run = self.open(Address(entry.run_id)).view.run
             except Exception as error:
-                problems.append(described(error))
+                problems.append(describe_error(error))
                 continue
             for node in run.nodes:
                 others = recorded[node.name].runs if node.name in recorded else ()
@@ -149,14 +158,14 @@ class Library:
         return list((recorded | nodes).values()), problems
 
     def _folder(self, address: Address) -> Path:
-        """An experiment's is that of its sweep."""
+        """Returns the run's folder. An experiment has the folder of its sweep."""
         return run_folder(self.home, Recordings(self.home).split_id(address.run_id)[0])
 
     def _server(self, owner: str | None) -> Prometheus:
         assert self._prometheus
         return self._prometheus(owner)
 
-    def _open(self, address: Address, old: Opened | None) -> Opened:
+    def _open(self, address: Address, old: OpenRun | None) -> OpenRun:
         seen = glance(self._folder(address))
         stores = self._local if address.owner in (None, seen.owner) else []
         notices: tuple[str, ...] = ()
@@ -176,10 +185,14 @@ class Library:
         if old and old.stamp == stamp:
             return old
         view = View.of(store.load(summary.run_id, address.attempt))
-        return Opened(view, summary, store, stamp, notices)
+        return OpenRun(view, summary, store, stamp, notices)
 
     def _servers(self, address: Address, local: list[Store]) -> list[Store]:
-        """A server that the list has found failing does not hold up a run that is here."""
+        """Returns the Prometheus store to search, if there is one.
+
+        It raises at once for a local run if the server is known to be failing, so that opening
+        the run does not wait for a timeout.
+        """
         if not self._prometheus:
             return []
         is_here = bool(local) and self._folder(address).exists()
@@ -189,10 +202,10 @@ class Library:
         return [self._server(address.owner)]
 
     def _scan_home(self, _: list[str]) -> Entries:
-        glances = (glance(folder) for folder in self.home.glob("runs/*/"))
+        folders = (glance(folder) for folder in self.home.glob("runs/*/"))
         return {
             each.folder.name: Entry(each.run_id(), each.owner, each.modified, "", each.stamp)
-            for each in glances
+            for each in folders
             if each.user_id is not None
         }
 
@@ -220,11 +233,11 @@ def _diagnosed(entry: Entry, store: Store, summary: RunSummary) -> Entry:
     entry = replace(entry, owner=owner, started=summary.started, kind=store.kind, summary=summary)
     if split := experiments_in(store, summary):
         members = (_diagnosed(replace(entry, run_id=s.run_id), held, s) for held, s in split.found)
-        return summed(entry, list(members))
-    return replace(entry, brief=Brief.of(diagnose(store.load(summary.run_id))))
+        return sweep_entry(entry, list(members))
+    return replace(entry, diagnosis=ShortDiagnosis.of(diagnose(store.load(summary.run_id))))
 
 
 def _fullest(copies: list[Entry]) -> Entry:
-    """The copy that the run's page will open."""
+    """Chooses among a run's copies in several stores, as the run's page will."""
     read = [(entry, entry.summary) for entry in copies if entry.summary]
     return fullest(read)[0] if read else copies[0]

@@ -1,4 +1,4 @@
-"""Remembers the last few results, so that viewers and callbacks share one reading of a run."""
+"""A small thread-safe cache, so that viewers and callbacks share one reading of a run."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-PATIENCE = 5  # A result stays fresh for this many times as long as it took to make.
+BACKOFF_FACTOR = 5  # A result stays fresh for this many times as long as it took to make.
 
 
 @dataclass
@@ -17,14 +17,19 @@ class _Slot(Generic[T]):
     fresh_until: float = 0.0
 
 
-class Memory(Generic[T]):
+class ResultCache(Generic[T]):
+    """Keeps the `size` most recently used results, each fresh for at least `fresh_seconds`."""
+
     def __init__(self, size: int, fresh_seconds: float) -> None:
         self._size, self._fresh_seconds = size, fresh_seconds
         self._slots: dict[Hashable, _Slot[T]] = {}
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[T | None], T], renew: bool = True) -> T:
-        """`make` is given the stale value. While one caller makes a new one, others get that."""
+        """Returns the cached value, or calls `make` with the stale one to get a new one.
+
+        While one caller is in `make`, the others get the stale value and do not wait.
+        """
         with self._lock:
             slot = self._slots.pop(key, _Slot())
             self._slots[key] = slot
@@ -37,5 +42,5 @@ class Memory(Generic[T]):
             if slot.value is None or started >= slot.fresh_until:
                 slot.value = make(slot.value)
                 took = time.monotonic() - started
-                slot.fresh_until = started + took + max(self._fresh_seconds, PATIENCE * took)
+                slot.fresh_until = started + took + max(self._fresh_seconds, BACKOFF_FACTOR * took)
             return slot.value

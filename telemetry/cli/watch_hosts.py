@@ -17,15 +17,15 @@ MOST_HOSTS = 200  # Each holds up to four descriptors, and a process may usually
 
 
 @dataclass(frozen=True)
-class Ended:
+class WatchEnded:
     failure: str = ""
 
 
-Report = Found | Update | Ended
+Report = Found | Update | WatchEnded
 
 
-class Feeds:
-    """Each host's reports come in order, and the last of them is `Ended`."""
+class HostWatchers:
+    """Runs a watcher for each host and queues their reports. A host's last is `WatchEnded`."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
@@ -33,24 +33,24 @@ class Feeds:
         self.hosts = _hosts(options) if self.is_remote else [socket.gethostname()]
         self._pids = _pids(options, self.hosts)
         self._reports: SimpleQueue[tuple[str, Report]] = SimpleQueue()
-        self._unwanted: set[str] = set()
+        self._stopped_hosts: set[str] = set()
 
     def start(self) -> None:
         target = self._on_hosts() if self.is_remote else self._on_this_node()
         threading.Thread(target=target, daemon=True).start()
 
-    def next(self, patience_seconds: float) -> tuple[str, Report] | None:
+    def next(self, timeout_seconds: float) -> tuple[str, Report] | None:
         with suppress(Empty):
-            host, report = self._reports.get(timeout=patience_seconds)
-            return None if host in self._unwanted else (host, report)
+            host, report = self._reports.get(timeout=timeout_seconds)
+            return None if host in self._stopped_hosts else (host, report)
         return None
 
     def stop(self, *hosts: str) -> None:
-        self._unwanted.update(hosts)
+        self._stopped_hosts.update(hosts)
 
-    def _pass_on(self, host: str, reports: Iterator[Found | Update]) -> None:
+    def _forward(self, host: str, reports: Iterator[Found | Update]) -> None:
         for report in reports:
-            if host in self._unwanted:
+            if host in self._stopped_hosts:
                 return
             self._reports.put((host, report))
 
@@ -62,10 +62,10 @@ class Feeds:
         def run() -> None:
             (host,), failure = self.hosts, ""
             try:
-                self._pass_on(host, watch(self._pids[host], self._options.seconds))
+                self._forward(host, watch(self._pids[host], self._options.seconds))
             except Exception as error:
                 failure = str(error) if isinstance(error, WatchError) else repr(error)
-            self._reports.put((host, Ended(failure)))
+            self._reports.put((host, WatchEnded(failure)))
 
         return run
 
@@ -83,11 +83,11 @@ class Feeds:
         def on_host(remote: Remote) -> None:
             host = remote.route.host
             reports = watch_on(remote, builds, self._pids[host], options.seconds, f"--pid {host}=")
-            self._pass_on(host, reports)
+            self._forward(host, reports)
 
         def run() -> None:
             for each in on_each(hosts, on_host, options.ssh_config, options.python, len(hosts)):
-                self._reports.put((each.host, Ended(each.failure)))
+                self._reports.put((each.host, WatchEnded(each.failure)))
 
         return run
 

@@ -1,7 +1,8 @@
-"""What the list shows of a run: small enough to keep for every run there is."""
+"""The entries of the list of runs. They are small enough to be cached for every run."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass
 
 from telemetry.models.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict
 from telemetry.models.run import RunSummary
@@ -9,7 +10,7 @@ from telemetry.sweeps.verdicts import Judged
 
 
 def lost_seconds(diagnosis: Diagnosis) -> float | None:
-    """Time spent waiting for the network, I/O, a straggler or a stall. None if it is not known."""
+    """Returns the time lost to the network, I/O, a straggler or a stall, or None if unknown."""
     stalled = diagnosis.stall.seconds if diagnosis.stall else 0.0
     if diagnosis.verdict is Verdict.INCONCLUSIVE:
         return stalled or None
@@ -22,12 +23,14 @@ def lost_seconds(diagnosis: Diagnosis) -> float | None:
 
 
 @dataclass(frozen=True)
-class Brief:
+class ShortDiagnosis:
+    """The part of a `Diagnosis` that the list shows."""
+
     verdict: Verdict
     cause: Cause | None
     confidence: Confidence
     shares: Shares
-    seconds: float  # That the shares divide.
+    seconds: float  # The time that the shares are fractions of.
     step_seconds: float | None
     lost_seconds: float | None
     ranks: int
@@ -35,7 +38,7 @@ class Brief:
     has_straggler: bool
 
     @classmethod
-    def of(cls, diagnosis: Diagnosis) -> "Brief":
+    def of(cls, diagnosis: Diagnosis) -> ShortDiagnosis:
         return cls(
             *Judged.of(diagnosis),
             diagnosis.step_seconds.mean,
@@ -45,36 +48,20 @@ class Brief:
             bool(diagnosis.stragglers),
         )
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Brief":
-        typed: dict[str, Any] = {
-            "verdict": Verdict(saved["verdict"]),
-            "cause": saved["cause"] and Cause(saved["cause"]),
-            "confidence": Confidence(saved["confidence"]),
-            "shares": Shares(**saved["shares"]),
-        }
-        return cls(**(saved | typed))
-
 
 @dataclass(frozen=True)
 class Entry:
-    """With neither a brief nor a problem, the run has yet to be read."""
+    """One run or sweep in the list. Until it is read, it has no diagnosis and no problem."""
 
     run_id: str
     owner: str | None
     started: float
-    kind: str  # Of its store.
-    stamp: str = ""  # Of the run as it was read.
+    kind: str  # The kind of store that holds it.
+    stamp: str = ""  # Changes whenever the run's data does.
     summary: RunSummary | None = None
-    brief: Brief | None = None
+    diagnosis: ShortDiagnosis | None = None
     problem: str | None = None
-    members: tuple["Entry", ...] = ()  # Of a sweep: its experiments, the newest first.
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Entry":
-        summary, brief = RunSummary(**saved["summary"]), Brief.from_json(saved["brief"])
-        members = tuple(map(cls.from_json, saved["members"]))
-        return replace(cls(**saved), summary=summary, brief=brief, members=members)
+    members: tuple[Entry, ...] = ()  # A sweep's experiments, newest first.
 
     @property
     def is_live(self) -> bool:
@@ -82,4 +69,4 @@ class Entry:
 
     @property
     def is_pending(self) -> bool:
-        return self.brief is None and self.problem is None
+        return self.diagnosis is None and self.problem is None
