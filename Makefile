@@ -63,7 +63,8 @@ testbed-prometheus: .venv/with-test
 testbed-unwrapped: .venv/with-test
 	$(BIN)/python -m tests.testbed.unwrapped $(ARGS)
 
-accuracy: .venv/with-test .venv-cuda/with-frameworks
+# With ARGS=--kept it only scores kept recordings, and needs neither.
+accuracy: .venv/with-test $(if $(findstring --kept,$(ARGS)),,.venv-cuda/with-frameworks)
 	$(BIN)/python -m tests.accuracy $(ARGS)
 
 $(BIN)/python:

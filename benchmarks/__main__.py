@@ -8,7 +8,17 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("probe", "slowdown", "collector", "starting", "recorded", "scraped", "disk", "more_nodes")
+NAMES = (
+    "probe",
+    "slowdown",
+    "collector",
+    "starting",
+    "recorded",
+    "scraped",
+    "disk",
+    "more_nodes",
+    "gpu_events",
+)
 
 
 def main():

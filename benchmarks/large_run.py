@@ -8,7 +8,7 @@ import numpy as np
 from collectors import metrics
 from collectors.probe.records import FIELDS, FORMAT
 from collectors.storage.recording import RUN_FILE, json_line, run_folder
-from telemetry.stores.recordings.files import RECORD
+from telemetry.stores.recordings.step_files import RECORD
 
 STARTED = 1_700_000_000.0
 GPUS = 8

@@ -15,7 +15,7 @@ import requests
 from benchmarks import large_run
 from benchmarks.measuring import cost_of, environment_in, interleaved, judge, show
 from telemetry import cli
-from telemetry.stores.prometheus.client import AT_ONCE
+from telemetry.stores.prometheus.client import CONCURRENT_QUERIES
 from tests import servers
 from tests.commands import TELEMETRY
 from tests.telemetry.prometheus.scrapes import scrapes
@@ -99,7 +99,7 @@ def measure(folder):
 
         def replayed():
             started = time.perf_counter()
-            with ThreadPool(AT_ONCE) as pool:
+            with ThreadPool(CONCURRENT_QUERIES) as pool:
                 pool.map(ask, post.call_args_list, chunksize=1)
             return time.perf_counter() - started
 

@@ -15,7 +15,7 @@ from collectors.probe.faults import suppress
 from dashboards.entries import Entry
 from dashboards.failures import describe_error
 from telemetry import analysis
-from telemetry.stores.cache.reduced_runs import replacing
+from telemetry.stores.stored_files import atomic_write
 
 PAUSE_SECONDS = 2.0  # Between two scans of the store.
 ROUND_SECONDS = 5.0  # After diagnosing for this long, it scans again for new and live runs.
@@ -118,5 +118,5 @@ class Listing:
 
     def _save(self) -> None:
         ended = {k: asdict(e) for k, e in self._entries.items() if e.diagnosis and not e.is_live}
-        with suppress(OSError), replacing(self._file) as file:
+        with suppress(OSError), atomic_write(self._file) as file:
             file.write(json.dumps({"rules": _analysis_version(), "runs": ended}).encode())

@@ -22,12 +22,13 @@ from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import NodeState, RunSummary
 from telemetry.stores.archives.store import Archives
-from telemetry.stores.cache.fingerprint import CACHE, glance
+from telemetry.stores.cache.fingerprint import CACHE, fingerprint_of
 from telemetry.stores.imports.store import Imports
-from telemetry.stores.lookup import Store, find, fullest, own_name
+from telemetry.stores.lookup import Store, best_copy, current_user, find
 from telemetry.stores.prometheus import Prometheus
 from telemetry.stores.prometheus.cluster import NOW_SECONDS
 from telemetry.stores.recordings.store import Recordings
+from telemetry.stores.run_ids import run_id_in
 from telemetry.sweeps.members import Members, experiments_in, run_or_sweep
 from telemetry.sweeps.whole import Sweep
 
@@ -166,7 +167,7 @@ class RunRepository:
         return self._prometheus(owner)
 
     def _open(self, address: Address, old: OpenRun | None) -> OpenRun:
-        seen = glance(self._folder(address))
+        seen = fingerprint_of(self._folder(address))
         stores = self._local if address.owner in (None, seen.owner) else []
         notices: tuple[str, ...] = ()
         try:
@@ -202,9 +203,11 @@ class RunRepository:
         return [self._server(address.owner)]
 
     def _scan_home(self, _: list[str]) -> Entries:
-        folders = (glance(folder) for folder in self.home.glob("runs/*/"))
+        folders = (fingerprint_of(folder) for folder in self.home.glob("runs/*/"))
         return {
-            each.folder.name: Entry(each.run_id(), each.owner, each.modified, "", each.stamp)
+            each.folder.name: Entry(
+                run_id_in(each.folder), each.owner, each.modified, "", each.stamp
+            )
             for each in folders
             if each.user_id is not None
         }
@@ -229,7 +232,7 @@ def _stamp(summary: RunSummary) -> str:
 
 
 def _diagnosed(entry: Entry, store: Store, summary: RunSummary) -> Entry:
-    owner = summary.owner or entry.owner or own_name()
+    owner = summary.owner or entry.owner or current_user()
     entry = replace(entry, owner=owner, started=summary.started, kind=store.kind, summary=summary)
     if split := experiments_in(store, summary):
         members = (_diagnosed(replace(entry, run_id=s.run_id), held, s) for held, s in split.found)
@@ -240,4 +243,4 @@ def _diagnosed(entry: Entry, store: Store, summary: RunSummary) -> Entry:
 def _fullest(copies: list[Entry]) -> Entry:
     """Chooses among a run's copies in several stores, as the run's page will."""
     read = [(entry, entry.summary) for entry in copies if entry.summary]
-    return fullest(read)[0] if read else copies[0]
+    return best_copy(read)[0] if read else copies[0]

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from collectors.storage.recording import LONGEST_PAUSE_SECONDS
 from telemetry.models.counters import Floats, Trace
-from telemetry.stores.prometheus.traces import GAP, SLACK_SECONDS, usual_pause
+from telemetry.stores.prometheus.traces import GAP, SLACK_SECONDS, median_interval
 
 Rows = NDArray[np.intp]
 
@@ -50,7 +50,9 @@ def binned(gauge: Trace, edges: Floats) -> Floats:
     pauses, values = np.diff(gauge.times), gauge.values[1:]
     around = np.pad(pauses, 1)  # A long recording's samples are further apart than its first.
     nearby = np.minimum(np.maximum(around[:-2], around[2:]), LONGEST_PAUSE_SECONDS)
-    seen = pauses * (pauses <= GAP * np.maximum(nearby, usual_pause(gauge.times)) + SLACK_SECONDS)
+    seen = pauses * (
+        pauses <= GAP * np.maximum(nearby, median_interval(gauge.times)) + SLACK_SECONDS
+    )
 
     def within(amounts: Floats) -> Floats:
         totals: Floats = np.concatenate([[0.0], np.cumsum(amounts)])

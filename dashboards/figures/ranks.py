@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dashboards.figures import frame, marks, sampling
+from dashboards.figures import downsampling, frame, marks
 from dashboards.figures.frame import Chart
 from dashboards.resources import NEUTRAL_COLOUR, STRAGGLER_COLOUR
 from dashboards.views import View
@@ -37,7 +37,7 @@ def ranks_by_time(view: View) -> Chart:
     least = thresholds.STRAGGLER_LAG * table.step_seconds * (1 if named else 3)
     top = max(float(np.nanquantile(cells, 0.995)), least)
     scale, unit = frame.unit_for(top, frame.TIME)
-    names = [frame.plain(f"rank {rank.rank} · {rank.node[:LONGEST_NAME]}") for rank in worst]
+    names = [frame.escaped(f"rank {rank.rank} · {rank.node[:LONGEST_NAME]}") for rank in worst]
     flagged = [row for row, rank in enumerate(worst) if rank.rank in named][:MOST_LABELS]
     every = -(-len(worst) // MOST_LABELS)
     clear = [r for r in range(0, len(worst), every) if all(abs(r - f) >= every for f in flagged)]
@@ -49,7 +49,7 @@ def ranks_by_time(view: View) -> Chart:
         "meta": [rank.node for rank in worst],  # What a click on each row opens.
         "zmin": 0,
         "zmax": top / scale,
-        "colorscale": [[0, frame.faint(NEUTRAL_COLOUR, 0.14)], [1, STRAGGLER_COLOUR]],
+        "colorscale": [[0, frame.translucent(NEUTRAL_COLOUR, 0.14)], [1, STRAGGLER_COLOUR]],
         "colorbar": {"title": {"text": f"Behind ({unit})", "side": "right", "font": {"size": 12}}}
         | {"thickness": 10, "outlinewidth": 0, "ypad": 0},
         "ygap": 2 if len(worst) <= MOST_LABELS else 0,
@@ -64,7 +64,7 @@ def ranks_by_time(view: View) -> Chart:
         int(np.clip(74 + 26 * len(worst), 190, 420)),
         xaxis=frame.time_axis(view.seconds),
         yaxis=frame.axis("", autorange="reversed", automargin=True, showgrid=False, **ticks),
-        **marks.drawn(list(marks.without_steps(view))),
+        **marks.to_layout(list(marks.without_steps(view))),
     )
     layout["margin"] |= {"t": 8}
     notes = ["Colour is how much longer a rank's own work took than the typical rank's."]
@@ -77,8 +77,8 @@ def _columns(view: View) -> tuple[Floats, Floats]:
     """Their edges, and each rank's lag a step. Steps that are missing get an empty column."""
     table = view.steady
     starts, ends = view.starts_and_ends(table)
-    breaks = sampling.breaks_in(table["step"][:, 0], table.steps)[:MOST_COLUMNS]
-    firsts = sampling.groups(ends, view.seconds.seconds / MOST_COLUMNS, breaks)
+    breaks = downsampling.breaks_in(table["step"][:, 0], table.steps)[:MOST_COLUMNS]
+    firsts = downsampling.groups(ends, view.seconds.seconds / MOST_COLUMNS, breaks)
     lag = np.add.reduceat(lags(view), firsts) / np.add.reduceat(table.steps, firsts)[:, None]
     places = np.searchsorted(firsts, breaks)
     edges = np.insert(np.append(starts[firsts], ends[-1]), places, ends[breaks - 1])

@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from dashboards.figures import frame, marks, sampling
+from dashboards.figures import downsampling, frame, marks
 from dashboards.figures.frame import Chart, Spec
 from dashboards.resources import IO, RESOURCES
 from dashboards.views import View
@@ -21,8 +21,8 @@ def shares_over_time(view: View) -> Chart:
     if not len(table):
         return Chart(None, ["No steady steps were recorded here, so there is none to divide."])
     starts, ends = view.starts_and_ends(table)
-    breaks = sampling.breaks_in(table["step"][:, 0], table.steps)
-    firsts = sampling.groups(ends, view.seconds.seconds / MOST_BARS, breaks)
+    breaks = downsampling.breaks_in(table["step"][:, 0], table.steps)
+    firsts = downsampling.groups(ends, view.seconds.seconds / MOST_BARS, breaks)
     lasts = np.append(firsts[1:], len(table)) - 1
     steps = np.add.reduceat(table.steps, firsts)
     parts = np.add.reduceat(divided(view), firsts) / steps[:, None]
@@ -67,7 +67,7 @@ def shares_over_time(view: View) -> Chart:
         showlegend=True,
         xaxis=frame.time_axis(view.seconds),
         yaxis=frame.axis(f"Step time ({unit})", range=[0, HEADROOM * float(heights.max())]),
-        **marks.drawn([*marks.without_steps(view), *marks.turns(view)]),
+        **marks.to_layout([*marks.without_steps(view), *marks.transitions(view)]),
     )
     return Chart({"data": traces, "layout": layout})
 

@@ -15,7 +15,7 @@ from dashboards.resources import COMPUTE, IO, NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
 from telemetry.models.counters import Floats, Span, Trace
 from telemetry.models.run import Node
-from telemetry.stores.prometheus.traces import usual_pause
+from telemetry.stores.prometheus.traces import median_interval
 from telemetry.text.units import bit_rate
 
 MOST_BINS, MOST_STEPS = 300, 1200
@@ -64,7 +64,9 @@ class NodeAverages:
     @cached_property
     def edges(self) -> Floats:
         traces = (trace for node in self.nodes[:4] for trace in node.counters.traces.values())
-        pause = usual_pause(max((trace.times for trace in traces), key=len, default=np.zeros(0)))
+        pause = median_interval(
+            max((trace.times for trace in traces), key=len, default=np.zeros(0))
+        )
         bins = int(np.clip(self.view.seconds.seconds / (pause or 1), 2, MOST_BINS))
         return np.linspace(*self.view.seconds, bins + 1)
 

@@ -10,8 +10,8 @@ from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
 from dashboards.addresses import Address
 from dashboards.pages import parts
 from dashboards.pages.parts import Part
-from telemetry.analysis.evidence.nodes import NodeView
 from dashboards.repository import RunRepository
+from telemetry.analysis.evidence.nodes import NodeView
 from telemetry.models.run import NodeState
 from telemetry.text.units import bit_rate, counted, duration, size
 

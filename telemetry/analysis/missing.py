@@ -171,7 +171,8 @@ def _lost_steps(evidence: Evidence) -> Iterator[Gap]:
 def _absent_counters(evidence: Evidence) -> Iterator[Gap]:
     nodes = evidence.nodes.values()
     if blind := [node.name for node in nodes if not node.links]:
-        yield Confidence.MEDIUM, f"Link counters on {listed(blind)}: run `telemetry doctor` there."
+        how = "import `nmon -f -s 1` from" if evidence.run.is_imported else "run `telemetry doctor`"
+        yield Confidence.MEDIUM, f"Link counters on {listed(blind)}: {how} there."
     broken: dict[str, list[str]] = {}
     for node in nodes:
         for metric, label, what in (

@@ -52,6 +52,9 @@ def _absent_hosts(run: Run) -> list[str]:
 
 
 def _remedies(run: Run, absent: list[str]) -> Iterator[str]:
+    if run.is_imported:
+        yield "Import their files under the same id."
+        return
     launch = run.launch
     with_ranks = {rank.node for rank in run.ranks}
     stepless = [node.name for node in run.nodes if node.name not in with_ranks]

@@ -6,9 +6,9 @@ import shlex
 import subprocess
 import sys
 
+from collectors.process import start_python
 from collectors.sources.sampler import State
 from collectors.storage.recording import default_home
-from collectors.wrapper.session import start_python
 from telemetry import demo
 from telemetry.analysis import diagnose
 from telemetry.cli import doctor

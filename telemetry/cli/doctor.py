@@ -13,7 +13,7 @@ from pathlib import Path
 from collectors import metrics
 from collectors.metrics import Metric
 from collectors.sources import job_sources, node_sources
-from collectors.sources.sampler import Reading, Sampler, State
+from collectors.sources.sampler import Sampler, SourceReading, State
 from collectors.sources.tree import JobTree
 from collectors.storage.recording import STEP_FILES, default_home
 from collectors.storage.spool import spool_root, user_folder
@@ -83,7 +83,7 @@ def _probe() -> Row:
 def _sources() -> Iterator[Row]:
     tree = JobTree()
     tree.refresh([os.getpid()], {})
-    sampler = Sampler(node_sources() | job_sources(tree), patience_seconds=10)
+    sampler = Sampler(node_sources() | job_sources(tree), timeout_seconds=10)
     sampler.read()
     time.sleep(0.2)  # Some values come only from two readings.
     for name, reading in sampler.read().items():
@@ -93,12 +93,12 @@ def _sources() -> Iterator[Row]:
             yield reading.state, name, f"{reading.reason}. {FIXES.get(name, '')}"
 
 
-def _values(reading: Reading, metric: Metric, label: str = "") -> dict[str, float]:
+def _values(reading: SourceReading, metric: Metric, label: str = "") -> dict[str, float]:
     samples = (sample for sample in reading.samples if sample.series.name == metric.name)
     return {dict(series.labels).get(label, ""): value for series, value in samples}
 
 
-def _details(name: str, reading: Reading) -> Iterator[Row]:
+def _details(name: str, reading: SourceReading) -> Iterator[Row]:
     detail = PURPOSES.get(name, "")
     if name == "gpu":
         for index, up in _values(reading, metrics.GPU_UP, "index").items():

@@ -11,14 +11,16 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from collectors.launchers import naming, peers, relay
-from collectors.launchers.commands import Command
+from collectors.launchers import naming, peers
+from collectors.launchers.commands import LaunchCommand
 from collectors.probe.faults import log_error, suppress, warn
+from collectors.process import start_python
 from collectors.storage.recording import is_run_id
 from collectors.storage.spool import RunSpool
-from collectors.wrapper.job import end_like
-from collectors.wrapper.output_capture import OWN_OUTPUT, Tap
-from collectors.wrapper.session import how_to_diagnose, record, refusal, start_python
+from collectors.wrapper import propagation
+from collectors.wrapper.job import exit_like
+from collectors.wrapper.output_capture import OWN_OUTPUT, OutputCapture
+from collectors.wrapper.session import how_to_diagnose, record, report_start_failure
 from telemetry.cli.run_hosts import launch_facts
 
 VERDICT_SECONDS = 30  # A large run is better diagnosed when its nodes have been given back.
@@ -33,24 +35,27 @@ def main(options: argparse.Namespace) -> int:
         options.usage_error("give the job's command after --")
     if os.path.basename(command[0]) == "sbatch":
         warn("sbatch only submits the job. Put `telemetry run --` before the script's srun line.")
-    line, outer = Command.read(command, os.environ), relay.outer_ticket()
+    line, outer = LaunchCommand.read(command, os.environ), propagation.outer_context()
     if outer and options.run_id not in (None, outer.run_id):
         outer = None
     given = outer.run_id if outer else options.run_id or _inner_run_id(command)
-    run_id, home = given or naming.run_id_for(line, socket.gethostname()), relay.home_for(outer)
+    run_id, home = (
+        given or naming.run_id_for(line, socket.gethostname()),
+        propagation.home_for(outer),
+    )
     log = options.log or (OWN_OUTPUT if options.pattern else None)
-    tap = Tap(log, LOG_READER, options.pattern) if log else None
+    capture = OutputCapture(log, LOG_READER, options.pattern) if log else None
     try:
-        outcome = record(run_id, command, home, outer, tap, **launch_facts(line))
+        outcome = record(run_id, command, home, outer, capture, **launch_facts(line))
     except OSError as error:
-        return refusal(command, error)
+        return report_start_failure(command, error)
     if outcome.spool:
         try:
             _report_result(run_id, outcome.spool, home, outcome.status)
         except (OSError, KeyError) as error:  # Something has removed the spool's files.
             log_error(error)
             warn(how_to_diagnose(run_id))
-    return end_like(outcome.status)
+    return exit_like(outcome.status)
 
 
 def _inner_run_id(command: Sequence[str]) -> str | None:
@@ -68,12 +73,12 @@ def _report_result(run_id: str, spool: RunSpool, home: Path, status: int) -> Non
     jobs, own = spool.jobs(), spool.recording_folder(home)
     tasks = [job["task"] for job in jobs if "task" in job and "guest" not in job]
     if tasks and min(tasks) > 0:
-        if peers.has_company(own):
+        if peers.has_other_nodes(own):
             return
     else:
         # A failed task must end at once, or its launcher would not stop the others.
         if not (tasks and status) and status not in PREEMPTED:
-            peers.wait_for_company(own)
+            peers.wait_for_other_nodes(own)
         if _print_verdict(run_id, status):
             return
     warn(how_to_diagnose(run_id))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from collectors.launchers.commands import Command
+from collectors.launchers.commands import LaunchCommand
 from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.text.hosts import read_hostfile
@@ -21,7 +21,7 @@ OPTIONS = {
 }
 
 
-def _hosts(command: Command) -> str:
+def _hosts(command: LaunchCommand) -> str:
     lists, files = OPTIONS.get(command.launcher or "", ((), ()))
     if listed := command.option(*lists):
         return listed
@@ -34,7 +34,7 @@ def _hosts(command: Command) -> str:
     return command.variables.get(f"SLURM_{part}_NODELIST", "")
 
 
-def launch_facts(command: Command) -> dict[str, str]:
+def launch_facts(command: LaunchCommand) -> dict[str, str]:
     hosts = _hosts(command)
     facts = {"launcher": command.launcher, "hosts": len(hosts) <= LONGEST_LIST and hosts}
     return {name: value for name, value in facts.items() if isinstance(value, str) and value}

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from telemetry.cli.selection import stores
 from telemetry.errors import TelemetryError
 from telemetry.models.run import RunSummary
-from telemetry.stores.lookup import Store, fullest, own_name
+from telemetry.stores.lookup import Store, best_copy, current_user
 from telemetry.sweeps.members import Found, sweep_name, together
 from telemetry.text import report
 from telemetry.text.units import counted, duration
@@ -22,11 +22,11 @@ def main(options: argparse.Namespace) -> int:
     for store in among:
         try:
             for run in store.summaries(problems):
-                copies[run.run_id, run.owner or own_name()].append((store, run))
+                copies[run.run_id, run.owner or current_user()].append((store, run))
         except TelemetryError as error:
             problems.append(str(error))
             status = 1
-    newest_first = sorted(map(fullest, copies.values()), key=lambda found: -found[1].started)
+    newest_first = sorted(map(best_copy, copies.values()), key=lambda found: -found[1].started)
     recent = [
         (s, run) for s, run in newest_first if run.started + run.seconds >= (options.start or 0)
     ]

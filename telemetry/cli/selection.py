@@ -14,7 +14,7 @@ from telemetry.models.run import Run, RunSummary
 from telemetry.stores.archives.store import Archives
 from telemetry.stores.imports.stated_facts import with_facts
 from telemetry.stores.imports.store import Imports
-from telemetry.stores.lookup import Store, find, own_name
+from telemetry.stores.lookup import Store, current_user, find
 from telemetry.stores.recordings.store import Recordings
 from telemetry.sweeps.members import Members, run_or_sweep
 from telemetry.text.hosts import expand_hosts
@@ -97,7 +97,7 @@ def _run_id(options: argparse.Namespace) -> str:
 
 
 def _loaded(options: argparse.Namespace, store: Store, summary: RunSummary) -> Run:
-    if summary.owner not in (None, options.owner, own_name()):
+    if summary.owner not in (None, options.owner, current_user()):
         warn(printable(f"this is the run of the user {summary.owner}."))
     return store.load(summary.run_id, options.attempt)
 

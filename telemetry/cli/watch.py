@@ -12,7 +12,7 @@ from pathlib import Path
 
 from collectors.launchers.naming import timed_run_id
 from collectors.storage.recording import SILENT_SECONDS, default_home
-from collectors.watch.choice import brief
+from collectors.watch.choice import short_command
 from collectors.watch.folder import WatchFolder
 from collectors.watch.records import Found, Update, WatchError
 from telemetry.cli.watch_hosts import HostWatchers, WatchEnded
@@ -102,7 +102,7 @@ class _WatchSession:
         ranks = f"{count} of {size} ranks, " if size > count else f"{counted(count, 'rank')}, "
         self._view.say(
             f"Watching {host} for {duration(self._seconds)}: {ranks * bool(count)}"
-            f"pid {found.pid}, {brief(found.command)}"
+            f"pid {found.pid}, {short_command(found.command)}"
         )
         for note in found.notes:
             self._view.say(note)

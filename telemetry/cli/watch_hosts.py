@@ -71,7 +71,7 @@ class HostWatchers:
 
     def _on_hosts(self) -> Callable[[], None]:
         from telemetry.fleet.bundle import Psutil
-        from telemetry.fleet.parallel import on_each
+        from telemetry.fleet.parallel import run_on_hosts
         from telemetry.fleet.remote import Remote
         from telemetry.fleet.watch import watch_on
 
@@ -86,7 +86,9 @@ class HostWatchers:
             self._forward(host, reports)
 
         def run() -> None:
-            for each in on_each(hosts, on_host, options.ssh_config, options.python, len(hosts)):
+            for each in run_on_hosts(
+                hosts, on_host, options.ssh_config, options.python, len(hosts)
+            ):
                 self._reports.put((each.host, WatchEnded(each.failure)))
 
         return run

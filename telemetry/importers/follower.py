@@ -14,7 +14,7 @@ from pathlib import Path
 
 from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT
-from collectors.storage.file_position import MARK_BYTES, place_in
+from collectors.storage.file_position import MARK_BYTES, read_position
 from collectors.storage.recording import LOG_FILES, json_line
 from telemetry.importers.context import Context
 from telemetry.importers.scanner import Scanner
@@ -93,13 +93,13 @@ class FileFollower:
         place: tuple[int, bytes] | None = None,
         reads_past_facts: bool = False,
     ) -> None:
-        """Starts at `place`, as `place_in` gives it, or else at the file's present end."""
+        """Starts at `place`, as `read_position` gives it, or else at the file's present end."""
         self._path, self._recorder = path, recorder
         self._descriptor: int | None = None
         self._offset, self._mark = 0, b""
         self._open()
         if self._descriptor is not None:
-            self._offset, self._mark = place or place_in(path)
+            self._offset, self._mark = place or read_position(path)
             for start in range(0, min(self._offset, PAST_BYTES) * reads_past_facts, READ_BYTES):
                 data = os.pread(self._descriptor, min(READ_BYTES, self._offset - start), start)
                 recorder.feed("past", data, time.time(), is_facts_only=True)

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from collectors.wrapper.job import is_running
+from collectors.process import is_running
 from collectors.wrapper.output_relay import READ_BYTES, STAMP
 from telemetry.importers.follower import POLL_SECONDS, FileFollower, LogRecorder, log_file_name
 

@@ -7,7 +7,7 @@ from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.models.changes import Scenario
 from telemetry.models.run import Run, RunSummary
-from telemetry.stores.lookup import Store, fullest
+from telemetry.stores.lookup import Store, best_copy
 from telemetry.stores.recordings.store import Recordings
 from telemetry.sweeps.experiments import Experiment
 from telemetry.sweeps.whole import Sweep
@@ -96,7 +96,7 @@ def experiments_in(store: Store, listed: RunSummary, attempt: int | None = None)
         return None
     if store.split_id(listed.run_id)[1]:
         return None
-    held = store.holding(listed.run_id)
+    held = store.with_run_open(listed.run_id)
     found = tuple((held, each) for each in held.experiments(listed.run_id, attempt))
     return Members(listed.run_id, found, attempt=attempt, whole=listed) if found else None
 
@@ -112,5 +112,5 @@ def _named(stores: Iterable[Store], name: str, attempt: int | None) -> Members |
                         copies.setdefault(run_id, []).append((store, listed))
                 except TelemetryError as error:
                     problems.append(str(error))
-    found = tuple(map(fullest, copies.values()))
+    found = tuple(map(best_copy, copies.values()))
     return Members(name, found, tuple(problems), attempt) if found else None

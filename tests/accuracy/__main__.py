@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.accuracy import score
+from tests.accuracy import recordings, score
 from tests.accuracy.draw import SAVE_EVERY, draw
 from tests.accuracy.draw_gpu import draw_gpu
 from tests.accuracy.truth import FILE, Truth
@@ -17,6 +17,8 @@ from tests.simgpu import trial as gpu_trial
 from tests.testbed import trial
 from tests.testbed.cluster import Cluster, why_not
 from tests.testbed.watched import NODE_EXPORTER, Watched
+
+TITLES = {"gpu": "Jobs on the simulated GPU", "seed": "Jobs on CPUs"}  # By their folders' prefix.
 
 
 def measure(watched, seed, folder):
@@ -83,22 +85,32 @@ def main():
     parser.add_argument("--gpu-first", type=int, default=2000, help=tuned)
     parser.add_argument("--gpu-jobs", type=int, default=40, help="on the simulated GPU")
     parser.add_argument("--score", action="store_true", help="only score the jobs that are done")
+    parser.add_argument("--keep", action="store_true", help="add the jobs to the repository")
+    parser.add_argument("--kept", action="store_true", help="only score the repository's jobs")
     parser.add_argument(
         "--folder", type=Path, default=Path("build/accuracy"), help="on a real disk"
     )
     options = parser.parse_args()
+    if options.kept:
+        with tempfile.TemporaryDirectory() as scratch:
+            jobs = recordings.unpack_all(Path(scratch))
+            for prefix, title in TITLES.items():
+                print_report(title, [job for job in jobs if job.name.startswith(prefix)])
+        return
     root = options.folder.absolute()
     root.mkdir(parents=True, exist_ok=True)
-    for title, prefix, first, count, run in (
-        ("Jobs on the simulated GPU", "gpu", options.gpu_first, options.gpu_jobs, run_gpu_jobs),
-        ("Jobs on CPUs", "seed", options.first, options.jobs, run_cpu_jobs),
+    for prefix, first, count, run in (
+        ("gpu", options.gpu_first, options.gpu_jobs, run_gpu_jobs),
+        ("seed", options.first, options.jobs, run_cpu_jobs),
     ):
         folders = {seed: root / f"{prefix}-{seed}" for seed in range(first, first + count)}
         waiting = {seed: folder for seed, folder in folders.items() if not is_done(folder)}
         if waiting and not options.score:
             run(waiting)
         if folders:
-            print_report(title, folders.values())
+            print_report(TITLES[prefix], folders.values())
+        for folder in filter(is_done, folders.values()) if options.keep else ():
+            recordings.keep(folder)
 
 
 if __name__ == "__main__":

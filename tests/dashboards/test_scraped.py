@@ -28,7 +28,7 @@ def repository(tmp_path_factory):
 
 
 def test_zoom_asks_for_finer_data_and_diagnoses_only_its_span(repository, monkeypatch):
-    monkeypatch.setattr(wrapped, "MOST_POINTS", 16)
+    monkeypatch.setattr(wrapped, "MAX_POINTS", 16)
     whole = repository.open(Address("job"))
     part = repository.zoom(whole, Address("job"), Span(700, 1000))
     assert part.steady.steps.mean() < whole.view.steady.steps.max() / 2

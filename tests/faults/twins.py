@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from collectors.storage.spool import spool_root
 from collectors.wrapper.command import probed_environment
-from telemetry.stores.recordings.files import StepFile
+from telemetry.stores.recordings.step_files import StepFile
 from tests.commands import TELEMETRY
 
 # What every job begins with. Alone, `settle` has nothing to wait for.

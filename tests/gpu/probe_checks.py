@@ -141,12 +141,12 @@ class TwoGpus:
         process = start("fetch_in_flight", CUDA_DEVICE_MAX_CONNECTIONS="1")["fetch_in_flight"][0]
         assert process.steady["data"].median() >= MOST_OF_A_PAUSE
 
-    def test_events_cost_under_one_percent_in_a_single_hardware_queue(self, start):
+    def test_events_leave_collectives_overlapped_in_a_single_hardware_queue(self, start):
         """All of these steps are among the first, which are timed."""
         queue = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
         probed = start("single_queue", **queue)["single_queue"][0]
         alone = start("single_queue", probed=False, **queue)["single_queue"][0]
-        print(f"A step takes {probed.answer[0]:.4f} s, and {alone.answer[0]:.4f} s alone.")
-        assert probed.answer[0] < 1.01 * alone.answer[0]
+        step_alone, exchange = alone.answer
+        assert probed.answer[0] < step_alone + exchange / 2  # Each lost overlap adds an exchange.
         assert (probed.steady["timed_steps"] == 1).all()
         assert (probed.steady["untimed_bytes"] > 0).all()

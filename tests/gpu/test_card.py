@@ -70,16 +70,6 @@ def test_phases_agree_with_the_profiler_and_the_probe_adds_no_synchronization():
     assert load().ranks[0].gpu in load().nodes[0].counters.labels(metrics.GPU_INFO, "gpu")
 
 
-@pytest.mark.parametrize("kind", ["gpu", "host"])
-def test_events_cost_under_one_percent(kind):
-    """With long kernels, and with tiny ones that leave the host no time to spare."""
-    probed, bare = [], []
-    for _ in range(3):
-        bare.append(alone(kind)["step_seconds"])
-        probed.append(recorded(kind)["step_seconds"])
-    assert min(probed) < 1.01 * min(bare)
-
-
 @pytest.mark.parametrize("kind", ["graph", "compiled"])
 def test_graphs_and_compiled_models_train_as_they_do_alone(kind):
     found = recorded(kind)

@@ -19,7 +19,8 @@ FOLDER = Path(__file__).parent
 
 def unpack(version):
     with tarfile.open(FOLDER / f"format-{version}.tar.xz") as archive:
-        archive.extractall(default_home(), filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
+        archive.extractall(default_home())
 
 
 def load(run_id):

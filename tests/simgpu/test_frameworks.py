@@ -65,18 +65,3 @@ def test_gain_from_the_best_relief_is_predicted(truth, found):
 
 def test_job_gets_no_warning(folder):
     assert "telemetry: " not in (folder / "stderr").read_text()
-
-
-@pytest.mark.extended
-def test_probe_slows_tensor_parallelism_in_a_single_hardware_queue_by_under_one_percent(tmp_path):
-    """By the simulated GPU's clock, over RDMA, where its steps hardly vary."""
-    if reason := trial.why_not():
-        pytest.skip(reason)
-    speeds = {"tflops": 0.2, "link_megabits": None, "rdma_bytes_per_second": 400e6}
-    scenario = replace(SCENARIOS["megatron-tp"], **speeds)
-    probed, alone = (
-        trial.run(scenario, tmp_path / str(wrapped), wrapped).steps["recorded"]
-        for wrapped in (True, False)
-    )
-    print(f"A step takes {probed:.4f} s, and {alone:.4f} s alone.")
-    assert probed < 1.01 * alone

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collectors.storage.recording import COUNTER_FILES, JOB_FILES, STEP_FILES, json_line
-from telemetry.stores.recordings.files import RECORD, StepFile
+from telemetry.stores.recordings.step_files import RECORD, StepFile
 from tests.commands import TELEMETRY, diagnosed
 from tests.testbed import troubles
 from tests.testbed.cluster import STORE

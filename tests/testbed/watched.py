@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 from collectors.exporter import DEFAULT_PORT
 from collectors.storage.recording import STEP_FILES
-from telemetry.stores.recordings.files import StepFile
+from telemetry.stores.recordings.step_files import StepFile
 from tests import servers
 from tests.commands import TELEMETRY, eventually
 from tests.testbed.cluster import STORE

@@ -8,7 +8,7 @@ from statistics import median_low
 
 import numpy as np
 
-from collectors.probe.records import MOST_EXPERIMENTS, PHASES
+from collectors.probe.records import MAX_EXPERIMENTS, PHASES
 from telemetry.models.counters import Span
 from telemetry.stores.recordings.notes import Note, ProbeNotes
 from telemetry.stores.recordings.step_files import Records, StepFile
@@ -101,7 +101,7 @@ def _experiment_starts(file: StepFile, notes: ProbeNotes) -> dict[int, Note]:
     steps = file.mapped()["step"]
     edges = sorted({0, *(note["step"] for note in found), int(steps[-1])})
     lengths = [later - earlier for earlier, later in pairwise(edges)]
-    if len(found) >= MOST_EXPERIMENTS or median_low(lengths or [0]) < MIN_STEPS:
+    if len(found) >= MAX_EXPERIMENTS or median_low(lengths or [0]) < MIN_STEPS:
         found = [note for note in found if note.get("by_hand")]
     rows = {bisect_right(steps, note["step"], key=int): note for note in found}
     return {row: rows[row] for row in sorted(rows) if 0 < row < len(steps)}

@@ -13,7 +13,7 @@ import pandas as pd
 
 from collectors.probe.identity import LAUNCHERS
 from collectors.wrapper.command import probed_environment
-from telemetry.stores.recordings.files import StepFile
+from telemetry.stores.recordings.step_files import StepFile
 from telemetry.stores.recordings.store import Recordings
 from tests.telemetry.stores.folders import write_node
 

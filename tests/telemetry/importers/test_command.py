@@ -8,7 +8,7 @@ import pytest
 
 from collectors.storage.recording import default_home
 from dashboards.addresses import Address
-from dashboards.library import Library
+from dashboards.repository import RunRepository
 from telemetry.importers.text import MAX_LINE_LENGTH
 from tests.telemetry.importers import samples
 from tests.telemetry.importers.samples import START, STEPS
@@ -48,9 +48,9 @@ def test_an_imported_run_opens_like_any_other(user):
     assert re.search(r"Slow run 2024-03-05 11:59 55 s 2 100 1 imported", user.type("runs")[1])
     assert user.type("compare", "Slow run", "fast")[0] == 0
     assert user.type("diagnose", "fast", "--html", "page.html")[0] == 0
-    library = Library(default_home(), None)
-    assert library.open(Address("Slow run")).summary.steps == 100
-    assert {entry.run_id for _, entry in library.overview().runs} == {"Slow run", "fast"}
+    repository = RunRepository(default_home(), None)
+    assert repository.open(Address("Slow run")).summary.steps == 100
+    assert {entry.run_id for _, entry in repository.overview().runs} == {"Slow run", "fast"}
 
 
 def test_importing_twice_changes_nothing(user):

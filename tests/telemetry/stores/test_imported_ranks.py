@@ -84,7 +84,9 @@ def test_absent_ranks_are_named():
     store_ranks(0, 2)
     found = diagnose(load())
     assert found.ranks == 2
-    assert any(text.startswith("2 of 4 ranks (1, 3)") for text in found.missing)
+    assert found.missing[0].startswith("2 of 4 ranks (1, 3)")
+    assert found.missing[0].endswith("Import their files under the same id.")
+    assert "telemetry doctor" not in " ".join(found.missing)
 
 
 def test_rank_that_is_imported_twice_counts_once_and_the_later_file_wins():

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import large_run
 from collectors.metrics import CPU_SECONDS, LINK_BYTES
 from collectors.storage.recording import CounterWriter, default_home
-from dashboards.figures.sampling import binned
+from dashboards.figures.downsampling import binned
 from telemetry.analysis import diagnose
 from telemetry.models.counters import Span, Trace
 from telemetry.stores.recordings import reading

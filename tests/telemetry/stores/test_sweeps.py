@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from collectors.probe.records import FORMAT, MOST_EXPERIMENTS
+from collectors.probe.records import FORMAT, MAX_EXPERIMENTS
 from collectors.storage.recording import default_home, json_line
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
@@ -157,8 +157,8 @@ def test_last_experiment_of_a_killed_sweep_keeps_the_time_in_which_it_hung():
 
 
 def test_process_that_makes_models_without_end_is_one_run():
-    notes = [begins(5 * number) for number in range(1, MOST_EXPERIMENTS + 1)]
-    write_process(write_node(), 0, steps=5 * MOST_EXPERIMENTS + 5, notes=notes)
+    notes = [begins(5 * number) for number in range(1, MAX_EXPERIMENTS + 1)]
+    write_process(write_node(), 0, steps=5 * MAX_EXPERIMENTS + 5, notes=notes)
     assert shape() == (0, 1)
 
 
