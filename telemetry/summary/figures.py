@@ -87,7 +87,7 @@ class Checkpoints:
 
 
 @dataclass(frozen=True)
-class TrainingSet:
+class TrainingSetSize:
     bytes: int | None = None
     files: int | None = None
     samples: int | None = None
@@ -117,6 +117,6 @@ class Summary:
     progress: Progress = field(default_factory=Progress)
     learning_rate: LearningRate = field(default_factory=LearningRate)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
-    training_set: TrainingSet = field(default_factory=TrainingSet)
+    training_set: TrainingSetSize = field(default_factory=TrainingSetSize)
     given: tuple[Fact, ...] = ()
     answers: tuple[Answer, ...] = ()

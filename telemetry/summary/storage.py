@@ -9,7 +9,7 @@ from statistics import fmean, median
 import numpy as np
 
 from telemetry.models.run import Checkpoint, Run
-from telemetry.summary.figures import Checkpoints, File, TrainingSet
+from telemetry.summary.figures import Checkpoints, File, TrainingSetSize
 from telemetry.summary.saved import Number, Saved, SavedCheckpoint, SavedFile
 from telemetry.summary.setting import Setting
 from telemetry.text.units import counted, duration, figure, listed, size
@@ -126,11 +126,11 @@ def describe_checkpoints(setting: Setting, found: Checkpoints, saved: Saved) -> 
         yield "What one costs shows only where the probe times it, under `telemetry run`."
 
 
-def measure_training_set(setting: Setting, saved: Saved) -> TrainingSet:
+def measure_training_set(setting: Setting, saved: Saved) -> TrainingSetSize:
     seen, batch = setting.run.training_set, setting.run.given.samples_per_step
     samples, steps = seen.samples if seen else None, setting.diagnosis.steps.count
     in_memory = seen.size_bytes if seen else None
-    return TrainingSet(
+    return TrainingSetSize(
         bytes=in_memory if saved.training_bytes is None else saved.training_bytes,
         files=saved.training_files,
         samples=samples,
@@ -138,7 +138,7 @@ def measure_training_set(setting: Setting, saved: Saved) -> TrainingSet:
     )
 
 
-def describe_training_set(found: TrainingSet) -> Iterator[str]:
+def describe_training_set(found: TrainingSetSize) -> Iterator[str]:
     if found.samples is not None:
         passes = f", and the run covered {figure(found.epochs)}× as many" if found.epochs else ""
         yield f"It has {counted(found.samples, 'sample')}{passes}."
