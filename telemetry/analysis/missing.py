@@ -36,6 +36,7 @@ def beside_phases(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
     yield from _absent_counters(evidence)
     yield from _untimed_waits(evidence)
     yield from _unexplained(evidence, path)
+    yield from _disk_rate_limit(evidence, path)
 
 
 def beside_step_times(evidence: Evidence, is_inconclusive: bool) -> Iterator[Gap]:
@@ -233,3 +234,23 @@ def _unexplained(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
             'computing nor in a timed phase. Mark its waits with `telemetry.phase("data")`, '
             '"communication" or "checkpoint".',
         )
+
+
+def _disk_rate_limit(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
+    """Doubts any verdict but I/O while a rank waits for an idle disk, as under a rate limit.
+
+    The limit builds up credit during the rest of the step, so even a short wait may set the pace.
+    """
+    rank = evidence.table.ranks[int((path.loading + path.checkpoint).argmax())]
+    node, least = evidence.nodes[rank.node], thresholds.NOTICEABLE * evidence.table.step_seconds
+    busy = node.per_step(metrics.DISK_BUSY_SECONDS)
+    blocked = min(node.task(rank.rank, "trainer", "blocked") or 0.0, path.io)
+    if busy is None or blocked < least or path.io > max(path.compute, path.network):
+        return
+    moved = node.disk_bytes("read") + node.disk_bytes("write")
+    if node.is_material(moved) and busy < thresholds.MAX_THROTTLED_DISK_BUSY * blocked:
+        text = (
+            f"Whether a rate limit on the disk sets the pace: rank {rank.rank} waits for it while "
+            "it is idle. If so, only raising that limit (the cgroup's io.max) gains much."
+        )
+        yield Confidence.LOW, text

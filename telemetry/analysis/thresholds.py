@@ -85,8 +85,7 @@ LOADER_ON_CPU = 0.5  # Of its time. A loader this busy is held up by its own wor
 LOADER_PARTLY_ON_CPU = 0.25  # So is this one, if no storage is in sight.
 LOADER_BLOCKED = 0.25  # Of its time. Less does not make a disk the cause.
 MIN_ROUNDS_WAITING = 0.8  # Of the workers' rounds. A loader that is too slow is late in nearly all.
-LIMITER_BURST_SECONDS = 0.1  # Linux's I/O throttle grants its rate in slices of this length.
-MAX_THROTTLED_DISK_BUSY = 0.25  # Of the time that the job is blocked on it.
+MAX_THROTTLED_DISK_BUSY = 0.25  # Of the time blocked on it. A rate limit leaves the disk idle.
 
 # Counters alone
 

@@ -75,15 +75,6 @@ def _with_overlap(shares: Shares, model: StepModel) -> tuple[Shares, list[str]]:
             f"{duration(model.foreground)}, is hidden under it."
         )
         return Shares(0.0, 0.0, 1 - shares.unexplained, shares.unexplained), [sentence]
-    if best is Verdict.IO and model.burst:
-        kept = 1 - min(model.burst / step / (shares.compute + shares.network), 1.0)
-        compute, network = kept * shares.compute, kept * shares.network
-        sentence = (
-            f"The disk is idle, so a rate limit holds the job up. {duration(model.burst)} of the "
-            "rest of the step passes while that limit builds up credit, and counts as its time."
-        )
-        io = 1 - compute - network - shares.unexplained
-        return Shares(compute, network, io, shares.unexplained), [sentence]
     if best is Verdict.NETWORK and largest is Verdict.COMPUTE:
         moved = min(model.overlap / step, shares.compute)
         shares = replace(shares, compute=shares.compute - moved, network=shares.network + moved)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from collectors import metrics
 from telemetry.analysis import thresholds
 from telemetry.analysis.critical_path import CriticalPath
 from telemetry.analysis.evidence import Evidence, gpus
@@ -82,7 +81,7 @@ def _fit_model(evidence: Evidence, path: CriticalPath) -> StepModel:
         checkpoint=float(path.checkpoint.sum()),
         other=path.unexplained_wait + path.unexplained_idle,
     )
-    for fit in (_with_exchange, _with_exchange_on_cpu, _with_loader, _with_limiter):
+    for fit in (_with_exchange, _with_exchange_on_cpu, _with_loader):
         model = fit(model, evidence, path)
     return model
 
@@ -175,27 +174,6 @@ def _with_loader(model: StepModel, evidence: Evidence, path: CriticalPath) -> St
     if _loader_sets_the_pace(evidence, column, loader, loading - taking):
         return replace(model, loading=taking, loader=unhindered)
     return replace(model, loader=min(loader, unhindered))
-
-
-def _with_limiter(model: StepModel, evidence: Evidence, path: CriticalPath) -> StepModel:
-    """A job that waits for an idle disk is held by a limiter, which lets a first burst through."""
-    table, is_saving = evidence.table, model.checkpoint > model.loading
-    column = int((path.checkpoint if is_saving else path.loading).argmax())
-    node, waited = evidence.nodes[table.ranks[column].node], max(model.checkpoint, model.loading)
-    busy = node.per_step(metrics.DISK_BUSY_SECONDS)
-    blocked = node.task(table.ranks[column].rank, "trainer", "blocked") or 0.0
-    if busy is None or not busy < thresholds.MAX_THROTTLED_DISK_BUSY * blocked:
-        return model
-    if (
-        waited < thresholds.NOTICEABLE * model.seconds
-        or blocked < thresholds.LOADER_BLOCKED * waited
-    ):
-        return model
-    if not node.is_material(node.disk_bytes("write" if is_saving else "read")):
-        return model
-    saves = np.count_nonzero(table["checkpoint"][:, column]) / table.step_count
-    burst = thresholds.LIMITER_BURST_SECONDS * (saves if is_saving else 1.0)
-    return replace(model, burst=min(burst, model.seconds - waited))
 
 
 def _loader_seconds(evidence: Evidence, column: int) -> float:

@@ -28,7 +28,6 @@ class StepModel:
     max_overlap: float = BACKWARD  # Of the compute, the most that the exchange can hide under.
     other_exchange: float = 0.0  # The wait on the links, or on the GPUs' bus, whichever is less.
     data_wire: float = 0.0  # Data that crosses the exchange's link.
-    burst: float = 0.0  # Reading or saving that a rate limiter lets through without a wait.
     other: float = 0.0
 
     @property
@@ -59,12 +58,7 @@ class StepModel:
             Verdict.NETWORK: ("wire",),
             Verdict.IO: ("loading", "loader", "checkpoint", "data_wire"),
         }
-        model = self.scaled(1 / factor, *parts[resource])
-        if resource is not Verdict.IO:
-            return model
-        limited = "checkpoint" if self.checkpoint > self.loading else "loading"
-        waited = getattr(model, limited) - self.burst * (1 - 1 / factor)
-        return replace(model, **{limited: max(waited, 0.0)})
+        return self.scaled(1 / factor, *parts[resource])
 
     def gain(self, resource: Verdict) -> float:
         """Returns the seconds saved by doubling a resource's speed, and halving its delays."""

@@ -136,20 +136,18 @@ def _outcomes(fitted: FittedStep, changes: Scenario) -> list[float]:
     # The exposed wait may all have been a tail that nothing can hide, or the wire time may be off.
     exchange = model.wire + model.latency
     share = min(model.exposed / exchange, 1.0) if exchange else 0.0
-    variants = [
-        model,
-        replace(model, burst=0.0),
-        replace(model, overlap=model.compute, tail=share) if model.overlap else model,
-        model.with_exchange(model.exposed, model.wire * thresholds.MIN_TRUE_WIRE, model.latency),
-        *fitted.alternatives,
-    ]
-    outcomes = []
-    for number, variant in enumerate(variants):
-        before, assumed = variant.seconds, replace(fitted, assumes_otherwise=number == 1)
+    shorter = model.wire * thresholds.MIN_TRUE_WIRE
+    others = [model.with_exchange(model.exposed, shorter, model.latency), *fitted.alternatives]
+    others.append(replace(model, overlap=model.compute, tail=share) if model.overlap else model)
+
+    def outcome(assumed: FittedStep, variant: StepModel) -> float:
+        changed = variant
         for change in sorted(changes, key=lambda change: ORDER.index(change.kind)):
-            variant = RULES[change.kind](assumed, variant, change)
-        outcomes.append(variant.seconds * model.seconds / before)
-    return outcomes
+            changed = RULES[change.kind](assumed, changed, change)
+        return changed.seconds * model.seconds / variant.seconds
+
+    otherwise = outcome(replace(fitted, assumes_otherwise=True), model)
+    return [outcome(fitted, model), otherwise, *(outcome(fitted, other) for other in others)]
 
 
 def _predict(models: Models, changes: Scenario, step_seconds: float | None) -> Prediction:

@@ -154,13 +154,17 @@ def test_library_that_spins_while_it_waits_still_gains_from_a_faster_link():
     assert found.step_seconds == pytest.approx(0.6, rel=0.01)
 
 
-@pytest.mark.parametrize(("disk_busy", "seconds"), [(0.3, 0.35), (0.01, 0.3)])
-def test_wait_for_an_idle_disk_shrinks_by_the_limiters_burst_too(disk_busy, seconds):
+@pytest.mark.parametrize(
+    ("data", "disk_busy", "verdict", "confidence"),
+    [(0.05, 0.05, "compute", "high"), (0.05, 0.001, "compute", "low"), (0.6, 0.001, "io", "high")],
+)
+def test_short_wait_for_an_idle_disk_may_be_a_rate_limit(data, disk_busy, verdict, confidence):
     counters = {
-        metrics.JOB_TASK_SECONDS.series(rank="0", role="trainer", state="blocked"): 0.3,
+        metrics.JOB_TASK_SECONDS.series(rank="0", role="trainer", state="blocked"): data,
         metrics.DISK_BYTES.series(disk="sda", operation="read"): 10 * MB,
         metrics.DISK_BUSY_SECONDS.series(disk="sda"): disk_busy,
+        **link(0),
     }
-    (found,) = predicted(generated(counters, 1, 1, compute=0.2, data=0.3), "io=2x")
-    assert found.step_seconds == pytest.approx(seconds, rel=0.01)
-    assert found.high > 0.35
+    found = diagnose(generated(counters, 1, 1, compute=0.2, data=data))
+    assert (found.verdict, found.confidence) == (verdict, confidence)
+    assert ("rate limit" in " ".join(found.missing)) == (confidence == "low")
