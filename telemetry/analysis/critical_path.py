@@ -135,7 +135,7 @@ def _rotating_straggler(
     floor = float((at_floor * is_critical).sum()) / table.step_count
     if links.busiest:  # Among many ranks, one is seldom the slowest and seldom sees its true floor.
         floor = min(floor, links.max_wait_seconds)
-    if links.tcp_busy_seconds < thresholds.WORTH_FIXING * table.step_seconds:
+    if links.tcp_busy_seconds < thresholds.SUBSTANTIAL * table.step_seconds:
         # A short transfer jitters, so its mean lies between its floor and TCP's time on it.
         floor = max(floor, (floor + links.tcp_busy_seconds) / 2)
     seconds = min(max(wait - floor, 0.0), spare)

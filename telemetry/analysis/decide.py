@@ -74,6 +74,6 @@ def _against_rivals(attribution: Attribution, first: Verdict) -> tuple[Finding, 
 
 
 def _confidence_from_lead(lead: float, attribution: Attribution) -> Confidence:
-    """Rates a lead in shares. One between estimated shares counts for a level less."""
+    """Rates a lead in shares, and one level lower if the shares are estimated."""
     level = bisect((thresholds.CLOSE_CALL, thresholds.CLEAR_LEAD), lead)
     return list(Confidence)[max(level - attribution.is_estimated, 0)]

@@ -40,9 +40,9 @@ class Attribution:
     critical_ranks: tuple[int, ...] = ()  # By window: the rank that the others waited for.
     is_estimated: bool = False  # The shares come from counters or arithmetic, and not from timing.
     is_overruled: bool = False  # Something outside the steps, such as a stall, matters more.
-    # The share of the step that each resource would save if it took no time, where that is known.
+    # Twice the share of the step that doubling each resource's speed saves, where that is known.
     gains: Mapping[Verdict, float] = field(default_factory=dict)
-    background: Verdict | None = None  # It takes the whole step, and the rest is hidden under it.
+    background: Verdict | None = None  # Its work spans the step, so other shares are no rivals.
     # Sentences that hold whatever the verdict: those before the finding's, then those after.
     opening: Sequence[str] = ()
     advice: Sequence[str] = ()

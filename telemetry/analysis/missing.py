@@ -27,7 +27,7 @@ NO_PHASES = (
 )
 
 
-def beside_phases(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
+def gaps_in_phases(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
     yield from _unread(evidence.run)
     yield from _few_steps(evidence.table.step_count)
     if not any(evidence.table[phase].any() for phase in PHASES if phase != "other"):
@@ -39,14 +39,14 @@ def beside_phases(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
     yield from _disk_rate_limit(evidence, path)
 
 
-def beside_step_times(evidence: Evidence, is_inconclusive: bool) -> Iterator[Gap]:
+def gaps_in_step_times(evidence: Evidence, is_inconclusive: bool) -> Iterator[Gap]:
     yield from ((Confidence.MEDIUM, text) for text in _to_add_to_log(evidence, is_inconclusive))
     yield Confidence.MEDIUM, NO_PHASES
     yield from _unread(evidence.run)
     yield from _few_steps(evidence.table.step_count)
 
 
-def beside_counters(evidence: Evidence) -> Iterator[Gap]:
+def gaps_in_counters(evidence: Evidence) -> Iterator[Gap]:
     run = evidence.run
     # Idle CPUs say nothing of a job that is known to be on GPUs which give no figures.
     is_blind = any(rank.device == "cuda" for rank in run.ranks) and all(

@@ -70,7 +70,7 @@ def _stretches(table: StepTable, parts: Floats) -> list[slice]:
         blocks
         for blocks in runs
         if len(blocks) >= shortest
-        or (len(blocks) >= thresholds.MIN_BLOCKS and shares[blocks].sum() > thresholds.WORTH_FIXING)
+        or (len(blocks) >= thresholds.MIN_BLOCKS and shares[blocks].sum() > thresholds.SUBSTANTIAL)
     ]
     cuts = [0]
     for before, after in itertools.pairwise(lasting):

@@ -1,10 +1,10 @@
-"""Every number that a verdict turns on, each with one meaning and its reason."""
+"""The thresholds that rules compare with, each with one meaning and its reason."""
 
 # Steps
 
 MIN_STEPS = 3  # Fewer cannot show what is typical.
 STEPS_FOR_MEDIUM = 5  # Below this, one odd step decides the shares.
-STEPS_FOR_HIGH = 10
+STEPS_FOR_HIGH = 10  # One odd step then moves a share by a tenth at most.
 WARM_UP_STEPS = 10  # Compilers and autotuners are done by then.
 WARM_UP_SLOWDOWN = 2.0  # Steady steps vary by far less than this.
 MIN_RANK_COVERAGE = 0.5  # A rank with under this share of the steps would cost the others theirs.
@@ -13,8 +13,9 @@ MIN_SOURCE_UPTIME = 0.5  # A source of counters that works for less of the time 
 # Shares of the step
 
 CLEAR_LEAD = 0.2  # The same work varies by about this much from run to run.
-CLOSE_CALL = 0.08
+CLOSE_CALL = 0.08  # Identical reruns differ by up to about this much.
 WORTH_FIXING = 0.15  # A second resource with this share is reported beside the first.
+SUBSTANTIAL = 0.15  # A transfer or an idle time this long is more than jitter.
 NOTICEABLE = 0.05  # Less is lost among the differences between identical runs.
 STRAGGLER_LAG = 0.15  # Equal ranks on equal hosts differ by less.
 STRAGGLER_CONSTANCY = 0.8  # Of the steps. Ranks that take turns reach a half at most.
@@ -24,6 +25,7 @@ STRAGGLER_CONSTANCY = 0.8  # Of the steps. Ranks that take turns reach a half at
 MIN_SHARE_OF_TRANSFER = 0.5  # For bandwidth, latency or the bus between GPUs.
 MIN_SHARE_OF_IO_WAIT = 0.5  # For checkpoints, copies, storage or a loader.
 MIN_SHARE_OF_COMPUTE = 0.5  # For the host, the optimizer or idle time.
+MIN_SHARE_OF_ESTIMATE = 0.5  # For a cause from counters, of the largest wait that has none.
 MIN_SHARE_OF_CHANGE = 0.5  # For a resource, when two runs are compared.
 
 # Links
@@ -31,6 +33,7 @@ MIN_SHARE_OF_CHANGE = 0.5  # For a resource, when two runs are compared.
 MIN_SUSTAINED_BYTES = 0.4  # A sustained rate stands for a link if it carried this share of them.
 NEAR_RATED_SPEED = 0.7  # Headers and collectives' pauses take the rest.
 PROTOCOL_OVERHEAD = 1.25  # A transfer outlasts its wire time: it also copies, sums and ramps up.
+SAME_TRAFFIC = 1.25  # Measured bytes or rates within this factor match the expected ones.
 MIN_BYTES_PER_STEP = 4096  # Less is heartbeats and logs.
 MIN_BYTES_PER_SECOND = 50_000
 NEGLIGIBLE_TRAFFIC = 0.05  # Of the bytes of the busiest link or collective.
@@ -62,12 +65,14 @@ MAX_OVERLAP = 0.9  # Of the compute, for traffic that can run under both passes.
 MAX_UNTIMED_WAIT = 0.9  # Of the compute that it is taken from. Some of that is real work.
 MIN_PAYLOAD_IN_GRAPH = 0.5  # With this share, a CUDA graph holds the step's exchange.
 MAX_TAIL = 0.25  # A smaller exposed share of an exchange is its last bucket.
+TAIL_TOLERANCE = 1.1  # So is one within this factor of the share that the probe counted.
 
 # GPUs and CPUs
 
-SATURATED = 0.8  # Of a CPU's, GPU's, link's or loader's time. No other share can then be larger.
+SATURATED = 0.8  # A CPU, GPU, link or loader that is busy for this share of the time is full.
 MIN_WORKING = 0.5  # Of the time. A GPU or CPU that really works for less is mostly waiting.
 MAX_WORKING_IN_COLLECTIVE = 0.25  # What a GPU that spins in NCCL shows as real work.
+BUSY_UTILIZATION = 0.6  # People take a GPU that reads more for a working one.
 BUSY_POWER = 0.6  # Of the limit. Spinning in NCCL draws a third or less.
 IDLE_POWER = 0.3
 BUSY_SMS = 0.6  # NCCL occupies a few SMs; real kernels occupy most of them.
@@ -117,7 +122,7 @@ MIN_REPORTED_CHANGE = 0.15  # In traffic or in a link's rate, between two runs.
 # Steps inferred from traffic
 
 MIN_PERIODS = 6  # Fewer equal pieces of traffic can come about by chance.
-SAME_BYTES = 0.1  # Headers, acknowledgements and resent segments vary by a few percent.
+SAME_STEP = 0.1  # In bytes or mean length. Headers and resent segments vary by a few percent.
 CANDIDATE_EVENNESS = 0.75  # With this share alike, pieces may be steps, and rule out longer steps.
 CLEAR_EVENNESS = 0.8  # With this share, they are steps.
 MIN_BURSTS_REPEATING = 0.9  # Of the bursts in a step of several. A stray gap spoils two.
@@ -136,10 +141,10 @@ MIN_INFERRED_SPAN = 0.5  # Of the watch. A node that was lost early would cut th
 
 # Segments, stalls and failures
 
-BLOCK_STEPS = 4
+BLOCK_STEPS = 4  # One odd step does not decide which phase leads a block.
 MIN_BLOCKS = 3  # A shorter stretch is an event, and no change of bottleneck.
-STALL_SECONDS = 20
-STALL_STEPS = 10
+STALL_SECONDS = 20  # Shorter pauses are routine, as between epochs.
+STALL_STEPS = 10  # So are a few slow steps.
 LONG_PHASE_SECONDS = 600  # A first checkpoint or evaluation may well take minutes.
 MAX_PAUSE_REPORT_AGE = 0.25  # Of the pause. If its last report is older, the pause has ended.
 MIN_RUNNING_CORES = 0.05  # A stopped process uses none.

@@ -1,17 +1,16 @@
 """One verdict for many experiments, in which a long one counts for more."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from telemetry.analysis.decide import decide
+from telemetry.analysis.evidence.steps import weighted_quantiles
 from telemetry.analysis.findings import Attribution, Finding
 from telemetry.models.diagnosis import RESOURCES, Cause, Confidence, Diagnosis, Shares, Verdict
-
-H = TypeVar("H", bound=Hashable)
 
 
 class Judged(NamedTuple):
@@ -48,15 +47,13 @@ def combined(parts: Sequence[Judged]) -> Judged:
 
 
 def _commonest_finding(agreeing: Sequence[Judged]) -> Finding:
-    """Returns the cause and the confidence that hold for most of these experiments' time."""
-
-    def commonest(key: Callable[[Judged], H]) -> H:
-        seconds: dict[H, float] = defaultdict(float)
-        for each in agreeing:
-            seconds[key(each)] += each.seconds
-        return max(seconds, key=seconds.__getitem__)
-
+    """Returns the cause with the most time, and the confidence that half of the time reaches."""
+    by_cause: dict[Cause | None, float] = defaultdict(float)
+    for each in agreeing:
+        by_cause[each.cause] += each.seconds
     if not agreeing:
         return Finding(None, confidence=Confidence.LOW)
-    confidence = commonest(lambda each: each.confidence)
-    return Finding(commonest(lambda each: each.cause), confidence=confidence)
+    levels = np.array([list(Confidence).index(each.confidence) for each in agreeing], float)
+    (median,) = weighted_quantiles(levels, np.array([p.seconds for p in agreeing]), np.array([0.5]))
+    cause = max(by_cause, key=by_cause.__getitem__)
+    return Finding(cause, confidence=list(Confidence)[int(median)])

@@ -29,7 +29,7 @@ class Candidate:
 
 def attribute(evidence: Evidence) -> Attribution:
     """Attributes the whole of a run that has no steps, or too few."""
-    return divide(evidence.run.nodes).with_gaps(missing.beside_counters(evidence))
+    return divide(evidence.run.nodes).with_gaps(missing.gaps_in_counters(evidence))
 
 
 def divide(every_node: Sequence[Node]) -> Attribution:
@@ -39,9 +39,12 @@ def divide(every_node: Sequence[Node]) -> Attribution:
         return Attribution(is_estimated=True)
     loads = [NodeLoad.of(node) for node in nodes]
     found = [rule(load) for load in loads for rule in NODE_RULES] + [r(loads) for r in JOB_RULES]
-    # For each resource, a candidate with a cause outranks one without, and then the larger share.
-    ranked = sorted(filter(None, found), key=lambda c: (c.finding.cause is not None, c.share))
-    best = {candidate.verdict: candidate for candidate in ranked}
+    best: dict[Verdict, Candidate] = {}
+    for each in sorted(filter(None, found), key=lambda candidate: -candidate.share):
+        largest = best.setdefault(each.verdict, each)
+        explains_it = each.share >= thresholds.MIN_SHARE_OF_ESTIMATE * largest.share
+        if each.finding.cause and not largest.finding.cause and explains_it:
+            best[each.verdict] = each
     parts = {verdict.value: candidate.share for verdict, candidate in best.items()}
     working = max(load.working or 0.0 for load in loads)
     parts.setdefault("compute", min(working, 1 - max(parts.values(), default=0.0)))
@@ -59,6 +62,8 @@ def divide(every_node: Sequence[Node]) -> Attribution:
 
 
 def _describe_idle(load: NodeLoad) -> str:
+    if load.working is None:
+        return "its compute is not measured"
     if load.gpu_busy is None and load.polling:
         return f"its CPUs compute for only {load.working:.0%} of the time, and otherwise poll"
     if load.gpu_busy is None:
@@ -72,9 +77,10 @@ def _confidence(load: NodeLoad) -> Confidence:
 
 def _link_is_full(load: NodeLoad) -> Candidate | None:
     link = max(load.links, key=time_at_ceiling, default=None)
-    if link is None or (share := time_at_ceiling(link)) < load.min_wait_share:
+    if link is None or (at_limit := time_at_ceiling(link)) < load.min_wait_share:
         return None
     # A GPU that spins in a collective reads as busy, so utilization alone speaks for neither side.
+    share = at_limit
     is_work_unknown = load.gpu_busy is not None and load.view.gpu_working_share is None
     if not (is_work_unknown and share >= thresholds.NEAR_RATED_SPEED):
         if not load.is_idle and not load.is_compute_known:
@@ -82,15 +88,13 @@ def _link_is_full(load: NodeLoad) -> Candidate | None:
         share = min(share, 1 - (load.working or 0.0))
     rate = link.busier.sustained_rate or link.busier.rated_speed or 0.0
     sentence = (
-        f"{link.name} on {load.view.name} runs at its limit of {bit_rate(rate)} for {share:.0%} "
+        f"{link.name} on {load.view.name} runs at its limit of {bit_rate(rate)} for {at_limit:.0%} "
         f"of the time{f', while {_describe_idle(load)}' if load.is_idle else ''}."
     )
     confidence = _confidence(load) if load.is_idle else Confidence.LOW
     if link.is_exchange:
         if load.gpu_busy is not None and load.gpu_busy < share:
-            confidence = (
-                Confidence.LOW
-            )  # In a collective it would be busy. Its host may be working.
+            confidence = Confidence.LOW  # In a collective it would be busy, so its host may work.
         advice = [SEND_LESS, f"Use a faster link than {link.name}, or fewer nodes."]
         evidence = [f"{sentence} It sends as much as it receives, as gradients do."]
         finding = Finding(Cause.BANDWIDTH, evidence, advice, [], confidence)
@@ -125,10 +129,8 @@ def _disk_is_awaited(load: NodeLoad) -> Candidate | None:
     # A GPU that waits for data runs no kernel at all.
     idle = 1 - (load.gpu_busy or load.working or 0.0)
     wire = max(map(time_at_ceiling, load.links), default=0.0)
-    is_continuous = (
-        load.disk_wait >= thresholds.CONTINUOUS_DISK_WAIT and wire < thresholds.MAX_WIRE_BESIDE_DISK
-    )
-    if is_continuous and idle >= thresholds.WORTH_FIXING:
+    is_continuous = load.disk_wait >= thresholds.CONTINUOUS_DISK_WAIT
+    if is_continuous and wire < thresholds.MAX_WIRE_BESIDE_DISK and idle >= thresholds.SUBSTANTIAL:
         return Candidate(Verdict.IO, load.disk_wait, finding)  # The compute is hidden under it.
     return Candidate(Verdict.IO, min(load.disk_wait, idle), finding)
 
@@ -140,10 +142,8 @@ def _data_streams_in(load: NodeLoad) -> Candidate | None:
     if link is None or not view.is_material(view.own_inbound_bytes):
         return None
     longer = link.receive.longest_seconds - link.transmit.longest_seconds
-    if (
-        view.own_inbound_bytes < thresholds.MIN_DATA_TRAFFIC * link.receive.moved_bytes
-        or longer <= 0
-    ):
+    least = thresholds.MIN_DATA_TRAFFIC * link.receive.moved_bytes
+    if view.own_inbound_bytes < least or longer <= 0:
         return None
     sentence = (
         f"The job on {view.name} takes in {bit_rate(view.own_inbound_bytes)} more than it sends, "
@@ -209,12 +209,9 @@ def _cpus_wait_for_peers(loads: list[NodeLoad]) -> Candidate | None:
 
 
 def _quota_runs_out(loads: list[NodeLoad]) -> list[str]:
-    shares = {
-        load.view.name: load.view.rate(metrics.JOB_THROTTLED_SECONDS) or 0.0 for load in loads
-    }
-    name = max(shares, key=shares.__getitem__)
-    sentence = f"The CPU quota on {name} ran out in {min(shares[name], 1):.0%} of the periods."
-    return [sentence] if shares[name] >= thresholds.THROTTLED_TIME else []
+    share, name = max((n.view.rate(metrics.JOB_THROTTLED_SECONDS) or 0, n.view.name) for n in loads)
+    sentence = f"The CPU quota on {name} ran out in {min(share, 1):.0%} of the periods."
+    return [sentence] if share >= thresholds.THROTTLED_TIME else []
 
 
 def _cores_are_spare(loads: list[NodeLoad]) -> list[str]:

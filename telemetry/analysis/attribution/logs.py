@@ -18,7 +18,7 @@ from telemetry.models.diagnosis import Cause, Confidence, Network, Shares, Verdi
 from telemetry.models.exchange import BACKWARD, GOODPUT
 from telemetry.text.units import bit_rate, duration, size
 
-SEND_LESS = (
+SEND_LESS_IN_ANY_FRAMEWORK = (
     "Send less: 16-bit gradients halve the bytes (DDP's `bf16_compress_hook`, Horovod's "
     "`Compression.fp16`), and accumulating batches sends them less often."
 )
@@ -29,14 +29,14 @@ def attribute(evidence: Evidence) -> Attribution:
     found = counters.divide([replace(n, span=evidence.nodes[n.name].span) for n in run.nodes])
     found = replace(found, network=relate_to_traffic(evidence), nodes=evidence.node_summaries)
     found = _with_link_arithmetic(_with_logged_waits(found, evidence), evidence)
-    is_open = leader(found) is Verdict.INCONCLUSIVE
-    waited = None if is_open else found.shares.network * evidence.table.step_seconds
+    is_undecided = leader(found) is Verdict.INCONCLUSIVE
+    waited = None if is_undecided else found.shares.network * evidence.table.step_seconds
     found = _with_context(found, *describe_traffic(found.network, waited))
     if run.watch and (link := run.watch.steps_inferred_from):
         sentence = f"Steps are inferred from the traffic of {link}: each is one exchange."
         found = _with_context(found, sentence)
     found = replace(found, fitted=fit_shares(evidence, found.shares))
-    return found.with_gaps(missing.beside_step_times(evidence, is_open))
+    return found.with_gaps(missing.gaps_in_step_times(evidence, is_undecided))
 
 
 def _with_context(found: Attribution, *sentences: str) -> Attribution:
@@ -53,7 +53,7 @@ def _with_logged_waits(found: Attribution, evidence: Evidence) -> Attribution:
     io = max(io, shares.io)
     kept = (1 - io) / (1 - shares.io) if shares.io < 1 else 0.0
     shares = Shares(kept * shares.compute, kept * shares.network, io, kept * shares.unexplained)
-    if data < saving:
+    if saving > thresholds.MIN_SHARE_OF_IO_WAIT * io * table.step_seconds:
         finding = Finding(Cause.CHECKPOINT, advice=["Save less often, or in the background."])
     elif is_io_leading:
         finding = found.findings[Verdict.IO]
@@ -68,6 +68,7 @@ def _with_logged_waits(found: Attribution, evidence: Evidence) -> Attribution:
         f"By its own log, the job {'waits for data' if data >= saving else 'saves checkpoints'} "
         f"for {duration(max(data, saving))} of a {duration(table.step_seconds)} step."
     )
+    # The log is the job's own timing, so the doubts about counters no longer apply.
     finding = replace(finding, evidence=[sentence, *finding.evidence], confidence=Confidence.HIGH)
     logged = replace(found, shares=shares, findings={**found.findings, Verdict.IO: finding})
     if leader(logged) is Verdict.IO:
@@ -82,18 +83,15 @@ def _with_link_arithmetic(found: Attribution, evidence: Evidence) -> Attribution
     """
     given, step, link = evidence.run.given, evidence.table.step_seconds, evidence.links.busiest
     exchange, rate = StatedExchange.of(given), given.link_bytes_per_second
-    is_given, is_open = bool(rate), leader(found) is Verdict.INCONCLUSIVE
+    is_given, is_undecided = bool(rate), leader(found) is Verdict.INCONCLUSIVE
     if link and link.is_exchange:
         moved = on_wire = link.most_bytes  # Counters include the headers.
         notes = [exchange.compared_with(moved)] if exchange else []
-        if not rate and is_open and exchange and exchange.explains(moved):
+        if not rate and is_undecided and exchange and exchange.explains(moved):
             rate = link.peak_rate()
     elif exchange and not evidence.links.usable:
-        moved, on_wire, notes = (
-            exchange.moved_bytes,
-            exchange.moved_bytes / GOODPUT,
-            [exchange.facts],
-        )
+        moved, notes = exchange.moved_bytes, [exchange.facts]
+        on_wire = moved / GOODPUT
         found = replace(found, network=Network(gradient_bytes=round(exchange.gradient_bytes)))
         if contradiction := exchange.contradiction(step):
             return _with_context(found, contradiction, *notes)
@@ -105,15 +103,15 @@ def _with_link_arithmetic(found: Attribution, evidence: Evidence) -> Attribution
             f"{moves}, {bit_rate(on_wire / step)} on average. If the link gives under "
             f"{bit_rate(on_wire / step / BACKWARD)}, it holds the job up."
         )
-        return _with_context(found, *[limit] * is_open, *notes)
+        return _with_context(found, *[limit] * is_undecided, *notes)
     share = min(on_wire / rate / step, 1.0)
     at = f"the given {bit_rate(rate)}" if is_given else f"its plateau of {bit_rate(rate)}"
     sentence = f"{moves}, which takes {duration(share * step)} of its {duration(step)} at {at}."
     exposed = least_exposed(share, given)
-    if not exposed or not (is_open or leader(found) is Verdict.NETWORK):
+    if not exposed or not (is_undecided or leader(found) is Verdict.NETWORK):
         if share < thresholds.WORTH_FIXING:
             sentence += " So a faster link would gain little."
-        elif is_open:
+        elif is_undecided:
             sentence += " Compute may hide that much, so it decides nothing."
         return _with_context(found, sentence, *notes)
     busy = max(node.gpu_utilization or 0.0 for node in evidence.node_summaries)
@@ -124,7 +122,7 @@ def _with_link_arithmetic(found: Attribution, evidence: Evidence) -> Attribution
     finding = Finding(
         Cause.BANDWIDTH,
         [f"{sentence} That is more than compute can hide.", *notes],
-        [SEND_LESS, "Use a faster link, or fewer nodes."],
+        [SEND_LESS_IN_ANY_FRAMEWORK, "Use a faster link, or fewer nodes."],
         confidence=Confidence.MEDIUM if is_proven else Confidence.LOW,
     )
     io = min(found.shares.io, 1 - share)

@@ -25,7 +25,7 @@ CAUSES = {
 
 
 def attribute(evidence: Evidence, has_segments: bool = False) -> Attribution:
-    """Divides the critical path. No one model fits a run with segments, so only its waits count."""
+    """Divides the critical path. With `has_segments` it leaves out what needs one model of it."""
     evidence = with_inferred_phases(evidence)
     path = critical_path(evidence)
     stragglers, uneven = find_stragglers(evidence, path)
@@ -54,7 +54,7 @@ def attribute(evidence: Evidence, has_segments: bool = False) -> Attribution:
         network=network,
         nodes=evidence.node_summaries,
         fitted=fitted,
-    ).with_gaps(missing.beside_phases(evidence, path))
+    ).with_gaps(missing.gaps_in_phases(evidence, path))
 
 
 def _with_overlap(shares: Shares, model: StepModel) -> tuple[Shares, list[str]]:
@@ -62,11 +62,8 @@ def _with_overlap(shares: Shares, model: StepModel) -> tuple[Shares, list[str]]:
 
     This applies only where the largest exposed share is not the resource whose relief gains most.
     """
-    step, largest, best = (
-        model.seconds,
-        max(RESOURCES, key=shares.of),
-        max(RESOURCES, key=model.gain),
-    )
+    step = model.seconds
+    largest, best = max(RESOURCES, key=shares.of), max(RESOURCES, key=model.gain)
     if model.gain(best) - model.gain(largest) < thresholds.NOTICEABLE * step:
         return shares, []
     if best is Verdict.IO and model.background > model.foreground:

@@ -60,7 +60,7 @@ def _gpu_is_throttled(evidence: Evidence, path: CriticalPath) -> Finding | None:
         clocks = (metrics.GPU_CLOCK, metrics.GPU_CLOCK_LIMIT)
         clock = ratio(*(node.mean(metric, gpu=gpu, clock="sm") for metric in clocks))
         for reason in FAULTY_THROTTLES:
-            # A power cap is routine at full load, so it counts only when it costs twice the clock.
+            # A power cap is routine at full load, so it counts only at a much lower clock.
             slow = thresholds.THROTTLED_CLOCK ** (3 if reason == "power_cap" else 1)
             share = node.mean(metrics.GPU_THROTTLED, gpu=gpu, reason=reason) or 0.0
             if clock is not None and clock < slow and share >= thresholds.THROTTLED_TIME:
@@ -73,7 +73,7 @@ def _gpu_is_throttled(evidence: Evidence, path: CriticalPath) -> Finding | None:
     return None
 
 
-def _min_host_seconds(evidence: Evidence, column: int) -> float:
+def _host_bound_seconds(evidence: Evidence, column: int) -> float:
     """Returns how long the host must hold the GPU up in a step to be the cause."""
     table = evidence.table
     return thresholds.MIN_SHARE_OF_COMPUTE * float(table.work[:, column].sum()) / table.step_count
@@ -81,10 +81,8 @@ def _min_host_seconds(evidence: Evidence, column: int) -> float:
 
 def _optimizer_is_slow(evidence: Evidence, path: CriticalPath) -> Finding | None:
     column = path.compute_column
-    updating, least = (
-        evidence.table.per_step("optimizer")[column],
-        _min_host_seconds(evidence, column),
-    )
+    updating = evidence.table.per_step("optimizer")[column]
+    least = _host_bound_seconds(evidence, column)
     takes = f"The optimizer takes {duration(updating)} a step"
     if min(gpus.idle_inside_passes(evidence, column), updating) >= least:
         sentence = f"{takes} while the GPU is idle, as when it runs on the CPU."
@@ -102,7 +100,7 @@ def _optimizer_is_slow(evidence: Evidence, path: CriticalPath) -> Finding | None
 
 def _gpu_waits_for_host(evidence: Evidence, path: CriticalPath) -> Finding | None:
     table, column = evidence.table, path.compute_column
-    node, least = gpus.own_gpu(evidence, column), _min_host_seconds(evidence, column)
+    node, least = gpus.own_gpu(evidence, column), _host_bound_seconds(evidence, column)
     if (idle := gpus.starved_seconds(evidence, column)) >= least:
         sentence = f"For {duration(idle)} a step the GPU has run all its work and waits for more."
     elif gpus.idle_inside_passes(evidence, column) >= least:

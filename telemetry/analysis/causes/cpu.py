@@ -49,9 +49,8 @@ def explain_cpu(evidence: Evidence, path: CriticalPath) -> Finding | None:
     )
     sentence = f"Each step computes for {duration(path.compute)} on the CPU"
     if allocation.used is not None and allocation.cores:
-        sentence += (
-            f"; on {node.name} the job uses {allocation.used:.1f} of its {_cores(allocation.cores)}"
-        )
+        cores = _cores(allocation.cores)
+        sentence += f"; on {node.name} the job uses {allocation.used:.1f} of its {cores}"
     for rule in RULES:
         if finding := rule(allocation):
             return Finding(finding.cause, [f"{sentence}. {finding.evidence[0]}"], finding.advice)
@@ -78,11 +77,8 @@ def _quota_runs_out(job: Allocation) -> Finding | None:
 
 
 def _too_many_threads(job: Allocation) -> Finding | None:
-    if (
-        not job.cores
-        or (job.threads or 1) == 1
-        or job.wanted < thresholds.OVERSUBSCRIBED * job.cores
-    ):
+    is_threaded = (job.threads or 1) > 1
+    if not (is_threaded and job.cores and job.wanted >= thresholds.OVERSUBSCRIBED * job.cores):
         return None
     return Finding(
         Cause.CPU,

@@ -16,6 +16,7 @@ from telemetry.models.diagnosis import Cause, Confidence
 from telemetry.text.units import bit_rate, counted, duration, size
 
 FASTER_DISK = "Put the data on a faster disk or in memory, or raise the volume's throughput limit."
+PREPROCESS_ONCE = "Decode and transform once and store the result. Faster storage would not help."
 CACHE_LOCALLY = (
     "Copy the data to a local disk before the run, or cache it there in the first epoch."
 )
@@ -73,7 +74,7 @@ def _data_fills_the_link(evidence: Evidence, path: CriticalPath) -> Finding | No
     return Finding(Cause.REMOTE_STORAGE, [sentence], advice)
 
 
-def _if_most_of_data_wait(by_rank: Floats | None, evidence: Evidence, column: int) -> float:
+def _dominant_wait(by_rank: Floats | None, evidence: Evidence, column: int) -> float:
     """Returns a rank's seconds of inferred data wait if they are most of its wait, or else 0."""
     least = thresholds.MIN_SHARE_OF_IO_WAIT * evidence.table.per_step("data")[column]
     return float(by_rank[column]) if by_rank is not None and by_rank[column] > least else 0.0
@@ -81,7 +82,7 @@ def _if_most_of_data_wait(by_rank: Floats | None, evidence: Evidence, column: in
 
 def _copies_are_slow(evidence: Evidence, path: CriticalPath) -> Finding | None:
     column = int(path.loading.argmax())
-    if not (seconds := _if_most_of_data_wait(evidence.copying, evidence, column)):
+    if not (seconds := _dominant_wait(evidence.copying, evidence, column)):
         return None
     rank, speed = evidence.table.ranks[column], gpus.own_gpu(evidence, column).pcie_speed
     sentence = (
@@ -97,10 +98,21 @@ def _copies_are_slow(evidence: Evidence, path: CriticalPath) -> Finding | None:
     return Finding(Cause.HOST_TO_DEVICE, [sentence], advice, [], Confidence.MEDIUM)  # Not timed.
 
 
+def _workers_take_the_cores(evidence: Evidence, path: CriticalPath) -> Finding | None:
+    if path.lost_to_loaders.sum() <= thresholds.MIN_SHARE_OF_IO_WAIT * path.loading.sum():
+        return None
+    rank = evidence.table.ranks[int(path.loading.argmax())]
+    sentence = (
+        f"Each step loses {duration(float(path.loading.sum()))} to loader workers, which run on "
+        f"cores that rank {rank.rank} ({rank.node}) needs."
+    )
+    return Finding(Cause.PREPROCESSING, [sentence], ["Give the job more cores.", PREPROCESS_ONCE])
+
+
 def _loading_is_slow(evidence: Evidence, path: CriticalPath) -> Finding:
     loader, column = _measure_loader(evidence, path), int(path.loading.argmax())
     finding = next(filter(None, (rule(loader) for rule in LOADER_RULES)))
-    if not (seconds := _if_most_of_data_wait(evidence.between_steps, evidence, column)):
+    if not (seconds := _dominant_wait(evidence.between_steps, evidence, column)):
         return finding
     # A loop that no known loader feeds makes its batches between steps, but may do more there.
     sentence = (
@@ -136,14 +148,11 @@ def _measure_loader(evidence: Evidence, path: CriticalPath) -> Loader:
         blocked = ratio(node.task(rank, "loader", "blocked"), worker_seconds)
     elif queued := node.task(rank, "trainer", "queued"):
         on_cpu = cpu / waited * (1 + (ratio(queued, node.task(rank, "trainer", "running")) or 0))
-    wait = f"Each step waits {duration(seconds)} for data, most of all on rank {rank}"
-    if path.lost_to_loaders.sum() > thresholds.MIN_SHARE_OF_IO_WAIT * seconds:
-        wait = f"Each step loses {duration(seconds)} to loading, on cores that rank {rank} needs"
-        on_cpu = max(on_cpu or 0.0, thresholds.LOADER_ON_CPU)
+    wait = f"Each step waits {duration(seconds)} for data, most of all on rank {rank} ({node.name})"
     rest = max(table.step_seconds - seconds, thresholds.NOTICEABLE * table.step_seconds)
     needed = math.ceil((workers * table.step_seconds if workers else seconds) / rest)
     cores = ratio(node.mean(metrics.JOB_CPU_LIMIT), len(table.columns_on[node.name]))
-    return Loader(node, f"{wait} ({node.name})", workers, on_cpu, blocked, needed, cores)
+    return Loader(node, wait, workers, on_cpu, blocked, needed, cores)
 
 
 def _preprocessing_is_slow(
@@ -160,8 +169,7 @@ def _preprocessing_is_slow(
         f"{loader.wait}, where {min(loader.on_cpu, 1):.0%} of the time of {loader.name} goes on "
         "CPU work and not on storage."
     )
-    once = "Decode and transform once and store the result. Faster storage would not help."
-    return Finding(Cause.PREPROCESSING, [sentence], [more, once])
+    return Finding(Cause.PREPROCESSING, [sentence], [more, PREPROCESS_ONCE])
 
 
 def _disk_is_slow(loader: Loader) -> Finding | None:
@@ -211,5 +219,11 @@ def _no_storage_in_sight(loader: Loader) -> Finding:
     return _preprocessing_is_slow(loader, thresholds.LOADER_PARTLY_ON_CPU) or unknown
 
 
-RULES = (_checkpoints_are_slow, _data_fills_the_link, _copies_are_slow, _loading_is_slow)
+RULES = (
+    _checkpoints_are_slow,
+    _data_fills_the_link,
+    _copies_are_slow,
+    _workers_take_the_cores,
+    _loading_is_slow,
+)
 LOADER_RULES = (_preprocessing_is_slow, _disk_is_slow, _store_is_slow, _no_storage_in_sight)

@@ -66,11 +66,8 @@ def _gpu_bus_is_the_limit(evidence: Evidence, path: CriticalPath) -> Finding | N
 def _round_trips_add_up(evidence: Evidence, path: CriticalPath) -> Finding | None:
     link = evidence.links.busiest
     at_rated_speed = link.busier.seconds_at_rated_speed if link else 0.0
-    if (
-        not at_rated_speed
-        < thresholds.MIN_SHARE_OF_TRANSFER * path.network
-        <= evidence.links.latency_seconds
-    ):
+    least = thresholds.MIN_SHARE_OF_TRANSFER * path.network
+    if not at_rated_speed < least <= evidence.links.latency_seconds:
         return None
     trip = evidence.links.round_trip_seconds
     calls = counted(evidence.collectives.calls, "collective")
@@ -88,12 +85,8 @@ def _round_trips_add_up(evidence: Evidence, path: CriticalPath) -> Finding | Non
 def _link_is_the_limit(evidence: Evidence, path: CriticalPath) -> Finding | None:
     if (link := evidence.links.busiest) is None:
         return None
-    flow = link.busier
-    rate = (
-        ratio(flow.moved_bytes, evidence.links.wire_seconds)
-        or flow.sustained_rate
-        or flow.rated_speed
-    )
+    flow, wire = link.busier, evidence.links.wire_seconds
+    rate = ratio(flow.moved_bytes, wire) or flow.sustained_rate or flow.rated_speed
     moved = flow.moved_bytes
     if evidence.collectives.is_pipeline_alone:  # The two directions take turns.
         moved = link.transmit.moved_bytes + link.receive.moved_bytes
@@ -143,7 +136,7 @@ def _sender_paces_itself(evidence: Evidence, link: LinkUse, rate: float) -> str:
     """Says why the sender, and not the link, sets the rate. Empty if nothing shows that."""
     for node in evidence.nodes.values():
         limit = node.mean(metrics.TCP_PACING_LIMIT, path=link.tcp_path)
-        if limit and thresholds.NEAR_RATED_SPEED < rate / limit < thresholds.PROTOCOL_OVERHEAD:
+        if limit and thresholds.NEAR_RATED_SPEED < rate / limit < thresholds.SAME_TRAFFIC:
             return f"because the job's socket on {node.name} is held to {bit_rate(limit)}"
     flow = link.busier
     is_full = flow.rated_speed and rate >= thresholds.NEAR_RATED_SPEED * flow.rated_speed
@@ -230,7 +223,7 @@ def _packets_are_lost(evidence: Evidence, path: CriticalPath) -> Finding | None:
 def _spinning_gpus(evidence: Evidence) -> list[str]:
     for node in evidence.nodes.values():
         busy, power = node.gpu_mean(metrics.GPU_UTILIZATION), node.gpu_power_share
-        if busy and power and power < thresholds.BUSY_POWER < busy:
+        if busy and power and power < thresholds.BUSY_POWER and busy > thresholds.BUSY_UTILIZATION:
             return [
                 f"GPUs read {busy:.0%} busy but draw {power:.0%} of their power limit: "
                 "waiting in a collective counts as busy."

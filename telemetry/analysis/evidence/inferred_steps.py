@@ -193,7 +193,7 @@ def _candidates(sent: Trace) -> Iterator[_Boundaries]:
 
 
 def _alike(some: Floats | float, others: Floats | float) -> np.ndarray:
-    return np.asarray(np.abs(some - others) <= thresholds.SAME_BYTES * np.maximum(some, others))
+    return np.asarray(np.abs(some - others) <= thresholds.SAME_STEP * np.maximum(some, others))
 
 
 def _repeats(values: Floats, resolution: float) -> bool:

@@ -50,7 +50,7 @@ class JobLinks:
         }
         most = max(busy.values())
         slow = [name for name in busy if busy[name] > thresholds.MIN_SLOW_CONNECTION_BUSY * most]
-        is_slight = most < thresholds.WORTH_FIXING * self.table.step_seconds
+        is_slight = most < thresholds.SUBSTANTIAL * self.table.step_seconds
         if self.uses_rdma or is_slight or len(busy) < 3 or len(slow) == len(busy):
             return []
         owners = {

@@ -38,7 +38,7 @@ class StatedExchange:
 
     def explains(self, moved_bytes: float) -> bool:
         carried = moved_bytes * GOODPUT / self.moved_bytes
-        return 1 / thresholds.PROTOCOL_OVERHEAD < carried < thresholds.PROTOCOL_OVERHEAD
+        return 1 / thresholds.SAME_TRAFFIC < carried < thresholds.SAME_TRAFFIC
 
     def compared_with(self, moved_bytes: float) -> str:
         """Says how a step's measured traffic compares with this."""

@@ -101,23 +101,15 @@ def _with_exchange(model: StepModel, evidence: Evidence, path: CriticalPath) -> 
         model = replace(model, other_exchange=waited)
         on_bus = _unmeasured_wire(model, evidence, path.intra_node)
         return model.with_exchange(path.intra_node, on_bus)
-    wire = evidence.links.own_wire_seconds
-    if wire and evidence.links.busiest and waited > thresholds.PROTOCOL_OVERHEAD * wire:
-        flows = (
-            evidence.links.busiest.transmit,
-            evidence.links.busiest.receive,
-        )  # They may have taken turns.
-        wire = min(wire + min(wire, *(flow.longest_seconds for flow in flows)), waited)
-    latency = min(evidence.links.latency_seconds, waited)
-    moved = 0.0
-    if evidence.links.busiest and not evidence.is_one_node:
-        flow = evidence.links.busiest.busier
-        moved = min(
-            evidence.links.own_bytes or flow.moved_bytes,
-            evidence.links.busiest.transmit.moved_bytes,
-        )
-        if wire is None and flow.rated_speed:
-            wire = max(moved / flow.rated_speed, waited - latency)
+    links, link = evidence.links, evidence.links.busiest
+    wire, latency, moved = links.own_wire_seconds, min(links.latency_seconds, waited), 0.0
+    if wire and link and waited > thresholds.PROTOCOL_OVERHEAD * wire:  # The directions took turns.
+        back = min(wire, link.transmit.longest_seconds, link.receive.longest_seconds)
+        wire = min(wire + back, waited)
+    if link and not evidence.is_one_node:
+        moved = min(links.own_bytes or link.busier.moved_bytes, link.transmit.moved_bytes)
+        if wire is None and link.busier.rated_speed:
+            wire = max(moved / link.busier.rated_speed, waited - latency)
     wire = max(waited - latency, 0.0) if wire is None else wire
     model = replace(model, moved_bytes=moved, other_exchange=path.intra_node)
     return model.with_exchange(waited, wire, latency)
@@ -128,7 +120,7 @@ def _unmeasured_wire(model: StepModel, evidence: Evidence, waited: float) -> flo
     if model.blocking is None or evidence.collectives.sends_activations(is_local=True):
         return waited
     overlapped = waited + model.max_overlap * model.compute
-    is_long = waited > thresholds.WORTH_FIXING * overlapped
+    is_long = waited > thresholds.SUBSTANTIAL * overlapped
     return min(overlapped, waited / max(model.blocking, 1e-9)) if is_long else waited
 
 
@@ -143,7 +135,7 @@ def _with_exchange_on_cpu(model: StepModel, evidence: Evidence, path: CriticalPa
     cpu = (node.task(rank.rank, "trainer", "running") or 0.0) - sum(
         float(table.per_step(name)[column]) for name in elsewhere
     )
-    is_long = model.exposed > thresholds.WORTH_FIXING * model.seconds
+    is_long = model.exposed > thresholds.SUBSTANTIAL * model.seconds
     if cpu <= 0 or (is_long and cpu >= thresholds.SATURATED * model.exposed):
         return model  # A library that spins while it waits, as MPI does, is always on the CPU.
     waited_for = min(cpu / exchange, 1.0) * model.exposed
@@ -160,7 +152,7 @@ def _with_loader(model: StepModel, evidence: Evidence, path: CriticalPath) -> St
     """Moves loading to the background where workers, or a link shared with data, set the pace."""
     table, column, loading = evidence.table, int(path.loading.argmax()), model.loading
     unhindered = model.foreground + path.queued_behind_data
-    is_link_shared = path.queued_behind_data > thresholds.WORTH_FIXING * unhindered
+    is_link_shared = path.queued_behind_data > thresholds.SUBSTANTIAL * unhindered
     # What remains in the foreground is taking each batch over, and sharing cores with the worker.
     taking = min(float(table.per_step("data_cpu")[column] + path.lost_to_loaders.sum()), loading)
     if is_link_shared:
@@ -192,9 +184,8 @@ def _loader_sets_the_pace(evidence: Evidence, column: int, busy: float, waited: 
     if busy >= thresholds.SATURATED * table.step_seconds:
         return True
     if np.isfinite(table["data_floor"]).all():
-        return bool(
-            table.per_step("data_floor")[column] >= thresholds.MIN_SHARE_OF_IO_WAIT * waited
-        )
+        floor = float(table.per_step("data_floor")[column])
+        return floor >= thresholds.MIN_SHARE_OF_IO_WAIT * waited
     # Workers deliver in turn, so only one step in each round need wait.
     round_of = max(int(table["workers"][:, column].max()), 1)
     waits = np.add.reduceat(table["data"].max(axis=1), np.arange(0, len(table), round_of))

@@ -75,7 +75,7 @@ class StepModel:
             return replace(plain, overhead=exposed - exchange, tail=self.blocking or 0.0)
         overlap, backward = exchange - exposed, self.max_overlap * self.compute
         tail = min(self.blocking or 0.0, exposed / exchange)
-        if exposed < max(thresholds.MAX_TAIL, thresholds.RATE_TOLERANCE * tail) * exchange:
+        if exposed < max(thresholds.MAX_TAIL, thresholds.TAIL_TOLERANCE * tail) * exchange:
             overlap, tail = max(overlap, backward), exposed / exchange
         elif overlap > backward:
             # More than that cannot have hidden, so the wire time was overestimated.
@@ -103,7 +103,7 @@ class FittedStep:
     causes: frozenset[Cause | None] = frozenset()  # Those that the diagnosis reports.
     alternatives: tuple[StepModel, ...] = ()  # Models that fit the evidence as well.
     # Takes the other side of each assumption that the evidence cannot settle, to find the range.
-    assumes_otherwise: bool = False
+    uses_other_assumptions: bool = False
 
     @property
     def reads_remotely(self) -> bool:

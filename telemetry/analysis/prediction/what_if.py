@@ -18,6 +18,7 @@ MAX_SUGGESTED = 3
 # The number of nodes sets the traffic, and the gradients' size scales it, before any rate applies.
 ORDER = ("stragglers", "nodes", "gradients", "network", "io", "compute", "accumulate")
 EXCHANGE_BYTES = ("wire", "moved_bytes", "exchange_cpu", "overhead")  # What grows with its size.
+BUS_IS_THE_LIMIT = "the bus between a node's GPUs sets the pace, and not the links"
 NEEDS_EQUAL_RANKS = "it needs the phases of every rank, all doing the same work"
 
 Models = Sequence[FittedStep | None]  # One for each stretch of the run. None if it has no verdict.
@@ -29,9 +30,7 @@ class UnsupportedError(Exception):
 
 def _network(fitted: FittedStep, model: StepModel, change: Change) -> StepModel:
     if change.is_rate and fitted.is_on_bus and fitted.nodes > 1:
-        raise UnsupportedError(
-            "the bus between a node's GPUs sets the pace, and not the link's rate"
-        )
+        raise UnsupportedError(BUS_IS_THE_LIMIT)
     if Cause.LOSS in fitted.causes:
         raise UnsupportedError("lost packets set the pace, and not the link's rate")
     factor = change.value
@@ -45,13 +44,13 @@ def _network(fitted: FittedStep, model: StepModel, change: Change) -> StepModel:
         factor = change.value * GOODPUT / (fitted.link_rate or change.value)
     model = model.faster(Verdict.NETWORK, factor).scaled(1 / factor, "data_wire")
     # Remote data speeds up with the link only if the link, and not the store, is its limit.
-    is_link_limited = fitted.assumes_otherwise and fitted.reads_remotely
+    is_link_limited = fitted.uses_other_assumptions and fitted.reads_remotely
     return model.scaled(1 / factor, "loading", "loader") if is_link_limited else model
 
 
 def _compute(fitted: FittedStep, model: StepModel, change: Change) -> StepModel:
     """Speeds up the compute, but not a GPU's wait for its host. A slower GPU may outlast that."""
-    host = 0.0 if fitted.assumes_otherwise and change.value < 1 else model.host
+    host = 0.0 if fitted.uses_other_assumptions and change.value < 1 else model.host
     kept = host / model.compute if host else 0.0
     factor = kept + (1 - kept) / change.value
     return replace(model.faster(Verdict.COMPUTE, 1 / factor), host=host)
@@ -87,18 +86,17 @@ def _nodes(fitted: FittedStep, model: StepModel, change: Change) -> StepModel:
     if fitted.typical is None:
         raise UnsupportedError(NEEDS_EQUAL_RANKS)
     if fitted.is_on_bus and fitted.nodes > 1:
-        raise UnsupportedError("the bus between a node's GPUs sets the pace, and not the links")
-    if fitted.gradient_share < thresholds.NOTICEABLE and change.value != fitted.nodes:
+        raise UnsupportedError(BUS_IS_THE_LIMIT)
+    if fitted.gradient_share < thresholds.NEGLIGIBLE_TRAFFIC and change.value != fitted.nodes:
         raise UnsupportedError(
             "the ranks share one model and send no gradients, as new nodes would"
         )
     ranks = fitted.ranks / fitted.nodes * change.value
-    if (
-        fitted.reads_remotely and fitted.assumes_otherwise
-    ):  # If the store is the limit, the new nodes share it.
+    if fitted.reads_remotely and fitted.uses_other_assumptions:  # The new nodes share the store.
         model = model.scaled(change.value / fitted.nodes, "loading", "loader")
     if change.value == 1 < fitted.nodes:
-        return model.scaled(0.0, "wire", "moved_bytes", "latency")
+        gone = EXCHANGE_BYTES if ranks == 1 else ("wire", "moved_bytes")
+        return model.scaled(0.0, *gone, "latency")
     if fitted.nodes > 1:
         growth = all_reduce_bytes(1, ranks) / all_reduce_bytes(1, fitted.ranks)
         model = model.scaled(growth, *EXCHANGE_BYTES)
@@ -110,7 +108,7 @@ def _nodes(fitted: FittedStep, model: StepModel, change: Change) -> StepModel:
             "this run crossed no link; add a rate, as in nodes=8,network=25Gbit/s"
         )
     wire = all_reduce_bytes(fitted.gradient_bytes / fitted.gradient_share, ranks) / fitted.link_rate
-    overlap = (not fitted.assumes_otherwise) * model.max_overlap * model.compute
+    overlap = (not fitted.uses_other_assumptions) * model.max_overlap * model.compute
     return replace(model, wire=wire, tail=model.blocking or 0.0, overlap=overlap)
 
 
@@ -146,7 +144,7 @@ def _outcomes(fitted: FittedStep, changes: Scenario) -> list[float]:
             changed = RULES[change.kind](assumed, changed, change)
         return changed.seconds * model.seconds / variant.seconds
 
-    otherwise = outcome(replace(fitted, assumes_otherwise=True), model)
+    otherwise = outcome(replace(fitted, uses_other_assumptions=True), model)
     return [outcome(fitted, model), otherwise, *(outcome(fitted, other) for other in others)]
 
 
@@ -160,13 +158,9 @@ def _predict(models: Models, changes: Scenario, step_seconds: float | None) -> P
         outcomes = np.average([_outcomes(fitted, changes) for fitted in stretches], 0, weights)
     except UnsupportedError as lack:
         return Prediction(name, note=f"Not predicted: {lack}.")
-    outcomes *= step_seconds / np.average(
-        [fitted.model.seconds for fitted in stretches], 0, weights
-    )
-    values = {change.kind: change.value for change in changes}
-    work = (
-        values.get("accumulate", 1.0) * values.get("nodes", stretches[0].nodes) / stretches[0].nodes
-    )
+    outcomes *= step_seconds / np.average([each.model.seconds for each in stretches], 0, weights)
+    values, nodes = {change.kind: change.value for change in changes}, stretches[0].nodes
+    work = values.get("accumulate", 1.0) * values.get("nodes", nodes) / nodes
     # No part scales quite as told, so the error grows with the size of the change.
     seconds, unchanged = float(outcomes[0]), step_seconds * values.get("accumulate", 1.0)
     error = thresholds.SCALING_ERROR * abs(math.log(max(seconds, 1e-9) / unchanged))

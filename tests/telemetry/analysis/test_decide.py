@@ -5,6 +5,7 @@ import pytest
 from telemetry.analysis.decide import decide
 from telemetry.analysis.findings import Attribution, Finding
 from telemetry.models.diagnosis import Cause, Confidence, Shares, Verdict
+from telemetry.sweeps.verdicts import Judged, combined
 
 FINDINGS = {
     Verdict.COMPUTE: Finding(Cause.GPU, ["computes"], ["buy GPUs", "fuse"]),
@@ -62,3 +63,11 @@ def test_overruled_steps_keep_their_evidence_and_lose_their_verdict_and_advice()
     verdict, finding = decided(0, 1, 0, 0, is_overruled=True, opening=["hung"], advice=["look"])
     assert (verdict, finding.cause) == ("inconclusive", None)
     assert (finding.evidence, finding.advice) == (["hung", "waits"], ["look"])
+
+
+def test_sweep_is_as_confident_as_half_of_its_time():
+    parts = [
+        Judged(Verdict.IO, Cause.DISK, confidence, Shares(0, 0, 1, 0), seconds)
+        for confidence, seconds in zip(Confidence, (33, 33, 34), strict=True)
+    ]
+    assert combined(parts)[:3] == ("io", "disk", "medium")

@@ -204,3 +204,10 @@ def test_capture_without_steps_says_what_would_name_the_networks_cause():
     assert (found.verdict, found.cause) == ("network", None)
     assert "for bandwidth, for round trips" in found.missing[0]
     assert found.missing[1].startswith("Steps")
+
+
+def test_short_logged_checkpoint_does_not_take_the_cause_of_a_long_disk_wait():
+    run = logged(1.0, capture(0, iowait=0.85, read=50 * MB))
+    windows = run.windows.assign(checkpoint=0.06, other=0.94)
+    found = diagnose(replace(run, windows=windows))
+    assert (found.verdict, found.cause) == ("io", "disk")

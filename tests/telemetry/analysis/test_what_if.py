@@ -168,3 +168,20 @@ def test_short_wait_for_an_idle_disk_may_be_a_rate_limit(data, disk_busy, verdic
     found = diagnose(generated(counters, 1, 1, compute=0.2, data=data))
     assert (found.verdict, found.confidence) == (verdict, confidence)
     assert ("rate limit" in " ".join(found.missing)) == (confidence == "low")
+
+
+def test_lone_rank_on_one_node_has_no_exchange_left():
+    (found,) = predicted(generated(link(100 * MB, 0.8), compute=0.2, transfer=0.98), "nodes=1")
+    assert found.step_seconds == pytest.approx(0.2, rel=0.01)
+
+
+def test_workers_that_take_the_trainers_cores_are_not_told_to_multiply():
+    counters = {
+        metrics.JOB_CPU_LIMIT.series(): 2,
+        metrics.JOB_TASK_SECONDS.series(rank="0", role="loader", state="running"): 0.7,
+        metrics.JOB_TASK_SECONDS.series(rank="0", role="trainer", state="queued"): 0.7,
+    }
+    found = diagnose(generated(counters, 1, 1, compute=1.0, compute_cpu=0.3, workers=8))
+    assert (found.verdict, found.cause) == ("io", "preprocessing")
+    assert found.evidence[0].startswith("Each step loses 700 ms to loader workers")
+    assert "num_workers" not in " ".join(found.advice)
