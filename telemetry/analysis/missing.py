@@ -198,10 +198,9 @@ def _untimed_waits(evidence: Evidence) -> Iterator[Gap]:
     collectives, share = evidence.collectives, evidence.collectives.untimed_share
     most_payload = thresholds.MAX_BYTES_PER_PAYLOAD * collectives.sent_bytes
     is_on_links = evidence.links.busiest and collectives.payload_bytes <= most_payload
-    longest = share * (
-        evidence.links.max_wait_seconds if is_on_links else evidence.table.step_seconds
-    )
-    if longest >= thresholds.WORTH_FIXING * evidence.table.step_seconds:
+    step = evidence.table.step_seconds
+    longest = share * (evidence.links.max_wait_seconds if is_on_links else step)
+    if longest >= thresholds.WORTH_FIXING * step:
         yield (
             Confidence.MEDIUM,
             f"The waits for {share:.0%} of the traffic, where no timing event can go: inside a "

@@ -62,7 +62,5 @@ class Evidence:
 
     @cached_property
     def links(self) -> JobLinks:
-        size, is_on_gpus = self.run.world_size, self.is_on_gpus
-        return JobLinks(
-            self.table, self.nodes, self.collectives, size, self.is_one_node, is_on_gpus
-        )
+        placement = self.run.world_size, self.is_one_node, self.is_on_gpus
+        return JobLinks(self.table, self.nodes, self.collectives, *placement)

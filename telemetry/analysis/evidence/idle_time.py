@@ -33,13 +33,10 @@ def by_window(evidence: Evidence) -> tuple[Floats, Floats, Floats]:
                 is_known = real is not None and working < 1
                 may_be_waiting[column] = (busy - working) / (1 - working) if is_known else 0.0
             seconds = working * node.span.seconds + table["starved"][:, column].sum()
+            total, between = inside[:, column].sum(), table["other"][:, column]
             if rank.device is None:  # Marked by hand, so any of the step may be the GPU's.
-                total = inside[:, column].sum() + table["other"][:, column].sum()
-                idle_between[:, column] = table["other"][:, column] * _uncovered_share(
-                    seconds, total
-                )
-            else:
-                total = inside[:, column].sum()
+                total += between.sum()
+                idle_between[:, column] = between * _uncovered_share(seconds, total)
             idle_inside[:, column] = inside[:, column] * _uncovered_share(seconds, total)
         else:
             # Ready to run but kept off the CPU: that counts as compute too.
@@ -49,9 +46,8 @@ def by_window(evidence: Evidence) -> tuple[Floats, Floats, Floats]:
             side_by_side = min(rank.threads or 1, node.mean(metrics.JOB_CPU_LIMIT) or 1)
             if (rank.threads or 1) > 1:
                 queued = max(queued, running / side_by_side - table["compute_cpu"][:, column].sum())
-            uncovered = _uncovered_share(
-                queued, idle_inside[:, column].sum() + idle_between[:, column].sum()
-            )
+            total = idle_inside[:, column].sum() + idle_between[:, column].sum()
+            uncovered = _uncovered_share(queued, total)
             idle_inside[:, column] *= uncovered
             idle_between[:, column] *= uncovered
     return idle_inside, idle_between, may_be_waiting
@@ -98,9 +94,8 @@ def may_not_be_compute(evidence: Evidence) -> NDArray[np.bool_]:
         is_fed = not data and (
             reads or helpers > thresholds.LOADER_PARTLY_ON_CPU * table.step_seconds
         )
-        found.append(
-            is_fed or (evidence.links.has_untimed_traffic and node.gpu_working_share is None)
-        )
+        may_wait = evidence.links.has_untimed_traffic and node.gpu_working_share is None
+        found.append(is_fed or may_wait)
     return np.array(found)
 
 

@@ -70,10 +70,7 @@ def _wait_before_capture(evidence: Evidence) -> tuple[float, float]:
     if collectives.untimed_share < thresholds.MIN_PAYLOAD_IN_GRAPH:
         return 0.0, 0.0
     early = windows[windows["step"].between(2, thresholds.WARM_UP_STEPS) & (windows["steps"] == 1)]
-    is_alike = (
-        early["payload_bytes"]
-        > thresholds.MIN_PAYLOAD_IN_GRAPH * evidence.collectives.payload_bytes
-    )
+    is_alike = early["payload_bytes"] > thresholds.MIN_PAYLOAD_IN_GRAPH * collectives.payload_bytes
     eager = early[is_alike & (early["untimed_bytes"] == 0) & (early["timed_steps"] > 0)]
     if eager.empty or not (least := eager.nsmallest(1, "communication").iloc[0])["communication"]:
         return 0.0, 0.0

@@ -98,10 +98,8 @@ def infer_steps(nodes: Sequence[Node]) -> InferredSteps | None:
     ]
     found = [each for node in nodes if (each := _of_node(node, writes))]
     best = max(found, key=lambda each: each.steps.sum(), default=None)
-    if (
-        best is None
-        or not _alike(np.array([r.step_seconds for r in found]), best.step_seconds).all()
-    ):
+    means = np.array([each.step_seconds for each in found])
+    if best is None or not _alike(means, best.step_seconds).all():
         return None
     longest = max(node.span.seconds for node in nodes)
     return best if np.ptp(best.edges) >= thresholds.MIN_INFERRED_SPAN * longest else None
@@ -126,9 +124,8 @@ def _of_node(node: Node, writes: list[Trace]) -> InferredSteps | None:
     is_whole = _alike(cut.at.pieces, cut.step_bytes)
     at = cut.at.only(np.append(is_whole, False) | np.append(False, is_whole))
     steps = np.round(at.pieces / cut.step_bytes)
-    return InferredSteps(
-        node.name, link.name, at.starts[np.append(True, steps > 0)], steps[steps > 0]
-    )
+    edges = at.starts[np.append(True, steps > 0)]
+    return InferredSteps(node.name, link.name, edges, steps[steps > 0])
 
 
 def _carries_the_exchange(link: LinkUse) -> bool:
@@ -175,9 +172,8 @@ def _candidates(sent: Trace) -> Iterator[_Boundaries]:
     sample = float(np.median(np.diff(sent.times)))
     least = sample / 2
     while len((at := gaps.only(gaps.seconds > least)).pieces) >= thresholds.MIN_PERIODS:
-        is_distinct = np.median(at.seconds) >= max(
-            thresholds.DISTINCT_GAP * least, thresholds.MIN_GAP_SAMPLES * sample
-        )
+        distinct = max(thresholds.DISTINCT_GAP * least, thresholds.MIN_GAP_SAMPLES * sample)
+        is_distinct = np.median(at.seconds) >= distinct
         most = min(thresholds.MAX_BURSTS, len(at.pieces) // thresholds.MIN_PERIODS)
         for bursts in range(1, most + 1):
             first = int(np.argmax([at.seconds[n::bursts].mean() for n in range(bursts)]))
@@ -202,10 +198,8 @@ def _repeats(values: Floats, resolution: float) -> bool:
         return False
     power = np.abs(np.fft.rfft(values - values.mean(), 2 * len(values))) ** 2
     autocorrelation = np.fft.irfft(power)
-    return bool(
-        autocorrelation[2 : len(values) // 2].max()
-        > thresholds.MIN_AUTOCORRELATION * autocorrelation[0]
-    )
+    strongest = autocorrelation[2 : len(values) // 2].max()
+    return bool(strongest > thresholds.MIN_AUTOCORRELATION * autocorrelation[0])
 
 
 def _is_counter_refresh(sent: Trace, cut: _Boundaries) -> bool:

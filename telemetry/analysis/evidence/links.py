@@ -81,10 +81,9 @@ class JobLinks:
         """What other programs move on the busiest link, if it is more than headers and chatter."""
         if (link := self.busiest) is None or self.own_bytes is None or link.name == LOOPBACK:
             return 0.0
-        foreign = link.busier.moved_bytes - self.own_bytes - link.node.nfs_bytes
-        return (
-            foreign if foreign > thresholds.MIN_FOREIGN_TRAFFIC * link.busier.moved_bytes else 0.0
-        )
+        moved = link.busier.moved_bytes
+        foreign = moved - self.own_bytes - link.node.nfs_bytes
+        return foreign if foreign > thresholds.MIN_FOREIGN_TRAFFIC * moved else 0.0
 
     @cached_property
     def wire_seconds(self) -> float | None:

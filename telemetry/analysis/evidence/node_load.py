@@ -95,11 +95,9 @@ class NodeLoad:
     @property
     def min_wait_share(self) -> float:
         """The least wait that counts. With the compute unknown, it must take most of the time."""
-        return (
-            thresholds.NOTICEABLE
-            if self.is_compute_known
-            else thresholds.MIN_WAIT_WITH_UNKNOWN_COMPUTE
-        )
+        if self.is_compute_known:
+            return thresholds.NOTICEABLE
+        return thresholds.MIN_WAIT_WITH_UNKNOWN_COMPUTE
 
     @cached_property
     def links(self) -> list[LinkUse]:
