@@ -30,7 +30,7 @@ def experiment() -> None:
 
 @contextmanager
 def phase(name: str) -> Iterator[None]:
-    """Books the enclosed time to a phase.
+    """Counts the enclosed time towards a phase.
 
     The phases are "data", "compute", "communication", "optimizer", "checkpoint" and "evaluation".
     """

@@ -74,7 +74,7 @@ def ranks_by_time(view: View) -> Chart:
 
 
 def _columns(view: View) -> tuple[Floats, Floats]:
-    """Their edges, and each rank's lag a step. Steps that are missing get an empty column."""
+    """Returns the columns' edges, and each rank's lag a step. Missing steps leave one empty."""
     table = view.steady
     starts, ends = view.starts_and_ends(table)
     breaks = downsampling.breaks_in(table["step"][:, 0], table.steps)[:MOST_COLUMNS]

@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 
 def overlap(one: Span, other: Span) -> float:
-    """In seconds. If it is negative, they are that far apart."""
+    """Returns the seconds that two spans share. If negative, they are that far apart."""
     return min(one.end, other.end) - max(one.start, other.start)
 
 
@@ -37,13 +37,13 @@ class Trace(NamedTuple):
     values: Floats
 
     def cumulative(self) -> Floats:
-        """Counts from zero. A fall is a reset, after which the counter started from nothing."""
+        """Returns the total since the first sample. A fall is a reset to zero."""
         changes = np.zeros_like(self.values)
         changes[1:] = self.values[1:] - self.values[:-1]
         return np.cumsum(np.where(changes < 0, self.values, changes))
 
     def mean(self, span: Span) -> float | None:
-        """Samples come at uneven times, so each counts for the pause before it, short of a gap."""
+        """Returns the mean over time. Each sample counts for the pause before it, up to a limit."""
         rows = slice(
             self.times.searchsorted(span.start), self.times.searchsorted(span.end, "right")
         )
@@ -59,7 +59,7 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class Counters:
-    """Every answer is None where nothing was measured. Labels narrow the series that are used."""
+    """A node's series. Labels narrow a query, and it gives None where nothing was measured."""
 
     traces: Mapping[Series, Trace]
 

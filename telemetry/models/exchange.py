@@ -11,18 +11,18 @@ STRATEGIES = ("all-reduce", "sharded", "parameter-server")
 
 
 def all_reduce_bytes(payload_bytes: float, ranks: float) -> float:
-    """Each way over every hop of a ring, and so over each node's link."""
+    """Returns what a ring all-reduce moves each way over every hop, and so over each link."""
     return 2 * (ranks - 1) / ranks * payload_bytes
 
 
 def latency_hops(ranks: float) -> int:
-    """A collective so small that round trips matter goes up and down a tree."""
+    """Returns the hops of a small collective, which goes up and down a tree."""
     return 2 * math.ceil(math.log2(max(ranks, 2)))
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Field names are the keys of `estimate --json`."""
+    """A planned job's traffic and step time. Field names are the keys of `estimate --json`."""
 
     strategy: str
     gradient_bytes: float

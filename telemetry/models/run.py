@@ -97,7 +97,9 @@ class Launch:
 
 @dataclass(frozen=True)
 class Run:
-    """`windows` has a row for each rank and stretch of steps, with these columns:
+    """All the evidence about one attempt of one job.
+
+    `windows` has a row for each rank and stretch of steps, with these columns:
 
     - `rank`; `step`, the window's last; `steps`, how many it holds; `end`, by its node's clock;
     - seconds in each phase: `data`, `compute`, `communication`, `optimizer`, `checkpoint`,
@@ -144,7 +146,7 @@ class Run:
     single_steps: Trace | None = None
     watch: Watch | None = None
     launch: Launch = field(default_factory=Launch)
-    collectives: tuple[CollectiveTraffic, ...] = ()  # Of the lowest rank that noted any.
+    collectives: tuple[CollectiveTraffic, ...] = ()  # Of the lowest rank that reported any.
 
     @property
     def seconds(self) -> float:

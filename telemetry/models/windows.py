@@ -15,19 +15,19 @@ NOT_SUMMED = ("rank", "step", "end", "gradient_bytes", "workers")
 
 
 def with_timed_steps(windows: pd.DataFrame) -> pd.DataFrame:
-    """Where the timed steps were not counted, as in format 1, every step was timed."""
+    """Fills in `timed_steps` where it is unknown, as in format 1, which timed every step."""
     return windows.assign(timed_steps=windows["timed_steps"].fillna(windows["steps"]))
 
 
 def without_probe(known: pd.DataFrame) -> pd.DataFrame:
-    """Windows with every column, from steps that a log or a link's rhythm gave."""
+    """Completes the columns of windows that came from a log, or were inferred from traffic."""
     windows = known.reindex(columns=list(WINDOW_COLUMNS), fill_value=0.0)
     unknown = dict.fromkeys((*MAY_BE_UNKNOWN, *FLOORS), np.nan)
     return windows.assign(timed_steps=windows["steps"], **unknown)
 
 
 def merged(columns: Mapping[str, Floats], starts: NDArray[np.intp]) -> dict[str, Floats]:
-    """One window for each stretch of rows that begins at one of `starts`, of which 0 is one."""
+    """Joins rows into one window for each of `starts`, which must include 0."""
     lasts = np.append(starts[1:], len(columns["step"])) - 1
     return {
         name: values[lasts] if name in NOT_SUMMED else np.add.reduceat(values, starts)

@@ -7,9 +7,9 @@ from telemetry.analysis.evidence.validation import validate_stated_facts
 from telemetry.models.diagnosis import Diagnosis
 from telemetry.models.run import Run
 from telemetry.summary import hardware, pace, progress, schedule, storage
+from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import Answer, Fact, Summary
 from telemetry.summary.saved import Saved
-from telemetry.summary.setting import Setting
 from telemetry.text.units import bit_rate, counted, figure
 
 FACTS: dict[str, Callable[[Any], str]] = {
@@ -27,31 +27,31 @@ SOURCES = {"job": "From the job", "user": "From you"}
 
 
 def summarize(run: Run, diagnosis: Diagnosis, saved: Saved | None = None) -> Summary:
-    setting = Setting(validate_stated_facts(run)[0], diagnosis)
-    saved = storage.with_probes_word(run, saved or Saved())
-    speed, gpus = pace.measure(setting), hardware.measure_gpus(setting)
-    learning, rate = progress.measure(setting), schedule.measure(run)
-    checkpoints = storage.measure_checkpoints(setting, saved)
-    training_set = storage.measure_training_set(setting, saved)
+    context = SummaryContext(validate_stated_facts(run)[0], diagnosis)
+    saved = storage.with_probed_checkpoints(run, saved or Saved())
+    speed, gpus = pace.measure(context), hardware.measure_gpus(context)
+    learning, rate = progress.measure(context), schedule.measure(run)
+    checkpoints = storage.measure_checkpoints(context, saved)
+    training_set = storage.measure_training_set(context, saved)
     facts = tuple(
         Fact(name, value, "job" if name in run.given.from_log else "user")
         for name, value in run.given.stated.items()
     )
     answers = {
-        "How long, and how fast?": pace.describe(setting, speed),
-        "Were the GPUs fully used?": hardware.describe_gpus(setting, gpus),
-        "Was the network the bottleneck?": hardware.describe_network(setting),
-        "Has training levelled off?": progress.describe_levelling(setting, learning),
-        "Is it overfitting?": progress.describe_overfitting(setting, learning),
+        "How long, and how fast?": pace.describe(context, speed),
+        "Were the GPUs fully used?": hardware.describe_gpus(context, gpus),
+        "Was the network the bottleneck?": hardware.describe_network(context),
+        "Has training levelled off?": progress.describe_levelling(context, learning),
+        "Is it overfitting?": progress.describe_overfitting(context, learning),
         "What did the learning rate do?": schedule.describe(run, rate),
-        "How large is a checkpoint?": storage.describe_checkpoints(setting, checkpoints, saved),
+        "How large is a checkpoint?": storage.describe_checkpoints(context, checkpoints, saved),
         "How large is the training set?": storage.describe_training_set(training_set),
         "What was given, and not measured?": _describe_facts(facts),
     }
     return Summary(
         pace=speed,
         gpus=gpus,
-        is_network_bound=hardware.is_network_bound(setting),
+        is_network_bound=hardware.is_network_bound(context),
         progress=learning,
         learning_rate=rate,
         checkpoints=checkpoints,

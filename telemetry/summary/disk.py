@@ -29,7 +29,7 @@ def look_at(checkpoints: Sequence[str], training_set: Sequence[str]) -> Saved:
 
 
 def _paths(texts: Sequence[str]) -> list[Path]:
-    """TensorFlow names a checkpoint by the prefix of its files."""
+    """Resolves the user's paths. One may be the prefix of a TensorFlow checkpoint's files."""
     paths = []
     for text in texts:
         path = Path(os.path.abspath(os.path.expanduser(text)))
@@ -63,7 +63,7 @@ def _checkpoints(paths: list[Path]) -> list[SavedCheckpoint]:
 
 
 def _files(paths: Sequence[Path], most: int) -> Iterator[SavedFile]:
-    """Links are followed, since caches are made of them, and nothing is counted twice."""
+    """Yields each file under the paths once. It follows links, as caches are made of them."""
     seen: set[int] = set()
     links: list[tuple[str, tuple[str, ...]]] = []  # Last, so that a file goes by its own name.
     queue: list[tuple[str, tuple[str, ...]]] = [(str(path), (path.name,)) for path in paths]

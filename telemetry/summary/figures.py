@@ -22,7 +22,7 @@ class Pace:
 
 @dataclass(frozen=True)
 class Gpus:
-    """Of those that the job used, in its steady steps."""
+    """The use of the GPUs that the job ran on, during its steady steps."""
 
     are_fully_used: bool | None = None
     utilization: float | None = None
@@ -96,7 +96,7 @@ class TrainingSetSize:
 
 @dataclass(frozen=True)
 class Fact:
-    """Stated, and not measured."""
+    """A fact that the job or the user stated, and that was not measured."""
 
     name: str
     value: float | str

@@ -11,21 +11,21 @@ from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.evidence.nodes import NodeView
 from telemetry.analysis.evidence.stated_facts import StatedExchange
 from telemetry.models.diagnosis import Cause, Verdict
+from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import Gpus
-from telemetry.summary.setting import Setting
 from telemetry.text.report import is_shown
 from telemetry.text.units import bit_rate, counted, duration, size
 
 WAITS = {Verdict.NETWORK: "the network", Verdict.IO: "I/O"}
 
 
-def _nodes(setting: Setting) -> list[NodeView]:
-    """Those with GPUs that the job may have used."""
-    run = setting.run
+def _nodes(context: SummaryContext) -> list[NodeView]:
+    """Returns the nodes with GPUs that the job may have used."""
+    run = context.run
     if run.ranks and all(rank.device == "cpu" for rank in run.ranks):
         return []
-    if setting.diagnosis.step_seconds.mean:
-        return list(Evidence(run, setting.steady).nodes.values())
+    if context.diagnosis.step_seconds.mean:
+        return list(Evidence(run, context.steady).nodes.values())
     return [NodeView.whole(node).with_gpus_in_use() for node in run.nodes]
 
 
@@ -51,8 +51,8 @@ def _fullest(nodes: list[NodeView]) -> tuple[float | None, float | None]:
     return max(peaks, key=lambda pair: pair[0] or 0.0, default=(None, None))
 
 
-def measure_gpus(setting: Setting) -> Gpus:
-    nodes, found = _nodes(setting), setting.diagnosis
+def measure_gpus(context: SummaryContext) -> Gpus:
+    nodes, found = _nodes(context), context.diagnosis
     gpus = Gpus(
         None,
         _mean([node.gpu_mean(metrics.GPU_UTILIZATION) for node in nodes]),
@@ -60,13 +60,13 @@ def measure_gpus(setting: Setting) -> Gpus:
         _mean([node.gpu_mean(metrics.GPU_SM_ACTIVITY) for node in nodes]),
         *_fullest(nodes),
     )
-    if gpus.utilization is None and not any(rank.device == "cuda" for rank in setting.run.ranks):
+    if gpus.utilization is None and not any(rank.device == "cuda" for rank in context.run.ranks):
         return gpus
     working = _mean([node.gpu_working_share for node in nodes])
     if (
         found.verdict in WAITS
         or found.cause in (Cause.HOST, Cause.THROTTLED)
-        or _waiting_share(setting) > 1 - thresholds.SATURATED
+        or _waiting_share(context) > 1 - thresholds.SATURATED
         or (gpus.utilization is not None and gpus.utilization < thresholds.SATURATED)
     ):
         return replace(gpus, are_fully_used=False)
@@ -75,15 +75,15 @@ def measure_gpus(setting: Setting) -> Gpus:
     return replace(gpus, are_fully_used=is_shown or None)
 
 
-def _waiting_share(setting: Setting) -> float:
-    found = setting.diagnosis
+def _waiting_share(context: SummaryContext) -> float:
+    found = context.diagnosis
     return 0.0 if found.verdict is Verdict.INCONCLUSIVE else found.shares.network + found.shares.io
 
 
-def describe_gpus(setting: Setting, gpus: Gpus) -> Iterator[str]:
-    found, waiting = setting.diagnosis, _waiting_share(setting)
+def describe_gpus(context: SummaryContext, gpus: Gpus) -> Iterator[str]:
+    found, waiting = context.diagnosis, _waiting_share(context)
     is_absent = found.nodes and all(node.gpus == 0 for node in found.nodes)
-    if gpus == Gpus() and (is_absent or not _nodes(setting)):
+    if gpus == Gpus() and (is_absent or not _nodes(context)):
         yield "The job ran on CPUs."
         return
     if gpus.are_fully_used is not None:
@@ -97,7 +97,7 @@ def describe_gpus(setting: Setting, gpus: Gpus) -> Iterator[str]:
     if gpus.utilization is None:
         yield "Utilization was not measured: import the output of `nvidia-smi -l 1` from each node."
     else:
-        yield from _utilization(setting, gpus, gpus.utilization)
+        yield from _utilization(context, gpus, gpus.utilization)
     if gpus.peak_memory_bytes is not None:
         whole = gpus.memory_size_bytes
         of = f" of {size(whole)} ({gpus.peak_memory_bytes / whole:.0%})" if whole else ""
@@ -107,7 +107,7 @@ def describe_gpus(setting: Setting, gpus: Gpus) -> Iterator[str]:
         )
 
 
-def _utilization(setting: Setting, gpus: Gpus, utilization: float) -> Iterator[str]:
+def _utilization(context: SummaryContext, gpus: Gpus, utilization: float) -> Iterator[str]:
     signs = [
         text.format(share)
         for text, share in (
@@ -121,21 +121,21 @@ def _utilization(setting: Setting, gpus: Gpus, utilization: float) -> Iterator[s
         yield "A GPU that waits in an all-reduce also reads 100%."
         if gpus.are_fully_used is None:
             yield f"{'Timed phases' if signs else 'Power against its limit'} would settle it."
-    nodes = [node for node in _nodes(setting) if node.gpus]
+    nodes = [node for node in _nodes(context) if node.gpus]
     every = sum(len(node.counters.labels(metrics.GPU_UTILIZATION, "gpu")) for node in nodes)
     if (used := sum(len(node.gpus) for node in nodes)) < every:
         yield f"That is for the {counted(used, 'GPU')} in use, of {every:,} on these nodes."
 
 
-def is_network_bound(setting: Setting) -> bool | None:
-    verdict = setting.diagnosis.verdict
+def is_network_bound(context: SummaryContext) -> bool | None:
+    verdict = context.diagnosis.verdict
     return None if verdict is Verdict.INCONCLUSIVE else verdict is Verdict.NETWORK
 
 
-def describe_network(setting: Setting) -> Iterator[str]:
-    found, link = setting.diagnosis, setting.diagnosis.network
+def describe_network(context: SummaryContext) -> Iterator[str]:
+    found, link = context.diagnosis, context.diagnosis.network
     step, share = found.step_seconds.mean, found.shares.network
-    if (is_bound := is_network_bound(setting)) is None:
+    if (is_bound := is_network_bound(context)) is None:
         yield "The evidence does not settle it; what would is listed with the verdict."
     else:
         each = f", or {duration(share * step)} a step" if step and share >= 0.005 else ""
@@ -151,7 +151,7 @@ def describe_network(setting: Setting) -> Iterator[str]:
             f"A step moves {size(moved)} in the busier direction, which averages {bit_rate(rate)} "
             f"({size(rate)}/s)."
         )
-    elif rate := max(_traffic(setting), default=0.0):
+    elif rate := max(_traffic(context), default=0.0):
         yield f"The busiest node averages {bit_rate(rate)} ({size(rate)}/s) one way."
         yield "A mean alone decides nothing, since a link that is the limit still idles at times."
     if link.wire_seconds_per_step and link.sustained_bytes_per_second:
@@ -159,14 +159,14 @@ def describe_network(setting: Setting) -> Iterator[str]:
             f"At the link's {bit_rate(link.sustained_bytes_per_second)}, that is "
             f"{duration(link.wire_seconds_per_step)} on the wire."
         )
-    yield from _stated(setting, bool(moved))
+    yield from _stated(context, bool(moved))
     doubled = next((each for each in found.what_if if each.change == "network=2x"), None)
     if is_bound and doubled and doubled.step_seconds:
         yield f"On a link twice as fast, a step would take about {duration(doubled.step_seconds)}."
 
 
-def _stated(setting: Setting, is_measured: bool) -> Iterator[str]:
-    given, step = setting.run.given, setting.diagnosis.step_seconds.mean
+def _stated(context: SummaryContext, is_measured: bool) -> Iterator[str]:
+    given, step = context.run.given, context.diagnosis.step_seconds.mean
     if step and not is_measured and (exchange := StatedExchange.of(given)):
         rate = exchange.moved_bytes / step
         yield (
@@ -174,10 +174,10 @@ def _stated(setting: Setting, is_measured: bool) -> Iterator[str]:
             f"averages {bit_rate(rate)} ({size(rate)}/s)."
         )
     if stated := given.link_bytes_per_second:
-        source = setting.source("link_bytes_per_second")
+        source = context.source("link_bytes_per_second")
         yield f"The link's rate of {bit_rate(stated)} is {source}, not measured."
 
 
-def _traffic(setting: Setting) -> Iterator[float]:
-    for node in setting.diagnosis.nodes:
+def _traffic(context: SummaryContext) -> Iterator[float]:
+    for node in context.diagnosis.nodes:
         yield from filter(None, (node.receive_bytes_per_second, node.transmit_bytes_per_second))

@@ -4,35 +4,35 @@ import time
 from collections.abc import Iterator
 
 from telemetry.analysis.evidence.nodes import ratio
+from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import Pace
-from telemetry.summary.setting import Setting
 from telemetry.text.parsing import LATEST
 from telemetry.text.units import counted, duration, figure
 
 
-def measure(setting: Setting) -> Pace:
-    given, step = setting.run.given, setting.diagnosis.step_seconds.mean
+def measure(context: SummaryContext) -> Pace:
+    given, step = context.run.given, context.diagnosis.step_seconds.mean
     return Pace(
         samples_per_second=ratio(given.samples_per_step, step),
         tokens_per_second=ratio(given.tokens_per_step, step),
         planned_steps=given.planned_steps,
-        remaining_seconds=_remaining_seconds(setting),
+        remaining_seconds=_remaining_seconds(context),
     )
 
 
-def _remaining_seconds(setting: Setting) -> float | None:
-    found, planned = setting.diagnosis, setting.run.given.planned_steps
+def _remaining_seconds(context: SummaryContext) -> float | None:
+    found, planned = context.diagnosis, context.run.given.planned_steps
     step, last = found.step_seconds.mean, found.steps.last
     if planned is None or last is None or not step or last > planned or found.stall:
         return None
     if found.segments:  # The bottleneck has changed, and the present one sets the pace.
         step = found.segments[-1].step_seconds
-    steady = setting.steady
+    steady = context.steady
     return (planned - last) * (step + float(steady["evaluation"].max(1).sum()) / steady.step_count)
 
 
-def describe(setting: Setting, pace: Pace) -> Iterator[str]:
-    found, step = setting.diagnosis, setting.diagnosis.step_seconds
+def describe(context: SummaryContext, pace: Pace) -> Iterator[str]:
+    found, step = context.diagnosis, context.diagnosis.step_seconds
     if not found.steps.count:
         yield f"The record covers {duration(found.seconds)}, and has no steps."
         yield "For step times, add the job's log with `telemetry import`, or use `telemetry run`."
@@ -46,30 +46,30 @@ def describe(setting: Setting, pace: Pace) -> Iterator[str]:
         f"A step takes {duration(step.mean)} (median {duration(step.median)}, "
         f"95th percentile {duration(step.p95)})."
     )
-    yield from _throughput(setting, pace, step.mean)
-    yield _end(setting, pace)
+    yield from _throughput(context, pace, step.mean)
+    yield _end(context, pace)
 
 
-def _throughput(setting: Setting, pace: Pace, step_seconds: float) -> Iterator[str]:
+def _throughput(context: SummaryContext, pace: Pace, step_seconds: float) -> Iterator[str]:
     rates = {"samples": pace.samples_per_second, "tokens": pace.tokens_per_second}
     for unit, rate in rates.items():
         if rate:
-            each = f"{figure(rate * step_seconds)} a step, {setting.source(f'{unit}_per_step')}"
+            each = f"{figure(rate * step_seconds)} a step, {context.source(f'{unit}_per_step')}"
             yield f"That is {figure(rate)} {unit} a second ({each})."
     if not any(rates.values()):
         yield f"That is {figure(3600 / step_seconds)} steps an hour."
         yield "For samples a second, give `--samples-per-step N`."
 
 
-def _end(setting: Setting, pace: Pace) -> str:
-    run, found, planned = setting.run, setting.diagnosis, pace.planned_steps
+def _end(context: SummaryContext, pace: Pace) -> str:
+    run, found, planned = context.run, context.diagnosis, pace.planned_steps
     if found.stall:
         return "It has stalled, so no end is in sight."
     if planned is None:
         # A log or a watch may stop anywhere.
         is_over = run.is_finished and run.has_phases and run.watch is None
         return "It has ended." if is_over else "For when it will end, give `--planned-steps N`."
-    plan = f"{counted(planned, 'planned step')} ({setting.source('planned_steps')})"
+    plan = f"{counted(planned, 'planned step')} ({context.source('planned_steps')})"
     if pace.remaining_seconds is None:
         return f"It has gone past its {plan}."
     if not pace.remaining_seconds:

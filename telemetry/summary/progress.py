@@ -9,8 +9,8 @@ import numpy as np
 
 from telemetry.models.run import Curve
 from telemetry.summary import schedule
+from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import CurveSummary, Progress, Trend
-from telemetry.summary.setting import Setting
 from telemetry.summary.trends import FEWEST_POINTS, NEGLIGIBLE, smoothed, summarized, tidied
 from telemetry.text.units import counted, duration, figure
 
@@ -20,14 +20,14 @@ GROUPS = (
     *(("loss", False), ("loss", True), ("score", True), ("error", True)),
     *(("score", False), ("error", False)),
 )
-SPENT_RATE, LIVELY_RATE = 0.05, 0.5  # Of the learning rate's peak.
+LOW_RATE, HIGH_RATE = 0.05, 0.5  # Of the learning rate's peak.
 MOVING = (Trend.IMPROVING, Trend.RECOVERING)
 SAYS_ITS_ROLE = re.compile("train|val|test", re.IGNORECASE)
 CUT_SHORT = 0.9  # Of the steps. A training loss that stops before is likely to have become NaN.
 
 
 def judged_curves(curves: Iterable[Curve]) -> list[Curve]:
-    """The main ones first. A total's name is shorter than those of its parts, or says so."""
+    """Returns the curves to judge, with totals before their parts, as their names suggest."""
     found = (each for each in curves if each.kind != schedule.KIND and len(tidied(each)[0]))
     groups: dict[tuple[str, bool], list[Curve]] = {group: [] for group in GROUPS}
     for each in sorted(found, key=lambda c: ("total" not in c.name.lower(), len(c.name), c.name)):
@@ -36,7 +36,7 @@ def judged_curves(curves: Iterable[Curve]) -> list[Curve]:
 
 
 def _main(curves: Sequence[CurveSummary], is_evaluation: bool) -> list[CurveSummary]:
-    """The first of each kind, the loss before the others."""
+    """Returns the first curve of each kind, the loss before the others."""
     firsts: dict[str, CurveSummary] = {}
     for each in curves:
         if each.is_evaluation == is_evaluation:
@@ -45,13 +45,13 @@ def _main(curves: Sequence[CurveSummary], is_evaluation: bool) -> list[CurveSumm
 
 
 def _deciding(curves: Sequence[CurveSummary]) -> list[CurveSummary]:
-    """Evaluation is what counts, where it shows a trend."""
+    """Returns the evaluation curves that show a trend, or else the main training curve."""
     evaluated = [each for each in _main(curves, True) if each.trend]
     return evaluated or _main(curves, False)[:1]
 
 
-def measure(setting: Setting) -> Progress:
-    curves = judged_curves(setting.run.curves)
+def measure(context: SummaryContext) -> Progress:
+    curves = judged_curves(context.run.curves)
     found = tuple(map(summarized, curves))
     progress = _with_overfitting(Progress(curves=found), curves)
     deciding = _deciding(found)
@@ -66,12 +66,12 @@ def measure(setting: Setting) -> Progress:
         progress,
         has_levelled_off=True,
         level_from_step=step,
-        seconds_after_level=setting.seconds_between(step, max(c.last_step for c in found)),
+        seconds_after_level=context.seconds_between(step, max(c.last_step for c in found)),
     )
 
 
 def _with_overfitting(progress: Progress, curves: list[Curve]) -> Progress:
-    """Evaluation gets worse, while the fit to the training set gets no worse."""
+    """Adds whether evaluation gets worse while the fit to the training set does not."""
     evaluated, trained = _main(progress.curves, True), _main(progress.curves, False)
     worse = next((each for each in evaluated if each.trend is Trend.WORSENING), None)
     if worse is None:
@@ -118,7 +118,7 @@ def _course(curve: CurveSummary) -> str:
     return f"{_name(curve)} went from {_value(curve.first)} to {_value(curve.last)}; {remark}."
 
 
-def describe_levelling(setting: Setting, progress: Progress) -> Iterator[str]:
+def describe_levelling(context: SummaryContext, progress: Progress) -> Iterator[str]:
     if not progress.curves:
         yield "No loss or score was recorded. Import a log or a TensorBoard folder that has them."
         return
@@ -138,22 +138,22 @@ def describe_levelling(setting: Setting, progress: Progress) -> Iterator[str]:
         yield "The curves cannot tell."
     yield from map(_course, progress.curves[:MOST_TOLD])
     if step is not None:
-        yield from _learning_rate_at(setting, step)
-    loss, last = progress.curves[0], setting.diagnosis.steps.last or 0
+        yield from _learning_rate_at(context, step)
+    loss, last = progress.curves[0], context.diagnosis.steps.last or 0
     if not loss.is_evaluation and loss.last_step < CUT_SHORT * last * (1 - 1 / loss.points):
         yield f"`{loss.name}` has no value after step {loss.last_step:,}: it may have become NaN."
 
 
-def _learning_rate_at(setting: Setting, step: int) -> Iterator[str]:
-    """A plateau may be the schedule's doing."""
-    if (curve := schedule.curve_of(setting.run)) and (peak := curve[1].max()) > 0:
-        if curve[1][-1] > LIVELY_RATE * peak:
+def _learning_rate_at(context: SummaryContext, step: int) -> Iterator[str]:
+    """Says so where the learning rate may explain a plateau that begins at this step."""
+    if (curve := schedule.curve_of(context.run)) and (peak := curve[1].max()) > 0:
+        if curve[1][-1] > HIGH_RATE * peak:
             yield "The learning rate was still high, and lowering it often ends a plateau."
-        elif (share := np.interp(step, *curve) / peak) < SPENT_RATE:
+        elif (share := np.interp(step, *curve) / peak) < LOW_RATE:
             yield f"The learning rate was at {share:.1%} of its peak, which flattens any curve."
 
 
-def describe_overfitting(setting: Setting, progress: Progress) -> Iterator[str]:
+def describe_overfitting(context: SummaryContext, progress: Progress) -> Iterator[str]:
     evaluated = _main(progress.curves, True)
     if not evaluated:
         yield "That takes an evaluation loss or score, and none was recorded."
@@ -174,7 +174,7 @@ def describe_overfitting(setting: Setting, progress: Progress) -> Iterator[str]:
     change = f"{_name(worse)} went from {_value(worse.best)} at step {worse.best_step:,} to "
     change += _value(worse.last)
     if progress.is_overfitting:
-        after = setting.seconds_between(worse.best_step, worse.last_step)
+        after = context.seconds_between(worse.best_step, worse.last_step)
         yield f"Yes. {change}, while the fit to the training set went on improving."
         if after:
             yield f"{duration(after)} of training came after that step."

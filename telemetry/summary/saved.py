@@ -60,7 +60,7 @@ class Saved:
 
 
 def number_in(name: str, is_folder: bool) -> Number | None:
-    """A folder such as `version_3` or `seed-7` holds a run, so a bare number is not enough."""
+    """Returns the step or epoch in a name. In a folder such as `seed-7`, a number is neither."""
     stem = name if is_folder else WEIGHTS.sub("", SHARD.sub("", name))
     stem = METRIC.sub("", stem.lower())
     patterns = (("step", STEP), ("epoch", EPOCH), ("", NUMBERED if is_folder else LAST_NUMBER))
@@ -71,7 +71,7 @@ def number_in(name: str, is_folder: bool) -> Number | None:
 
 
 def checkpoints_in(folder: str, files: Sequence[SavedFile]) -> list[SavedCheckpoint]:
-    """Among all the files under a folder of that name."""
+    """Groups all the files under a folder into checkpoints."""
     entries: dict[str, list[SavedFile]] = defaultdict(list)
     for file in files:
         entries[file.parts[0]].append(file)
@@ -101,7 +101,7 @@ def checkpoints_in(folder: str, files: Sequence[SavedFile]) -> list[SavedCheckpo
 
 
 def _numbered(entries: dict[str, list[SavedFile]]) -> Iterator[SavedCheckpoint]:
-    """Entries with one number belong together, as a model and its optimizer's state do."""
+    """Yields a checkpoint for each number, which joins a model and its optimizer's state."""
     groups: dict[Number, list[str]] = defaultdict(list)
     for name, inside in entries.items():
         is_folder = len(inside[0].parts) > 1 and not WEIGHTS.search(name)
@@ -112,7 +112,7 @@ def _numbered(entries: dict[str, list[SavedFile]]) -> Iterator[SavedCheckpoint]:
 
 
 def unnumbered(entries: dict[str, list[SavedFile]]) -> Iterator[SavedCheckpoint]:
-    """Each file is one checkpoint, but for TensorFlow's, which share a prefix."""
+    """Yields a checkpoint for each file, or for each of TensorFlow's shared prefixes."""
     groups: dict[str, list[str]] = defaultdict(list)
     for name in entries:
         groups[WEIGHTS.sub("", name)].append(name)

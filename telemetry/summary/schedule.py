@@ -26,7 +26,7 @@ DECAYS = {
 
 
 def curve_of(run: Run) -> tuple[Floats, Floats] | None:
-    """Of the parameter group with the highest rate."""
+    """Returns the steps and rates of the parameter group with the highest learning rate."""
     curves: list[Curve] = [each for each in run.curves if each.kind == KIND]
     found = [pair for pair in map(tidied, curves) if len(pair[0])]
     return max(found, key=lambda pair: pair[1].max(), default=None)
@@ -70,7 +70,7 @@ def _decay(steps: Floats, rates: Floats) -> str:
 
 
 def _fits(steps: Floats, rates: Floats) -> Iterator[tuple[float, str]]:
-    """Each shape's error."""
+    """Yields the error and the name of each shape of schedule, fitted to the rates."""
 
     def line(x: Floats, y: Floats) -> Floats:
         return np.asarray(np.polyval(np.polyfit(x, y, 1), x))

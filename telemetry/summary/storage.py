@@ -9,9 +9,9 @@ from statistics import fmean, median
 import numpy as np
 
 from telemetry.models.run import Checkpoint, Run
+from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import Checkpoints, File, TrainingSetSize
 from telemetry.summary.saved import Number, Saved, SavedCheckpoint, SavedFile
-from telemetry.summary.setting import Setting
 from telemetry.text.units import counted, duration, figure, listed, size
 
 MOST_FILES, MOST_TOLD = 20, 4
@@ -20,8 +20,8 @@ NO_SAVE = 0.01  # Of the longest. A marked phase may be entered in each step, on
 MANY_EPOCHS = 1000  # A name's bare number that reaches this is taken for a step.
 
 
-def with_probes_word(run: Run, saved: Saved) -> Saved:
-    """Paths that the user gave come first: they also hold the files that the probe did not see."""
+def with_probed_checkpoints(run: Run, saved: Saved) -> Saved:
+    """Adds the checkpoints that the probe saw, unless the user gave paths, which show more."""
     if saved.checkpoints or not run.checkpoints:
         return saved
     return replace(saved, checkpoints=tuple(_as_saved(c) for c in run.checkpoints if c.files))
@@ -36,15 +36,15 @@ def _as_saved(checkpoint: Checkpoint) -> SavedCheckpoint:
     return SavedCheckpoint(name, Number("step", checkpoint.step), files)
 
 
-def measure_checkpoints(setting: Setting, saved: Saved) -> Checkpoints:
-    table, found, probed = setting.steady, saved.checkpoints, setting.run.checkpoints
+def measure_checkpoints(context: SummaryContext, saved: Saved) -> Checkpoints:
+    table, found, probed = context.steady, saved.checkpoints, context.run.checkpoints
     waits = table["checkpoint"].max(axis=1)
     is_save = waits > NO_SAVE * waits.max(initial=0.0)
     timed = table["step"][is_save, 0]
     # A window of many steps holds one save, unless saves are in nearly every window.
     is_each_seen = bool(timed.size and (table.steps[is_save].max() == 1 or is_save.mean() <= 0.5))
     steps = _without_last_save([float(each.step) for each in probed])
-    steps = steps or _steps_in_names(setting, found) or (timed.tolist() if is_each_seen else [])
+    steps = steps or _steps_in_names(context, found) or (timed.tolist() if is_each_seen else [])
     every_steps = float(np.median(np.diff(steps))) if len(steps) > 1 else None
     costs = [each.seconds for each in probed if each.seconds]
     costs = waits[is_save].tolist() if is_each_seen else costs
@@ -55,7 +55,7 @@ def measure_checkpoints(setting: Setting, saved: Saved) -> Checkpoints:
         bytes=newest.bytes if newest else None,
         files=tuple(File("/".join(file.parts), file.bytes) for file in files[:MOST_FILES]),
         every_steps=every_steps,
-        every_seconds=_every_seconds(setting, found, every_steps),
+        every_seconds=_every_seconds(context, found, every_steps),
         seconds_each=fmean(costs) if costs else None,
         share=float(waits.sum() / table.seconds.sum()) if timed.size else None,
     )
@@ -67,28 +67,28 @@ def _newest_whole(found: Sequence[SavedCheckpoint]) -> SavedCheckpoint | None:
     return max(whole, key=lambda c: (c.number.value if c.number else 0, c.modified), default=None)
 
 
-def _steps_in_names(setting: Setting, found: Sequence[SavedCheckpoint]) -> list[float]:
-    """A bare number may count epochs or saves, but then it stays far below the steps."""
+def _steps_in_names(context: SummaryContext, found: Sequence[SavedCheckpoint]) -> list[float]:
+    """Returns the steps in checkpoints' names. Small bare numbers count epochs or saves instead."""
     numbers = [each.number for each in found if each.number]
     steps = {number.value for number in numbers if number.unit == "step"}
     bare = {number.value for number in numbers if not number.unit}
-    least = min((setting.diagnosis.steps.last or np.inf) / 4, MANY_EPOCHS)
+    least = min((context.diagnosis.steps.last or np.inf) / 4, MANY_EPOCHS)
     if not steps and max(bare, default=0) >= least:
         steps = bare
     return _without_last_save(sorted(map(float, steps))) if len(steps) > 1 else []
 
 
 def _without_last_save(marks: list[float]) -> list[float]:
-    """Jobs also save as they end, ahead of their rhythm."""
+    """Drops a last save that came early, as jobs also save when they end."""
     is_early = len(marks) > 2 and marks[-1] - marks[-2] < marks[-2] - marks[-3]
     return marks[:-1] if is_early else marks
 
 
 def _every_seconds(
-    setting: Setting, found: Sequence[SavedCheckpoint], every_steps: float | None
+    context: SummaryContext, found: Sequence[SavedCheckpoint], every_steps: float | None
 ) -> float | None:
-    """Files that were copied have times that are closer together than the steps allow."""
-    step = setting.diagnosis.step_seconds.mean
+    """Returns the time between saves. Copied files' times are too close together to show it."""
+    step = context.diagnosis.step_seconds.mean
     by_steps = every_steps * step if every_steps and step else None
     numbered = sorted((each.number, each.modified) for each in found if each.number)
     gaps = np.diff(_without_last_save([modified for _, modified in numbered]))
@@ -98,7 +98,9 @@ def _every_seconds(
     return by_times if by_times >= (by_steps / 2 if by_steps else 1.0) else by_steps
 
 
-def describe_checkpoints(setting: Setting, found: Checkpoints, saved: Saved) -> Iterator[str]:
+def describe_checkpoints(
+    context: SummaryContext, found: Checkpoints, saved: Saved
+) -> Iterator[str]:
     if newest := _newest_whole(saved.checkpoints):
         files = [f"`{file.name}` {size(file.bytes)}" for file in found.files[:MOST_TOLD]]
         more = len(newest.files) - len(files)
@@ -120,15 +122,15 @@ def describe_checkpoints(setting: Setting, found: Checkpoints, saved: Saved) -> 
         each = f" for {duration(found.seconds_each)}" if found.seconds_each else ""
         share = f" ({found.share:.2%} of the steps' time)" if found.share else ""
         yield f"A save holds training up{each}{share}."
-    elif setting.run.has_phases and len(setting.steady):
+    elif context.run.has_phases and len(context.steady):
         yield "None was seen to hold up the steady steps."
     elif newest:
         yield "What one costs shows only where the probe times it, under `telemetry run`."
 
 
-def measure_training_set(setting: Setting, saved: Saved) -> TrainingSetSize:
-    seen, batch = setting.run.training_set, setting.run.given.samples_per_step
-    samples, steps = seen.samples if seen else None, setting.diagnosis.steps.count
+def measure_training_set(context: SummaryContext, saved: Saved) -> TrainingSetSize:
+    seen, batch = context.run.training_set, context.run.given.samples_per_step
+    samples, steps = seen.samples if seen else None, context.diagnosis.steps.count
     in_memory = seen.size_bytes if seen else None
     return TrainingSetSize(
         bytes=in_memory if saved.training_bytes is None else saved.training_bytes,

@@ -32,7 +32,7 @@ class Slope(NamedTuple):
 
 
 def tidied(curve: Curve) -> tuple[Floats, Floats]:
-    """Its steps and values. Where a restart did steps again, the later values stand."""
+    """Returns a curve's steps and values. Where a restart repeated steps, later values stand."""
     later = np.minimum.accumulate(np.append(curve.steps, np.inf)[::-1])[::-1][1:]
     kept = (curve.steps < later) & ~np.isnan(curve.values)
     return curve.steps[kept], np.clip(curve.values[kept], -LARGEST, LARGEST)
@@ -51,19 +51,19 @@ def _middle_mean(values: Floats) -> float:
 
 
 def _student(freedom: int) -> float:
-    """Near enough to the 97.5th percentile of Student's t."""
+    """Approximates the 97.5th percentile of Student's t."""
     return 1.96 + 2.4 / freedom + 3 / freedom**2
 
 
 def _scatter(values: Floats) -> float:
-    """The noise's standard deviation in the later two thirds, whatever the trend."""
+    """Estimates the noise's standard deviation in the later two thirds, whatever the trend."""
     bends = np.abs(np.diff(values[min(len(values) // 3, len(values) - FEWEST_POINTS) :], 2))
     deviation = max(np.quantile(bends, [0.5, 0.7]) / [0.674, 1.036])  # As a normal one has them.
     return float(deviation) / 6**0.5 * _student(len(bends)) / 1.96
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class OrientedCurve:
     """A curve of at least `FEWEST_POINTS`, on which lower is better."""
 
     steps: Floats
@@ -83,7 +83,7 @@ class Course:
 
     @cached_property
     def noise(self) -> float:
-        """Of a block."""
+        """The standard deviation of a block's level."""
         return max(
             _scatter(self.levels), self.scatter * (len(self.levels) / len(self.steps)) ** 0.5
         )
@@ -94,7 +94,7 @@ class Course:
 
     @cached_property
     def gain(self) -> float:
-        """From the start to the best block, or 0 if noise could have made it."""
+        """The fall from the start to the best block, or 0 if noise could have made it."""
         best = float(self.levels[self.best])
         by_blocks = float(self.levels[: self.best + 1].max()) - best
         at_once = float(self.values[0]) - best  # The first block may hide a quick fall.
@@ -105,7 +105,7 @@ class Course:
 
     @cached_property
     def tolerance(self) -> float:
-        """A first steep fall must not make later gains look small, nor a level near 0 large."""
+        """The least change that counts, whatever the first steep fall and however near 0."""
         best = float(self.levels[self.best])
         later = float(self.levels[-(-len(self.levels) // 10)]) - best  # After the first tenth.
         scale = max(abs(best), min(later, self.gain / 4))
@@ -123,7 +123,7 @@ class Course:
         return Slope(-rise, max(_student(freedom) * error, by_noise * 1.96))
 
     def setback(self) -> Trend | None:
-        """For a curve that ends clearly worse than it has been."""
+        """Returns the trend of a curve that ends clearly worse than it has been, or None."""
         levels, best = self.levels, float(self.levels[self.best])
         # A cut in the learning rate brings the best value, and far less noise after it.
         since = levels[self.best :]
@@ -147,7 +147,7 @@ class Course:
         return gain > max(self.tolerance, 1.5 * margin)
 
     def has_just_gained(self) -> bool:
-        """A late drop, or a steady one over a few points, which no line fits well."""
+        """Whether it dropped late, or steadily over a few points, which no line fits well."""
         levels = self.levels
         before = levels[: round(len(levels) * (1 - SHORTEST_PLATEAU))].min()
         is_steady = bool((np.diff(levels[-FEWEST_POINTS:]) < 0).all())
@@ -168,7 +168,7 @@ class Course:
         return float(reached[0]) if reached.size and reached[0] <= latest else None
 
     def recent_change(self) -> float:
-        """Over the last third."""
+        """Returns the change over the last third."""
         _, levels = smoothed(self.steps, self.values, FITTED_BLOCKS)
         return float(levels[-1] - levels[-1 - len(levels) // 3])
 
@@ -190,11 +190,11 @@ def summarized(curve: Curve) -> CurveSummary:
     sign = -1 if curve.kind == "score" else 1
     if curve.kind == "score" and len(steps) > 1 and steps[0] <= 1 and values[0] > values[1]:
         steps, values = steps[1:], values[1:]  # An untrained model's BLEU can read nearly 1.
-    course = Course(steps, sign * values)
-    trend = course.trend() if len(steps) >= FEWEST_POINTS else None
+    oriented = OrientedCurve(steps, sign * values)
+    trend = oriented.trend() if len(steps) >= FEWEST_POINTS else None
     # An evaluation's best is a checkpoint to go back to. One lucky batch is nothing of the kind.
-    at, levels = (steps, sign * values) if curve.is_evaluation else course.blocks
-    level_from = course.level_from() if trend is Trend.LEVEL else None
+    at, levels = (steps, sign * values) if curve.is_evaluation else oriented.blocks
+    level_from = oriented.level_from() if trend is Trend.LEVEL else None
 
     def finite(value: float) -> float | None:
         return float(value) if abs(value) < LARGEST / len(steps) else None
@@ -209,7 +209,7 @@ def summarized(curve: Curve) -> CurveSummary:
         last_step=int(steps[-1]),
         best=finite(sign * levels.min()),
         best_step=int(at[levels.argmin()]),
-        recent_change=None if trend is None else finite(sign * course.recent_change()),
+        recent_change=None if trend is None else finite(sign * oriented.recent_change()),
         trend=trend,
         level_from_step=None if level_from is None else int(level_from),
     )

@@ -57,7 +57,7 @@ class Experiment:
 
     @property
     def startup_seconds(self) -> float:
-        """Beyond what its first steps would have taken later on."""
+        """The time of start-up and warm-up, beyond what those steps would take later on."""
         outside, step = self.diagnosis.outside_steps, self.diagnosis.step_seconds.mean
         if outside.startup_seconds is None or not step:
             return 0.0

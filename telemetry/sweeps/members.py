@@ -16,13 +16,13 @@ Found = tuple[Store, RunSummary]
 
 
 def sweep_name(run_id: str) -> str:
-    """Empty for an id that has no slash inside it."""
+    """Returns the part of a run's id before its last slash, or an empty string."""
     name, _, own = run_id.rpartition("/")
     return name if own else ""
 
 
 def together(name: str, members: Sequence[RunSummary]) -> RunSummary:
-    """Runs that were wrapped one by one, as a list shows their sweep."""
+    """Sums up runs that were wrapped one by one as one sweep, for a list."""
     started, states = min(each.started for each in members), {each.state for each in members}
     return RunSummary(
         run_id=name,
@@ -48,7 +48,7 @@ class Members:
     def read(
         self, what_if: Sequence[Scenario] = (), prepared: Callable[[Run], Run] = lambda run: run
     ) -> Sweep:
-        """One experiment that cannot be read does not cost the others their table."""
+        """Diagnoses each experiment. One that cannot be read is named, and the rest go on."""
         experiments, problems = [], list(self.problems)
         for store, listed in self.found:
             try:
@@ -71,7 +71,7 @@ class Members:
 def run_or_sweep(
     stores: Sequence[Store], run_id: str, find: Callable[[str], Found], attempt: int | None = None
 ) -> Found | Members:
-    """A run that has steps of its own keeps its name, and `NAME/` then gives those below it."""
+    """Finds the run or sweep that an id names. A run with steps wins, unless the id ends in /."""
     try:
         store, listed = find(run_id)
     except TelemetryError:
@@ -91,7 +91,7 @@ def run_or_sweep(
 
 
 def experiments_in(store: Store, listed: RunSummary, attempt: int | None = None) -> Members | None:
-    """Those that one wrapper recorded."""
+    """Returns the experiments that one wrapper recorded, or None if there are none."""
     if not isinstance(store, Recordings) or not (listed.experiments or attempt):
         return None
     if store.split_id(listed.run_id)[1]:

@@ -25,7 +25,7 @@ class Outlier:
 
 
 def outliers(experiments: Sequence[Experiment], idle: Sequence[float]) -> tuple[Outlier, ...]:
-    """The longest first."""
+    """Returns the experiments that stand out, with their reasons, the longest first."""
     steps = _odd([each.diagnosis.step_seconds.mean for each in experiments])
     lengths = _odd([each.span.seconds * each.has_ended_well for each in experiments])
     waits = _odd([max(seconds, 1e-3) for seconds in idle])
@@ -57,7 +57,7 @@ def outliers(experiments: Sequence[Experiment], idle: Sequence[float]) -> tuple[
 
 
 def _odd(values: Sequence[float | None]) -> dict[int, float]:
-    """For each row that is far from the median, that median."""
+    """Returns the median for each row whose value is far from it."""
     rows = np.flatnonzero([bool(value) for value in values])
     if len(rows) < FEWEST:
         return {}

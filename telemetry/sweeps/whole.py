@@ -67,7 +67,7 @@ class Sweep:
 
     @cached_property
     def experiment_seconds(self) -> float:
-        """More than the sweep's own, if experiments ran side by side."""
+        """The experiments' total time, which exceeds the sweep's if they ran side by side."""
         return sum(each.span.seconds for each in self.experiments)
 
     @cached_property
@@ -80,7 +80,7 @@ class Sweep:
 
     @cached_property
     def savings(self) -> list[Saving]:
-        """The largest first. Each is summed over the experiments for which it was predicted."""
+        """What each change would save over all experiments, the largest first."""
         gains: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for each in self.experiments:
             for prediction in each.diagnosis.what_if:
@@ -105,7 +105,7 @@ class Sweep:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        """Of all their steps together, so that a long experiment counts for more."""
+        """The diagnosis of all steps together, so that a long experiment counts for more."""
         every = [each.diagnosis for each in self.experiments]
         whole = combined(list(map(Judged.of, every)))
         exposed = combined([Judged.of(d)._replace(shares=d.exposed_shares) for d in every])
@@ -164,7 +164,7 @@ class Sweep:
         return StepSeconds(mean, median, p95, self._per_step(lambda d: d.step_seconds.noise))
 
     def _predictions(self) -> Iterator[Prediction]:
-        """An experiment for which a change was not predicted is taken to stay as it is."""
+        """Yields the mean step after each change. Experiments with no prediction stay the same."""
         every = [p for each in self.experiments for p in each.diagnosis.what_if]
         saved = {each.change: each.seconds for each in self.savings}
         for change in sorted(
@@ -194,7 +194,7 @@ class Sweep:
         )
 
     def _stragglers(self) -> Iterator[Straggler]:
-        """Those that hold up the sweep's mean step, and not just an experiment or two."""
+        """Yields the ranks that hold up the sweep's mean step, and not just an experiment."""
         lags: dict[tuple[int, str], float] = defaultdict(float)
         for each in self._timed:
             for slow in each.diagnosis.stragglers:

@@ -11,7 +11,7 @@ from telemetry.models.run import Run
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class SummaryContext:
     run: Run
     diagnosis: Diagnosis
 
@@ -24,7 +24,7 @@ class Setting:
         return self.table.steady()
 
     def seconds_between(self, first_step: float, last_step: float) -> float | None:
-        """By the wall clock. Steps that were not recorded are taken to be of the mean length."""
+        """Returns the wall time between two steps. Unrecorded steps count at the mean length."""
         step = self.diagnosis.step_seconds.mean
         if step is None:
             return None
