@@ -12,6 +12,9 @@ from tests.testbed.scenarios import scenarios
 from tests.testbed.watched import NODE_EXPORTER, Watched, share_gap
 
 SHARE_GAP = 0.05
+# From sums, a short transfer beside a rotating straggler is only estimated, and comes out 1 to 5
+# points too long. Without the floors, the gap would be a third of the step.
+WIDER_GAPS = {"rotating-slow-rank": 0.1}
 # Steps that take over 30 s, so that two scrapes at 15 s fall among them.
 STEPS = {
     "plain": 320,
@@ -33,7 +36,9 @@ def run(watched, name, folder, times=1.0):
 
 def differences(recorded, found):
     wrong = [key for key in ("verdict", "cause") if found[key] != recorded[key]]
-    return wrong + ["shares"] * (share_gap(recorded, found) > SHARE_GAP)
+    if (gap := share_gap(recorded, found)) > WIDER_GAPS.get(recorded["run_id"], SHARE_GAP):
+        wrong.append(f"shares differ by {100 * gap:.1f} points")
+    return wrong
 
 
 def main():
