@@ -98,7 +98,7 @@ class SpoolWriter:
             self._wait_for_opening()
 
     def close(self) -> None:
-        if self._is_closing or self._has_failed:
+        if self._is_closing:
             return
         self._is_closing = True
         self._job_waits.set()
@@ -108,7 +108,7 @@ class SpoolWriter:
         if self._thread is None:  # Some Pythons start no thread once they are ending.
             self._run()
         else:
-            self._thread.join(CLOSE_SECONDS)
+            self._thread.join(CLOSE_SECONDS)  # Even one that has failed: it may yet warn of that.
         if not self._has_failed and (lost := self._count_lost_steps()):
             warn(f"{lost} steps were dropped, as {self._files.steps.path} could not take them.")
 

@@ -52,6 +52,23 @@ def test_missing_spool_costs_one_warning(spool):
     assert job.stdout == "done\n"
 
 
+def test_job_that_ends_as_its_writer_fails_still_gets_the_warning(spool):
+    source = """
+        import os, threading, time, telemetry
+        is_warning, write = threading.Event(), os.write
+        def slow_write(*arguments):
+            is_warning.set()
+            time.sleep(0.3)
+            return write(*arguments)
+        os.write = slow_write
+        telemetry.step()
+        telemetry.step()
+        is_warning.wait(30)
+    """
+    job = run_source(spool, source, **{SPOOL_VARIABLE: str(spool / "gone")})
+    assert job.stderr.startswith("telemetry: steps are no longer recorded")
+
+
 def test_steps_reach_the_file_while_the_job_runs(spool):
     source = """
 import glob, os, signal, time, telemetry
