@@ -39,9 +39,9 @@ class View:
     def table(self) -> StepTable:
         return StepTable.of(self.run)
 
-    @cached_property
+    @property
     def steady(self) -> StepTable:
-        return self.table.steady()
+        return self.table.steady
 
     def starts_and_ends(self, table: StepTable) -> tuple[Floats, Floats]:
         """Returns each window's start and end, in seconds since the run began."""

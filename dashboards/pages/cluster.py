@@ -102,7 +102,7 @@ def _row(state: NodeState, faults: list[str]) -> list[Part]:
         silent = state.silent_seconds
         since = "never heard from" if silent is None else f"silent for {duration(silent)}"
         return [html.B(node.name), parts.two_lines(parts.tag("down", "alarm"), since), *[None] * 5]
-    view = NodeView(node.name, node.counters, node.span, 1)
+    view = NodeView.whole(node)
     health = parts.tag("up" if state.has_collector else "recording", "running")
     if faults:
         advice = parts.sentence(f"{'; '.join(faults)}: run `telemetry doctor` there")

@@ -25,7 +25,7 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     # 1. Check the evidence, and line the ranks up by step.
     run, rejected_facts = validate(run)
     table = StepTable.of(run)
-    evidence = Evidence(run, table.steady())
+    evidence = Evidence(run, table.steady)
 
     # 2. Divide the time among the resources, and find a candidate cause for each.
     attribution = _attribute(evidence)

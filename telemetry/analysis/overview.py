@@ -10,7 +10,7 @@ from telemetry.models.run import Run
 
 def describe_run(run: Run, table: StepTable, in_steps: Sequence[NodeSummary]) -> Diagnosis:
     """Returns a diagnosis with no verdict. Nodes not `in_steps` are summed over the whole run."""
-    steady, known = table.steady(), {node.name: node for node in in_steps}
+    steady, known = table.steady, {node.name: node for node in in_steps}
     return Diagnosis(
         run_id=run.run_id,
         attempt=run.attempt,
@@ -21,9 +21,7 @@ def describe_run(run: Run, table: StepTable, in_steps: Sequence[NodeSummary]) ->
         steps=_steps(run),
         steps_inferred=run.has_inferred_steps,
         step_seconds=steady.statistics(run.step_percentiles) if len(steady) else StepSeconds(),
-        outside_steps=_outside_steps(run, table)
-        if len(table) and not run.watch
-        else OutsideSteps(),
+        outside_steps=_outside_steps(run, table),
         nodes=tuple(known.get(node.name) or NodeView.whole(node).summary for node in run.nodes),
     )
 
@@ -37,6 +35,8 @@ def _steps(run: Run) -> Steps:
 
 
 def _outside_steps(run: Run, table: StepTable) -> OutsideSteps:
+    if run.watch or not len(table):
+        return OutsideSteps()
     node = next((node for node in run.nodes if node.name in table.columns_on), run.nodes[0])
     start = table.first_steady_row
     warmup = table.rows(slice(1, start))

@@ -19,9 +19,9 @@ class SummaryContext:
     def table(self) -> StepTable:
         return StepTable.of(self.run)
 
-    @cached_property
+    @property
     def steady(self) -> StepTable:
-        return self.table.steady()
+        return self.table.steady
 
     def seconds_between(self, first_step: float, last_step: float) -> float | None:
         """Returns the wall time between two steps. Unrecorded steps count at the mean length."""

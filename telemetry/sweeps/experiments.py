@@ -35,7 +35,7 @@ class Experiment:
             diagnosis = replace(diagnosis, what_if=tuple(kept))
         if not diagnosis.step_seconds.mean:
             return cls(listed.state, run.clock.span, diagnosis, np.zeros(0))
-        steady = StepTable.of(run).steady()
+        steady = StepTable.of(run).steady
         quantiles = weighted_quantiles(steady.seconds / steady.steps, steady.steps, QUANTILES)
         return cls(listed.state, run.clock.span, diagnosis, quantiles)
 

@@ -48,11 +48,11 @@ def combined(parts: Sequence[Judged]) -> Judged:
 
 def _commonest_finding(agreeing: Sequence[Judged]) -> Finding:
     """Returns the cause with the most time, and the confidence that half of the time reaches."""
+    if not agreeing:
+        return Finding(None, confidence=Confidence.LOW)
     by_cause: dict[Cause | None, float] = defaultdict(float)
     for each in agreeing:
         by_cause[each.cause] += each.seconds
-    if not agreeing:
-        return Finding(None, confidence=Confidence.LOW)
     levels = np.array([list(Confidence).index(each.confidence) for each in agreeing], float)
     (median,) = weighted_quantiles(levels, np.array([p.seconds for p in agreeing]), np.array([0.5]))
     cause = max(by_cause, key=by_cause.__getitem__)

@@ -48,8 +48,9 @@ class StepTable:
     def rows(self, rows: slice) -> "StepTable":
         return replace(self, columns={name: array[rows] for name, array in self.columns.items()})
 
+    @cached_property
     def steady(self) -> "StepTable":
-        """Returns the table without start-up and warm-up."""
+        """The table without start-up and warm-up."""
         return self.rows(slice(self.first_steady_row, None))
 
     @cached_property
