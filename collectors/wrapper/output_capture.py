@@ -81,12 +81,13 @@ class _Channel:
             self._relay = None
             os.close(self._source)  # If the far end is closed, the job now gets its SIGPIPE.
             return False
+        # Before the output resumes, or the warning could land inside one of the job's lines.
+        warn("the relay of the job's output was killed. The job goes on, and is read no more.")
         with suppress(OSError):
             self._relay = subprocess.Popen(
                 ["cat"], stdin=self._source, stdout=self._output, **QUIET
             )
             self._is_replaced = True
-            warn("the relay of the job's output was killed. The job goes on, and is read no more.")
         return True
 
     def drain(self) -> None:

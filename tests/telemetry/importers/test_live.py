@@ -1,6 +1,7 @@
 """`telemetry run --log`, with real pipes, files and terminals."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 from collectors.storage.recording import default_home, json_lines
+from collectors.wrapper import output_capture
 from telemetry.importers.follower import FileFollower, LogRecorder
 from telemetry.stores.logs import StoredLog
 from telemetry.stores.recordings.store import Recordings
@@ -111,6 +113,26 @@ def test_output_goes_on_whichever_of_ours_is_killed_or_stopped(victim, number):
             process.kill()
         assert whole == b"x" * 3_000_000 + b"\n"
         job.communicate()
+
+
+def test_the_warning_of_a_killed_relay_comes_before_the_output_that_was_waiting(monkeypatch):
+    reading, output = os.pipe()
+
+    def slow_warning(_):
+        select.select([reading], [], [], 0.5)  # Lets any relay that is running go first.
+        os.write(output, b"warning\n")
+
+    monkeypatch.setattr(output_capture, "warn", slow_warning)
+    channel = output_capture._Channel(output)
+    channel._relay.kill()
+    channel._relay.wait()
+    os.write(channel.job_end, b"the job's line\n")
+    os.close(channel.job_end)
+    channel.drain()
+    os.close(channel.reader_end)
+    os.close(output)
+    with open(reading, "rb") as received:
+        assert received.read() == b"warning\nthe job's line\n"
 
 
 def test_the_probes_steps_win_and_the_log_adds_curves_and_facts(tmp_path):
