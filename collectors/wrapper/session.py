@@ -13,6 +13,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from collectors.containers.spool_mount import DETACHED, SpoolMount
 from collectors.launchers import deepspeed, naming, peers
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import log, log_error, suppress, warn
@@ -175,7 +176,8 @@ class RecordingSession:
 
     def _explain_uncopied(self) -> None:
         if active_jobs := self.spool.active_jobs():
-            if any("stands_in" in job for job in active_jobs):
+            was_announced = SpoolMount(self.spool.folder).is_marked(DETACHED)  # As it started.
+            if not was_announced and any("stands_in" in job for job in active_jobs):
                 self._report(
                     "the command has ended, but its ranks go on, and so does the recording. "
                     + how_to_diagnose(self._run_id).replace("for", "For", 1)

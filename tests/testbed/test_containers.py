@@ -11,6 +11,8 @@ import pytest
 
 from collectors import metrics, probe
 from collectors.containers.commands import container_command
+from collectors.containers.spool_mount import DETACHED, SpoolMount
+from collectors.wrapper.session import RecordingSession
 from tests import servers
 from tests.collectors.exporter.scrapes import get
 from tests.collectors.exporter.users import as_user, public_copy
@@ -89,6 +91,20 @@ def test_detached_container_is_recorded_until_it_ends(podman, tmp_path):
     assert eventually(summaries)[0].state == "running"
     (tmp_path / "stop").touch()
     eventually(lambda: [(each.state, each.steps) for each in summaries()] == [("finished", 9)])
+
+
+@pytest.mark.parametrize(("is_detached", "count"), [(True, 0), (False, 1)])
+def test_a_recording_that_goes_on_is_not_announced_again_for_a_detached_container(
+    tmp_path, is_detached, count
+):
+    messages = []
+    session = RecordingSession("job", ["podman"], tmp_path, report=messages.append)
+    if is_detached:
+        SpoolMount(session.spool.folder).mark(DETACHED)
+    session.spool.write_job_facts(stands_in=True)  # As a recorder does that starts late.
+    session._explain_uncopied()
+    session.withdraw()
+    assert len(messages) == count
 
 
 @pytest.mark.extended
