@@ -1,4 +1,4 @@
-"""Checks whether a process runs, and starts our own helper processes."""
+"""Reads a process's state and command line, and starts our own helper processes."""
 
 import os
 import subprocess
@@ -15,6 +15,11 @@ def is_running(pid: int) -> bool:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
     except OSError:
         return False
+
+
+def read_proc_list(pid: int, name: str) -> list[str]:
+    """Returns the entries of a process's `cmdline` or `environ`."""
+    return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes()).split("\0")[:-1]
 
 
 def own_environment() -> dict[str, str]:

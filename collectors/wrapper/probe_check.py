@@ -9,16 +9,13 @@ from pathlib import Path
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
 from collectors.probe.location import CONTEXT_VARIABLE
+from collectors.process import read_proc_list
 
 OLDEST_PYTHON = (3, 9)
 PYTHON_NAME = re.compile(r"(?:platform-)?(?:python|pypy)(?:(\d)(?:\.(\d+))?[a-z]?)?")
 OWN_ENTRY = "collectors/wrapper/entry.py"
 SCAN_SECONDS = 0.5  # A Python that two scans do not both see is taken for a helper.
 EAGER_SECONDS, LATER_SCAN_SECONDS = 30.0, 10.0
-
-
-def _read_list(pid: int, name: str) -> list[str]:
-    return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes()).split("\0")[:-1]
 
 
 def _find_isolating_flag(arguments: Sequence[str]) -> str | None:
@@ -41,7 +38,7 @@ def _find_isolating_flag(arguments: Sequence[str]) -> str | None:
 
 def explain_missing_probe(pid: int) -> str | None:
     """Says why this process has no probe and what to do. None if it has one, or is no Python."""
-    command = _read_list(pid, "cmdline")
+    command = read_proc_list(pid, "cmdline")
     if not command or not PYTHON_NAME.fullmatch(os.path.basename(command[0])):
         return None
     if any(argument.endswith(OWN_ENTRY) for argument in command[:4]):
@@ -51,7 +48,8 @@ def explain_missing_probe(pid: int) -> str | None:
         return f"it is {name[0]}. Use Python 3.9 or later"
     if flag := _find_isolating_flag(command[1:]):
         return f"it runs with {flag}. Leave that out"
-    variables = {k: v for k, _, v in (each.partition("=") for each in _read_list(pid, "environ"))}
+    settings = (each.partition("=") for each in read_proc_list(pid, "environ"))
+    variables = {variable: value for variable, _, value in settings}
     if "probe/boot" not in variables.get("PYTHONPATH", ""):
         return "its PYTHONPATH was dropped or replaced. Add to that variable instead"
     if not (variables.get(SPOOL_VARIABLE) or variables.get(CONTEXT_VARIABLE)):

@@ -7,12 +7,11 @@ Python that is already running starts a sidecar, which keeps a recorder going un
 import os
 import signal
 import sys
-from pathlib import Path
 
 from collectors.probe.faults import suppress
 from collectors.probe.run_context import RunContext
 from collectors.probe.spool_lookup import LEAVING_FILE, LEFT_FILE
-from collectors.process import is_running
+from collectors.process import is_running, read_proc_list
 from collectors.wrapper.job import FORWARDED, exit_like
 from collectors.wrapper.propagation import home_for
 from collectors.wrapper.session import RecordingSession, record, report_start_failure
@@ -32,7 +31,7 @@ def _run_sidecar(context: RunContext, pid: int) -> int:
     if os.fork():
         return 0  # So the job has no child that it did not start.
     signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
-    command = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
+    command = read_proc_list(pid, "cmdline")
     messages: list[str] = []
     recording = RecordingSession(
         context.run_id, command, home_for(context), context, messages.append
