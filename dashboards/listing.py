@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 
 import cattrs
@@ -33,6 +34,7 @@ CACHE_ERRORS = (
 Entries = dict[str, Entry]
 
 
+@cache
 def _analysis_version() -> str:
     """Returns a hash of the analysis code, so that any change to it invalidates cached verdicts."""
     sources = sorted(Path(analysis.__file__).parent.rglob("*.py"))
