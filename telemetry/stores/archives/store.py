@@ -52,7 +52,7 @@ class Archives:
         found = []
         for folder in {path.parent for path in self.home.glob(f"runs/*/{ARCHIVE_FILES}")}:
             try:
-                found.append(_summary(sorted(folder.glob(ARCHIVE_FILES))))
+                found.append(_summary(_paths(folder)))
             except TelemetryError as error:
                 problems.append(str(error))
         return sorted(found, key=lambda each: each.started, reverse=True)
@@ -64,7 +64,7 @@ class Archives:
         return archived_in(run_folder(self.home, run_id))
 
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
-        saved = _numbered(self._paths(run_id))
+        saved = _numbered(_paths(run_folder(self.home, run_id)))
         number = max(saved) if attempt is None else attempt
         if number not in saved:
             numbers = listed(list(map(str, saved)))
@@ -72,13 +72,14 @@ class Archives:
         run = replace(read_archive(saved[number]), attempt=number, attempts=max(saved))
         return run.during(part) if part else run
 
-    def _paths(self, run_id: str) -> list[Path]:
-        return sorted(run_folder(self.home, run_id).glob(ARCHIVE_FILES))
-
 
 def archived_in(folder: Path) -> RunSummary | None:
     """Returns the summary of the run that is archived in a folder, or None."""
-    return _summary(paths) if (paths := sorted(folder.glob(ARCHIVE_FILES))) else None
+    return _summary(paths) if (paths := _paths(folder)) else None
+
+
+def _paths(folder: Path) -> list[Path]:
+    return sorted(folder.glob(ARCHIVE_FILES))
 
 
 def _numbered(paths: list[Path]) -> dict[int, Path]:
