@@ -56,9 +56,8 @@ class CollectiveFlow:
         self.is_local = group.leaves_node is False and kind not in (SEND, RECEIVE)
         self.calls, self.sent_bytes = 0, 0.0
         self.largest = self.largest_in_forward = 0.0
-        self.inverse: CollectiveFlow | None = (
-            None  # Of an all-gather, the same group's reduce-scatter.
-        )
+        # Of an all-gather, the same group's reduce-scatter.
+        self.inverse: CollectiveFlow | None = None
 
     @property
     def carries(self) -> str:

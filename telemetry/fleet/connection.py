@@ -81,10 +81,8 @@ class RemoteCommand:
         self._output = io.BufferedReader(_Output(channel), 1 << 16)
 
     def send(self, data: bytes) -> None:
-        with (
-            _deadline(RESPONSE_SECONDS, self._socket),
-            suppress(OSError),
-        ):  # `read` tells why it ended.
+        # If the command has ended, `read` tells why.
+        with _deadline(RESPONSE_SECONDS, self._socket), suppress(OSError):
             self._channel.sendall(data)
 
     def read(self, prefix: bytes, seconds: float = RESPONSE_SECONDS) -> bytes:

@@ -66,9 +66,8 @@ class TimestampParser:
         self._hour: int | None = None
         self._day_of_month: int | None = None
         self._is_day_first: bool | None = None
-        self._interpretations: dict[
-            bool, date
-        ] = {}  # Of the last date, by whether its day is first.
+        # Of the last date, by whether its day is first.
+        self._interpretations: dict[bool, date] = {}
 
     def read(self, text: str) -> float | None:
         """Returns the first time in this text in Unix seconds, or None."""

@@ -12,13 +12,11 @@ from telemetry.importers.points import DownsampledSeries, stride
 WINDOW_FIELDS = ("attempt", "step", "steps", "end", "other", "data", "checkpoint", "evaluation")
 MAX_STEPS, MAX_SECONDS = 1e12, 1e8
 MAX_CURVES, CURVE_IN_FULL = 64, 5_000
-MIN_TICKS_PER_WINDOW = (
-    5  # A coarse clock is read over this many ticks, so that rounding matters little.
-)
+# A coarse clock is read over this many ticks, so that rounding matters little.
+MIN_TICKS_PER_WINDOW = 5
 ARRIVAL_TICK = 0.02
-PAUSE_TOLERANCE = (
-    0.1  # A record that is longer by a pause's time, within this share, has it inside.
-)
+# A record that is longer by a pause's time, within this share, has it inside.
+PAUSE_TOLERANCE = 0.1
 RANK_IN_PREFIX = re.compile(
     r"^\s*[\w.-]+:\s|\[\d+(?:,\d+)?\]<std|(?:rank|rk|default|worker|pid)\W{0,2}\d+", re.I
 )

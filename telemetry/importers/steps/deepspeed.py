@@ -21,9 +21,8 @@ class DeepSpeed(StepReader):
     @on(r"/global_step=(\d+), ")
     def _timer(self, found: Match) -> None:
         self.step(found, step := int(found[1]))
-        if step < (
-            self._progress.current_step or 0
-        ):  # The timer counts from 1 again when a job resumes.
+        # The timer counts from 1 again when a job resumes.
+        if step < (self._progress.current_step or 0):
             self._progress.weight = 1.5
 
     @on(rf"\] step=([1-9]\d*), skipped=\d+, lr=\[(?:np\.float\d+\()?({NUMBER})")

@@ -103,9 +103,8 @@ class Keras(StepReader):
         steps = self._steps_in(total, bool(each and each[3] == "sample"))
         seconds = seconds if seconds and steps == total else None
         step = self._epoch * steps
-        if (
-            self.log.current_step is not None
-        ):  # Epochs that are missing are taken to be like this one.
+        # Epochs that are missing are taken to be like this one.
+        if self.log.current_step is not None:
             since_last *= max(step - self.log.current_step, 1) / steps
         if self._epochs and self.log.unit == "step":
             self.facts["planned_steps"] = self._epochs * steps

@@ -11,9 +11,8 @@ from telemetry.importers.reader import MAX_PREFIX_LENGTH, USER_PATTERN
 from telemetry.importers.steps.columns import Columns
 from telemetry.importers.text import RefusedError
 
-MAX_SEARCHED_CHARACTERS = (
-    4096  # Characters of a line. With a leading `.*`, the time grows as their square.
-)
+# Characters of a line. With a leading `.*`, the time grows as their square.
+MAX_SEARCHED_CHARACTERS = 4096
 MAX_CPU_SECONDS = 3.0  # For a block, which takes a sound pattern a few milliseconds.
 
 

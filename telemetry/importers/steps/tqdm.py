@@ -105,9 +105,8 @@ class Tqdm(StepReader):
         if not rate:
             log.begin(step)
             return
-        unseen = (
-            max(step - steps - (log.current_step or step), 0) * bar.seconds
-        )  # The last epoch's end.
+        # The last epoch's end.
+        unseen = max(step - steps - (log.current_step or step), 0) * bar.seconds
         bar.seconds = rate if found[6] else 1 / rate
         if log.step(step, None, bar.seconds, since_last + unseen, 1.0, steps=steps or None):
             self._values(bar, description, found[7], True)

@@ -7,9 +7,8 @@ from collectors.metrics import LOOPBACK
 from telemetry.models.counters import Counters, Span, Trace
 from telemetry.stores.prometheus.collected import Traces
 
-MIN_OWN_SHARE = (
-    0.8  # Tunnels' headers, and scrapes at other times, keep two counts of one flow apart.
-)
+# Tunnels' headers, and scrapes at other times, keep two counts of one flow apart.
+MIN_OWN_SHARE = 0.8
 
 
 def add_host_counters(
