@@ -29,15 +29,15 @@ class Experiments:
     """
 
     def __init__(self, on_begin: Callable[[], None], on_rejoin: Callable[[int], None]) -> None:
-        self.new_learners: dict[int, tuple[int, Weights, bool]] = {}
+        self.new_learners: dict[weakref.ref[Any], tuple[int, Weights, bool]] = {}
         self._on_begin, self._on_rejoin = on_begin, on_rejoin
         self._starts, self._count = [0], 1
         self._is_inferring = True
         self._made: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._reusers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._members: set[int] = set()
+        self._members: weakref.WeakSet[Any] = weakref.WeakSet()
         self._trained: dict[int, _Trained] = {}
-        self._lead = 0
+        self._lead: weakref.ref[Any] | None = None
         self._returned: list[int] = []
         self._has_returned = False
         self._has_trained = False  # Steps without a learner, as in a dry run, are no experiment.
@@ -49,17 +49,17 @@ class Experiments:
     def made(self, learner: Any, now: int, reuses_weights: bool = False) -> None:
         """Registers a new learner. With `reuses_weights` it has the last one's, even if moved."""
         self._made.setdefault(learner, now)
-        self._members.discard(id(learner))
+        self._members.discard(learner)
         if reuses_weights:
             self._reusers.add(learner)
 
     def is_current(self, learner: Any) -> bool:
-        return id(learner) in self._members or self._made.get(learner, 0) >= self.began
+        return learner in self._members or self._made.get(learner, 0) >= self.began
 
     def updated(self, learner: Any, weights_of: Callable[[Any], Weights]) -> None:
         """Registers that a learner has updated its weights in the present step."""
-        self._lead = key = id(learner)
-        if key not in self._members and key not in self.new_learners and self._is_inferring:
+        self._lead = key = weakref.ref(learner)
+        if learner not in self._members and key not in self.new_learners and self._is_inferring:
             made = self._made.get(learner, self.began)
             self.new_learners[key] = (made, weights_of(learner), learner in self._reusers)
 
@@ -89,7 +89,8 @@ class Experiments:
                 self._begin_inferred(now)
         self._has_trained = True
         for key, (made, weights, _) in new_learners.items():
-            self._members.add(key)
+            if (learner := key()) is not None:
+                self._members.add(learner)
             for address, is_freed in weights.items():
                 first = self._trained[address].made if address in self._trained else made
                 self._trained[address] = _Trained(self.began, first, is_freed)

@@ -17,23 +17,25 @@ class StepCounter:
     def __init__(self) -> None:
         self.backward_passes = 0
         self._lead: Callable[[], Any] = lambda: None
-        self._called_at: dict[int, int] = {}
-        self._updated: set[int] = set()
+        # Not by `id`: a new optimizer may get the address of one that was freed.
+        self._called_at: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._updated: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def steps_ended(self, optimizer: Any) -> int:
         """Returns how many steps this optimizer call ends: 0, 1, or 2 if it takes the lead."""
-        key = id(optimizer)
         # Gradients may come from `autograd.grad`, with no backward pass to go by.
-        if self.backward_passes and self._called_at.get(key) == self.backward_passes:
+        if self.backward_passes and self._called_at.get(optimizer) == self.backward_passes:
             return 0
-        self._called_at[key] = self.backward_passes
+        self._called_at[optimizer] = self.backward_passes
         lead = self._lead()
-        if lead is not None and lead is not optimizer and key not in self._updated:
-            self._updated.add(key)
+        if lead is optimizer:
+            self._updated.clear()
+            return 1
+        has_updated = optimizer in self._updated
+        if lead is not None and not has_updated:
+            self._updated.add(optimizer)
             return 0
-        steps = 2 if key in self._updated else 1
-        if lead is not optimizer:
-            self._lead = weakref.ref(optimizer)
-            self._called_at = {key: self.backward_passes}
+        self._lead = weakref.ref(optimizer)
+        self._called_at = weakref.WeakKeyDictionary({optimizer: self.backward_passes})
         self._updated.clear()
-        return steps
+        return 2 if has_updated else 1
