@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 from collectors import metrics
 from telemetry.analysis import thresholds
@@ -94,10 +93,7 @@ def _optimizer_is_slow(evidence: Evidence, path: CriticalPath) -> Finding | None
     column = path.compute_column
     updating = evidence.table.per_step("optimizer")[column]
     least = _host_bound_seconds(evidence, column)
-    halved: dict[str, Any] = {
-        "saves": updating / 2 / evidence.table.step_seconds,
-        "assumes": "the update gets twice as fast",
-    }
+    saves, assumes = updating / 2 / evidence.table.step_seconds, "the update gets twice as fast"
     takes = f"The optimizer takes {duration(updating)} a step"
     if min(gpus.idle_inside_passes(evidence, column), updating) >= least:
         sentence = f"{takes} while the GPU is idle, as when it runs on the CPU."
@@ -105,11 +101,12 @@ def _optimizer_is_slow(evidence: Evidence, path: CriticalPath) -> Finding | None
             "Turn optimizer offload off if memory allows, or give each rank more cores. "
             "Otherwise use a fused optimizer, or accumulate more batches for each update."
         )
-        return Finding(Cause.HOST, [sentence], [Advice(advice, **halved)])
+        return Finding(Cause.HOST, [sentence], [Advice(advice, saves=saves, assumes=assumes)])
     if gpus.idle_seconds(evidence, column) is None and updating >= least:
         advice = "Use a fused optimizer, and turn optimizer offload off if memory allows."
         lack = "Whether it runs on the GPU or on the CPU: the GPU gives no utilization."
-        return Finding(None, [f"{takes}."], [Advice(advice, **halved)], [lack], Confidence.MEDIUM)
+        tip = Advice(advice, saves=saves, assumes=assumes)
+        return Finding(None, [f"{takes}."], [tip], [lack], Confidence.MEDIUM)
     return None
 
 

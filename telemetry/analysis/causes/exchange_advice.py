@@ -32,17 +32,17 @@ def send_less(evidence: Evidence, is_local: bool = False) -> list[Advice]:
     collectives, setup = evidence.collectives, evidence.run.setup
     if evidence.waits_for_objects:
         return []  # That call has advice of its own.
+    flow = collectives.largest(is_local)
+    is_narrow = flow is not None and (flow.bits or 32) <= 16
     if collectives.sends_activations(is_local):
-        flow = collectives.largest(is_local)
-        narrow = "" if flow and (flow.bits or 32) <= 16 else "send them in 16 bits, or "
+        narrow = "" if is_narrow else "send them in 16 bits, or "
         text = (
             "The traffic is activations, so narrower gradients and accumulation gain nothing: "
             f"{narrow}keep tensor and expert parallel groups on the fastest links."
         )
         return [Advice(text, "network=2x")]
     if collectives.gradient_share < thresholds.MOSTLY_GRADIENTS:
-        flow = collectives.largest(is_local)
-        narrow = "" if flow and (flow.bits or 32) <= 16 else "send those in 16 bits, or "
+        narrow = "" if is_narrow else "send those in 16 bits, or "
         what = flow.carries if flow else "parameters or activations"
         text = (
             f"Most of the traffic is {what}, and not gradients: {narrow}shard within a node and "
@@ -52,7 +52,8 @@ def send_less(evidence: Evidence, is_local: bool = False) -> list[Advice]:
     half, accumulate = (
         lines.get(setup.framework or "") for lines in (HALF_GRADIENT_LINES, ACCUMULATE_LINES)
     )
-    if (half and not evidence.is_on_gpus) or (half and "nccl" not in (setup.backend or "nccl")):
+    has_nccl = evidence.is_on_gpus and "nccl" in (setup.backend or "nccl")
+    if half and not has_nccl:
         half = half.replace("bf16_compress", "fp16_compress")  # That hook raises without NCCL.
     advice = [] if collectives.has_narrow_gradients else [HALF_GRADIENTS._replace(line=half)]
     return [*advice, ACCUMULATE._replace(line=accumulate)]

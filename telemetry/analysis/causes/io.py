@@ -56,8 +56,8 @@ def _describe_saves(evidence: Evidence, column: int) -> list[str]:
     file = max(saved[-1].files, key=lambda each: each[1])[0] if saved and saved[-1].files else None
     if spot is None:
         return [f"The newest is {file}."] if file else []
-    calls = f", in `{spot.callee}`," if spot.callee and spot.callee not in spot.name else ""
-    return [f"{spot.name}{calls} writes {file or spot.file or 'them'}."]
+    writer = spot.name if spot.place == spot.name else f"{spot.place},"
+    return [f"{writer} writes {file or spot.file or 'them'}."]
 
 
 def _data_fills_the_link(evidence: Evidence, path: CriticalPath) -> Finding | None:
