@@ -1,10 +1,6 @@
 """Every text format that is recognized by its content. docs/import.md says how to add one."""
 
-from telemetry.importers.counters.nmon import Nmon
-from telemetry.importers.counters.smi_csv import SmiCsv
-from telemetry.importers.counters.smi_dmon import SmiDmon
-from telemetry.importers.counters.smi_table import SmiTable
-from telemetry.importers.reader import CounterReader, StepReader
+from telemetry.importers.reader import StepReader
 from telemetry.importers.steps.caffe import Caffe
 from telemetry.importers.steps.csv_rows import CsvRows
 from telemetry.importers.steps.deepspeed import DeepSpeed
@@ -32,4 +28,3 @@ STEP_READERS: tuple[type[StepReader], ...] = (
     OpenSeq2Seq,
     TorchTitan,
 )
-COUNTER_READERS: tuple[type[CounterReader], ...] = (Nmon, SmiCsv, SmiDmon, SmiTable)

@@ -5,7 +5,8 @@ from typing import Any
 
 from telemetry.importers.clock import dated_times
 from telemetry.importers.context import Context
-from telemetry.importers.formats import COUNTER_READERS, STEP_READERS
+from telemetry.importers.counters import COUNTER_READERS
+from telemetry.importers.formats import STEP_READERS
 from telemetry.importers.launchers import Launchers
 from telemetry.importers.log import StepLog
 from telemetry.importers.reader import CounterReader, StepReader

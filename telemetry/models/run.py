@@ -44,6 +44,8 @@ class Curve:
     is_evaluation: bool
     steps: Floats
     values: Floats
+    # The step from which every later value was NaN or infinite. None if the last one was finite.
+    nan_from_step: int | None = None
 
 
 @dataclass(frozen=True)
