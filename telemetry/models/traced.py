@@ -1,0 +1,97 @@
+"""What a profiler trace shows of one rank. The field names are stored keys."""
+
+from dataclasses import dataclass, field
+
+from telemetry.models.counters import Floats, Span
+from telemetry.models.probed import Setup
+
+IN_PROCESS, WORKERS = "in-process", "workers"
+PROFILER_STEPS, OPTIMIZER_STEPS, WHOLE_TRACE = "ProfilerStep", "Optimizer.step", "whole trace"
+
+
+@dataclass(frozen=True)
+class TimedName:
+    """The time of one kernel, operator or part of the code, in an average step."""
+
+    name: str
+    seconds_per_step: float
+    calls_per_step: float | None = None
+
+
+@dataclass(frozen=True)
+class TracedStep:
+    """One step, on its device's clock. The first four kinds of seconds add up to it.
+
+    On a CPU, the training thread's operators stand for kernels.
+    """
+
+    number: int
+    end: float  # Unix time, if the trace has a date.
+    compute: float  # In kernels other than collectives.
+    exposed: float  # In collectives, while no other kernel runs.
+    copy: float  # In copies, while no kernel runs.
+    idle: float
+    communication: float  # In collectives, hidden or not.
+    copy_to_device: float  # The part of `copy` that is from the host.
+    idle_in_loader: float  # The part of `idle` in which the host fetches a batch,
+    loader_operators: float  # and the part of that in which it runs PyTorch's operators.
+    idle_in_long_gaps: float  # The part of `idle` in which it is long outside PyTorch.
+    fetch: float  # The host's time in the loader, hidden or not.
+    optimizer: float  # The part of the step that is the update, less its collectives.
+    kernels: int
+
+    @property
+    def seconds(self) -> float:
+        return self.compute + self.exposed + self.copy + self.idle
+
+    @property
+    def idle_for_host(self) -> float:
+        return self.idle - self.idle_in_loader
+
+
+@dataclass(frozen=True, eq=False)
+class TracedCollectives:
+    """The collectives of one kind in one process group. Each array has an item for each call."""
+
+    kind: str  # Such as "all-reduce".
+    group: str  # Its ranks, as the trace spells them. Empty if it does not say.
+    size: int | None
+    carries: str  # "gradients", "parameters" or "activations".
+    bits: int | None
+    steps: Floats
+    seconds: Floats
+    exposed: Floats
+    payload_bytes: Floats  # 0 where the trace does not say.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TracedRank:
+    rank: int | None  # None if the trace does not say.
+    world_size: int | None
+    host: str | None = None
+    process: str = ""
+    device: str  # "cpu" or "cuda", which includes AMD's GPUs.
+    device_index: int | None = None
+    model: str | None = None  # Of the GPU.
+    may_hide_gpu: bool = False  # The node has GPUs, and the trace has nothing from them.
+    has_date: bool = True
+    has_stacks: bool = False  # Recording Python's calls slows the host a lot.
+    steps_from: str = PROFILER_STEPS
+    loader: str | None = None  # IN_PROCESS or WORKERS, if a DataLoader is seen.
+    setup: Setup = field(default_factory=Setup)
+    steps: tuple[TracedStep, ...]
+    collectives: tuple[TracedCollectives, ...] = ()
+    # Each of these has the longest few, in order.
+    kernels: tuple[TimedName, ...] = ()
+    operators: tuple[TimedName, ...] = ()  # By the time of the kernels that they launch.
+    idle_places: tuple[TimedName, ...] = ()  # Where the host is while its device idles.
+    synchronizations: tuple[TimedName, ...] = ()  # Operators in which the host waits for it.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def span(self) -> Span:
+        return Span(self.steps[0].end - self.steps[0].seconds, self.steps[-1].end)
+
+    def mean(self, name: str) -> float:
+        """Returns the mean of one of `TracedStep`'s figures."""
+        return float(sum(getattr(step, name) for step in self.steps) / len(self.steps))

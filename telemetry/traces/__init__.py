@@ -1,0 +1,1 @@
+"""Reads PyTorch profiler traces. docs/traces.md has the method."""
