@@ -15,10 +15,12 @@ from collectors.storage.recording import default_home, is_run_id
 from telemetry.cli import import_report
 from telemetry.cli.diagnose import text_width
 from telemetry.cli.import_options import stated_facts, zone
+from telemetry.cli.import_recorded import place_in_recording, refuse_experiment
 from telemetry.errors import TelemetryError
 from telemetry.importers import files
 from telemetry.importers.context import Context
 from telemetry.importers.text import RefusedError
+from telemetry.stores.imports.assembly import Assembly
 from telemetry.stores.imports.imported_files import ImportHeader
 from telemetry.stores.imports.stated_facts import with_facts
 from telemetry.stores.imports.store import ImportBatch, Imports
@@ -60,13 +62,19 @@ class FileArgument:
 def main(options: argparse.Namespace) -> int:
     store, run_id = Imports(default_home()), options.run_id
     named, facts = list(map(FileArgument.of, options.files)), stated_facts(options, options.nodes)
-    _check(options, named, bool(facts), bool(store.paths(run_id)))
+    is_recorded = store.is_recorded(run_id)
+    _check(options, named, bool(facts), is_recorded or bool(store.paths(run_id)))
+    refuse_experiment(store.home, run_id)
     with store.adding(run_id) as batch:
         outcomes = _read_all(named, options, batch)
     store.save_facts(run_id, facts)
-    assembly = store.assembly(run_id)
-    run = with_facts(assembly.run(None), store.facts(run_id))
-    found = import_report.build(assembly, run, outcomes)
+    assembly = store.assembly(run_id) if store.paths(run_id) else Assembly(run_id, [])
+    if is_recorded:
+        new = (p for p in assembly.parts if (p.header.content, p.header.node) in outcomes)
+        run, places = place_in_recording(store.home, assembly, new)
+    else:
+        run, places = assembly.run(None), {}
+    found = import_report.build(assembly, with_facts(run, store.facts(run_id)), outcomes, places)
     if options.json:
         print(json.dumps(found, indent=2, allow_nan=False))
     else:

@@ -33,9 +33,15 @@ CAPTURE_KEYS = (
 
 
 def build(
-    assembly: Assembly, run: Run, outcomes: Mapping[tuple[str, str | None], str]
+    assembly: Assembly,
+    run: Run,
+    outcomes: Mapping[tuple[str, str | None], str],
+    places: Mapping[Part, str],
 ) -> dict[str, Any]:
-    """Returns the report as `--json` prints it. `outcomes` has the files of this command."""
+    """Returns the report as `--json` prints it.
+
+    `outcomes` has the files of this command, and `places` says where in a recording each went.
+    """
     found = []
     for part in assembly.parts:
         header, content = part.header, part.content
@@ -51,7 +57,12 @@ def build(
                     "steps": _steps(content) if isinstance(content, StoredLog) else None,
                     "counters": _counters(part),
                     "damaged": content.info.damaged,
-                    "notes": [*header.notes, *content.info.notes, *_timing_notes(part)],
+                    "notes": [
+                        *header.notes,
+                        *content.info.notes,
+                        *_timing_notes(part),
+                        *([places[part]] if part in places else []),
+                    ],
                 }
             )
     return {

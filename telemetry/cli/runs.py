@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from telemetry.cli.selection import stores
 from telemetry.errors import TelemetryError
 from telemetry.models.run import RunSummary
-from telemetry.stores.lookup import Store, best_copy, current_user
+from telemetry.stores.lookup import Store, best_copy, current_user, with_imports
 from telemetry.sweeps.members import Found, sweep_name, together
 from telemetry.text import report
 from telemetry.text.units import counted, duration
@@ -26,7 +26,8 @@ def main(options: argparse.Namespace) -> int:
         except TelemetryError as error:
             problems.append(str(error))
             status = 1
-    newest_first = sorted(map(best_copy, copies.values()), key=lambda found: -found[1].started)
+    best = (with_imports(among, best_copy(each)) for each in copies.values())
+    newest_first = sorted(best, key=lambda found: -found[1].started)
     recent = [
         (s, run) for s, run in newest_first if run.started + run.seconds >= (options.start or 0)
     ]

@@ -2,8 +2,9 @@
 
 import difflib
 import getpass
-from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar, runtime_checkable
 
 from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
@@ -44,6 +45,59 @@ class Store(HasKind, Protocol):
         """
 
 
+@runtime_checkable
+class HoldsImports(Protocol):
+    def joined_to(self, store: Store, run_id: str) -> Store: ...
+
+
+@dataclass(frozen=True)
+class StoreWithImports:
+    """Another store, with the files that were imported under one run's id added to that run."""
+
+    store: Store
+    add_to: Callable[[Run], Run]
+
+    @property
+    def kind(self) -> str:
+        return self.store.kind
+
+    @property
+    def place(self) -> str:
+        return self.store.place
+
+    def summaries(self, problems: list[str]) -> list[RunSummary]:
+        return self.store.summaries(problems)
+
+    def run_ids(self) -> list[str]:
+        return self.store.run_ids()
+
+    def summary(self, run_id: str) -> RunSummary | None:
+        summary = self.store.summary(run_id)
+        if summary is None or summary.steps:
+            return summary
+        return replace(summary, steps=int(max(self.load(run_id).windows["step"], default=0)))
+
+    def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
+        whole = self.add_to(self.store.load(run_id, attempt))
+        if part is None:
+            return whole
+        detailed = self.store.load(run_id, attempt, part)
+        if detailed.windows.empty:
+            return whole.during(part)
+        return replace(self.add_to(detailed), curves=whole.curves, given=whole.given)
+
+
+def with_imports(
+    stores: Sequence[Store], found: tuple[Store, RunSummary]
+) -> tuple[Store, RunSummary]:
+    """Returns a run's store and summary, with any files that were imported into the run."""
+    store, summary = found
+    for imports in stores:
+        if isinstance(imports, HoldsImports) and summary.owner in (None, current_user()):
+            store = imports.joined_to(store, summary.run_id)
+    return found if store is found[0] else (store, store.summary(summary.run_id) or summary)
+
+
 def current_user() -> str:
     """Returns the current user's name, or "" if there is none."""
     with suppress(KeyError, OSError):  # A container's user may have no name.
@@ -77,12 +131,12 @@ def find(stores: Sequence[Store], run_id: str) -> tuple[Store, RunSummary]:
         return [(store, summary) for store in stores if (summary := store.summary(its_id))]
 
     if found := copies(run_id):
-        return best_copy(found)
+        return with_imports(stores, best_copy(found))
     known = [store.run_ids() for store in stores]
     if run_id == LATEST:
         newest = [best_copy(found) for ids in known if ids and (found := copies(ids[0]))]
         if newest:
-            return max(newest, key=lambda pair: pair[1].started)
+            return with_imports(stores, max(newest, key=lambda pair: pair[1].started))
     place = " or ".join(dict.fromkeys(store.place for store in stores))
     hint = _hint(run_id, list(dict.fromkeys(each for ids in known for each in ids)))
     raise TelemetryError(f"there is no run {run_id!r} in {place}. {hint}")

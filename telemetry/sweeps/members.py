@@ -1,13 +1,13 @@
 """Finds a sweep's experiments, and reads them one at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from collectors.probe.faults import suppress
 from telemetry.errors import TelemetryError
 from telemetry.models.changes import Scenario
 from telemetry.models.run import Run, RunSummary
-from telemetry.stores.lookup import Store, best_copy
+from telemetry.stores.lookup import Store, StoreWithImports, best_copy, with_imports
 from telemetry.stores.recordings.store import Recordings
 from telemetry.sweeps.experiments import Experiment
 from telemetry.sweeps.whole import Sweep
@@ -92,16 +92,18 @@ def run_or_sweep(
 
 def experiments_in(store: Store, listed: RunSummary, attempt: int | None = None) -> Members | None:
     """Returns the experiments that one wrapper recorded, or None if there are none."""
-    if not isinstance(store, Recordings) or not (listed.experiments or attempt):
+    recordings = store.store if isinstance(store, StoreWithImports) else store
+    if not isinstance(recordings, Recordings) or not (listed.experiments or attempt):
         return None
-    if store.split_id(listed.run_id)[1]:
+    if recordings.split_id(listed.run_id)[1]:
         return None
-    held = store.with_run_open(listed.run_id)
-    found = tuple((held, each) for each in held.experiments(listed.run_id, attempt))
+    held = recordings.with_run_open(listed.run_id)
+    source = replace(store, store=held) if isinstance(store, StoreWithImports) else held
+    found = tuple((source, each) for each in held.experiments(listed.run_id, attempt))
     return Members(listed.run_id, found, attempt=attempt, whole=listed) if found else None
 
 
-def _named(stores: Iterable[Store], name: str, attempt: int | None) -> Members | None:
+def _named(stores: Sequence[Store], name: str, attempt: int | None) -> Members | None:
     copies: dict[str, list[Found]] = {}
     problems = []
     for store in stores:
@@ -112,5 +114,5 @@ def _named(stores: Iterable[Store], name: str, attempt: int | None) -> Members |
                         copies.setdefault(run_id, []).append((store, listed))
                 except TelemetryError as error:
                     problems.append(str(error))
-    found = tuple(map(best_copy, copies.values()))
+    found = tuple(with_imports(stores, best_copy(each)) for each in copies.values())
     return Members(name, found, tuple(problems), attempt) if found else None

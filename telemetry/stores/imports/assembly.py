@@ -39,14 +39,14 @@ class Assembly:
 
     def run(self, attempt: int | None) -> Run:
         """Builds an attempt, by default the newest. A run with ranks has only one."""
-        ranks, warnings = _choose_ranks(self._parts_with(StoredRank))
-        count = 1 if ranks else max(len(self._log_attempts), 1)
+        ranks, warnings = _choose_ranks(self.parts_with(StoredRank))
+        count = 1 if ranks else max(len(self.log_attempts), 1)
         number = attempt_number(self.run_id, attempt, count)
         run = Run(self.run_id, (), (), 0, no_windows(), number, count, tuple(warnings))
         run = replace(run, is_wrapped=False, is_imported=True)
         if ranks:
             return self._from_ranks(run, ranks)
-        return self._from_log(run, number) if self._log_attempts else self._from_counters(run)
+        return self._from_log(run, number) if self.log_attempts else self._from_counters(run)
 
     @cached_property
     def node_names(self) -> dict[Part, str]:
@@ -55,7 +55,7 @@ class Assembly:
 
     def _from_ranks(self, run: Run, ranks: list[ImportedPart[StoredRank]]) -> Run:
         span = _covering(ranks)
-        used, warnings = captures_during(self._parts_with(StoredCapture), ranks[0], span)
+        used, warnings = captures_during(self.parts_with(StoredCapture), ranks[0], span)
         # A node with ranks is timed by its own clock.
         spans = self._spans_by_node(ranks)
         spans |= {name: span for name in self._spans_by_node(used) if name not in spans}
@@ -71,27 +71,27 @@ class Assembly:
             windows=pd.concat([part.content.windows for part in ranks], ignore_index=True),
             warnings=(*run.warnings, *warnings),
         )
-        if shared := [overlap(each.stepping, span) for _, each in self._log_attempts]:
-            return self._with_logged_values(run, shared.index(max(shared)) + 1)
+        if shared := [overlap(each.stepping, span) for _, each in self.log_attempts]:
+            return self.with_logged_values(run, shared.index(max(shared)) + 1)
         return run
 
     def _from_log(self, run: Run, number: int) -> Run:
-        part, own = self._log_attempts[number - 1]
-        used, warnings = captures_during(self._parts_with(StoredCapture), part, own.stepping)
+        part, own = self.log_attempts[number - 1]
+        used, warnings = captures_during(self.parts_with(StoredCapture), part, own.stepping)
         names = [self.node_names[each] for each in used]
         name = part.header.node or next(iter(names), UNNAMED)
         nodes = self._nodes(dict.fromkeys([name, *names], own.span), used)
         run = replace(run, nodes=nodes, warnings=tuple(warnings))
-        return own.as_steps_of(self._with_logged_values(run, number), name)
+        return own.as_steps_of(self.with_logged_values(run, number), name)
 
     def _from_counters(self, run: Run) -> Run:
-        captures = self._parts_with(StoredCapture)
+        captures = self.parts_with(StoredCapture)
         base = max(captures, key=lambda each: (each.clock != clock.NONE, each.span.seconds))
         used, warnings = captures_during(captures, base, base.span)
         nodes = self._nodes(self._spans_by_node(used), used)
         return replace(run, nodes=nodes, warnings=tuple(warnings))
 
-    def _parts_with(self, kind: type[C]) -> list[ImportedPart[C]]:
+    def parts_with(self, kind: type[C]) -> list[ImportedPart[C]]:
         found = [part for part in self.parts if isinstance(part.content, kind)]
         return cast(list[ImportedPart[C]], found)
 
@@ -108,9 +108,9 @@ class Assembly:
         )
 
     @cached_property
-    def _logs(self) -> list[ImportedPart[StoredLog]]:
+    def logs(self) -> list[ImportedPart[StoredLog]]:
         """The logs, starting with the best source of steps."""
-        logs = self._parts_with(StoredLog)
+        logs = self.parts_with(StoredLog)
         last_step = max((part.content.info.last_step or 0 for part in logs), default=0)
 
         def preference(part: ImportedPart[StoredLog]) -> tuple[float, ...]:
@@ -123,29 +123,29 @@ class Assembly:
         return sorted(logs, key=preference, reverse=True)
 
     @cached_property
-    def _log_attempts(self) -> list[tuple[ImportedPart[StoredLog], LogAttempt]]:
+    def log_attempts(self) -> list[tuple[ImportedPart[StoredLog], LogAttempt]]:
         """The attempts of all logs in the best log's format, oldest first and each only once."""
         kept: list[tuple[ImportedPart[StoredLog], LogAttempt]] = []
-        for part in self._logs:
-            if part.content.info.reader == self._logs[0].content.info.reader:
+        for part in self.logs:
+            if part.content.info.reader == self.logs[0].content.info.reader:
                 known = [each for _, each in kept]
                 new = [a for a in part.content.attempts if not any(_is_same(a, b) for b in known)]
                 kept += [(part, attempt) for attempt in new]
         is_one_file = len({part for part, _ in kept}) < 2
         return kept if is_one_file else sorted(kept, key=lambda pair: pair[1].stepping.start)
 
-    def _with_logged_values(self, run: Run, number: int) -> Run:
+    def with_logged_values(self, run: Run, number: int) -> Run:
         """Adds the logs' facts and curves, as of one of their attempts."""
         given = Given()
-        for part in (*reversed(self._logs), self._log_attempts[number - 1][0]):
+        for part in (*reversed(self.logs), self.log_attempts[number - 1][0]):
             given = given.overridden_by(part.content.given)
         return replace(run, given=given, curves=self._curves(number))
 
     def _curves(self, number: int) -> tuple[Curve, ...]:
         """Returns an attempt's curves, with those that logs in other formats add to them."""
-        *earlier, own = (attempt for _, attempt in self._log_attempts[:number])
+        *earlier, own = (attempt for _, attempt in self.log_attempts[:number])
         curves = own.curves(earlier)
-        for log in (part.content for part in self._logs):
+        for log in (part.content for part in self.logs):
             if log.info.reader != own.log.info.reader and log.info.unit == "step":
                 attempts = log.attempts
                 shared = [overlap(Span(*each.steps), Span(*own.steps)) for each in attempts]

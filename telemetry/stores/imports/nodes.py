@@ -26,13 +26,13 @@ def name_nodes(parts: Sequence[Part]) -> dict[Part, str]:
     That is the node that the user gave, or else the host that the file names, or else the run's
     only node. Failing those, the node is named after the file.
     """
-    known = set(filter(None, map(_stated_node, parts)))
+    known = set(filter(None, map(stated_node, parts)))
     names: dict[Part, str] = {}
     for part in parts:
         if isinstance(part.content, StoredLog):
             continue
         stem = PurePath(part.name).name.removesuffix(".gz").rsplit(".", 1)[0]
-        name = _stated_node(part) or (next(iter(known), UNNAMED) if len(known) < 2 else stem)
+        name = stated_node(part) or (next(iter(known), UNNAMED) if len(known) < 2 else stem)
         on_node = (other for other, its_name in names.items() if its_name == name)
         if not part.header.node and any(_are_two_nodes(part, other) for other in on_node):
             name = part.name if stem in names.values() else stem
@@ -40,7 +40,8 @@ def name_nodes(parts: Sequence[Part]) -> dict[Part, str]:
     return names
 
 
-def _stated_node(part: Part) -> str | None:
+def stated_node(part: Part) -> str | None:
+    """Returns the node that the user gave for a file, or else the host that it names."""
     host = None if isinstance(part.content, StoredLog) else part.content.info.host
     return part.header.node or host
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from telemetry.importers import clock
 from telemetry.models.counters import Span, overlap
 from telemetry.stores.imports.imported_files import DATED, GIVEN, Content, ImportedPart
+from telemetry.stores.logs import StoredLog
 
 SLACK_SECONDS = 3600  # By which a file's last line may seem to be later than its last change.
 MAX_ZONE_DIFFERENCE_SECONDS = 26 * 3600
@@ -68,30 +69,35 @@ def _assume_shift(part: Part, dated: Span | None) -> tuple[float, str] | None:
     return None
 
 
-def explain_unused(capture: Part, base: Part, span: Span) -> str:
-    """Says that a capture shares no time with `span` of `base`, and which flag would align them."""
-    unused = f"The counters in {capture.name} are not used"
-    if not capture.is_placed or not base.is_placed:
-        untimed, start = (base, capture.span.start) if capture.is_placed else (capture, span.start)
+def explain_unused(part: Part, base: Part | None, span: Span) -> str:
+    """Says that a part shares no time with `span` of `base`, and which flag would align them.
+
+    A `base` of None stands for a recording, whose clock is taken to be right.
+    """
+    is_log = isinstance(part.content, StoredLog)
+    unused = f"The {'values' if is_log else 'counters'} in {part.name} are not used"
+    if untimed := next((each for each in (part, base) if each and not each.is_placed), None):
+        start = span.start if untimed is part else part.span.start
         return (
-            f"{unused}: {untimed.name} has no times. If it began with the other files, import it "
-            f"again with {_start_flag(untimed, start)} and --interval."
+            f"{unused}: {untimed.name} has no times. If it began with the "
+            f"{'other files' if base else 'recording'}, import it again with "
+            f"{_start_flag(untimed, start)} and --interval."
         )
-    text = (
-        f"{unused}: they are from {_between(capture.span)}, and {base.name} from {_between(span)}."
-    )
-    if advice := _zone_advice(capture, base, span):
+    other = base.name if base else "the recording"
+    text = f"{unused}: they are from {_between(part.span)}, and {other} from {_between(span)}."
+    if advice := _zone_advice(part, base, span):
         return f"{text} {advice}"
-    moved, start = (base, capture.span.start) if base.assumption else (capture, span.start)
-    how = f" {base.name}: {base.assumption}." if base.assumption else ""
+    moved, start, how = part, span.start, ""
+    if base and base.assumption:
+        moved, start, how = base, part.span.start, f" {base.name}: {base.assumption}."
     flag = _start_flag(moved, start)
     return f"{text}{how} If they began together, import {moved.name} again with {flag}."
 
 
-def _zone_advice(capture: Part, base: Part, span: Span) -> str | None:
+def _zone_advice(capture: Part, base: Part | None, span: Span) -> str | None:
     """Suggests a `--zone`, if a difference of time zones can explain the gap."""
-    moved = next((p for p in (capture, base) if p.clock not in (clock.ZONED, clock.NONE)), None)
-    if moved is None or moved.clock == GIVEN:
+    unzoned = (p for p in (capture, base) if p and p.clock not in (clock.ZONED, clock.NONE))
+    if (moved := next(unzoned, None)) is None or moved.clock == GIVEN:
         return None
     gap = (capture.span.start + capture.span.end - span.start - span.end) / 2
     for unit in ZONE_STEPS_SECONDS:

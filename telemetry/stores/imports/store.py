@@ -1,4 +1,4 @@
-"""Runs that were made from imported files. Each imported file is stored as one file."""
+"""Imported files, which make a run or add to a recorded one. Each is stored as one file."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,9 @@ from telemetry.stores.imports.imported_files import (
     write_import,
 )
 from telemetry.stores.imports.placement import place_in_time
+from telemetry.stores.imports.recorded_runs import join
 from telemetry.stores.imports.stated_facts import FACTS, with_facts
+from telemetry.stores.lookup import Store, StoreWithImports
 from telemetry.stores.stored_files import atomic_write
 
 FACTS_FILE = "given.json"
@@ -61,7 +64,7 @@ class Imports:
         return [each.run_id for each in self.summaries([])]
 
     def summary(self, run_id: str) -> RunSummary | None:
-        if not self.paths(run_id):
+        if not self.paths(run_id) or self.is_recorded(run_id):
             return None
         folder = run_folder(self.home, run_id)
         cached = CachedSummary(
@@ -75,6 +78,20 @@ class Imports:
         return cached.save(
             RunSummary(run_id, span.start, span.seconds, nodes, steps, run.attempts, "imported")
         )
+
+    def is_recorded(self, run_id: str) -> bool:
+        """Returns whether the id is that of a recording or an archive, which files only add to."""
+        folder = run_folder(self.home, run_id)
+        return any(folder.glob("*/")) or any(folder.glob("archive-*"))
+
+    def joined_to(self, store: Store, run_id: str) -> Store:
+        """Returns a store that adds to a recorded run what was imported under its id, if any."""
+        whole, _, number = run_id.rpartition("/")
+        if whole and number.isdecimal() and not run_folder(self.home, run_id).exists():
+            run_id = whole  # An experiment's files are in the folder of its sweep.
+        if self.is_recorded(run_id) and (self.paths(run_id) or self.facts(run_id)):
+            return StoreWithImports(store, _AddedFiles(self, run_id).add_to)
+        return store
 
     def assembly(self, run_id: str) -> Assembly:
         parts = [part for path in self.paths(run_id) for part in read_parts(path)]
@@ -101,12 +118,6 @@ class Imports:
     @contextmanager
     def adding(self, run_id: str) -> Iterator["ImportBatch"]:
         """Opens a batch of files, which join the run together if the block raises nothing."""
-        folder = run_folder(self.home, run_id)
-        if any(folder.glob("*/")) or any(folder.glob("archive-*")):
-            raise TelemetryError(
-                f"{run_id} is a recorded run. Import under another id, or give the facts to "
-                "`telemetry diagnose`."
-            )
         self.home.mkdir(parents=True, exist_ok=True)
         drafts = Path(tempfile.mkdtemp(prefix=".import-", dir=self.home))
         try:
@@ -119,6 +130,26 @@ class Imports:
         finally:
             with suppress(OSError):
                 shutil.rmtree(drafts)
+
+
+@dataclass(frozen=True)
+class _AddedFiles:
+    """The files in one recorded run's folder. They are read once, for all of its experiments."""
+
+    imports: Imports
+    run_id: str
+
+    @cached_property
+    def _assembly(self) -> Assembly:
+        return self.imports.assembly(self.run_id)
+
+    def add_to(self, run: Run) -> Run:
+        if self.imports.paths(self.run_id):
+            try:
+                run = join(run, self._assembly)
+            except TelemetryError as error:  # The recording must still open.
+                run = replace(run, warnings=(*run.warnings, f"The imported files: {error}"))
+        return with_facts(run, self.imports.facts(self.run_id))
 
 
 @dataclass(frozen=True)
