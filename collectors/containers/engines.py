@@ -24,6 +24,7 @@ from collectors.containers.spool_mount import (
 )
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
+from collectors.probe.location import PROFILE_VARIABLE
 from collectors.process import own_environment
 
 NAMES = ("docker", "podman", "nvidia-docker")
@@ -143,4 +144,6 @@ def with_probe(command: Sequence[str], program: int, mount: SpoolMount) -> list[
         f"--env={SPOOL_VARIABLE}={SPOOL_INSIDE}",
         f"--env={PATH}={':'.join(filter(None, paths))}",
     ]
+    if steps := os.environ.get(PROFILE_VARIABLE):
+        added.append(f"--env={PROFILE_VARIABLE}={steps}")
     return [*command[: options.end], *added, *command[options.end :]]

@@ -6,6 +6,8 @@ import os
 
 # Holds the `RunContext`. DeepSpeed forwards only a few prefixes, and PYTHON is one.
 CONTEXT_VARIABLE = "PYTHON_TELEMETRY_TICKET"
+# Holds the steps that `--profile` asks for, as FIRST-LAST.
+PROFILE_VARIABLE = "PYTHON_TELEMETRY_PROFILE"
 
 
 def current_location() -> str:

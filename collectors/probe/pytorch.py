@@ -15,6 +15,7 @@ from .functional import FunctionalCollectives
 from .graphs import CudaGraphHooks
 from .imports import after_import
 from .loaders import DataLoaderHooks
+from .location import PROFILE_VARIABLE
 from .optimizers import OptimizerTracker
 from .passes import PassState
 from .patches import Arguments, Keywords, Patcher, Timing
@@ -76,6 +77,7 @@ class PyTorchHooks:
             ("CUDA graphs", lambda: self._graphs.install(patcher)),
             ("compiling", lambda: hook_dynamo(timeline, patcher)),
             ("checkpoints", lambda: savers.install(torch)),
+            ("a trace", self._hook_profiler),
         )
         for what, part in parts:
             try:
@@ -91,6 +93,13 @@ class PyTorchHooks:
             self._waits.install(self._torch, self._patcher)
             functional = "torch.distributed._functional_collectives"
             after_import(functional, lambda _: self._functional.install(self._patcher))
+
+    def _hook_profiler(self) -> None:
+        first, _, last = os.environ.get(PROFILE_VARIABLE, "").partition("-")
+        if first.isdecimal() and last.isdecimal():
+            from .profiling import StepProfiler
+
+            StepProfiler(self._torch, self._timeline, int(first), int(last)).install(self._patcher)
 
     def _report(self, is_first_step: bool) -> None:
         """Reports the optimizers, the training set and the collectives, after some steps."""

@@ -6,6 +6,7 @@ FORMAT = 2
 NOTES_SUFFIX = ".notes"  # Of the file beside a steps file.
 LOST_INFIX = ".lost-"  # In the name of an empty file beside it, before the count of steps it lacks.
 FAILURE_SUFFIX = ".failure"  # Of the file that a process leaves if it ends in an error.
+TRACE_SUFFIX = ".trace.json"  # Of a profiler trace.
 MAX_EXPERIMENTS = 1000  # A process that makes more models does so as part of one method.
 
 PHASES = ("data", "compute", "communication", "optimizer", "checkpoint", "evaluation", "other")

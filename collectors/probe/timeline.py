@@ -33,13 +33,14 @@ class Timeline(MarkStream):
 
     def __init__(self, spool: str) -> None:
         super().__init__()
-        self._spool = spool
+        self.spool = spool
         # Each returns facts about this rank, for the header of its steps file.
         self.header_sources: list[Callable[[], dict[str, Any]]] = []
         # Called after a step now and then, and told whether it was an experiment's first.
         self.reporters: list[Callable[[bool], None]] = []
         self.is_compiling: Callable[[], bool] = bool  # True while a compiler traces the caller.
         self.after_step_end: list[Callable[[], None]] = []
+        self.after_every_step: Callable[[], None] | None = None  # Even one that shares a record.
         self.reset()
 
     def reset(self) -> None:
@@ -180,6 +181,8 @@ class Timeline(MarkStream):
                     reporter(taken == steps)
             if not (self.is_unmarked and self._shares_record(steps)):
                 self._record_step(steps)
+            if self.after_every_step is not None:
+                self.after_every_step()
         except Exception as error:
             self.stop(error)
 
@@ -227,9 +230,9 @@ class Timeline(MarkStream):
             facts.update(describe())
         self.notes.rank = facts["rank"]
         self._exit = ExitWatch()
-        self._writer = SpoolWriter(self._spool, facts, self._progress, self.notes.queue)
+        self._writer = SpoolWriter(self.spool, facts, self._progress, self.notes.queue)
         at_exit(self._finish)
-        allow_stack_sampler(self._spool)
+        allow_stack_sampler(self.spool)
 
     def _write(self, record: tuple[float, ...], is_timed: bool) -> None:
         if self.may_sample:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from collectors.metrics import Sample, Series
 from collectors.probe.faults import suppress
-from collectors.probe.records import FAILURE_SUFFIX, FORMAT, NOTES_SUFFIX
+from collectors.probe.records import FAILURE_SUFFIX, FORMAT, NOTES_SUFFIX, TRACE_SUFFIX
 
 RUN_FILE = "run.json"
 JOB_FILES = "job-*.jsonl"
@@ -21,6 +21,7 @@ FAILURE_FILES = f"*{FAILURE_SUFFIX}"
 LOST_SUFFIX = ".lost"
 STEP_FILES = "*.steps"
 NOTE_FILES = f"*{NOTES_SUFFIX}"
+TRACE_FILES = f"*{TRACE_SUFFIX}"  # For the owner alone too: a trace holds paths.
 LOG_FILES = "log-*.jsonl"
 COUNTER_FILES = "counters-*.jsonl"
 STACK_FILES = "stacks-*.jsonl"
@@ -99,7 +100,7 @@ def _belongs_to_another_user(folder: Path) -> bool:
 
 def file_mode(name: str) -> int:
     """Returns the mode with which to create a recording's file, before the umask."""
-    return 0o600 if Path(name).match(COMMAND_FILES) else 0o666
+    return 0o600 if any(map(Path(name).match, (COMMAND_FILES, TRACE_FILES))) else 0o666
 
 
 def open_to_append(path: Path) -> BinaryIO:

@@ -24,6 +24,7 @@ from collectors.storage.recording import (
     NOTE_FILES,
     RUN_FILE,
     STEP_FILES,
+    TRACE_FILES,
     file_name,
     json_line,
     json_lines,
@@ -44,6 +45,7 @@ COPIED_FILES = (
     FAILURE_FILES,
     NOTE_FILES,
     STEP_FILES,
+    TRACE_FILES,
 )
 KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
 LONGEST_HEADER = 1 << 16

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from collectors.launchers import openmpi, slurm
 from collectors.probe import SPOOL_VARIABLE
-from collectors.probe.location import CONTEXT_VARIABLE, current_location
+from collectors.probe.location import CONTEXT_VARIABLE, PROFILE_VARIABLE, current_location
 from collectors.probe.run_context import RunContext
 from collectors.storage.recording import default_home
 from collectors.storage.spool import RunSpool, spool_root
@@ -22,7 +22,7 @@ from collectors.wrapper.command import JobCommand
 SHELL = ("/bin/bash", "--norc", "-p", "-c")
 # The script looks for the program where srun and mpirun do, then runs it under a wrapper. It runs
 # it plainly on a node with no telemetry, and in a batch job that merely inherited the script.
-SCRIPT = """export {variable}={context}
+SCRIPT = """export {variables}
 if [[ $1 != */* && $OMPI_exec_path ]] && _found=$(PATH=$OMPI_exec_path type -P -- "$1")
 then set -- "$_found" "${{@:2}}"
 elif ! type -P -- "$1" >/dev/null && [[ -x ./$1 ]]
@@ -89,7 +89,9 @@ def with_context(start: JobCommand, context: RunContext) -> JobCommand:
         return JobCommand(start.command, kept)
     ours = shlex.join([context.python, "-E", "-P", context.entry])
     job = shlex.quote(context.slurm_job)
-    script = SCRIPT.format(variable=CONTEXT_VARIABLE, context=context.encoded(), ours=ours, job=job)
+    names = [name for name in (CONTEXT_VARIABLE, PROFILE_VARIABLE) if name in environment]
+    variables = " ".join(f"{name}={shlex.quote(environment[name])}" for name in names)
+    script = SCRIPT.format(variables=variables, ours=ours, job=job)
     command = slurm.with_tasks_wrapped(start.command, environment, [*SHELL, script, openmpi.NAME])
     return JobCommand(
         command, {**environment, **openmpi.agent_variables(SHELL, script, environment)}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dash import html
 
 from dashboards.entries import lost_seconds
-from dashboards.pages import findings, parts
+from dashboards.pages import findings, parts, trace
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.resources import OF_VERDICT, shown_resources, verdict_title
 from dashboards.views import View
@@ -60,6 +60,7 @@ def verdict(diagnosis: Diagnosis) -> Part:
         {"Why": parts.bullets(reasons), "What to do": findings.tips(tips)},
         {
             "Where the time goes": findings.functions(diagnosis),
+            "In the trace": trace.details(diagnosis.trace),
             WALL_CLOCK: findings.wall_clock(diagnosis),
         },
     )

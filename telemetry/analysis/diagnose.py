@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from telemetry.analysis import missing, thresholds
-from telemetry.analysis.attribution import counters, logs, phases
+from telemetry.analysis.attribution import counters, logs, phases, traces
 from telemetry.analysis.decide import decide, leader
 from telemetry.analysis.evidence import Evidence
-from telemetry.analysis.evidence.pauses import find_pauses, without_pauses
+from telemetry.analysis.evidence.pauses import find_interruptions, without_pauses
 from telemetry.analysis.evidence.samples import JobSamples
 from telemetry.analysis.evidence.steps import StepTable
 from telemetry.analysis.evidence.validation import validate
@@ -20,6 +20,7 @@ from telemetry.analysis.segments import describe_segments, find_segments
 from telemetry.analysis.stalls import find_stall, with_stall
 from telemetry.analysis.throughput import measure_throughput
 from telemetry.analysis.tips import Gains, foreign_lines, rank_tips
+from telemetry.analysis.trace_details import describe_traces
 from telemetry.analysis.wall_clock import (
     costs_outside_steps,
     divide_wall_clock,
@@ -36,9 +37,9 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     # 1. Check the evidence, line the ranks up by step, and cut out pauses.
     run, rejected_facts = validate(run)
     table, samples = StepTable.of(run), JobSamples(run)
-    pauses = find_pauses(table.steady, samples)
-    unpaused, steady = without_pauses(run, table.steady, pauses)
-    evidence = Evidence(unpaused, steady, JobSamples(unpaused) if pauses else samples)
+    pauses, profiled = find_interruptions(run, table.steady, samples)
+    unpaused, steady = without_pauses(run, table.steady, [*pauses, *profiled])
+    evidence = Evidence(unpaused, steady, samples if unpaused is run else JobSamples(unpaused))
 
     # 2. Divide the time among the resources, and find a candidate cause for each.
     attribution = _attribute(evidence)
@@ -98,12 +99,15 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
         tips=tips,
         wall_clock=clock,
         throughput=measure_throughput(run, clock, overview.steps.count),
+        trace=describe_traces(run),
     )
 
 
 def _attribute(evidence: Evidence) -> Attribution:
     """Attributes the time by the deepest evidence that the run has enough of."""
     table = evidence.table
+    if evidence.run.has_traced_steps and len(table):
+        return traces.attribute(evidence)
     if table.step_count >= thresholds.MIN_STEPS and table.step_seconds:
         found = phases.attribute(evidence) if evidence.run.has_phases else logs.attribute(evidence)
         is_open = leader(found) is Verdict.INCONCLUSIVE

@@ -28,7 +28,7 @@ NO_PHASES = (
 
 
 def gaps_in_phases(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
-    yield from _unread(evidence.run)
+    yield from unread(evidence.run)
     yield from _few_steps(evidence.table.step_count)
     if not any(evidence.table[phase].any() for phase in PHASES if phase != "other"):
         yield Confidence.MEDIUM, NO_PHASES
@@ -42,7 +42,7 @@ def gaps_in_phases(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
 def gaps_in_step_times(evidence: Evidence, is_inconclusive: bool) -> Iterator[Gap]:
     yield from ((Confidence.MEDIUM, text) for text in _to_add_to_log(evidence, is_inconclusive))
     yield Confidence.MEDIUM, NO_PHASES
-    yield from _unread(evidence.run)
+    yield from unread(evidence.run)
     yield from _few_steps(evidence.table.step_count)
 
 
@@ -54,7 +54,7 @@ def gaps_in_counters(evidence: Evidence) -> Iterator[Gap]:
     )
     steps = _no_steps(run) if run.windows.empty else [_too_few_steps(evidence.table.step_count)]
     yield from ((Confidence.LOW if is_blind else Confidence.MEDIUM, text) for text in steps)
-    yield from ((Confidence.LOW, text) for _, text in _unread(run))
+    yield from ((Confidence.LOW, text) for _, text in unread(run))
 
 
 def unsampled_stacks(run: Run) -> Iterator[str]:
@@ -159,7 +159,7 @@ def _few_steps(steps: int) -> Iterator[Gap]:
         yield Confidence.LOW if few else Confidence.MEDIUM, _too_few_steps(steps)
 
 
-def _unread(run: Run) -> Iterator[Gap]:
+def unread(run: Run) -> Iterator[Gap]:
     """Yields what the store could not read, and the ranks that it does not have."""
     for warning in run.warnings:
         yield Confidence.MEDIUM, warning

@@ -23,7 +23,7 @@ FittedSegment = tuple[Segment, FittedStep | None]
 
 def find_segments(evidence: Evidence, whole: Attribution) -> list[FittedSegment]:
     """Returns the stretches of steps that clearly differ in their verdicts, or none."""
-    if not whole.critical_ranks:
+    if not whole.critical_ranks or evidence.run.has_traced_steps:
         return []
     stretches = _stretches(evidence.table, evidence.table.timed_by_resource(whole.critical_ranks))
     merged: list[tuple[slice, Verdict | None]] = []

@@ -92,6 +92,7 @@ MOSTLY_GRADIENTS = 0.5  # Of the bytes. Below this, advice about gradients gains
 ONLY_GRADIENTS = 0.9  # Buffers and metrics make up the rest.
 MAX_OVERLAP = 0.9  # Of the compute, for traffic that can run under both passes.
 MAX_UNTIMED_WAIT = 0.9  # Of the compute that it is taken from. Some of that is real work.
+SMALL_COLLECTIVE_BYTES = 256e3  # A smaller one takes about as long as an empty one.
 MIN_PAYLOAD_IN_GRAPH = 0.5  # With this share, a CUDA graph holds the step's exchange.
 MAX_TAIL = 0.25  # A smaller exposed share of an exchange is its last bucket.
 TAIL_TOLERANCE = 1.1  # So is one within this factor of the share that the probe counted.

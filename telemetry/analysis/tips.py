@@ -59,6 +59,8 @@ class Gains:
 
 def foreign_lines(run: Run) -> tuple[str, ...]:
     """Returns words that mark a line as PyTorch's, for a job that is seen to use something else."""
+    if run.traces:
+        return ()
     is_pytorch = any(rank.threads for rank in run.ranks) and run.setup.framework != "jax"
     if not run.has_phases or not run.ranks:
         files = {frame.file.partition("/")[0] for stack in run.stacks for frame in stack.frames}

@@ -33,6 +33,8 @@ def divide_wall_clock(
     stall: Stall | None,
 ) -> WallClock | None:
     """Divides the run's time. `table` has all its steps, and `steady` has no pause in it."""
+    if run.has_traced_steps:  # They are a few of the run's.
+        return None
     if not len(steady) or not steady.step_seconds or not overview.steps.count:
         return None
     outside, count = overview.outside_steps, overview.steps.count

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from collectors.storage.recording import default_home, is_run_id
-from telemetry.cli import import_report
+from telemetry.cli import import_report, import_traces
 from telemetry.cli.diagnose import text_width
 from telemetry.cli.import_options import stated_facts, zone
 from telemetry.cli.import_recorded import place_in_recording, refuse_experiment
@@ -66,7 +67,7 @@ def main(options: argparse.Namespace) -> int:
     _check(options, named, bool(facts), is_recorded or bool(store.paths(run_id)))
     refuse_experiment(store.home, run_id)
     with store.adding(run_id) as batch:
-        outcomes = _read_all(named, options, batch)
+        outcomes = _read_all(list(_with_traces_of_folders(named)), options, batch)
     store.save_facts(run_id, facts)
     assembly = store.assembly(run_id) if store.paths(run_id) else Assembly(run_id, [])
     if is_recorded:
@@ -80,6 +81,19 @@ def main(options: argparse.Namespace) -> int:
     else:
         print(import_report.render(found, text_width()))
     return 0
+
+
+def _with_traces_of_folders(named: list[FileArgument]) -> Iterator[FileArgument]:
+    """Puts a folder's traces in its place. It stays too if it has TensorBoard's files, or none."""
+    for each in named:
+        try:
+            traces = import_traces.traces_in(each.path) if each.path.is_dir() else []
+        except RefusedError as error:
+            raise TelemetryError(printable(f"cannot import {each.file}: {error}.")) from None
+        for path in traces:
+            yield FileArgument(os.path.join(each.file, path.relative_to(each.path)), each.node)
+        if not traces or each.parts:
+            yield each
 
 
 def _check(
@@ -140,7 +154,11 @@ def _read(
     its_zone = zone(chosen["zone"]) if "zone" in chosen else None
     columns = tuple(map(str.strip, chosen["columns"].split(","))) if "columns" in chosen else ()
     context = Context(written, its_zone, chosen.get("pattern"), columns)
-    lines = files.read(named.path, context, state)
+    lines: Iterable[dict[str, Any]]
+    if import_traces.is_trace(named.path):
+        lines = import_traces.read(named.path, state)
+    else:
+        lines = files.read(named.path, context, state)
     then = datetime.fromtimestamp(context.began or written).astimezone(its_zone).utcoffset()
     header = ImportHeader(
         run_id=options.run_id,

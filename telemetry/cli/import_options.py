@@ -77,7 +77,7 @@ def add_import_options(
 ) -> None:
     add = parser.add_argument
     add("run_id", type=run_id, metavar="RUN_ID", help="a new run, or one to add to")
-    add("files", nargs="*", metavar="[NODE=]FILE", help="a log, a capture or a TensorBoard folder")
+    add("files", nargs="*", metavar="[NODE=]FILE", help="a log, a capture, a trace or a folder")
     add("--json", action="store_true", help="print JSON instead of text")
 
     add = parser.add_argument_group("other formats").add_argument

@@ -10,9 +10,12 @@ import numpy as np
 from telemetry.importers import clock
 from telemetry.models.diagnosis import SCHEMA
 from telemetry.models.run import Run
+from telemetry.models.traced import TracedRank
 from telemetry.stores.imports.assembly import Assembly
 from telemetry.stores.imports.captures import StoredCapture
+from telemetry.stores.imports.nodes import UNNAMED
 from telemetry.stores.imports.placement import Part, local_time
+from telemetry.stores.imports.traces import StoredTrace
 from telemetry.stores.logs import StoredLog, quantiles
 from telemetry.text.report import printable
 from telemetry.text.units import bit_rate, counted, duration, listed, size
@@ -56,6 +59,7 @@ def build(
                     "end": part.span.end if part.is_placed else None,
                     "steps": _steps(content) if isinstance(content, StoredLog) else None,
                     "counters": _counters(part),
+                    "trace": _trace(content.trace) if isinstance(content, StoredTrace) else None,
                     "damaged": content.info.damaged,
                     "notes": [
                         *header.notes,
@@ -92,6 +96,16 @@ def _steps(log: StoredLog) -> dict[str, Any]:
         ),
         "attempts": len(log.attempts),
         "curves": [name for name, points in log.curves.items() if len(points)],
+    }
+
+
+def _trace(trace: TracedRank) -> dict[str, Any]:
+    return {
+        "rank": trace.rank if trace.world_size else None,
+        "world_size": trace.world_size,
+        "device": trace.model or trace.device,
+        "steps": len(trace.steps),
+        "mean_step_seconds": trace.mean("seconds"),
     }
 
 
@@ -135,7 +149,8 @@ def render(found: dict[str, Any], width: int) -> str:
         )
 
     for file in found["files"]:
-        node = f", on {file['node']}" if file["node"] else ""
+        is_named = file["node"] and not (file["trace"] and file["node"] == UNNAMED)
+        node = f", on {file['node']}" if is_named else ""
         add(f"{file['file']}: {file['format']}{node}{OUTCOMES.get(file['outcome'], '')}", "")
         for sentence in (*_describe_contents(file), *_describe_skipped(file), *file["notes"]):
             add(sentence)
@@ -166,6 +181,13 @@ def _describe_contents(file: dict[str, Any]) -> Iterator[str]:
         yield ", ".join(parts) + "."
         if steps["curves"]:
             yield f"Curves: {listed(steps['curves'])}."
+    if trace := file["trace"]:
+        rank = f" of rank {trace['rank']} of {trace['world_size']:,}" if trace["world_size"] else ""
+        device = {"cpu": "the CPU", "cuda": "a GPU"}.get(trace["device"], trace["device"])
+        yield (
+            f"{counted(trace['steps'], 'step')}{rank} on {device}, mean step "
+            f"{duration(trace['mean_step_seconds'])}."
+        )
     if counters := file["counters"]:
         parts = [counted(counters["samples"], "sample")]
         if counters["interval_seconds"]:

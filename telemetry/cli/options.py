@@ -8,6 +8,7 @@ from collectors import VERSION
 from collectors.storage.recording import LONGEST_RUN_ID, is_run_id
 from telemetry.cli.fleet_options import add_fleet_options
 from telemetry.cli.import_options import add_facts, add_import_options, add_pattern
+from telemetry.cli.run_profile import profiled_steps
 from telemetry.cli.summary_options import add_summary_options
 from telemetry.cli.watch_options import add_watch_options
 from telemetry.models import changes
@@ -55,7 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     run = command(
         "run",
         "run a job unchanged, record it, and print the verdict on stderr",
-        "telemetry run [--run-id ID] [--log FILE|-] -- COMMAND ...",
+        "telemetry run [--run-id ID] [--log FILE|-] [--profile STEPS] -- COMMAND ...",
     )
     run.add_argument(
         "--run-id",
@@ -65,6 +66,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--log", metavar="FILE", help="read steps from this file, or - for its output")
     add_pattern(run.add_argument, _checked)
+    run.add_argument(
+        "--profile",
+        type=_checked(profiled_steps),
+        metavar="STEPS",
+        help="also take a PyTorch profiler trace: of 5 steps after warm-up, or of steps 200-204",
+    )
     run.add_argument("--verbose", action="store_true", default=argparse.SUPPRESS, help=verbose)
     run.add_argument("command", nargs=argparse.REMAINDER, help="the job, as you would type it")
 

@@ -22,6 +22,7 @@ from collectors.wrapper.job import exit_like
 from collectors.wrapper.output_capture import OWN_OUTPUT, OutputCapture
 from collectors.wrapper.session import how_to_diagnose, record, report_start_failure
 from telemetry.cli.run_hosts import launch_facts
+from telemetry.cli.run_profile import request_profile, warn_if_no_trace
 
 VERDICT_SECONDS = 30  # A large run is better diagnosed when its nodes have been given back.
 STDERR = 2
@@ -45,12 +46,16 @@ def main(options: argparse.Namespace) -> int:
     )
     log = options.log or (OWN_OUTPUT if options.pattern else None)
     capture = OutputCapture(log, LOG_READER, options.pattern) if log else None
+    if options.profile:
+        request_profile(options.profile)
     try:
         outcome = record(run_id, command, home, outer, capture, **launch_facts(line))
     except OSError as error:
         return report_start_failure(command, error)
     if outcome.spool:
         try:
+            if options.profile:
+                warn_if_no_trace(outcome.spool, options.profile)
             _report_result(run_id, outcome.spool, home, outcome.status)
         except (OSError, KeyError) as error:  # Something has removed the spool's files.
             log_error(error)

@@ -70,6 +70,11 @@ class _Stream(io.RawIOBase):
         return len(data)
 
 
+def unpacked(file: io.BufferedReader, state: ReadState) -> IO[bytes]:
+    """Returns a file's bytes, gunzipped if need be, and counts them in `state` as they are read."""
+    return io.BufferedReader(_Stream(file, state), BLOCK_BYTES)
+
+
 def event_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*tfevents*") if path.is_file())
 

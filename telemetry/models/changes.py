@@ -13,6 +13,7 @@ FORMS = {
     "gradients": "gradients=0.5x",
     "accumulate": "accumulate=4",
     "nodes": "nodes=8",
+    "workers": "workers=4",
     "evaluation": "evaluation=0.25x",
     "startup": "startup=0.5x",
     "pauses": "pauses=none",
@@ -57,9 +58,9 @@ def _change(text: str) -> Change:
             raise wrong from None
     if number is None or not 1 / LARGEST <= float(number[1]) <= LARGEST:
         raise wrong
-    is_count = kind in ("accumulate", "nodes")
+    is_count = kind in ("accumulate", "nodes", "workers")
     if (is_count and not float(number[1]).is_integer()) or (
-        kind in ("network", "nodes") and bool(number[2]) == is_count
+        kind in ("network", "nodes", "workers") and bool(number[2]) == is_count
     ):
         raise wrong  # `network=100` could be a rate, and `nodes=2x` is no count.
     return Change(text, kind, float(number[1]))

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from telemetry.models.failure import Failure
+from telemetry.models.traced import TimedName
 
 SCHEMA = 1
 
@@ -257,6 +258,51 @@ class Stall:
     phase: str | None
 
 
+@dataclass(frozen=True)
+class RankBreakdown:
+    """One rank's average step in its trace. The four figures after `step_seconds` add up to it."""
+
+    rank: int
+    step_seconds: float
+    compute_seconds: float
+    exposed_communication_seconds: float
+    copy_seconds: float
+    idle_seconds: float
+    idle_loader_seconds: float  # The part of `idle_seconds` in which the host fetches a batch.
+    communication_seconds: float  # Exposed or not.
+
+
+@dataclass(frozen=True)
+class CollectiveTime:
+    """One rank's collectives of one kind in one process group."""
+
+    kind: str
+    group_size: int | None
+    calls_per_step: float
+    bytes_per_step: float | None
+    seconds_per_step: float
+    exposed_seconds_per_step: float
+    transfer_seconds_per_step: float | None  # Less the wait for peers. It needs every rank.
+
+
+@dataclass(frozen=True)
+class TraceDetails:
+    """What profiler traces show. The lists after `ranks` are of one rank, the longest first."""
+
+    steps: int
+    windows: int
+    steps_from: str
+    device: str
+    world_size: int | None
+    rank: int
+    file: str | None  # That rank's trace, if the recording holds it.
+    ranks: tuple[RankBreakdown, ...]
+    kernels: tuple[TimedName, ...]
+    collectives: tuple[CollectiveTime, ...]
+    operators: tuple[TimedName, ...]
+    idle: tuple[TimedName, ...]  # Where the host is while the device idles.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
     run_id: str
@@ -290,6 +336,7 @@ class Diagnosis:
     tips: tuple[Tip, ...] = ()  # `advice`, with each one's line and gain.
     wall_clock: WallClock | None = None
     throughput: Throughput = Throughput()
+    trace: TraceDetails | None = None
     # By steady window, the rank that the others waited for. It is for figures, and not in the JSON.
     critical_ranks: tuple[int, ...] = field(default=(), repr=False)
 

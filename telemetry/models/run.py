@@ -11,6 +11,7 @@ from telemetry.models.failure import Failure
 from telemetry.models.given import Given
 from telemetry.models.probed import CollectiveWait, Overhead, Setup
 from telemetry.models.stacks import SampledStack
+from telemetry.models.traced import TracedRank
 from telemetry.models.windows import WINDOW_COLUMNS as WINDOW_COLUMNS
 
 
@@ -160,6 +161,8 @@ class Run:
     folder: str = ""  # The job's working folder, if its stacks were sampled.
     restart_seconds: float = 0.0  # Lost between a failed attempt and this one's start.
     earlier_seconds: float = 0.0  # How long that attempt had run.
+    traces: tuple[TracedRank, ...] = ()  # From the PyTorch profiler, in the order of their ranks.
+    has_traced_steps: bool = False  # The windows come from those, and not from the probe or a log.
 
     @property
     def seconds(self) -> float:

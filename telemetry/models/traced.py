@@ -1,12 +1,13 @@
 """What a profiler trace shows of one rank. The field names are stored keys."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from telemetry.models.counters import Floats, Span
 from telemetry.models.probed import Setup
 
 IN_PROCESS, WORKERS = "in-process", "workers"
 PROFILER_STEPS, OPTIMIZER_STEPS, WHOLE_TRACE = "ProfilerStep", "Optimizer.step", "whole trace"
+BACKWARD_PASS, UNMARKED = "the backward pass", "unmarked code"  # Among `idle_places`.
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ class TracedCollectives:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TracedRank:
-    rank: int | None  # None if the trace does not say.
-    world_size: int | None
+    rank: int
+    world_size: int | None  # None if the trace says neither this nor its rank.
     host: str | None = None
     process: str = ""
     device: str  # "cpu" or "cuda", which includes AMD's GPUs.
@@ -87,10 +88,18 @@ class TracedRank:
     idle_places: tuple[TimedName, ...] = ()  # Where the host is while its device idles.
     synchronizations: tuple[TimedName, ...] = ()  # Operators in which the host waits for it.
     notes: tuple[str, ...] = ()
+    windows: int = 1  # How many profiling windows are joined in it.
+    file: str | None = None  # Where a recording keeps the trace itself.
 
     @property
     def span(self) -> Span:
         return Span(self.steps[0].end - self.steps[0].seconds, self.steps[-1].end)
+
+    def shifted(self, seconds: float, steps: int = 0) -> "TracedRank":
+        """Returns the trace with its steps later by so many seconds and numbers."""
+        moved = (replace(s, end=s.end + seconds, number=s.number + steps) for s in self.steps)
+        flows = (replace(flow, steps=flow.steps + steps) for flow in self.collectives)
+        return replace(self, steps=tuple(moved), collectives=tuple(flows))
 
     def mean(self, name: str) -> float:
         """Returns the mean of one of `TracedStep`'s figures."""

@@ -21,6 +21,7 @@ from telemetry.models.diagnosis import (
 )
 from telemetry.models.failure import Failure
 from telemetry.models.given import Given
+from telemetry.text import trace_details
 from telemetry.text.units import counted, duration, figure, place_of
 
 BAR_CELLS = 20
@@ -31,6 +32,7 @@ EIGHTHS = " ▏▎▍▌▋▊▉"
 CHANGE_HINTS = {
     "gradients=0.5x": "(16-bit)",
     "accumulate=4": "(batches a step)",
+    "workers=4": "(of the loader)",
 }
 CHANGES = {
     "network=2x": "A network twice as fast",
@@ -39,6 +41,7 @@ CHANGES = {
     "compute=2x": "Compute twice as fast",
     "stragglers=none": "No rank slower than the rest",
     "accumulate=4": "Accumulating 4 batches a step",
+    "workers=4": "A loader with 4 workers",
     "evaluation=0.25x": "A quarter of the evaluation",
     "evaluation=0.5x": "Half of the evaluation",
     "startup=0.25x": "Start-up in a quarter of the time",
@@ -135,6 +138,7 @@ def render(diagnosis: Diagnosis, width: int = 100, given: Given | None = None) -
         wrapped((finding.text for finding in diagnosis.findings), width),
         functions(diagnosis, width),
         wrapped(other_evidence(diagnosis), width),
+        trace_details.render(diagnosis.trace, width),
         tips(diagnosis.tips, width),
         what_if(diagnosis.what_if),
         section("Missing", diagnosis.missing, width),

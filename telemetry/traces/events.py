@@ -186,7 +186,9 @@ def _collect(parsed: Iterable[Any]) -> tuple[Events, dict[int, dict[str, Any]], 
             thread = thread_ids.setdefault((event["pid"], event["tid"]), len(thread_ids))
             correlation = float(args.get("correlation", "nan"))
             if name_id in collective_ids:
-                arguments[len(numbers) // 6] = {k: args[k] for k in COLLECTIVE_ARGUMENTS if k in args}
+                arguments[len(numbers) // 6] = {
+                    k: args[k] for k in COLLECTIVE_ARGUMENTS if k in args
+                }
             numbers.extend((kind, name_id, thread, start, length, correlation))
         except (AttributeError, KeyError, TypeError, ValueError):
             damaged += 1

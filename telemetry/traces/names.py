@@ -56,8 +56,10 @@ FRAMEWORKS = {
 }
 COMPILED = re.compile(r"^Torch-Compiled Region|^CompiledFunction|^triton_(poi|red|per|tem)_")
 PRODUCT_KERNEL = re.compile(r"(?i)gemm|conv|[dw]grad|fprop|cudnn_\d|scudnn|^Cijk_|^nvjet")
-NARROW_KERNEL = re.compile(r"(?i)f(p|loat)?16|half|h884|h1688|h16816|hgemm|e[45]m[23]|_[HB]{2}S|^nvjet_t")
-WIDE_KERNEL = re.compile(r"(?i)[sd]gemm|scudnn|f32f32|tf32|<(float|double)|_S_")
+NARROW_KERNEL = re.compile(
+    r"(?i)f(p|loat)?16|fp8|half|h884|h1688|h16816|hgemm|e[45]m[23]|_[HB]{2}S|^nvjet_t"
+)
+WIDE_KERNEL = re.compile(r"(?i)[sd]gemm|s1688gemm|scudnn|f32f32|tf32|<(float|double)|_S_")
 
 PYTHON_FUNCTION = re.compile(r"(?P<file>[^<].*\.py)\((?P<line>\d+)\): (?P<function>.+)")
 # The profiler cuts the install folder off a library's paths, so only the package tells.
@@ -85,7 +87,9 @@ def user_function(name: str) -> str | None:
     if found["file"].partition("/")[0].removesuffix(".py") in LIBRARIES:
         return None
     file = "/".join(found["file"].split("/")[-2:])
-    return file if found["function"] == "<module>" else f"{found['function']} ({file}:{found['line']})"
+    return (
+        file if found["function"] == "<module>" else f"{found['function']} ({file}:{found['line']})"
+    )
 
 
 def short_kernel_name(name: str) -> str:
@@ -95,5 +99,7 @@ def short_kernel_name(name: str) -> str:
     short = head.rpartition("::")[2].strip() or name
     rest = re.sub(r"gpu_kernel_impl\w*|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp", "", rest)
     is_generic = "elementwise" in short or re.fullmatch(r"(reduce_|device_)?[kK]ernel\d?", short)
-    inner = re.search(r"\w*(Functor|_kernel_cuda|_kernel_impl|Ops?\b|cutlass_\w|Gemm|Flash|Attn)\w*", rest)
+    inner = re.search(
+        r"\w*(Functor|_kernel_cuda|_kernel_impl|Ops?\b|cutlass_\w|Gemm|Flash|Attn)\w*", rest
+    )
     return f"{short}<{inner[0]}>" if is_generic and inner else short

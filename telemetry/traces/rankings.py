@@ -1,11 +1,11 @@
-"""Ranks a trace's kernels and operators by their time, and the host's code by the idle it causes."""
+"""Ranks a trace's kernels and operators by their time, and the host's code by the GPU's wait."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from telemetry.models.counters import Floats
-from telemetry.models.traced import TimedName
+from telemetry.models.traced import BACKWARD_PASS, UNMARKED, TimedName
 from telemetry.traces import names
 from telemetry.traces.activity import Activity, enclosing
 from telemetry.traces.events import Events, Kind
@@ -14,7 +14,6 @@ from telemetry.traces.steps import Steps
 
 KEPT_NAMES = 20
 LONGEST_NAME = 120
-BACKWARD_PASS, UNMARKED = "the backward pass", "unmarked code"
 
 
 def _longest(timed: list[TimedName]) -> tuple[TimedName, ...]:
@@ -36,7 +35,8 @@ def _by_name(
 def _by_caller(callers: Events, rows: Indices, seconds: Floats, steps: int) -> list[TimedName]:
     """Sums seconds by the name of the caller in each of `rows`, and counts each caller once."""
     called, places = np.unique(rows[rows != NONE], return_inverse=True)
-    return _by_name(callers[called], np.bincount(places, seconds[rows != NONE]), steps)
+    sums = np.asarray(np.bincount(places, seconds[rows != NONE]), float)
+    return _by_name(callers[called], sums, steps)
 
 
 def _kernels_in(activity: Activity, steps: Steps) -> Events:
@@ -55,22 +55,23 @@ def longest_operators(activity: Activity, steps: Steps) -> tuple[TimedName, ...]
     """Ranks operators by the kernels that they launch themselves, or on a CPU by their own time."""
     kernels = _kernels_in(activity, steps)
     if not activity.devices:
-        own = Innermost.of(kernels.starts, kernels.ends).own_seconds(activity.computing, len(kernels))
+        own = Innermost.of(kernels.starts, kernels.ends).own_seconds(
+            activity.computing, len(kernels)
+        )
         return _longest(_by_name(kernels, own, len(steps)))
     rows = enclosing(activity.operators, *activity.launches_of(kernels))
     return _longest(_by_caller(activity.operators, rows, kernels.ends - kernels.starts, len(steps)))
 
 
 def synchronizations(activity: Activity, on_host: Steps) -> tuple[TimedName, ...]:
-    """Ranks the operators in which the host waits for its GPU, the most frequent first."""
+    """Ranks the operators in which the host waits for its GPU, by how long it waits."""
     waits = activity.events.of(Kind.LAUNCH).named(names.SYNCHRONIZATION)
     waits = waits[on_host.row_at(waits.starts) != NONE]
     callers = activity.operators.named(names.SYNCHRONIZING_OPERATOR)
     rows = enclosing(callers, (waits.starts + waits.ends) / 2, waits.thread_ids)
     seconds, is_direct = waits.ends - waits.starts, rows == NONE
     direct = _by_name(waits[is_direct], seconds[is_direct], len(on_host))
-    found = [*_by_caller(callers, rows, seconds, len(on_host)), *direct]
-    return tuple(sorted(found, key=lambda each: -(each.calls_per_step or 0))[:KEPT_NAMES])
+    return _longest([*_by_caller(callers, rows, seconds, len(on_host)), *direct])
 
 
 def idle_places(activity: Activity, steps: Steps) -> tuple[TimedName, ...]:

@@ -80,7 +80,9 @@ def read_trace(file: IO[bytes], file_name: str) -> TracedRank:
     )
 
 
-def _divide_steps(activity: Activity, on_host: Steps, steps: Steps, origin: float) -> Iterator[TracedStep]:
+def _divide_steps(
+    activity: Activity, on_host: Steps, steps: Steps, origin: float
+) -> Iterator[TracedStep]:
     idle = steps.union - activity.busy
     in_loader = idle & activity.fetches.union
     updates = activity.host.named(names.UPDATE).union
@@ -124,14 +126,14 @@ def _number(value: object) -> float:
     return float(value) if isinstance(value, int | float) and abs(value) < 1e30 else 0.0
 
 
-def _place_in_job(header: dict[str, Any]) -> tuple[int | None, int | None, str | None]:
+def _place_in_job(header: dict[str, Any]) -> tuple[int, int | None, str | None]:
     with suppress(ArithmeticError, KeyError, TypeError, ValueError):
         info = header["distributedInfo"]
         rank = int(info["rank"])
         world_size = int(info.get("world_size", rank + 1))
         if 0 <= rank < world_size <= MAX_RANKS:
             return rank, world_size, str(info.get("backend", ""))[:40] or None
-    return None, None, None
+    return 0, None, None
 
 
 def _gpu_model(header: dict[str, Any], device: object) -> str | None:

@@ -67,7 +67,11 @@ def find_steps(activity: Activity) -> Steps:
 def _marked_steps(marked: Events, activity: Activity) -> Steps | None:
     spans: list[list[float]] = []
     for row in np.argsort(marked.starts).tolist():
-        number, start, end = int(marked.name(row).partition("#")[2]), marked.starts[row], marked.ends[row]
+        number, start, end = (
+            int(marked.name(row).partition("#")[2]),
+            marked.starts[row],
+            marked.ends[row],
+        )
         if spans and spans[-1][0] == number and start < spans[-1][2]:  # Marked on each stream.
             spans[-1][2] = max(spans[-1][2], end)
         else:

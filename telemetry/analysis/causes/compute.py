@@ -20,6 +20,7 @@ FASTER_KERNELS = Advice(
     "Try bfloat16, torch.compile and fused kernels; after those, faster or more GPUs.", "compute=2x"
 )
 COMPILE = "model = torch.compile(model)"
+REDUCE_OVERHEAD = 'model = torch.compile(model, mode="reduce-overhead")'
 
 
 def explain_compute(evidence: Evidence, path: CriticalPath) -> Finding:
@@ -132,7 +133,6 @@ def _gpu_waits_for_host(evidence: Evidence, path: CriticalPath) -> Finding | Non
     advice = f"Give the GPU more for each launch: {ways}. A faster GPU would not help."
     if evidence.profile(column) is None:
         advice += " Take `.item()`, `.cpu()` and prints out of the step."
-    line = 'model = torch.compile(model, mode="reduce-overhead")'
     # A batch that is made in the middle of a pass looks the same as slow launches.
     is_input_timed = table.per_step("batches")[column] or table.per_step("data")[column]
     return Finding(
@@ -141,7 +141,7 @@ def _gpu_waits_for_host(evidence: Evidence, path: CriticalPath) -> Finding | Non
         [
             Advice(
                 advice,
-                line=line,
+                line=REDUCE_OVERHEAD,
                 saves=min(idle, path.compute) / 2 / table.step_seconds,
                 assumes="the GPU's wait halves",
             )
@@ -160,10 +160,10 @@ def _gpu_works(evidence: Evidence, path: CriticalPath) -> Finding:
     seen = ", ".join(f"{level:.0%} {what}" for level, what in levels if level is not None)
     where = f"on the GPU, with {seen}" if seen else "on the GPU"
     sentence = f"Each step computes for {duration(path.compute)} {where}."
-    return Finding(Cause.GPU, [sentence], _faster_kernels(evidence.run.setup))
+    return Finding(Cause.GPU, [sentence], faster_kernels(evidence.run.setup))
 
 
-def _faster_kernels(setup: Setup) -> list[Advice]:
+def faster_kernels(setup: Setup) -> list[Advice]:
     """Advises those of the usual ways to faster kernels that the job does not use yet."""
     if setup.framework == "jax":
         return [Advice("Compute in bfloat16, or use faster or more GPUs.", "compute=2x")]

@@ -1,5 +1,6 @@
 """Advises on sending less, as fits what travels, the framework and the backend."""
 
+from collectors.probe.traffic import ACTIVATIONS
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.findings import Advice
@@ -11,6 +12,9 @@ ACCUMULATE = Advice(
     "accumulate",
 )
 SEND_LESS = (HALF_GRADIENTS, ACCUMULATE)
+CHECK_BUS = Advice(
+    "Check `nvidia-smi topo -m`, and that peer-to-peer is on (NCCL_P2P_DISABLE).", "network=2x"
+)
 
 HALF_GRADIENT_LINES = {
     "ddp": "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks\n"
@@ -33,27 +37,44 @@ def send_less(evidence: Evidence, is_local: bool = False) -> list[Advice]:
     if evidence.waits_for_objects:
         return []  # That call has advice of its own.
     flow = collectives.largest(is_local)
-    is_narrow = flow is not None and (flow.bits or 32) <= 16
-    if collectives.sends_activations(is_local):
+    return advise_on_traffic(
+        flow.carries if flow else "parameters or activations",
+        flow is not None and (flow.bits or 32) <= 16,
+        gradient_share=collectives.gradient_share,
+        has_narrow_gradients=collectives.has_narrow_gradients,
+        framework=setup.framework,
+        has_nccl=evidence.is_on_gpus and "nccl" in (setup.backend or "nccl"),
+    )
+
+
+def advise_on_traffic(
+    carried: str,
+    is_narrow: bool,
+    *,
+    gradient_share: float,
+    has_narrow_gradients: bool,
+    framework: str | None,
+    has_nccl: bool,
+) -> list[Advice]:
+    """Advises by what the largest collectives carry, and whether that has 16 bits or fewer."""
+    if carried == ACTIVATIONS:
         narrow = "" if is_narrow else "send them in 16 bits, or "
         text = (
             "The traffic is activations, so narrower gradients and accumulation gain nothing: "
             f"{narrow}keep tensor and expert parallel groups on the fastest links."
         )
         return [Advice(text, "network=2x")]
-    if collectives.gradient_share < thresholds.MOSTLY_GRADIENTS:
+    if gradient_share < thresholds.MOSTLY_GRADIENTS:
         narrow = "" if is_narrow else "send those in 16 bits, or "
-        what = flow.carries if flow else "parameters or activations"
         text = (
-            f"Most of the traffic is {what}, and not gradients: {narrow}shard within a node and "
+            f"Most of the traffic is {carried}, and not gradients: {narrow}shard within a node and "
             "replicate across nodes."
         )
         return [Advice(text, "network=2x")]
     half, accumulate = (
-        lines.get(setup.framework or "") for lines in (HALF_GRADIENT_LINES, ACCUMULATE_LINES)
+        lines.get(framework or "") for lines in (HALF_GRADIENT_LINES, ACCUMULATE_LINES)
     )
-    has_nccl = evidence.is_on_gpus and "nccl" in (setup.backend or "nccl")
     if half and not has_nccl:
         half = half.replace("bf16_compress", "fp16_compress")  # That hook raises without NCCL.
-    advice = [] if collectives.has_narrow_gradients else [HALF_GRADIENTS._replace(line=half)]
+    advice = [] if has_narrow_gradients else [HALF_GRADIENTS._replace(line=half)]
     return [*advice, ACCUMULATE._replace(line=accumulate)]

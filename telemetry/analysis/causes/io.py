@@ -4,7 +4,7 @@ import numpy as np
 
 from telemetry.analysis import thresholds
 from telemetry.analysis.causes.loading import explain_loading
-from telemetry.analysis.causes.loading_advice import CACHE_LOCALLY, PREPROCESS_ONCE
+from telemetry.analysis.causes.loading_advice import CACHE_LOCALLY, FASTER_COPIES, PREPROCESS_ONCE
 from telemetry.analysis.causes.repeats import interval_of, less_often
 from telemetry.analysis.critical_path import CriticalPath
 from telemetry.analysis.evidence import Evidence, gpus
@@ -83,13 +83,8 @@ def _copies_are_slow(evidence: Evidence, path: CriticalPath) -> Finding | None:
         f"{size(gpus.copied_bytes(evidence, column))} is copied to it from the host, over a PCIe "
         f"link of {size(speed)}/s."
     )
-    advice = [
-        "Copy from pinned memory ahead of time: `pin_memory=True`, and `non_blocking=True` on a "
-        "side stream.",
-        "Copy fewer bytes: send 8-bit data and convert it on the GPU, or offload less.",
-    ]
-    tips = [Advice(text, "io=2x") for text in advice]
-    return Finding(Cause.HOST_TO_DEVICE, [sentence], tips, [], Confidence.MEDIUM)  # Not timed.
+    confidence = Confidence.MEDIUM  # The copies are not timed.
+    return Finding(Cause.HOST_TO_DEVICE, [sentence], FASTER_COPIES, [], confidence)
 
 
 def _workers_take_the_cores(evidence: Evidence, path: CriticalPath) -> Finding | None:

@@ -18,6 +18,16 @@ CACHE_LOCALLY = Advice(
     "Copy the data to a local disk before the run, or cache it there in the first epoch.", "io=2x"
 )
 PREPROCESS_ONCE = Advice("Decode and transform once, and store the result.", "io=2x")
+FASTER_COPIES = (
+    Advice(
+        "Copy from pinned memory ahead of time: `pin_memory=True`, and `non_blocking=True` on a "
+        "side stream.",
+        "io=2x",
+    ),
+    Advice(
+        "Copy fewer bytes: send 8-bit data and convert it on the GPU, or offload less.", "io=2x"
+    ),
+)
 # Work that differs each time, and what the loader does for any batch, cannot be done beforehand.
 NOT_REPEATABLE = re.compile(
     r"(?i)rand|augment|jitter|mixup|cutmix|noise|torch/utils/data/_utils/(coll|pin)|multiprocessing/"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from collectors import metrics
 from collectors.metrics import LOOPBACK
 from telemetry.analysis import thresholds
-from telemetry.analysis.causes.exchange_advice import send_less
+from telemetry.analysis.causes.exchange_advice import CHECK_BUS, send_less
 from telemetry.analysis.critical_path import CriticalPath
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.evidence.nodes import LinkUse, ratio
@@ -56,10 +56,7 @@ def _gpu_bus_is_the_limit(evidence: Evidence, path: CriticalPath) -> Finding | N
     return Finding(
         Cause.INTRA_NODE,
         [f"{where}{moved and ', and each GPU sends '}{moved}."],
-        [
-            _faster("Check `nvidia-smi topo -m`, and that peer-to-peer is on (NCCL_P2P_DISABLE)."),
-            *send_less(evidence, is_local=True),
-        ],
+        [CHECK_BUS, *send_less(evidence, is_local=True)],
         confidence=Confidence.LOW if is_doubtful else Confidence.MEDIUM,  # Its rate is unmeasured.
     )
 

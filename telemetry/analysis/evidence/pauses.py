@@ -38,10 +38,36 @@ class FoundPause:
     pause: Pause
     rows: list[int]  # Of the steady table. Peers may wait for a rank only in their next step.
     spans: list[Span]  # By rank's column: the time to cut out, by its node's clock.
+    is_profiling: bool = False
 
 
-def find_pauses(table: StepTable, samples: JobSamples) -> list[FoundPause]:
-    """Returns the pauses among steady windows, in order."""
+def find_interruptions(
+    run: Run, table: StepTable, samples: JobSamples
+) -> tuple[list[FoundPause], list[FoundPause]]:
+    """Returns the pauses, and the steps that a profiler slowed down. Both are to be cut out."""
+    if run.has_traced_steps:
+        return [], []
+    rows = _profiled_rows(run, table)
+    return find_pauses(table, samples, rows), [_describe(table, rows, True)] if rows else []
+
+
+def _profiled_rows(run: Run, table: StepTable) -> list[int]:
+    """Returns the windows in which a trace was taken, if enough others remain to judge by."""
+    if not run.traces or not len(table):
+        return []
+    trace, ranks = run.traces[0], [rank.rank for rank in table.ranks]
+    column = ranks.index(trace.rank) if trace.rank in ranks else 0
+    middles = table["end"][:, column] - table.durations[:, column] / 2
+    first, after = middles.searchsorted(trace.span)
+    # The step before holds the profiler's start. The next writes the trace, and its peers wait.
+    rows = list(range(max(first - 1, 0), min(after + 2, len(table))))
+    return rows if first < after and len(table) - len(rows) >= thresholds.STEPS_FOR_MEDIUM else []
+
+
+def find_pauses(
+    table: StepTable, samples: JobSamples, explained: Sequence[int] = ()
+) -> list[FoundPause]:
+    """Returns the pauses among steady windows, in order, other than in the `explained` rows."""
     if len(table) < thresholds.STEPS_FOR_HIGH:
         return []
     lengths = np.asarray(sum(table[phase] for phase in PAUSABLE))
@@ -51,6 +77,7 @@ def find_pauses(table: StepTable, samples: JobSamples) -> list[FoundPause]:
     planned = np.max([planned[:-2], planned[1:-1], planned[2:]], axis=0)
     excess = lengths.max(axis=1) - planned - step * table.steps
     least = max(thresholds.MIN_PAUSE_SECONDS, thresholds.MIN_PAUSE_STEPS * step)
+    excess[list(explained)] = 0.0
     is_long = excess > least
     prompts = [
         int(row) for row in np.flatnonzero(is_long) if _is_at_prompt(table, int(row), samples)
@@ -88,15 +115,17 @@ def _outliers(excess: Floats, is_long: NDArray[np.bool_]) -> list[list[int]]:
     return []
 
 
-def _usual(table: StepTable, name: str, rows: list[int]) -> Floats:
+def _usual(table: StepTable, name: str, rows: list[int], is_profiling: bool) -> Floats:
     """Returns what a column would hold in these rows, at the pace of the median window."""
     order = np.argsort(table.durations.mean(axis=1) / table.steps)
+    if is_profiling:  # Those rows may be most of a short run's.
+        order = order[~np.isin(order, rows)]
     middle = order[len(order) // 4 : -len(order) // 4]
     return np.outer(table.steps[rows], table[name][middle].sum(axis=0) / table.steps[middle].sum())
 
 
-def _describe(table: StepTable, rows: list[int]) -> FoundPause:
-    excess = np.array([table[phase][rows] - _usual(table, phase, rows) for phase in PAUSABLE])
+def _describe(table: StepTable, rows: list[int], is_profiling: bool = False) -> FoundPause:
+    excess = np.array([table[p][rows] - _usual(table, p, rows, is_profiling) for p in PAUSABLE])
     by_row, by_phase = excess.sum(axis=0), excess.sum(axis=1)
     seconds = np.maximum(by_row.sum(axis=0), 0.0)
     worst_rows = np.array(rows)[by_row.argmax(axis=0)]
@@ -107,7 +136,7 @@ def _describe(table: StepTable, rows: list[int]) -> FoundPause:
     rank = table.ranks[holding_up[0]].rank if len(holding_up) == 1 < len(table.ranks) else None
     phase = PAUSABLE[int(own[:, holding_up[0]].argmax())] if len(holding_up) else "communication"
     step = int(table["step"][rows[0], 0])
-    return FoundPause(Pause(step, float(seconds.max()), rank, phase), rows, spans)
+    return FoundPause(Pause(step, float(seconds.max()), rank, phase), rows, spans, is_profiling)
 
 
 def without_pauses(
@@ -115,9 +144,10 @@ def without_pauses(
 ) -> tuple[Run, StepTable]:
     """Returns the run's nodes and stacks and its steady table, with the pauses' time cut out."""
     columns = {name: values.copy() for name, values in table.columns.items()} if pauses else {}
-    for found in reversed(pauses):  # The later first, so that the earlier one's times still hold.
+    # The later first, so that the earlier one's times still hold.
+    for found in sorted(pauses, key=lambda each: -each.rows[0]):
         for name in SECONDS_COLUMNS:
-            columns[name][found.rows] = _usual(table, name, found.rows)
+            columns[name][found.rows] = _usual(table, name, found.rows, found.is_profiling)
         cuts = {node: found.spans[own[0]] for node, own in table.columns_on.items()}
         for column, span in enumerate(found.spans):
             columns["end"][:, column] = _shifted(columns["end"][:, column], span)

@@ -36,7 +36,7 @@ class StepTable:
         return cls(
             tuple(sorted((r for r in run.ranks if r.rank in kept), key=lambda rank: rank.rank)),
             aligned(windows),
-            has_startup=not run.has_inferred_steps,
+            has_startup=not (run.has_inferred_steps or run.has_traced_steps),
         )
 
     def __getitem__(self, name: str) -> Floats:

@@ -104,6 +104,9 @@ class FittedStep:
     exchanges_each_batch: bool = False  # As ZeRO does from stage 2, even while it accumulates.
     has_peers: bool = True
     typical: tuple[float, float] | None = None  # Compute and data wait of an ordinary rank.
+    knows_nodes: bool = True  # A trace may not say where its ranks are.
+    # Of a loader with no workers, as a trace has it: the wait for it, and all of its own time.
+    fetches: tuple[float, float] | None = None
     causes: frozenset[Cause | None] = frozenset()  # Those that the diagnosis reports.
     alternatives: tuple[StepModel, ...] = ()  # Models that fit the evidence as well.
     # Takes the other side of each assumption that the evidence cannot settle, to find the range.

@@ -14,10 +14,11 @@ from telemetry.models.diagnosis import Cause, Prediction, Verdict, WallClock
 from telemetry.models.exchange import GOODPUT, all_reduce_bytes, latency_hops
 
 FIXES = ("network=2x", "gradients=0.5x", "io=2x", "compute=2x", "stragglers=none", "accumulate=4")
+MORE_WORKERS = "workers=4"
 TEMPTING = ("compute=2x", "network=2x", "io=2x")  # What people buy when they guess.
 MAX_SUGGESTED = 3
 # The number of nodes sets the traffic, and the gradients' size scales it, before any rate applies.
-ORDER = ("stragglers", "nodes", "gradients", "network", "io", "compute", "accumulate")
+ORDER = ("workers", "stragglers", "nodes", "gradients", "network", "io", "compute", "accumulate")
 EXCHANGE_BYTES = ("wire", "moved_bytes", "exchange_cpu", "overhead")  # What grows with its size.
 BUS_IS_THE_LIMIT = "the bus between a node's GPUs sets the pace, and not the links"
 NEEDS_EQUAL_RANKS = "it needs the phases of every rank, all doing the same work"
@@ -76,6 +77,17 @@ def _stragglers(fitted: FittedStep, model: StepModel, change: Change) -> StepMod
     return model.scaled(min(compute / (model.compute or math.inf), 1.0), "compute", "overlap")
 
 
+def _workers(fitted: FittedStep, model: StepModel, change: Change) -> StepModel:
+    """Moves loading to workers. They share its time, unless one disk or one core has it all."""
+    if fitted.fetches is None:
+        raise UnsupportedError(
+            "it needs a trace of a loader with no workers; otherwise see the tips"
+        )
+    waited, fetching = fitted.fetches
+    workers = 1 if fitted.uses_other_assumptions else change.value
+    return replace(model, loading=max(model.loading - waited, 0.0), loader=fetching / workers)
+
+
 def _accumulate(fitted: FittedStep, model: StepModel, change: Change) -> StepModel:
     batches = change.value
     model = model.scaled(batches, "loading", "loader", "data_wire", "other_exchange", "other")
@@ -88,6 +100,8 @@ def _nodes(fitted: FittedStep, model: StepModel, change: Change) -> StepModel:
     """Changes the number of nodes. Each rank keeps its batch, so a step does more work."""
     if fitted.typical is None:
         raise UnsupportedError(NEEDS_EQUAL_RANKS)
+    if not fitted.knows_nodes:
+        raise UnsupportedError("the traces do not say which nodes they are from; give NODE=FILE")
     if fitted.is_on_bus and fitted.nodes > 1:
         raise UnsupportedError(BUS_IS_THE_LIMIT)
     if fitted.gradient_share < thresholds.NEGLIGIBLE_TRAFFIC and change.value != fitted.nodes:
@@ -123,6 +137,7 @@ RULES: dict[str, Callable[[FittedStep, StepModel, Change], StepModel]] = {
     "stragglers": _stragglers,
     "accumulate": _accumulate,
     "nodes": _nodes,
+    "workers": _workers,
 }
 
 
@@ -185,14 +200,14 @@ def _is_relief(change: Change) -> bool:
     )
     return (
         is_faster
-        or change.kind == "stragglers"
+        or change.kind in ("stragglers", "workers")
         or (change.kind == "gradients" and change.value < 1)
     )
 
 
 def suggest(models: Models, step_seconds: float | None) -> tuple[Prediction, ...]:
     """Predicts the few changes most worth making, then a tempting one that would gain nothing."""
-    found = {text: predict(models, scenario(text), step_seconds) for text in FIXES}
+    found = {text: predict(models, scenario(text), step_seconds) for text in (*FIXES, MORE_WORKERS)}
     gains = {text: each.speedup for text, each in found.items() if each.speedup}
     if not any(fitted and fitted.has_uneven_ranks for fitted in models):
         gains.pop("stragglers=none", None)

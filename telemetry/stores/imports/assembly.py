@@ -1,10 +1,10 @@
 """Builds a `Run` from imported files.
 
-The steps come from ranks with phases if there are any, or else from the best log. Logs add curves
+The steps come from profiler traces if there are any, or else from the best log. Logs add curves
 and facts, and captures add the counters of the time that they share with the steps.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -16,6 +16,7 @@ from telemetry.importers import clock
 from telemetry.models.counters import Span, overlap
 from telemetry.models.given import Given
 from telemetry.models.run import Curve, Node, Rank, Run, no_windows
+from telemetry.models.traced import TracedRank
 from telemetry.stores.attempts import attempt_number
 from telemetry.stores.imports.captures import StoredCapture
 from telemetry.stores.imports.imported_files import DATED, C, ImportedPart
@@ -25,11 +26,12 @@ from telemetry.stores.imports.nodes import (
     build_node,
     captures_during,
     name_nodes,
+    stated_node,
 )
 from telemetry.stores.imports.placement import Part
-from telemetry.stores.imports.ranks import StoredRank
+from telemetry.stores.imports.traces import StoredTrace
 from telemetry.stores.logs import DATA, LogAttempt, StoredLog, merge_curves
-from telemetry.text.units import listed
+from telemetry.stores.traces import NamedTrace, join_traces, windows_of
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,14 @@ class Assembly:
     parts: list[Part]  # Placed in time, in the order of their import.
 
     def run(self, attempt: int | None) -> Run:
-        """Builds an attempt, by default the newest. A run with ranks has only one."""
-        ranks, warnings = _choose_ranks(self.parts_with(StoredRank))
-        count = 1 if ranks else max(len(self.log_attempts), 1)
+        """Builds an attempt, by default the newest. A run with traces has only one."""
+        traces, warnings = self.traces
+        count = 1 if traces else max(len(self.log_attempts), 1)
         number = attempt_number(self.run_id, attempt, count)
         run = Run(self.run_id, (), (), 0, no_windows(), number, count, tuple(warnings))
         run = replace(run, is_wrapped=False, is_imported=True)
-        if ranks:
-            return self._from_ranks(run, ranks)
+        if traces:
+            return self._from_traces(run, traces)
         return self._from_log(run, number) if self.log_attempts else self._from_counters(run)
 
     @cached_property
@@ -53,23 +55,35 @@ class Assembly:
         """The node of each capture and rank."""
         return name_nodes(self.parts)
 
-    def _from_ranks(self, run: Run, ranks: list[ImportedPart[StoredRank]]) -> Run:
-        span = _covering(ranks)
-        used, warnings = captures_during(self.parts_with(StoredCapture), ranks[0], span)
+    @cached_property
+    def traces(self) -> tuple[tuple[TracedRank, ...], list[str]]:
+        """A trace for each rank, and warnings. A file that was rewritten just replaces itself."""
+        parts = {part.header.path: part for part in self.parts_with(StoredTrace)}.values()
+        return join_traces(
+            [NamedTrace(p.name, replace(p.content.trace, host=stated_node(p))) for p in parts]
+        )
+
+    def _from_traces(self, run: Run, traces: Sequence[TracedRank]) -> Run:
+        first = self.parts_with(StoredTrace)[0]
+        ranks = tuple(Rank(t.rank, t.host or self.node_names[first], t.device) for t in traces)
+        span = _covering(traces)
+        used, warnings = captures_during(self.parts_with(StoredCapture), first, span)
         # A node with ranks is timed by its own clock.
-        spans = self._spans_by_node(ranks)
+        spans = {
+            name: _covering(t for t, rank in zip(traces, ranks, strict=True) if rank.node == name)
+            for name in dict.fromkeys(rank.node for rank in ranks)
+        }
         spans |= {name: span for name in self._spans_by_node(used) if name not in spans}
-        infos = {part: part.content.info for part in ranks}
         run = replace(
             run,
             nodes=self._nodes(spans, used),
-            ranks=tuple(
-                Rank(info.rank, self.node_names[part], info.device, info.gpu)
-                for part, info in infos.items()
-            ),
-            world_size=infos[ranks[0]].world_size,
-            windows=pd.concat([part.content.windows for part in ranks], ignore_index=True),
+            ranks=ranks,
+            world_size=traces[0].world_size or len(traces),
+            windows=pd.concat(map(windows_of, traces), ignore_index=True),
             warnings=(*run.warnings, *warnings),
+            setup=traces[0].setup,
+            traces=tuple(traces),
+            has_traced_steps=True,
         )
         if shared := [overlap(each.stepping, span) for _, each in self.log_attempts]:
             return self.with_logged_values(run, shared.index(max(shared)) + 1)
@@ -154,36 +168,7 @@ class Assembly:
         return curves
 
 
-def _choose_ranks(
-    parts: list[ImportedPart[StoredRank]],
-) -> tuple[list[ImportedPart[StoredRank]], list[str]]:
-    """Returns one part for each rank, in rank order, and warnings about files that are left out.
-
-    The last import decides: for a rank that was imported twice, and for which job the run is.
-    """
-    chosen: dict[int, ImportedPart[StoredRank]] = {}
-    for part in reversed(parts):
-        if part.content.is_same_job(parts[-1].content):
-            chosen.setdefault(part.content.info.rank, part)
-    used = [chosen[rank] for rank in sorted(chosen)]
-    paths = {part.header.path for part in used}  # A file that was rewritten just replaces itself.
-    unused = {part.name: part.content for part in parts if part.header.path not in paths}
-    repeated = [name for name, rank in unused.items() if rank.is_same_job(parts[-1].content)]
-    of_other_jobs = [name for name in unused if name not in repeated]
-    warnings = []
-    if repeated:
-        warnings.append(
-            f"The steps in {listed(repeated)} are not used: a later import has the same rank."
-        )
-    if of_other_jobs:
-        warnings.append(
-            f"The steps in {listed(of_other_jobs)} are not used: {parts[-1].name} has other steps "
-            "or another world size. Import each job under its own id."
-        )
-    return used, warnings
-
-
-def _covering(parts: Iterable[Part]) -> Span:
+def _covering(parts: Iterable[Part | TracedRank]) -> Span:
     times = [time for part in parts for time in part.span]
     return Span(min(times), max(times))
 

@@ -12,7 +12,7 @@ from collectors.storage.recording import json_line
 from telemetry.importers import clock
 from telemetry.models.counters import Span
 from telemetry.stores.imports.captures import StoredCapture
-from telemetry.stores.imports.ranks import StoredRank
+from telemetry.stores.imports.traces import StoredTrace
 from telemetry.stores.logs import StoredLog
 from telemetry.stores.serialization import CONVERTER
 from telemetry.stores.stored_files import check_format, open_gzipped
@@ -22,7 +22,7 @@ IF_DAMAGED = "Remove it, and import its file again."
 GIVEN = "given"  # The kind of clock of a file whose start the user gave with --start.
 DATED = (clock.ZONED, clock.LOCAL, GIVEN)
 
-Content = StoredLog | StoredCapture | StoredRank
+Content = StoredLog | StoredCapture | StoredTrace
 C = TypeVar("C", bound=Content, covariant=True)
 
 
@@ -44,7 +44,7 @@ class ImportHeader:
 
 @dataclass(frozen=True, eq=False)
 class ImportedPart(Generic[C]):
-    """A file's log, its counters or one rank's steps. One file may have several parts."""
+    """A file's log, its counters or its trace. One file may have several parts."""
 
     header: ImportHeader
     content: C
@@ -94,19 +94,19 @@ def _parse_header(line: bytes, path: Path) -> ImportHeader:
 
 
 def _parse_contents(header: ImportHeader, lines: Iterable[dict[str, Any]]) -> Iterator[Content]:
-    of_logs, of_ranks = [], []
+    of_logs, of_traces = [], []
 
     def of_capture() -> Iterator[dict[str, Any]]:  # Lazy, as these lines may be long.
         for line in lines:
             if "log" in line:
                 of_logs.append(line)
-            elif "rank" in line:
-                of_ranks.append(line)
+            elif "trace" in line:
+                of_traces.append(line)
             else:
                 yield line
 
     capture = StoredCapture.from_lines(of_capture())
-    yield from map(StoredRank.from_line, of_ranks)
+    yield from map(StoredTrace.from_line, of_traces)
     if log := StoredLog.best_in(of_logs):
         yield log.begun_at(header.began)
     if capture:

@@ -13,6 +13,7 @@ from telemetry.stores.imports.assembly import Assembly
 from telemetry.stores.imports.captures import StoredCapture
 from telemetry.stores.imports.nodes import CapturePart, build_node, stated_node
 from telemetry.stores.imports.placement import Part, explain_unused, local_time
+from telemetry.stores.imports.traces import StoredTrace
 from telemetry.stores.logs import StoredLog, merge_curves
 from telemetry.text.units import listed
 
@@ -21,13 +22,15 @@ MAX_BUFFERING_SECONDS = 10  # A buffer may let go of a short job's lines only as
 
 def join(run: Run, assembly: Assembly) -> Run:
     """Returns one attempt of a recorded run, with what the imported files add to it."""
-    run = _with_log(run, assembly)
+    run = _with_traces(_with_log(run, assembly), assembly)
     return _with_captures(run, assembly)
 
 
 def parts_used(run: Run, assembly: Assembly) -> set[Part]:
     """Returns the parts that belong to this attempt of a recorded run."""
     used: set[Part] = {part for part, _ in _captures_by_node(run, assembly)}
+    if _has_traces(run, assembly):
+        used.update(assembly.parts_with(StoredTrace))
     if number := _log_attempt(run, assembly):
         own, attempt = assembly.log_attempts[number - 1]
         used |= {
@@ -52,7 +55,22 @@ def explain_not_joined(part: Part, run: Run) -> str:
         )
     if isinstance(part.content, StoredCapture | StoredLog):
         return explain_unused(part, None, run.clock.span)
-    return f"{part.name} is not used: the recording gives the steps."
+    return (
+        f"{part.name} is not used: it is from {local_time(part.span.start)}, when this run was "
+        "not being recorded. Import it under an id of its own."
+    )
+
+
+def _has_traces(run: Run, assembly: Assembly) -> bool:
+    traces, _ = assembly.traces
+    return any(overlap(trace.span, run.clock.span) > 0 for trace in traces)
+
+
+def _with_traces(run: Run, assembly: Assembly) -> Run:
+    """Adds the imported traces' details, unless the recording has traces of its own."""
+    if run.traces or not _has_traces(run, assembly):
+        return run
+    return replace(run, traces=assembly.traces[0])
 
 
 def _with_log(run: Run, assembly: Assembly) -> Run:

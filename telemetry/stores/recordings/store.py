@@ -38,6 +38,7 @@ from telemetry.stores.recordings.sweeps import (
     find_sweeps,
     select_attempt,
 )
+from telemetry.stores.recordings.trace_files import with_traces
 from telemetry.stores.stored_files import DamagedFileError
 
 LARGE_BYTES = 64 << 20  # Reading this much whole takes a few seconds.
@@ -169,6 +170,7 @@ class Recordings:
         chosen = tries[attempt - 1]
         run = with_stacks(read(run_id, chosen, damaged), chosen, damaged)
         run = with_log(with_notes(run, chosen, damaged), chosen, damaged)
+        run = with_traces(run, chosen)
         warnings = (
             f"{path} is damaged, and what could not be read was left out."
             for path in dict.fromkeys(damaged)
