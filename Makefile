@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: snapshots demo test test-all test-extended test-gpu-sim lint testbed testbed-prometheus testbed-unwrapped accuracy screenshot bench benchmark-dashboard benchmark-import
+.PHONY: snapshots demo test test-all test-extended test-gpu-sim lint testbed testbed-prometheus testbed-unwrapped accuracy screenshot bench benchmark-dashboard benchmark-import benchmark-traces accuracy-traces
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
@@ -50,6 +50,13 @@ benchmark-dashboard: .venv/with-test
 benchmark-import: .venv/with-test
 	$(BIN)/python -m benchmarks.importing $(ARGS)
 
+# These two take folders of real traces, as docs/traces.md describes.
+benchmark-traces: .venv/with-test .venv-hta/bin/python
+	$(BIN)/python -m benchmarks.traces --peer .venv-hta/bin/python $(ARGS)
+
+accuracy-traces: .venv/with-test
+	$(BIN)/python -m tests.accuracy.traces $(ARGS)
+
 # These five need root and an otherwise idle machine.
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -77,6 +84,10 @@ $(BIN)/python:
 .venv/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
+
+.venv-hta/bin/python:
+	$(PYTHON) -m venv .venv-hta
+	.venv-hta/bin/pip install --quiet HolisticTraceAnalysis==0.5.0
 
 # The simulated GPU's jobs run here: about 6 GB. Its library needs the headers of crt and cccl.
 .venv-cuda/with-frameworks: Makefile

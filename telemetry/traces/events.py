@@ -27,6 +27,7 @@ BLOCK_BYTES = 1 << 16
 HEADER_BYTES = 1 << 20  # The keys beside the events are within this of either end.
 HEADER_KEYS = ("distributedInfo", "deviceProperties", "baseTimeNanoseconds", "host_name")
 MAX_SECONDS = 1e7  # Of one event, and between any and the trace's middle.
+MIN_EVENTS_TO_COMPARE = 100
 # The profiler writes these for a rate that it cannot work out, though JSON has no such values.
 NOT_A_NUMBER = re.compile(rb'": (?:-?(?:inf|nan|Infinity|NaN)|N/A)(?=\s*[,}])')
 
@@ -156,13 +157,25 @@ def read_events(file: IO[bytes]) -> TraceFile:
         ) from None
     if not len(events):
         raise RefusedError("it is a trace, but holds none of the PyTorch profiler's events")
-    # The profiler gives a time of 0 to a kernel whose record it lost.
-    is_near = np.abs(events.starts - np.median(events.starts)) < MAX_SECONDS * 1e6
+    is_near = _is_near_the_rest(events.starts, events.starts + events.ends)
     events, origin = events[is_near], float(events.starts[is_near].min(initial=np.inf))
     starts = events.starts - origin
     events = replace(events, starts=starts / 1e6, ends=(starts + events.ends) / 1e6)
     damaged += int(np.sum(~is_near))
     return TraceFile(events, origin / 1e6, _header(stream), arguments, damaged)
+
+
+def _is_near_the_rest(starts: Floats, ends: Floats) -> NDArray[np.bool_]:
+    """Returns which events have a possible time.
+
+    The profiler gives a time of 0 to every kernel whose record it lost. And whatever really lasts
+    far longer than all else does so in at least two events: a step, and what it waits for.
+    """
+    is_near = np.abs(starts - np.sort(starts)[len(starts) // 2]) < MAX_SECONDS * 1e6
+    if is_near.sum() < MIN_EVENTS_TO_COMPARE:
+        return is_near
+    first, last = np.sort(starts[is_near])[1], np.sort(ends[is_near])[-2]
+    return np.asarray(is_near & (starts > 2 * first - last) & (ends < 2 * last - first))
 
 
 def _collect(parsed: Iterable[Any]) -> tuple[Events, dict[int, dict[str, Any]], int]:

@@ -1,0 +1,1 @@
+from tests.telemetry.importers.conftest import user  # noqa: F401
