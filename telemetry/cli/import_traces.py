@@ -11,7 +11,7 @@ from collectors.probe.faults import suppress
 from telemetry.importers import files
 from telemetry.importers.text import RefusedError
 from telemetry.stores.imports.traces import trace_line
-from telemetry.traces import events
+from telemetry.traces import batches
 from telemetry.traces.reader import read_trace
 
 HEAD_BYTES = 1 << 14
@@ -24,7 +24,7 @@ def is_trace(path: Path) -> bool:
     with suppress(OSError, EOFError, zlib.error):
         if path.is_file():
             with gzip.open(path) if _is_gzipped(path) else path.open("rb") as file:
-                return events.is_trace(file.read(HEAD_BYTES))
+                return batches.is_trace(file.read(HEAD_BYTES))
     return False
 
 
@@ -45,8 +45,8 @@ def read(path: Path, state: files.ReadState) -> list[dict[str, Any]]:
             file.seek(-4, io.SEEK_END)
             stated = int.from_bytes(file.read(4), "little")
             size = max(size, stated if stated < MAX_COMPRESSION * size else 0)
-        if size > events.MAX_BYTES:
-            raise RefusedError(events.TOO_LARGE)
+        if size > batches.MAX_BYTES:
+            raise RefusedError(batches.TOO_LARGE)
         file.seek(0)
         return [trace_line(read_trace(files.unpacked(file, state), path.name))]
 

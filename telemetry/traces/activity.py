@@ -160,6 +160,8 @@ def enclosing(spans: Events, times: Floats, threads: Indices) -> Indices:
         rows = np.flatnonzero(spans.thread_ids == thread)
         if not len(rows):  # Some versions number a launch's thread in another way.
             rows = np.arange(len(spans))
+        asked = np.sort(times[threads == thread])
+        rows = rows[asked.searchsorted(spans.starts[rows]) < asked.searchsorted(spans.ends[rows])]
         inner = Innermost.of(spans.starts[rows], spans.ends[rows]).at(times[threads == thread])
         found[threads == thread] = np.append(rows, NONE)[inner]
     return found

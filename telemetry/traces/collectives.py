@@ -1,10 +1,10 @@
 """Groups a trace's collectives by kind and process group, with their sizes where it has them."""
 
 import math
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from collectors.probe import traffic
@@ -13,6 +13,7 @@ from telemetry.models.counters import Floats
 from telemetry.models.traced import TracedCollectives
 from telemetry.traces import names
 from telemetry.traces.activity import Activity, enclosing
+from telemetry.traces.batches import Arguments
 from telemetry.traces.intervals import NONE
 from telemetry.traces.steps import Steps
 
@@ -28,7 +29,7 @@ class _Call(NamedTuple):
 
 
 def find_collectives(
-    activity: Activity, arguments: Mapping[int, dict[str, Any]], on_host: Steps, steps: Steps
+    activity: Activity, arguments: Mapping[int, Arguments], on_host: Steps, steps: Steps
 ) -> Iterator[TracedCollectives]:
     """Yields the collectives that were launched in the steps."""
     work = activity.collectives[np.argsort(activity.collectives.starts, kind="stable")]
@@ -42,7 +43,7 @@ def find_collectives(
     flows: dict[tuple[str, str], list[tuple[int, _Call]]] = {}
     for row in np.flatnonzero(step_rows != NONE).tolist():
         found = [(events, rows[row]) for events, rows in reversed(sources) if rows[row] != NONE]
-        stated = ChainMap(*(arguments.get(int(events.numbers[n]), {}) for events, n in found))
+        stated = [arguments.get(int(events.numbers[n]), Arguments()) for events, n in found]
         call = _describe_call(stated, [events.name(n) for events, n in found])
         flows.setdefault((call.kind, call.group), []).append((row, call))
 
@@ -70,25 +71,22 @@ def find_collectives(
         )
 
 
-def _describe_call(stated: Mapping[str, Any], called: list[str]) -> _Call:
-    kinds = map(names.collective_kind, (str(stated.get("Collective name")), *called))
+def _describe_call(stated: list[Arguments], called: list[str]) -> _Call:
+    """Describes a collective by the arguments and names of its events, the outermost first."""
+    full = next((each for each in stated if each.dtype), Arguments())
+    kinds = map(names.collective_kind, (str(full.collective), *called))
     kind = next(filter(None, kinds), names.UNKNOWN_KIND)
-    size, bits, count = None, None, 0.0
-    with suppress(LookupError, TypeError, ValueError):
-        size = int(stated["Group size"])
-    with suppress(LookupError, TypeError, ValueError):
-        if "dtype" in stated:
-            bits = names.type_bits(str(stated["dtype"]))
-            count = float(max(stated["In msg nelems"], stated["Out msg nelems"]))
-        elif shape := _first_input(stated, "Input Dims") or _first_input(stated, "Input dims"):
-            bits = names.type_bits(str(_first_input(stated, "Input type")))
+    bits, count = None, 0.0
+    with suppress(ArithmeticError, LookupError, TypeError, ValueError, msgspec.DecodeError):
+        if full.dtype:
+            bits = names.type_bits(str(full.dtype))
+            count = float(max(full.elements_in, full.elements_out))
+        elif shape := msgspec.json.decode(stated[0].shapes or stated[0].old_shapes)[0]:
+            bits = names.type_bits(str(msgspec.json.decode(stated[0].types)[0]))
             count = float(math.prod(map(int, shape)))
-    group = str(stated.get("Process Group Ranks", ""))[:LONGEST_GROUP]
+    size = full.group_size if isinstance(full.group_size, int) else None
+    group = str(full.group_ranks or "")[:LONGEST_GROUP]
     return _Call(kind, group, size, bits, max(count, 0.0) * (bits or 0) / 8)
-
-
-def _first_input(stated: Mapping[str, Any], key: str) -> Any:
-    return next(iter(stated.get(key, ())), None)
 
 
 def _carries(kind: str, weights: Floats, in_forward: Floats) -> str:

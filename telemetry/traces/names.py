@@ -22,7 +22,7 @@ COLLECTIVE_KERNEL = re.compile(
     r"(?i)[nr]ccl|msccl|deep_?ep|dpsk::ep|nvshmem|userbuffers|cross_device_reduce"
     r"|(multimem|one_shot|two_shot)_(all_|reduce_)"
 )
-COLLECTIVE_CALL = re.compile(r"^(nccl|gloo|mpi|ucc|xccl):|^record_param_comms$")
+COLLECTIVE_EVENT = re.compile(rf"{COLLECTIVE_KERNEL.pattern}|^(gloo|mpi|ucc):|^record_param_comms$")
 CPU_COLLECTIVE = re.compile(r"^(gloo|mpi|ucc):")
 GPU_COLLECTIVE_CALL = re.compile(r"^nccl:")
 COLLECTIVE_PARAMETERS = re.compile(r"^record_param_comms$")

@@ -51,7 +51,7 @@ def read_trace(file: IO[bytes], file_name: str) -> TracedRank:
     steps = on_host.on_device(activity)
     if not (steps.ends > steps.starts).all():
         raise RefusedError("its steps take no time, so its clock is damaged")
-    origin = trace.origin + _number(header.get("baseTimeNanoseconds")) / 1e9
+    origin = trace.origin + _number(header.get("base_time_nanoseconds")) / 1e9
     rank, world_size, backend = _place_in_job(header)
     device = activity.devices[0] if activity.devices else None
     named = HOST_IN_FILE_NAME.match(file_name)
@@ -64,7 +64,7 @@ def read_trace(file: IO[bytes], file_name: str) -> TracedRank:
         device="cuda" if activity.devices else "cpu",
         device_index=device if isinstance(device, int) else None,
         model=_gpu_model(header, device),
-        may_hide_gpu=not activity.devices and bool(header.get("deviceProperties")),
+        may_hide_gpu=not activity.devices and bool(header.get("device_properties")),
         has_date=UNIX_TIMES[0] < origin < UNIX_TIMES[1],
         has_stacks=bool(trace.events.of(Kind.PYTHON)),
         steps_from=steps.source,
@@ -128,7 +128,7 @@ def _number(value: object) -> float:
 
 def _place_in_job(header: dict[str, Any]) -> tuple[int, int | None, str | None]:
     with suppress(ArithmeticError, KeyError, TypeError, ValueError):
-        info = header["distributedInfo"]
+        info = header["distributed_info"]
         rank = int(info["rank"])
         world_size = int(info.get("world_size", rank + 1))
         if 0 <= rank < world_size <= MAX_RANKS:
@@ -138,7 +138,7 @@ def _place_in_job(header: dict[str, Any]) -> tuple[int, int | None, str | None]:
 
 def _gpu_model(header: dict[str, Any], device: object) -> str | None:
     with suppress(KeyError, TypeError):
-        models = {each["id"]: str(each["name"])[:100] for each in header["deviceProperties"]}
+        models = {each["id"]: str(each["name"])[:100] for each in header["device_properties"]}
         return models[device]
     return None
 

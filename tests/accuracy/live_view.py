@@ -31,9 +31,9 @@ def as_recorded(paths):
     for path in paths:
         with gzip.open(path) as file:
             trace = read_events(file)
-        info = trace.header.get("distributedInfo", {})
+        info = trace.header.get("distributed_info", {})
         world_size = info.get("world_size", 1)
-        gpus_on_node = len(trace.header.get("deviceProperties", ())) or 8
+        gpus_on_node = len(trace.header.get("device_properties", ())) or 8
         seen.setdefault(info.get("rank", 0), []).append(_probed_steps(trace))
     seen = {rank: pd.concat(windows) for rank, windows in seen.items()}
     frames, ranks, counters = [], [], {}

@@ -17,6 +17,8 @@ from telemetry.analysis import diagnose
 from telemetry.cli import main as telemetry
 from telemetry.models.changes import scenario
 from telemetry.stores.imports.store import Imports
+from telemetry.text.report import outcome
+from telemetry.text.units import duration
 from telemetry.traces.reader import read_trace
 from tests.accuracy.live_view import as_recorded
 
@@ -67,9 +69,7 @@ def main(folder):
     for job in (job for job in runs if job.name == "workers0"):
         (found,) = diagnose(runs[job], [scenario("workers=4")]).what_if
         truth = diagnose(runs[job.with_name("workers4")]).step_seconds.mean
-        print(
-            f"{job}: {found.step_seconds:.4f} s ({found.low:.4f} to {found.high:.4f}), was {truth:.4f}"
-        )
+        print(f"{job}: {outcome(found)}; with workers it took {duration(truth)}")
         misses += [f"{job}: prediction"] * (not found.low <= truth <= found.high)
     print("MISSED: " + ", ".join(misses) if misses else "All met.")
     return bool(misses)

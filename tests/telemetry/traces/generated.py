@@ -26,7 +26,10 @@ class Rank:
 
     def add(self, category, name, start, end, on_gpu=False, thread=1, **args):
         pid = self.rank % 8 if on_gpu else 1000 + self.rank
-        times = {"ts": round(SINCE_BASE * 1e6 + start * 1e3, 3), "dur": round((end - start) * 1e3, 3)}
+        times = {
+            "ts": round(SINCE_BASE * 1e6 + start * 1e3, 3),
+            "dur": round((end - start) * 1e3, 3),
+        }
         event = {"ph": "X", "cat": category, "name": name, "pid": pid, "tid": thread}
         self.events.append(event | times | {"args": args})
 

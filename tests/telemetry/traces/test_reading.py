@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from telemetry.importers.text import RefusedError
-from telemetry.traces import events, names
+from telemetry.traces import batches, names
 from telemetry.traces.intervals import NONE, Innermost, Intervals
 from telemetry.traces.reader import read_trace
 from tests.telemetry.traces.generated import START, Job, as_of_2021, as_on_amd
@@ -130,8 +130,22 @@ def test_what_the_profiler_writes_beyond_json_is_read():
     text = json.dumps(MIXED.traces()[0], indent=1).replace(
         '"correlation"', '"rate": inf, "correlation"'
     )
-    data = b"\xef\xbb\xbf" + text.encode().replace(b"aten::item", b"aten::\xff")
+    data = b"\xef\xbb\xbf" + text.encode().replace(b"aten::item", b"C:\\Users\t\xff")
     assert milliseconds(read(data)) == [155, 100, 20, 5, 30, 30]
+
+
+@pytest.mark.parametrize("block_bytes", [300, 1000, 4097])
+@pytest.mark.parametrize(
+    "style", [{}, {"indent": 2}, {"separators": (",", ":"), "sort_keys": True}]
+)
+def test_trace_is_the_same_wherever_its_batches_are_cut(monkeypatch, block_bytes, style):
+    monkeypatch.setattr(batches, "BLOCK_BYTES", block_bytes)
+    made = MIXED.traces(host_name="n1")[1]
+    for event in made["traceEvents"][::3]:  # These look like the gap between two events.
+        event["args"]["nested"] = [{"name": "a"}, {"name": "b"}]
+    trace = read(json.dumps(made, **style).encode())
+    assert milliseconds(trace) == [155, 100, 20, 5, 30, 30]
+    assert (trace.rank, trace.host, trace.model, trace.has_date) == (1, "n1", "G1", True)
 
 
 def without(category):
@@ -144,7 +158,7 @@ def without(category):
     [
         (json.dumps(MIXED.traces()[0]).encode()[:-999], "cut short or damaged"),
         (without("kernel"), "ProfilerActivity.CUDA"),
-        ({"traceEvents": [{"ph": "X", "cat": "v8", "name": "a"}, 7]}, "none of the PyTorch"),
+        ({"traceEvents": [{"ph": "X", "cat": "v8", "name": "a"}]}, "none of the PyTorch"),
         ({"traceEvents": None}, "none of the PyTorch"),
     ],
     ids=range(4),
@@ -155,7 +169,8 @@ def test_trace_that_would_mislead_is_refused_with_the_reason(trace, reason):
 
 
 def test_trace_is_refused_as_soon_as_it_passes_the_limit(monkeypatch):
-    monkeypatch.setattr(events, "MAX_BYTES", 1000)
+    monkeypatch.setattr(batches, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(batches, "MAX_BYTES", 5000)
     with pytest.raises(RefusedError, match="Profile fewer steps"):
         read(MIXED.traces()[0])
 
