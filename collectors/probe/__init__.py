@@ -1,6 +1,6 @@
 """What runs inside the job: standard library only, Python 3.9 up, loaded by path.
 
-It never synchronizes a GPU, never takes DDP's comm hook and never raises into the job.
+It never takes DDP's comm hook or raises into the job. Only `--profile` makes it synchronize a GPU.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from typing import IO, Any
 
@@ -103,12 +103,12 @@ def read_events(file: IO[bytes]) -> TraceFile:
     name_ids = defaultdict[str, int](count().__next__)
     thread_ids = defaultdict[tuple[Any, Any], int](count().__next__)
     header, arguments = dict[str, Any](), dict[int, Arguments]()
-    tables, total = [], 0
+    tables, total, is_collective = [], 0, cache(names.COLLECTIVE_EVENT.search)
     for batch in read_batches(file):
         header |= {key: value for key in HEADER_KEYS if (value := getattr(batch, key))}
         timed = [e for e in batch.trace_events or () if e.ph == "X" and e.cat in KINDS]
         called = [event.name or "" for event in timed]
-        collectives = set(filter(names.COLLECTIVE_EVENT.search, set(called)))
+        collectives = set(filter(is_collective, set(called)))
         arguments |= {
             total + row: _detached(event.args)
             for row, event in enumerate(timed)

@@ -22,6 +22,14 @@ def add(home, name, run_id=None):
         return folder.rename(run_folder(home, run_id))
 
 
+def add_traces(home, run_id, traces):
+    with tempfile.TemporaryDirectory() as folder:
+        for rank, trace in enumerate(traces):
+            Path(folder, f"{rank}.json").write_text(json.dumps(trace))
+        with mock.patch.dict(os.environ, TELEMETRY_HOME=str(home)):
+            assert cli.main(["import", run_id, folder]) == 0
+
+
 def add_log(home, run_id):
     """Imports a table of steps from a run that overfits."""
     rows = ["step,step_time,loss,val_loss,lr"]

@@ -26,6 +26,7 @@ from tests.dashboards.browser import (
     tab,
 )
 from tests.telemetry.stores.folders import write_node, write_run
+from tests.telemetry.traces.generated import Job
 
 NAMES = ("plain", "link-ddp", "disk", "slow-rank", "changing", "restart", "hang")
 SWEEP = "<i>sweep"
@@ -42,6 +43,8 @@ def home(tmp_path_factory):
     write_run("unfinished", status=None, home=home)
     write_node("no-steps", home=home)
     homes.add_log(home, "logged")
+    traces = json.dumps(Job(ranks=2, fetch=30, transfer=20).traces())
+    homes.add_traces(home, "traced", json.loads(traces.replace("aten::mm", "<i>mm")))
     for number in (1, 2):
         write_run(f"{SWEEP}/{number}", start=20 * number, home=home)
     homes.add(home, "preprocessing", f"{SWEEP}/3")
@@ -93,7 +96,7 @@ def names(page):
 
 def test_list_is_searched_filtered_and_sorted_and_opens_a_run_by_keyboard(page, url):
     page.goto(url)
-    expect(page.locator("#count")).to_have_text("1 to 14 of 14 runs")
+    expect(page.locator("#count")).to_have_text("1 to 15 of 15 runs")
     row = page.get_by_role("row")
     expect(row.filter(has_text="ruined")).to_contain_text("cannot be read")
     expect(row.filter(has_text="link-ddp")).to_contain_text(re.compile("Network-bound.*finished"))
@@ -152,6 +155,17 @@ def test_run_shows_the_commands_diagnosis_and_predicts_as_it_does(page, url):
     page.get_by_role("textbox", name="Nodes").fill("")
     choose(page, "if-startup", "Half")
     expect(asked).to_contain_text(re.compile("network=4x, startup=0.5x.*the steps an hour"))
+
+
+def test_traced_run_lists_its_ranks_and_costliest_parts_as_text(page, url):
+    page.goto(f"{url}?run=traced")
+    expect(page.locator("#answer h2")).to_have_text("Compute-bound")
+    expect(page.locator("#trace .traced-ranks tbody tr")).to_have_text(
+        [re.compile(f"{rank}150 ms100 ms20 ms30 ms") for rank in (0, 1)]
+    )
+    expect(page.locator("#trace .rankings code")).to_contain_text(["<i>mm", "sgemm", "all-reduce"])
+    expect(page.locator("#predictions")).to_contain_text("A loader with 4 workers")
+    assert drawn(page, "ranks")["data"]
 
 
 def test_flame_graph_keeps_names_as_text_and_zooms_on_the_page_and_in_the_report(

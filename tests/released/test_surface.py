@@ -13,6 +13,7 @@ from telemetry.models.diagnosis import Cause, Confidence, Verdict
 from tests.accuracy import recordings
 from tests.released.test_formats import unpack
 from tests.telemetry.importers import samples
+from tests.telemetry.traces.generated import Job
 from tests.testbed import kept
 
 LISTED = Path(__file__).with_name("surface.txt")
@@ -47,9 +48,11 @@ def json_keys(capsys, folder):
     (folder / "log").write_text(samples.openseq2seq())
     (folder / "nmon").write_text(samples.nmon())
     found = printed("import", "new", folder / "log", folder / "nmon", "--zone", "UTC")
+    (folder / "trace").write_text(json.dumps(Job(ranks=2, python=9, transfer=9).traces()[0]))
+    found |= printed("import", "traced", folder / "trace")
     found |= printed("estimate", "--parameters", "1M", "--nodes", 2, "--link", "1G")
     found |= printed("compare", "job", "archived")
-    for run_id in ("job", "imported", "new", "Sweep 1", "Sweep 1/1"):
+    for run_id in ("job", "imported", "new", "traced", "Sweep 1", "Sweep 1/1"):
         found |= printed("diagnose", run_id)
     for name in ("hang", "changing", "slow-rank"):
         (kept.unpack(name, folder) / "runs/job").rename(default_home() / "runs" / name)

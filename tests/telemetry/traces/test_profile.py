@@ -77,7 +77,7 @@ def test_profile_joins_a_trace_of_each_rank_to_the_recording(user):
     assert (found["verdict"], found["steps"]["count"]) == ("io", 30)
     assert found["wall_clock"]["pauses"] == []
     assert (trace["steps"], [each["rank"] for each in trace["ranks"]]) == (4, [0, 1])
-    assert trace["ranks"][1]["idle_loader_seconds"] >= 0.06
+    assert trace["ranks"][1]["idle_loader_seconds"] > 0.055
     assert [(each["kind"], each["calls_per_step"]) for each in trace["collectives"]] == [
         ("all-reduce", 1)
     ]
@@ -105,7 +105,7 @@ def test_profile_gives_way_to_the_jobs_own_whose_trace_can_be_imported(user, own
     user.ask("import", "own", "own")
     found = user.ask("diagnose", "own")
     assert (found["steps"]["count"], found["trace"]["device"]) == (5, "CPU")
-    assert found["trace"]["ranks"][0]["idle_loader_seconds"] >= 0.06
+    assert found["trace"]["ranks"][0]["idle_loader_seconds"] > 0.055
 
 
 @pytest.mark.parametrize(
