@@ -22,6 +22,10 @@ def with_traces(run: Run, attempt: Attempt[NodeFolder]) -> Run:
         for path in sorted(folder.path.glob(TRACE_FILES)):
             try:
                 trace = _read(path, path.stat().st_size)
+                if trace.device == "cpu" and any(rank.device == "cuda" for rank in run.ranks):
+                    raise RefusedError(
+                        "it holds no kernels, as when the profiler cannot load CUPTI"
+                    )
             except PermissionError:  # A trace is private, as it holds paths.
                 continue
             except (RefusedError, OSError) as error:
