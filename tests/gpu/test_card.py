@@ -40,8 +40,8 @@ def alone(kind):
     return json.loads(subprocess.run([*TRAIN, kind], capture_output=True, check=True).stdout)
 
 
-def recorded(kind):
-    answer = telemetry("run", "--run-id", "job", "--", *TRAIN, kind)
+def recorded(kind, *flags):
+    answer = telemetry("run", "--run-id", "job", *flags, "--", *TRAIN, kind)
     assert (answer.returncode, "telemetry: " in answer.stderr) == (0, False), answer.stderr
     assert load().windows["step"].max() == WARM_UP + STEPS
     return json.loads(answer.stdout)
@@ -68,6 +68,13 @@ def test_phases_agree_with_the_profiler_and_the_probe_adds_no_synchronization():
     assert step["compute"] + step["optimizer"] == pytest.approx(profiled["all"], rel=0.1)
     assert step["optimizer"] == pytest.approx(profiled["optimizer"], rel=0.2)
     assert load().ranks[0].gpu in load().nodes[0].counters.labels(metrics.GPU_INFO, "gpu")
+
+
+def test_profile_finds_the_kernels_that_fill_the_probes_step():
+    recorded("gpu", "--profile", "5")
+    found = diagnosed("job")
+    (rank,) = found["trace"]["ranks"]
+    assert rank["compute_seconds"] == pytest.approx(found["step_seconds"]["median"], rel=0.1)
 
 
 @pytest.mark.parametrize("kind", ["graph", "compiled"])
