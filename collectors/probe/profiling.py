@@ -42,6 +42,7 @@ class StepProfiler:
         ):
             patcher.wrap(kind, "__init__", self._around_new_profiler)
         self._timeline.after_every_step = self._after_step
+        os.register_at_fork(after_in_child=self._silence_in_child)
         self._timeline.on_stop.append(lambda: self._guarded(self._stop))  # No step would end it.
 
     def _after_step(self) -> None:
@@ -101,10 +102,22 @@ class StepProfiler:
         spool, rank = self._timeline.spool, self._timeline.notes.rank
         name = f"rank{rank}-{os.urandom(6).hex()}{TRACE_SUFFIX}"
         draft = os.path.join(spool, f".{name}.draft")
-        profiler.export_chrome_trace(draft)
         is_in_container = stat.S_IMODE(os.stat(spool).st_mode) == 0o777  # Inside a private folder.
-        os.chmod(draft, 0o644 if is_in_container else 0o600)
-        os.rename(draft, os.path.join(spool, name))
+        try:
+            profiler.export_chrome_trace(draft)
+            os.chmod(draft, 0o644 if is_in_container else 0o600)
+            os.rename(draft, os.path.join(spool, name))
+        finally:  # What a full disk left of it would keep the steps from being written.
+            for path in (draft, f"{draft}.tmp"):
+                with suppress(OSError):
+                    os.unlink(path)
+
+    def _silence_in_child(self) -> None:
+        """Stops a forked loader worker from collecting events for ever, as nothing would end it."""
+        if self._profiler is not None:
+            self._is_over = True
+            with suppress(Exception):
+                self._torch.autograd._enable_record_function(False)
 
     def _give_way(self) -> None:
         if not self._is_over:

@@ -7,7 +7,7 @@ from telemetry.analysis import missing, thresholds
 from telemetry.analysis.attribution import counters, logs, phases, traces
 from telemetry.analysis.decide import decide, leader
 from telemetry.analysis.evidence import Evidence
-from telemetry.analysis.evidence.pauses import find_interruptions, without_pauses
+from telemetry.analysis.evidence.pauses import find_interruptions, profiled_rows, without_pauses
 from telemetry.analysis.evidence.samples import JobSamples
 from telemetry.analysis.evidence.steps import StepTable
 from telemetry.analysis.evidence.validation import validate
@@ -46,6 +46,8 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     if segments := find_segments(evidence, attribution):
         attribution = phases.attribute(evidence, has_segments=True)
         attribution = replace(attribution, opening=[describe_segments(segments)])
+    if profiled_rows(run, table.steady) and not profiled:
+        attribution = attribution.with_gaps([missing.ONLY_PROFILED_STEPS])
     stall, failure = find_stall(run, table), find_failure(run)
     attribution = with_stall(with_failure(attribution, failure, run), stall, run, table, samples)
 

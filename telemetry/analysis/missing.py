@@ -25,6 +25,10 @@ NO_PHASES = (
     "Where each step's time goes, which would settle it: run PyTorch, JAX or Keras under "
     "`telemetry run`, or mark the loop with `telemetry.phase`."
 )
+ONLY_PROFILED_STEPS = (
+    Confidence.LOW,
+    "Steps without the profiler: nearly all were traced, so the figures include its cost.",
+)
 
 
 def gaps_in_phases(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:

@@ -101,7 +101,7 @@ def _steps(log: StoredLog) -> dict[str, Any]:
 
 def _trace(trace: TracedRank) -> dict[str, Any]:
     return {
-        "rank": trace.rank if trace.world_size else None,
+        "rank": trace.rank if trace.states_rank else None,
         "world_size": trace.world_size,
         "device": trace.model or trace.device,
         "steps": len(trace.steps),
@@ -182,7 +182,8 @@ def _describe_contents(file: dict[str, Any]) -> Iterator[str]:
         if steps["curves"]:
             yield f"Curves: {listed(steps['curves'])}."
     if trace := file["trace"]:
-        rank = f" of rank {trace['rank']} of {trace['world_size']:,}" if trace["world_size"] else ""
+        rank = "" if trace["rank"] is None else f" of rank {trace['rank']}"
+        rank += f" of {trace['world_size']:,}" if trace["world_size"] else ""
         device = {"cpu": "the CPU", "cuda": "a GPU"}.get(trace["device"], trace["device"])
         yield (
             f"{counted(trace['steps'], 'step')}{rank} on {device}, mean step "

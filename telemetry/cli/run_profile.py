@@ -35,6 +35,6 @@ def warn_if_no_trace(spool: RunSpool, steps: range) -> None:
     is_expected = any(spool.folder.glob("rank0-*")) or not spool.count_step_bytes()
     if is_expected and not any(spool.folder.glob(TRACE_FILES)):
         warn(
-            f"no trace was taken on this node. --profile needs a PyTorch job that reaches step "
-            f"{steps[0]:,}; for a shorter one give a range, such as {EARLIEST}-{EARLIEST + 4}."
+            f"no trace was taken on this node. Unless a reason is given above, the job did not "
+            f"finish step {steps[-1]:,} in PyTorch. For earlier steps give a range, such as 3-7."
         )

@@ -1,6 +1,9 @@
 """What a profiler trace shows of one rank. The field names are stored keys."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from telemetry.models.counters import Floats, Span
 from telemetry.models.probed import Setup
@@ -68,13 +71,15 @@ class TracedCollectives:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TracedRank:
     rank: int
-    world_size: int | None  # None if the trace says neither this nor its rank.
+    world_size: int | None  # None if the trace does not say.
+    states_rank: bool = True  # Otherwise it is 0, until the trace is joined to others.
     host: str | None = None
     process: str = ""
     device: str  # "cpu" or "cuda", which includes AMD's GPUs.
     device_index: int | None = None
     model: str | None = None  # Of the GPU.
     may_hide_gpu: bool = False  # The node has GPUs, and the trace has nothing from them.
+    has_host: bool = True  # Its operators were traced.
     has_date: bool = True
     has_stacks: bool = False  # Recording Python's calls slows the host a lot.
     steps_from: str = PROFILER_STEPS
@@ -94,6 +99,17 @@ class TracedRank:
     @property
     def span(self) -> Span:
         return Span(self.steps[0].end - self.steps[0].seconds, self.steps[-1].end)
+
+    def only_in(self, numbers: Collection[int]) -> "TracedRank":
+        """Returns the trace with these of its steps, and their collectives."""
+
+        def calls_in(flow: TracedCollectives) -> TracedCollectives:
+            rows = np.isin(flow.steps, list(numbers))
+            columns = ("steps", "seconds", "exposed", "payload_bytes")
+            return replace(flow, **{name: getattr(flow, name)[rows] for name in columns})
+
+        steps = tuple(step for step in self.steps if step.number in numbers)
+        return replace(self, steps=steps, collectives=tuple(map(calls_in, self.collectives)))
 
     def shifted(self, seconds: float, steps: int = 0) -> "TracedRank":
         """Returns the trace with its steps later by so many seconds and numbers."""

@@ -13,6 +13,7 @@ from telemetry.models.windows import without_probe
 from telemetry.text.units import listed
 
 SAME_WORK = 1.5  # Two windows of one job differ by less in their kernels' time.
+MAX_CLOCK_SKEW_SECONDS = 120  # Ranks that were traced further apart are of two runs.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ def join_traces(files: Sequence[NamedTrace]) -> tuple[tuple[TracedRank, ...], li
     reasons = (
         (repeated, "a later file has the same rank at the same time"),
         (foreign, f"{newest.file} is of another job. Import each job under its own id"),
-        (partial, "other steps were traced on more ranks"),
+        (partial, "more ranks were traced in other steps, or at another time (--start sets it)"),
     )
     warnings = [
         f"The steps in {listed(names)} are not used: {why}." for names, why in reasons if names
@@ -66,15 +67,20 @@ def _with_ranks(files: Sequence[NamedTrace]) -> list[NamedTrace]:
     def natural(file: NamedTrace) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.file)
 
-    unstated = sorted((file for file in files if file.trace.world_size is None), key=natural)
+    unstated = sorted((file for file in files if _needs_rank(file.trace)), key=natural)
     numbered = []
     for file in files:
-        if file.trace.world_size is None:
+        if _needs_rank(file.trace):
             beside = (o for o in unstated if overlap(o.trace.span, file.trace.span) > 0)
             rank = list(dict.fromkeys(map(process, beside))).index(process(file))
             file = replace(file, trace=replace(file.trace, rank=rank))
         numbered.append(file)
     return numbered
+
+
+def _needs_rank(trace: TracedRank) -> bool:
+    """A process that makes no collective is a job of its own, as a sweep's trial is."""
+    return not trace.states_rank and bool(trace.collectives)
 
 
 def _is_same_job(trace: TracedRank, newest: TracedRank, same_rank: Sequence[TracedRank]) -> bool:
@@ -83,6 +89,8 @@ def _is_same_job(trace: TracedRank, newest: TracedRank, same_rank: Sequence[Trac
     if not same_rank:
         return True
     other = same_rank[0]
+    if trace.process != other.process and overlap(trace.span, other.span) > 0:
+        return False
     less, more = sorted((trace.mean("compute"), other.mean("compute")))
     return (trace.loader, trace.model) == (other.loader, other.model) and more <= SAME_WORK * less
 
@@ -93,8 +101,9 @@ def _windows(files: Iterable[NamedTrace]) -> list[Window]:
     for file in sorted(files, key=lambda each: each.trace.span.start):
         numbers = {step.number for step in file.trace.steps}
         for window in reversed(windows):
-            steps = next(iter(window.values())).trace.steps
-            if file.trace.rank not in window and any(step.number in numbers for step in steps):
+            others = [each.trace for each in window.values()]
+            is_near = overlap(others[0].span, file.trace.span) > -MAX_CLOCK_SKEW_SECONDS
+            if file.trace.rank not in window and is_near and numbers & _shared_steps(others):
                 window[file.trace.rank] = file
                 break
         else:
@@ -102,13 +111,17 @@ def _windows(files: Iterable[NamedTrace]) -> list[Window]:
     return windows
 
 
+def _shared_steps(traces: Iterable[TracedRank]) -> set[int]:
+    return set.intersection(*({step.number for step in trace.steps} for trace in traces))
+
+
 def _end_to_end(windows: Sequence[Window], rank: int) -> TracedRank:
     """Joins a rank's windows, numbering and timing each as if it followed the one before."""
     traces, last_number = list[TracedRank](), None
     for window in windows:
-        numbers = [step.number for each in window.values() for step in each.trace.steps]
+        numbers = _shared_steps(each.trace for each in window.values())
         more = 0 if last_number is None else last_number + 1 - min(numbers)
-        trace, last_number = window[rank].trace, max(numbers) + more
+        trace, last_number = window[rank].trace.only_in(numbers), max(numbers) + more
         later = traces[-1].span.end - trace.span.start if traces else 0.0
         traces.append(trace.shifted(later, more))
     return replace(

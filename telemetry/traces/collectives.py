@@ -49,6 +49,7 @@ def find_collectives(
 
     backward = np.append(activity.backward.starts, -np.inf)
     is_in_forward = launched < backward[backward[:-1].searchsorted(on_host.starts)][step_rows]
+    is_in_forward |= bool(activity.operators) and not len(activity.backward.starts)  # Inference.
     seconds, exposed = work.ends - work.starts, activity.exposed.within(work.starts, work.ends)
     # Collectives on several streams can be exposed at once, and then share that time.
     once = (activity.exposed & work.union).within(work.starts[:1], np.array([np.inf])).sum()

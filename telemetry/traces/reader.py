@@ -57,7 +57,8 @@ def read_trace(file: IO[bytes], file_name: str) -> TracedRank:
     named = HOST_IN_FILE_NAME.match(file_name)
     thread = activity.training_thread
     return TracedRank(
-        rank=rank,
+        rank=rank or 0,
+        states_rank=rank is not None,
         world_size=world_size,
         host=str(header.get("host_name") or (named[1] if named else ""))[:255] or None,
         process="" if thread == NONE else str(trace.events.threads[thread][0]),
@@ -65,6 +66,7 @@ def read_trace(file: IO[bytes], file_name: str) -> TracedRank:
         device_index=device if isinstance(device, int) else None,
         model=_gpu_model(header, device),
         may_hide_gpu=not activity.devices and bool(header.get("device_properties")),
+        has_host=bool(activity.operators),
         has_date=UNIX_TIMES[0] < origin < UNIX_TIMES[1],
         has_stacks=bool(trace.events.of(Kind.PYTHON)),
         steps_from=steps.source,
@@ -126,14 +128,14 @@ def _number(value: object) -> float:
     return float(value) if isinstance(value, int | float) and abs(value) < 1e30 else 0.0
 
 
-def _place_in_job(header: dict[str, Any]) -> tuple[int, int | None, str | None]:
+def _place_in_job(header: dict[str, Any]) -> tuple[int | None, int | None, str | None]:
     with suppress(ArithmeticError, KeyError, TypeError, ValueError):
         info = header["distributed_info"]
         rank = int(info["rank"])
-        world_size = int(info.get("world_size", rank + 1))
-        if 0 <= rank < world_size <= MAX_RANKS:
+        world_size = int(info["world_size"]) if "world_size" in info else None
+        if 0 <= rank < min(world_size or MAX_RANKS, MAX_RANKS) and (world_size or 0) <= MAX_RANKS:
             return rank, world_size, str(info.get("backend", ""))[:40] or None
-    return 0, None, None
+    return None, None, None
 
 
 def _gpu_model(header: dict[str, Any], device: object) -> str | None:
@@ -171,6 +173,11 @@ def _notes(trace: TraceFile, activity: Activity, steps: Steps) -> Iterator[str]:
         yield "It marks no steps and has no two updates, so the whole of it counts as one step."
     if steps.left_out_first:
         yield "Its first step is left out, as that holds the profiler's start."
+    if steps.without_kernels:
+        yield (
+            f"Left out {counted(steps.without_kernels, 'step')} whose kernels are missing, as when "
+            "the profiler's buffer is full."
+        )
     if len(activity.devices) > 1:
         yield f"Its process uses {len(activity.devices)} GPUs. The figures are for the busiest."
     if trace.damaged:

@@ -14,6 +14,7 @@ from telemetry.traces.intervals import NONE, Indices, Intervals
 MIN_STEPS_TO_DROP_FIRST = 3
 # Of the others' operators. A last `step()` opens a span that holds only the profiler's own end.
 MIN_LAST_STEP_OPERATORS = 0.5
+MAX_OPERATORS_UNSEEN = 0.05  # Of a step's: how many more than usual may follow its last launch.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Steps:
     starts: Floats
     ends: Floats
     left_out_first: bool = False
+    without_kernels: int = 0  # How many were left out for that.
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -59,9 +61,25 @@ def find_steps(activity: Activity) -> Steps:
     if not len(marked):  # As in a trace of the GPU alone.
         marked = activity.events.of(Kind.GPU_ANNOTATION).named(names.PROFILER_STEP)
     steps = _marked_steps(marked, activity) or _updates(activity) or _whole(activity)
+    steps = _with_their_kernels(steps, activity)
     if len(steps) >= MIN_STEPS_TO_DROP_FIRST:
         steps = replace(steps[1:], left_out_first=True)
     return replace(steps, numbers=steps.numbers + (steps.numbers[0] == 0))
+
+
+def _with_their_kernels(steps: Steps, activity: Activity) -> Steps:
+    """Leaves out the steps from the one in which the GPU's records end while the host's go on."""
+    if not activity.devices or not len(activity.kernels) or len(steps) < 2:
+        return steps
+    launched = np.sort(activity.launches_of(activity.kernels)[0])
+    last = int(np.flatnonzero(steps.count_of(launched)).max(initial=0))
+    operators = np.sort(activity.operators.starts)
+    last_launches = launched[np.maximum(launched.searchsorted(steps.ends) - 1, 0)]
+    after = operators.searchsorted(steps.ends) - operators.searchsorted(last_launches)
+    shares = after / np.maximum(steps.count_of(operators), 1)
+    is_whole = not last or shares[last] <= shares[:last].max() + MAX_OPERATORS_UNSEEN
+    kept = last + 1 if is_whole else last
+    return replace(steps[:kept], without_kernels=len(steps) - kept)
 
 
 def _marked_steps(marked: Events, activity: Activity) -> Steps | None:

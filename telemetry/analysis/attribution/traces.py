@@ -1,6 +1,7 @@
 """Attributes a step's time from profiler traces, which show what each device ran and when."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,8 @@ def attribute(evidence: Evidence) -> Attribution:
     )
     path = _critical_path(evidence, traced)
     shares = path.shares
-    stragglers, uneven = find_stragglers(evidence, path)
+    stragglers, uneven = find_stragglers(evidence, replace(path, pipeline_bubble=0.0))
+    in_turn = traced_waits.explain_turns(traced, path)
     findings = {
         Verdict.COMPUTE: traced_compute.explain_compute(traced, path),
         Verdict.NETWORK: traced_waits.explain_exchange(traced, path),
@@ -35,25 +37,29 @@ def attribute(evidence: Evidence) -> Attribution:
         shares,
         {key: each for key, each in findings.items() if shares.of(key) >= thresholds.WORTH_FIXING},
         critical_ranks=path.critical_ranks,
-        advice=uneven.advice,
-        context=uneven.evidence,
+        advice=[*uneven.advice, *in_turn.advice],
+        context=[*uneven.evidence, *in_turn.evidence],
         stragglers=stragglers,
         fitted=fit_trace(evidence, traced, path, has_uneven_ranks=bool(uneven.evidence)),
     ).with_gaps(_gaps(evidence, traced, path))
 
 
 def _critical_path(evidence: Evidence, traced: TracedSteps) -> CriticalPath:
-    """Follows the rank that waited least in each step, and gives its peers its wait for them."""
+    """Follows the rank that waited least for its peers in each step, and gives them that wait."""
     table = evidence.table
     waits = table["communication"]
-    columns = np.argmin(waits - 1e-9 * table.durations, axis=1)  # If none waits, the slowest.
+    transfers = waits * [traced.transfer_share(column) for column in range(len(table.ranks))]
+    least = waits - transfers if traced.has_all_ranks else waits
+    columns = np.argmin(least - 1e-9 * table.durations, axis=1)  # If none waits, the slowest.
     is_critical = (columns[:, None] == np.arange(len(table.ranks))).astype(float)
     # Ranks start to profile at different moments, and the early ones' steps are longer by that.
     weights = is_critical * table.seconds.sum() / (table.durations * is_critical).sum() / len(table)
     parts = np.stack([table["compute"] + table["optimizer"], table["data"], table["other"]])
-    on_path, waited = (parts * weights).sum(axis=1), (waits * weights).sum(axis=0)
-    transfer = sum(waited[c] * traced.transfer_share(c) for c in np.unique(columns).tolist())
-    for_peers = float(waited.sum() - transfer)
+    on_path, waited = (parts * weights).sum(axis=1), float((waits * weights).sum())
+    # It cannot have waited for more work than its peers did.
+    peers_work = float((parts * (1 - is_critical)).sum()) / len(table)
+    for_peers = min(waited - float((transfers * weights).sum()), peers_work)
+    transfer = waited - for_peers
     # Its peers were late by what they did beyond it. Ranks that take turns did the same work.
     beyond = np.maximum(parts - (parts * is_critical).sum(axis=2, keepdims=True), 0.0).sum(axis=1)
     late = beyond if beyond.sum() >= for_peers * len(table) / 2 > 0 else parts.sum(axis=1)
@@ -69,8 +75,8 @@ def _critical_path(evidence: Evidence, traced: TracedSteps) -> CriticalPath:
         lost_to_loaders=nothing,
         queued_behind_data=0.0,
         checkpoint=nothing,
-        network=float(transfer),
-        intra_node=float(transfer) * bool(traced.is_one_node and evidence.is_on_gpus),
+        network=transfer,
+        intra_node=transfer * bool(traced.is_one_node and evidence.is_on_gpus),
         unexplained_wait=0.0,
         unexplained_idle=float(other.sum()) * (not is_python),
         rotating_straggler=0.0,
@@ -110,6 +116,17 @@ def _gaps(evidence: Evidence, traced: TracedSteps, path: CriticalPath) -> Iterat
             Confidence.MEDIUM,
             "How much of the time in collectives is transfer: without every rank, a wait for a "
             "slow peer cannot be told from that.",
+        )
+    for_peers = path.pipeline_bubble
+    if (
+        for_peers >= thresholds.WORTH_FIXING * evidence.table.step_seconds
+        and not traced.pairs_calls
+    ):
+        may_be_network = path.network + for_peers > max(path.compute - for_peers, path.io)
+        yield (
+            Confidence.LOW if may_be_network else Confidence.MEDIUM,
+            "Which rank each wait was for, as the traces do not say. One link or group that is "
+            "slower than the rest would look the same: `telemetry run` measures each link.",
         )
     if trace.may_hide_gpu:
         yield (

@@ -51,6 +51,9 @@ def _gpu_waits_for_host(traced: TracedSteps, column: int) -> Finding:
     sentence = (
         f"The GPU{on} waits for its host for {idle / step:.0%} of the step{where_idle(trace)}."
     )
+    if not trace.has_host:
+        lack = "What the host does meanwhile, which may be loading: add `ProfilerActivity.CPU`."
+        return Finding(None, [sentence], [], [lack], Confidence.LOW)
     slowed = "and `with_stack` more so" if trace.has_stacks else "so some of this is its own cost"
     lacks = [f"The step without the profiler, which slows the host, {slowed}."]
     saves, assumes = idle / 2 / step, "the GPU's wait halves"

@@ -1,6 +1,6 @@
 """Why a device waits for collectives or for its input, as a trace shows it."""
 
-from collectors.probe.traffic import GRADIENTS
+from collectors.probe.traffic import GRADIENTS, SEND
 from telemetry.analysis import thresholds
 from telemetry.analysis.causes.exchange_advice import CHECK_BUS, advise_on_traffic
 from telemetry.analysis.causes.loading_advice import FASTER_COPIES, PREPROCESS_ONCE
@@ -15,7 +15,7 @@ ADVISED_WORKERS = 4
 
 
 def explain_exchange(traced: TracedSteps, path: CriticalPath) -> Finding:
-    column = path.busiest_column
+    column = traced.most_transferring
     trace, flows = traced.ranks[column], traced.collectives(column)
     share = f"{path.shares.network:.0%} of the step"
     if not flows:  # Its collectives run on the host, beside a GPU.
@@ -50,6 +50,22 @@ def explain_exchange(traced: TracedSteps, path: CriticalPath) -> Finding:
     )
     cause = Cause.BANDWIDTH if rate and traced.is_one_node is False else None
     return Finding(cause, [sentence], advice, [lack], Confidence.MEDIUM)
+
+
+def explain_turns(traced: TracedSteps, path: CriticalPath) -> Finding:
+    """Says that even the busiest rank waits for the others' work, if it does so for long."""
+    share = path.pipeline_bubble / float(traced["seconds"].mean())
+    if share < thresholds.WORTH_FIXING:
+        return Finding(None)
+    sentence = (
+        f"Ranks work in turn: for {share:.0%} of the step even the busiest waits in a collective "
+        "for longer than its transfer takes, and that counts as the others' work."
+    )
+    if any(flow.kind == SEND for flow in traced.ranks[0].collectives):
+        text = "Keep all stages busy at once: use twice as many micro-batches."
+    else:
+        text = "Even out the ranks' work between collectives, as by batching by length."
+    return Finding(None, [sentence], [Advice(text, saves=share / 2, assumes="that wait halves")])
 
 
 def _describe(timed: TimedCollectives) -> str:

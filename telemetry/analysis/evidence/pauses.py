@@ -47,21 +47,21 @@ def find_interruptions(
     """Returns the pauses, and the steps that a profiler slowed down. Both are to be cut out."""
     if run.has_traced_steps:
         return [], []
-    rows = _profiled_rows(run, table)
-    return find_pauses(table, samples, rows), [_describe(table, rows, True)] if rows else []
+    rows = profiled_rows(run, table)
+    may_cut = rows and len(table) - len(rows) >= thresholds.STEPS_FOR_MEDIUM  # Enough remain.
+    return find_pauses(table, samples, rows), [_describe(table, rows, True)] if may_cut else []
 
 
-def _profiled_rows(run: Run, table: StepTable) -> list[int]:
-    """Returns the windows in which a trace was taken, if enough others remain to judge by."""
-    if not run.traces or not len(table):
+def profiled_rows(run: Run, table: StepTable) -> list[int]:
+    """Returns the windows in which a trace was taken."""
+    if not run.traces or run.has_traced_steps or not len(table):
         return []
     trace, ranks = run.traces[0], [rank.rank for rank in table.ranks]
     column = ranks.index(trace.rank) if trace.rank in ranks else 0
     middles = table["end"][:, column] - table.durations[:, column] / 2
     first, after = middles.searchsorted(trace.span)
     # The step before holds the profiler's start. The next writes the trace, and its peers wait.
-    rows = list(range(max(first - 1, 0), min(after + 2, len(table))))
-    return rows if first < after and len(table) - len(rows) >= thresholds.STEPS_FOR_MEDIUM else []
+    return list(range(max(first - 1, 0), min(after + 2, len(table)))) if first < after else []
 
 
 def find_pauses(

@@ -59,6 +59,20 @@ class TracedSteps:
         return len(self.ranks) == self.ranks[0].world_size
 
     @property
+    def pairs_calls(self) -> bool:
+        """Whether each call's peers are known, which is not so for sends or unnamed groups."""
+        flows = (flow for rank in self.ranks for flow in rank.collectives)
+        return all(f.kind != SEND and (f.group or f.size == len(self.ranks)) for f in flows)
+
+    @property
+    def most_transferring(self) -> int:
+        """The column of the rank that waits longest for transfers, or least if some are absent."""
+        if not self.has_all_ranks:
+            return int(self["exposed"].mean(axis=0).argmin())
+        shares = [self.transfer_share(column) for column in range(len(self.ranks))]
+        return int((self["exposed"].mean(axis=0) * shares).argmax())
+
+    @property
     def is_one_node(self) -> bool | None:
         """Whether the job is on one node, or None if the traces do not tell."""
         hosts = {rank.host for rank in self.ranks}

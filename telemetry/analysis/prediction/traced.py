@@ -28,12 +28,16 @@ def fit_trace(
         loading=loading,
         other=path.unexplained_idle,
     )
-    flows = traced.collectives(column)
+    flows = traced.collectives(traced.most_transferring)
     transfer = sum(each.transfer for each in flows)
     model = work.with_exchange(path.network, max(transfer, path.network))
     alternatives = []
     if flows and not traced.has_all_ranks:  # All of it may be a wait for a peer.
         alternatives.append(replace(work, other=work.other + path.network))
+    elif path.pipeline_bubble and not traced.pairs_calls:  # A slow link may be in that wait.
+        waited = path.network + path.pipeline_bubble
+        fewer = work.scaled(max(1 - path.pipeline_bubble / path.compute, 0.0), "compute", "host")
+        alternatives.append(fewer.with_exchange(waited, waited))
     if loader == WORKERS and in_loader >= thresholds.SUBSTANTIAL * table.step_seconds:
         alternatives.append(model)  # It may have waited only as an epoch began.
         model = replace(model, loading=loading - in_loader, loader=table.step_seconds)

@@ -78,7 +78,7 @@ class Assembly:
             run,
             nodes=self._nodes(spans, used),
             ranks=ranks,
-            world_size=traces[0].world_size or len(traces),
+            world_size=traces[0].world_size or traces[-1].rank + 1,
             windows=pd.concat(map(windows_of, traces), ignore_index=True),
             warnings=(*run.warnings, *warnings),
             setup=traces[0].setup,

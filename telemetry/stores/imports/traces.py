@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from math import isfinite
+from math import inf, isfinite
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ class StoredTrace:
         are_timed = all(
             step.seconds > 0 and isfinite(step.seconds + step.end) for step in trace.steps
         )
-        if not (trace.steps and are_timed and 0 <= trace.rank < (trace.world_size or 1)):
+        if not (trace.steps and are_timed and 0 <= trace.rank < (trace.world_size or inf)):
             raise ValueError(trace.rank)
         return cls(trace)
 

@@ -52,8 +52,8 @@ if distributed.is_initialized():
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2")
 
 
-def run(user, flags, *arguments):
-    user.save("job.py", JOB)
+def run(user, flags, *arguments, source=JOB):
+    user.save("job.py", source)
     command = [Path(sys.executable).with_name("telemetry"), "run", "--run-id", "job", *flags]
     variables = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     job = subprocess.run(
@@ -89,12 +89,32 @@ def test_profile_joins_a_trace_of_each_rank_to_the_recording(user):
 def test_job_that_ends_inside_the_window_keeps_the_steps_that_it_took(user):
     run(user, ["--profile", "4-20"], "job.py", "7")
     assert [step.number for step in recorded().traces[0].steps] == [4, 5, 6, 7]
+    found = user.ask("diagnose", "job")
+    assert (found["confidence"], "nearly all were traced" in found["missing"][-1]) == ("low", True)
 
 
 def test_job_that_ends_before_the_window_is_told_so(user):
     job = run(user, ["--profile", "5"], "job.py", "6")
-    assert "needs a PyTorch job that reaches step 21" in job.stderr
+    assert "did not finish step 25" in job.stderr
     assert user.ask("diagnose", "job")["trace"] is None
+
+
+def test_process_that_is_forked_while_profiling_collects_no_events(user):
+    fork = """
+        if step == 5 and not os.fork():
+            import psutil
+            before = psutil.Process().memory_info().rss
+            for _ in range(100_000):
+                batch.clone()
+            print("grew", psutil.Process().memory_info().rss - before, flush=True)
+            os._exit(0)
+        if step == 5:
+            os.wait()
+        if own:"""
+    source = JOB.replace("\n        if own:", fork).replace('"error"', '"ignore"')
+    job = run(user, ["--profile", "4-6"], "job.py", "8", source=source)
+    assert int(job.stdout.split()[1]) < 10e6
+    assert len(recorded().traces[0].steps) == 3
 
 
 @pytest.mark.parametrize("own_starts_after", ["1", "5"])

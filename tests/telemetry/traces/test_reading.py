@@ -87,6 +87,20 @@ def test_trace_of_the_gpu_alone_is_read():
     assert milliseconds(read(made)) == [130, 100, 0, 0, 30, 0]
 
 
+def test_steps_after_the_profiler_stopped_collecting_kernels_are_left_out():
+    made = Job().traces()[0]
+    end = made["traceEvents"][0]["ts"] + 520e3
+    made["traceEvents"] = [e for e in made["traceEvents"] if e["cat"] != "kernel" or e["ts"] < end]
+    trace = read(made)
+    assert (len(trace.steps), milliseconds(trace)) == (4, [100, 100, 0, 0, 0, 0])
+    assert "7 steps whose kernels are missing" in trace.notes[1]
+
+
+def test_collectives_of_a_job_with_no_backward_pass_carry_activations():
+    text = json.dumps(MIXED.traces()[0]).replace("autograd::engine::evaluate_function", "aten")
+    assert read(text.encode()).collectives[0].carries == "activations"
+
+
 def test_fetch_on_another_thread_is_not_the_loaders_wait():
     made = Job(fetch=30).traces()[0]
     for event in made["traceEvents"]:

@@ -158,7 +158,8 @@ def test_processes_that_ran_at_once_are_ranks_even_if_they_do_not_say_so(user):
         (Job(ranks=4), "is of another job"),
         (Job(ranks=2, workers=True, start=Job.start - 500), "is of another job"),
         (Job(ranks=2, steps=3), "the same rank at the same time"),
-        (Job(ranks=2, first=90, start=Job.start + 500), "traced on more ranks"),
+        (Job(ranks=2, first=90, start=Job.start + 500), "in other steps"),
+        (Job(ranks=2, start=Job.start - 86_400), "at another time"),
     ],
 )
 def test_trace_that_does_not_belong_is_left_out_and_named(user, other, reason):
@@ -167,6 +168,66 @@ def test_trace_that_does_not_belong_is_left_out_and_named(user, other, reason):
     assert (found["ranks"], found["steps"]["count"]) == (2, 11)
     assert found["missing"][0].startswith("The steps in other/worker0.json.gz are not used")
     assert reason in found["missing"][0]
+
+
+def test_rank_of_an_earlier_run_is_not_joined_as_a_straggler(user):
+    stale = Job(ranks=4, compute=400, start=Job.start - 86_400).traces()[2]
+    fresh = Job(ranks=4).traces()
+    found = diagnosed(user, [*fresh[:2], stale, fresh[3]])
+    assert (found["ranks"], found["stragglers"]) == (3, [])
+
+
+def test_trials_that_ran_at_once_are_not_ranks(user):
+    trials = [Job(compute=compute).traces()[0] for compute in (100, 120)]
+    for event in trials[0]["traceEvents"]:
+        event["pid"] += 5 * (event["pid"] > 8)
+    found = diagnosed(user, trials)
+    assert (found["ranks"], "of another job" in found["missing"][0]) == (1, True)
+
+
+def test_rank_without_a_world_size_is_kept_and_not_taken_for_the_whole_job(user):
+    traces = JOBS["slow rank"][0].traces()
+    for trace in traces:
+        del trace["distributedInfo"]["world_size"]
+    found = diagnosed(user, traces[:1])
+    assert (found["cause"], found["confidence"]) == (None, "low")
+    assert diagnosed(user, traces)["stragglers"][0]["rank"] == 2
+
+
+def test_one_slow_group_is_the_networks_fault_though_the_other_waits_for_it(user):
+    slow, quick = (Job(ranks=4, transfer=300).traces() for _ in range(2))
+    for traces, group in ((slow, "[0, 1]"), (quick, "[0, 1, 2, 3]")):
+        for event in (e for t in traces for e in t["traceEvents"] if "nccl" in e["name"]):
+            event["args"]["Process Group Ranks"] = group
+    for trace in slow[:2]:  # These two come to the whole job's collective after their own.
+        own = [e for e in trace["traceEvents"] if "nccl" in e["name"]]
+        whole = {"Process Group Ranks": "[0, 1, 2, 3]"}
+        trace["traceEvents"] += [
+            e | {"ts": e["ts"] + e["dur"] - 10, "dur": 10, "args": e["args"] | whole} for e in own
+        ]
+    found = diagnosed(user, [*slow[:2], *quick[2:]])
+    assert (found["verdict"], shares(found)) == ("network", [0.25, 0.75, 0])
+
+
+def test_wait_in_sends_is_not_confidently_the_other_stages_work(user):
+    traces = Job(ranks=4, transfer=200).traces()
+    for trace in traces:
+        sends = [event for event in trace["traceEvents"] if "nccl" in event["name"]]
+        for event in sends:
+            event["args"]["Collective name"] = "send"
+        trace["traceEvents"].append(sends[-2] | {"dur": 100})  # Another link is quick.
+    found = diagnosed(user, traces, "--what-if", "network=10x")
+    assert found["confidence"] == "low"
+    assert any("Which rank each wait was for" in each for each in found["missing"])
+    assert found["what_if"][0]["low"] < 0.13
+
+
+def test_trace_of_the_gpu_alone_gets_no_advice_on_its_host(user):
+    (trace,) = Job(fetch=300).traces()
+    trace["traceEvents"] = [e for e in trace["traceEvents"] if e["cat"] == "kernel"]
+    found = diagnosed(user, [trace])
+    assert (found["cause"], found["confidence"], found["tips"]) == (None, "low", [])
+    assert "ProfilerActivity.CPU" in found["missing"][0]
 
 
 def test_counters_and_a_log_join_the_traces(user):
