@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from telemetry.importers import events
 from telemetry.importers.context import Context
+from telemetry.importers.counters import sar
 from telemetry.importers.scanner import Scanner
 from telemetry.importers.steps.tensorboard import TensorBoard
 from telemetry.importers.text import LineSplitter, RefusedError
@@ -93,6 +94,8 @@ def read(path: Path, context: Context, state: ReadState) -> Iterator[dict[str, A
         if path.is_dir() or events.is_frame(head[: events.HEADER.size]):
             folders = [each.parent.name if each.parent != path else "" for each in paths]
             _read_events(scanner, streams, folders if path.is_dir() else [""])
+        elif head.startswith(sar.BINARY_MAGIC):
+            raise RefusedError(sar.BINARY_ADVICE)
         elif head.startswith(PACKED):
             raise RefusedError("it is an archive or a workbook. Unpack it, or save it as CSV")
         else:

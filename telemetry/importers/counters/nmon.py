@@ -12,17 +12,13 @@ from collectors.metrics import DIRECTIONS, LOOPBACK, RECEIVE, TRANSMIT
 from telemetry.importers import cells
 from telemetry.importers.capture import MEBIBYTE, RunningMean, series_of
 from telemetry.importers.context import Context
+from telemetry.importers.counters.devices import STACKED_DISK, stacked_links
 from telemetry.importers.reader import CounterReader, Match, on
 from telemetry.importers.text import RefusedError
 
 KIBIBYTE = 1024
 MAX_PENDING_ROWS = 500_000
 LINK = re.compile(r"(.+)-(read|write)-KB/s")
-# These repeat the bytes of an interface or a disk beneath them.
-STACKED_LINK = re.compile(
-    r"(veth|docker|br-|br\d|virbr|vnet|macvtap|bond|team|tun|tap|cni|cali|flannel|lxc|vxlan).*|.+\.\d+"
-)
-STACKED_DISK = re.compile(r"(dm-|loop|md|ram|zram|sr)\d+.*|([shv]|xv)d[a-z]+\d+|.+\dp\d+")
 CPU_MODES = {"busy": ("User%", "Sys%"), "iowait": ("Wait%",), "idle": ("Idle%",)}
 GPU_SECTIONS = {
     "GPU_UTIL": (metrics.GPU_UTILIZATION, 0.01),
@@ -185,16 +181,10 @@ class Nmon(CounterReader):
         capture.figures["mean_cpu_busy"] = self._cpu.value
         names = dict.fromkeys(link for link, _ in links if link != LOOPBACK)
         moved = {link: sum(links[link, way].total for way in DIRECTIONS) for link in names}
-        stacked = set(filter(STACKED_LINK.fullmatch, moved))
-        # In a container, such an interface may be the only one.
-        lower = [moved[link] for link in moved if link not in stacked]
-        if lower and 2 * sum(lower) >= max(moved.values()):
-            for link in stacked:
-                del moved[link]
-                for way in DIRECTIONS:
-                    capture.series.pop(
-                        series_of(metrics.LINK_BYTES, link=link, direction=way), None
-                    )
+        for link in stacked_links(moved):
+            del moved[link]
+            for way in DIRECTIONS:
+                capture.series.pop(series_of(metrics.LINK_BYTES, link=link, direction=way), None)
         if moved:
             busiest = capture.figures["busiest_interface"] = max(moved, key=moved.__getitem__)
             for way in DIRECTIONS:
