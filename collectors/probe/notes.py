@@ -27,6 +27,7 @@ class NoteQueue:
         self.rank = -1  # Not known before the first step.
         self._count = 0
         self._last_reported: dict[str, int] = {}
+        self._not_finite: set[str] = set()  # As they were last reported.
 
     @property
     def is_first_rank(self) -> bool:
@@ -50,11 +51,16 @@ class NoteQueue:
         numbers = [
             (name[:LONGEST_NAME], float(value))
             for name, value in values.items()
-            if isinstance(name, str) and isinstance(value, (int, float)) and math.isfinite(value)
+            if isinstance(name, str) and isinstance(value, (int, float))
         ][:MAX_VALUES]
-        if numbers:
-            names = " ".join(name for name, _ in numbers)
-            pause = 1 if is_evaluation else spacing(step - began)
-            if step - self._last_reported.get(names, 0) >= pause:
-                self._last_reported[names] = step
-                self.add("values", step, values=dict(numbers), is_evaluation=is_evaluation)
+        finite = {name: value for name, value in numbers if math.isfinite(value)}
+        not_finite = [name for name, _ in numbers if name not in finite]
+        names = f"{' '.join(finite)}|{' '.join(not_finite)}"
+        pause = 1 if is_evaluation else spacing(step - began)
+        # A recovery that went unreported would leave the curve ending in NaN.
+        has_recovered = not self._not_finite.isdisjoint(finite)
+        if numbers and (has_recovered or step - self._last_reported.get(names, 0) >= pause):
+            self._last_reported[names] = step
+            self._not_finite = self._not_finite.difference(finite).union(not_finite)
+            more = {"not_finite": not_finite} if not_finite else {}
+            self.add("values", step, values=finite, is_evaluation=is_evaluation, **more)

@@ -1,11 +1,20 @@
-"""What a job's failure means for its diagnosis."""
+"""What a failure means for a diagnosis: of the job, of its loss, or of NCCL's use of RDMA."""
 
 from dataclasses import replace
 
 from telemetry.analysis import missing, thresholds
+from telemetry.analysis.causes.nccl import with_nccl
 from telemetry.analysis.findings import Advice, Attribution
-from telemetry.models.failure import Failure
+from telemetry.models.diagnosis import Measurement
+from telemetry.models.failure import NAN_LOSS, Failure
 from telemetry.models.run import Run
+from telemetry.text.units import counted
+
+NAN_ADVICE = (
+    "Go back to a checkpoint from before step {step:,}, as later ones may hold NaN weights. Then "
+    "try a lower learning rate or a longer warm-up, clip the gradients, prefer bfloat16 to "
+    "float16, and look at the batches of that step."
+)
 
 
 def find_failure(run: Run) -> Failure | None:
@@ -18,6 +27,30 @@ def find_failure(run: Run) -> Failure | None:
 
 
 def with_failure(attribution: Attribution, failure: Failure | None, run: Run) -> Attribution:
+    """Puts what has gone wrong ahead of the speed: a NaN loss, a failed process, then sockets."""
+    attribution = _with_exit(attribution, failure, run)
+    return _with_nan_loss(with_nccl(attribution, run), run)
+
+
+def _with_nan_loss(attribution: Attribution, run: Run) -> Attribution:
+    if (loss := run.nan_loss) is None or (step := loss.nan_from_step) is None:
+        return attribution
+    headline = f"The loss turned NaN at step {step:,}."
+    sentence = f"{headline} `{loss.name}` has had no finite value since"
+    if later := int(max(run.windows["step"], default=0)) - step:
+        sentence += f", so the {counted(later, 'step')} after that may be wasted" * (later > 0)
+    advice = NAN_ADVICE.format(step=step)
+    if not len(loss.steps):
+        advice = "The loss was never finite: look for NaN in the inputs, labels and first weights."
+    return replace(
+        attribution,
+        measurements=(Measurement(NAN_LOSS, headline, None), *attribution.measurements),
+        opening=[f"{sentence}.", *attribution.opening],
+        advice=[Advice(advice, is_urgent=True), *attribution.advice],
+    )
+
+
+def _with_exit(attribution: Attribution, failure: Failure | None, run: Run) -> Attribution:
     """Puts advice on the failure first. A job that fails as it starts has no time to attribute."""
     if failure is None or failure.is_stop:
         return attribution

@@ -153,5 +153,7 @@ def _read(
         began=context.began,
         utc_offset=then.total_seconds() if then else 0.0,
         notes=list(state.notes),
+        settings=state.settings,
+        has_steps=state.has_steps,
     )
     return batch.add(header, lines)

@@ -76,7 +76,7 @@ def add_import_options(
     parser: argparse.ArgumentParser, run_id: Callable[[str], str], checked: Checked
 ) -> None:
     add = parser.add_argument
-    add("run_id", type=run_id, metavar="RUN_ID", help="a new run, or one to add to")
+    add("run_id", type=run_id, metavar="RUN_ID", help="a new run, or an imported or recorded one")
     add("files", nargs="*", metavar="[NODE=]FILE", help="a log, a capture or a TensorBoard folder")
     add("--json", action="store_true", help="print JSON instead of text")
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from telemetry.errors import TelemetryError
+from telemetry.importers.files import LINK_TEST_KEY
+from telemetry.importers.nccl_info import HOSTS_KEY
 from telemetry.models.run import Run
 from telemetry.stores.archives.store import Archives
 from telemetry.stores.imports.assembly import Assembly
@@ -44,7 +46,14 @@ def place_in_recording(
             break
         run = earlier
     joined = join(replace(newest, warnings=()), assembly)
-    unused = (explain_not_joined(part, newest) for part in waiting)
+    unused = [explain_not_joined(part, newest) for part in waiting]
+    unused += [
+        f"NCCL's lines in {header.file} are older than the newest attempt, and not used for it."
+        for header in assembly.settings
+        if HOSTS_KEY in header.settings
+        and not (header.has_steps or LINK_TEST_KEY in header.settings)
+        and header.written < newest.clock.span.start
+    ]
     return replace(joined, run_id=assembly.run_id, warnings=(*joined.warnings, *unused)), notes
 
 

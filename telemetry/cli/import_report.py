@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from telemetry.cli import import_settings
 from telemetry.importers import clock
 from telemetry.models.diagnosis import SCHEMA
+from telemetry.models.given import LINK_RATE
 from telemetry.models.run import Run
 from telemetry.stores.imports.assembly import Assembly
 from telemetry.stores.imports.captures import StoredCapture
@@ -61,17 +63,26 @@ def build(
                         *header.notes,
                         *content.info.notes,
                         *_timing_notes(part),
+                        *import_settings.nccl_notes(header),
                         *([places[part]] if part in places else []),
                     ],
+                    "nccl_tests": import_settings.nccl_test_figures(header),
                 }
             )
+    told = {(part.header.content, part.header.node) for part in assembly.parts}
+    for header in assembly.settings:
+        if (key := (header.content, header.node)) in outcomes and key not in told:
+            found.append(import_settings.describe_file(header, outcomes[key]))
+    given = run.given.stated
+    measured = {LINK_RATE: given.pop(LINK_RATE)} if run.given.is_link_measured else {}
     return {
         "schema": SCHEMA,
         "run_id": run.run_id,
         "files": found,
-        "given": run.given.stated,
+        "given": given,
+        "measured": measured,
         "from_log": sorted(run.given.from_log),
-        "warnings": list(run.warnings),
+        "warnings": [*run.warnings, *import_settings.socket_warnings(run.given)],
     }
 
 
@@ -147,6 +158,8 @@ def render(found: dict[str, Any], width: int) -> str:
         ]
         if facts:
             add(f"{heading}, not measured: {', '.join(facts)}.", "")
+    if rate := found["measured"].get(LINK_RATE):
+        add(f"Measured by nccl-tests: a link of {bit_rate(rate)} ({size(rate)}/s).", "")
     for warning in found["warnings"]:
         lines.append("")
         add(warning, "")

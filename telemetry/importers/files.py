@@ -7,13 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import IO, Any
 
 from telemetry.importers import events
 from telemetry.importers.context import Context
 from telemetry.importers.counters import sar
+from telemetry.importers.counters.dstat import Dstat
+from telemetry.importers.nccl_info import HOSTS_KEY
+from telemetry.importers.nccl_tests import NcclTests
 from telemetry.importers.scanner import Scanner
+from telemetry.importers.schedules import SCHEDULE_KEY
 from telemetry.importers.steps.tensorboard import TensorBoard
 from telemetry.importers.text import LineSplitter, RefusedError
 
@@ -22,6 +27,8 @@ MAX_EVENT_FILES = 500
 MAX_RUN_SECONDS = 1e9
 GZIP = b"\x1f\x8b"
 PACKED = (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
+LINK_TEST_KEY = "nccl_tests"
+SETTINGS_KEYS = (HOSTS_KEY, SCHEDULE_KEY, "nodes", "gpus")
 NO_KNOWN_FORMAT = (
     "it holds no steps and no counters in a known format. If the job prints its steps, describe "
     "such a line with --pattern"
@@ -30,12 +37,15 @@ NO_KNOWN_FORMAT = (
 
 @dataclass
 class ReadState:
-    """The progress, checksum and notes of one file while it is read."""
+    """The progress, checksum, notes and settings of one file while it is read."""
 
     on_progress: Callable[[int], object]
     checksum: int = 0
     size: int = 0
     notes: dict[str, None] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    other_lines: float = inf  # Those that NCCL and nccl-tests did not print.
+    has_steps: bool = False
 
     @property
     def content(self) -> str:
@@ -99,7 +109,7 @@ def read(path: Path, context: Context, state: ReadState) -> Iterator[dict[str, A
         elif head.startswith(PACKED):
             raise RefusedError("it is an archive or a workbook. Unpack it, or save it as CSV")
         else:
-            _read_text(scanner, streams[0])
+            _read_text(scanner, streams[0], state)
     scanner.finish()
     return _stored_lines(scanner, state)
 
@@ -115,24 +125,52 @@ def _read_events(scanner: Scanner, streams: Sequence[IO[bytes]], folders: list[s
     reader.read_files(zip(folders, scalars, strict=True))
 
 
-def _read_text(scanner: Scanner, stream: IO[bytes]) -> None:
+def _read_text(scanner: Scanner, stream: IO[bytes], state: ReadState) -> None:
+    tests, other_lines = NcclTests(scanner.context), 0
+    for block in _blocks(stream):
+        scanner.read(block)
+        tests.read(block)
+        other_lines += block.count("\n") - block.count("NCCL INFO")
+    state.other_lines = other_lines - tests.own_lines
+    facts = scanner.context.facts
+    if HOSTS_KEY in facts or SCHEDULE_KEY in facts:
+        state.settings = {key: facts[key] for key in SETTINGS_KEYS if key in facts}
+    if result := tests.result():
+        state.settings[LINK_TEST_KEY] = result
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[str]:
     lines = LineSplitter()
     while data := stream.read(BLOCK_BYTES):
-        scanner.read(lines.feed(data))
-    scanner.read(lines.rest())
+        yield lines.feed(data)
+    yield lines.rest()
+
+
+def _has_nccl_output(state: ReadState) -> bool:
+    return HOSTS_KEY in state.settings or LINK_TEST_KEY in state.settings
+
+
+def _are_rows_of_a_tool(records: int, scanner: Scanner, state: ReadState) -> bool:
+    """Returns whether what seem to be steps are rows of sar, dstat or NCCL, which count up too."""
+    tables = (each for each in scanner.counter_readers if isinstance(each, Dstat | sar.Sar))
+    rows = max((each.own_lines for each in tables if each.has_records), default=0)
+    return (rows > 0 or _has_nccl_output(state)) and records > state.other_lines - rows
 
 
 def _stored_lines(scanner: Scanner, state: ReadState) -> Iterator[dict[str, Any]]:
     best = scanner.best()
+    if best and _are_rows_of_a_tool(best[1].records, scanner, state):
+        best = None
     if best and best[1].seconds > MAX_RUN_SECONDS:
         raise RefusedError("its steps add up to decades, so it is damaged or not in seconds")
     steps = [scanner.line(*best, is_last=True)] if best and best[1].window_count else []
+    state.has_steps = bool(steps)
     counters = [reader for reader in scanner.counter_readers if reader.has_records]
     if counters:
         most = max(counters, key=lambda reader: reader.capture.samples)
         most.capture.damaged = most.damaged
         return chain(steps, most.capture.lines())
-    if steps:
+    if steps or (not best and _has_nccl_output(state)):
         return iter(steps)
     if not state.size and not state.notes:
         raise RefusedError("it is empty")

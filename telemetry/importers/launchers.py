@@ -1,8 +1,14 @@
 """Facts that NCCL, launchers and DeepSpeed's engine print, whichever trainer runs on them."""
 
-from telemetry.importers.context import Context
-from telemetry.importers.reader import Match, Reader, fact, prefix
+from collections.abc import Iterator
+from typing import Any
 
+from telemetry.importers.context import Context
+from telemetry.importers.nccl_info import NcclInfo
+from telemetry.importers.reader import Match, Reader, Rule, fact, prefix
+from telemetry.importers.schedules import Schedules
+
+NO_LOG = -1  # In place of the number of a sequence of steps.
 BITS = {"float32": 32, "fp32": 32, "float16": 16, "fp16": 16, "bfloat16": 16, "bf16": 16}
 
 
@@ -13,6 +19,19 @@ class Launchers(Reader):
         super().__init__(context)
         self._facts = context.facts
         self._hosts: dict[int, str] = {}
+        self._readers = (NcclInfo(context), Schedules(context))
+        self._written_facts: dict[str, Any] = {}
+
+    def apply(self, rules: list[Rule], block: str) -> None:
+        super().apply(rules, block)
+        for reader in self._readers:
+            reader.read(block)
+
+    def lines(self) -> Iterator[dict[str, Any]]:
+        """Yields a line to store if the facts have changed, for output that may have no steps."""
+        if self._facts != self._written_facts:
+            self._written_facts = dict(self._facts)
+            yield {"log": NO_LOG, "facts": self._written_facts}
 
     def _at_least(self, name: str, value: int) -> None:
         """Keeps the largest value of a fact, as subgroups of the job print their sizes too."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+NAN_LOSS = "nan-loss"  # The kind of the finding that the training loss has turned NaN.
 STOP_SIGNALS = ("SIGINT", "SIGTERM")  # From the user or a scheduler, and no fault of the job's.
 
 

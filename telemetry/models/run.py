@@ -34,6 +34,13 @@ class Node:
     span: Span
     counters: Counters
 
+    @property
+    def parallel_links(self) -> int:
+        """How many links carry at least half as much as the busiest, and at least 1."""
+        links = (link for link in self.counters.labels(LINK_BYTES, "link") if link != LOOPBACK)
+        rates = [self.counters.rate(LINK_BYTES, self.span, link=link) or 0.0 for link in links]
+        return max(sum(2 * rate >= max(rates) > 0 for rate in rates), 1)
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -46,6 +53,11 @@ class Curve:
     values: Floats
     # The step from which every later value was NaN or infinite. None if the last one was finite.
     nan_from_step: int | None = None
+
+    @property
+    def prominence(self) -> tuple[bool, int, str]:
+        """A sort key that puts a total before its parts, as their names suggest."""
+        return "total" not in self.name.lower(), len(self.name), self.name
 
 
 @dataclass(frozen=True)
@@ -169,11 +181,22 @@ class Run:
     def has_inferred_steps(self) -> bool:
         return bool(self.watch and self.watch.steps_inferred_from)
 
+    @property
+    def nan_loss(self) -> Curve | None:
+        """The main training loss, if it ends in NaN. A part of it may be NaN and do no harm."""
+        losses = (each for each in self.curves if each.kind == "loss" and not each.is_evaluation)
+        main = min(losses, key=lambda each: each.prominence, default=None)
+        return main if main and main.nan_from_step is not None else None
+
     def with_link_rate(self, bytes_per_second: float) -> "Run":
-        """Returns the run with a stated rate for each link, in place of its reported speed."""
+        """Returns the run with a stated rate for each link, in place of its reported speed.
+
+        A rate that nccl-tests measured is that of all the links that share a node's traffic.
+        """
 
         def rated(node: Node) -> Node:
-            speed = Trace(np.linspace(*node.span, 1000), np.full(1000, bytes_per_second))
+            rate = bytes_per_second / (node.parallel_links if self.given.is_link_measured else 1)
+            speed = Trace(np.linspace(*node.span, 1000), np.full(1000, rate))
             links = node.counters.labels(LINK_BYTES, "link")
             speeds = {LINK_SPEED.series(link=link): speed for link in links if link != LOOPBACK}
             return replace(node, counters=Counters({**node.counters.traces, **speeds}))
@@ -194,14 +217,22 @@ class Run:
         nodes = (
             replace(node, span=Span(*np.clip(part, *node.span).tolist())) for node in self.nodes
         )
+        is_cut = part.end < self.clock.span.end
+        curves = (
+            replace(each, nan_from_step=None)
+            if is_cut and (each.nan_from_step or 0) > steps.max()
+            else each
+            for each in self.curves
+        )
         return replace(
             self,
             nodes=tuple(nodes),
+            curves=tuple(curves),
             windows=windows[windows["step"].between(steps.min(), steps.max())],
             step_percentiles=None,
             restart_seconds=self.restart_seconds if part.start <= self.clock.span.start else 0.0,
             failure=self.failure if part.end >= self.clock.span.end else None,
-            is_finished=self.is_finished or part.end < self.clock.span.end,
+            is_finished=self.is_finished or is_cut,
         )
 
 

@@ -81,10 +81,10 @@ class StoreWithImports:
         whole = self.add_to(self.store.load(run_id, attempt))
         if part is None:
             return whole
-        detailed = self.store.load(run_id, attempt, part)
+        cut, detailed = whole.during(part), self.store.load(run_id, attempt, part)
         if detailed.windows.empty:
-            return whole.during(part)
-        return replace(self.add_to(detailed), curves=whole.curves, given=whole.given)
+            return cut
+        return replace(self.add_to(detailed), curves=cut.curves, given=cut.given)
 
 
 def with_imports(

@@ -4,6 +4,7 @@ Archives are written through this, so a change here may change their format. Arr
 as they are, and each store encodes them in its own way.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import cattrs
@@ -12,7 +13,10 @@ import pandas as pd
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from collectors.metrics import Series
+from telemetry.importers.nccl_info import HOSTS_KEY
+from telemetry.importers.schedules import SCHEDULE_KEY
 from telemetry.models.counters import Counters, Floats, Trace
+from telemetry.models.given import Given
 from telemetry.models.run import WINDOW_COLUMNS, Node
 
 # Without detailed validation, bad content raises a KeyError, TypeError or ValueError.
@@ -58,3 +62,10 @@ CONVERTER.register_unstructure_hook(
 CONVERTER.register_structure_hook(
     Node, make_dict_structure_fn(Node, CONVERTER, counters=_AS_SERIES)
 )
+
+
+def given_in_settings(facts: Mapping[str, Any]) -> Given:
+    """Returns the schedule, NCCL's network and the job's size among the facts that a log stated."""
+    sizes = {name: facts[name] for name in ("nodes", "gpus") if 0 < facts.get(name, 0) < 1e9}
+    records = {"schedule": facts.get(SCHEDULE_KEY), "nccl_hosts": facts.get(HOSTS_KEY, ())}
+    return CONVERTER.structure({**sizes, **records, "from_log": list(sizes)}, Given)

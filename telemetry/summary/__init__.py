@@ -5,8 +5,9 @@ from typing import Any
 
 from telemetry.analysis.evidence.validation import validate_stated_facts
 from telemetry.models.diagnosis import Diagnosis
+from telemetry.models.given import LINK_RATE, Given
 from telemetry.models.run import Run
-from telemetry.summary import hardware, pace, progress, schedule, storage
+from telemetry.summary import hardware, pace, progress, schedule, stated_schedule, storage
 from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import Answer, Fact, Summary
 from telemetry.summary.saved import Saved
@@ -22,6 +23,7 @@ FACTS: dict[str, Callable[[Any], str]] = {
     "planned_steps": lambda count: counted(count, "planned step"),
     "samples_per_step": lambda count: f"{figure(count)} samples a step",
     "tokens_per_step": lambda count: f"{figure(count)} tokens a step",
+    "schedule": lambda name: f"the learning-rate schedule `{name}`",
 }
 SOURCES = {"job": "From the job", "user": "From you"}
 
@@ -31,19 +33,23 @@ def summarize(run: Run, diagnosis: Diagnosis, saved: Saved | None = None) -> Sum
     saved = storage.with_probed_checkpoints(run, saved or Saved())
     speed, gpus = pace.measure(context), hardware.measure_gpus(context)
     learning, rate = progress.measure(context), schedule.measure(run)
+    said_of_rate = schedule.describe(run, rate)
+    if rate.peak is None and run.given.schedule:
+        rate, said_of_rate = stated_schedule.answer(run.given, diagnosis.steps.last)
     checkpoints = storage.measure_checkpoints(context, saved)
     training_set = storage.measure_training_set(context, saved)
     facts = tuple(
-        Fact(name, value, "job" if name in run.given.from_log else "user")
-        for name, value in run.given.stated.items()
+        Fact(name, value, _source(run.given, name)) for name, value in run.given.stated.items()
     )
+    if rate.is_given and run.given.schedule:
+        facts += (Fact("schedule", run.given.schedule.name, "job"),)
     answers = {
         "How long, and how fast?": pace.describe(context, speed),
         "Were the GPUs fully used?": hardware.describe_gpus(context, gpus),
         "Was the network the bottleneck?": hardware.describe_network(context),
         "Has training levelled off?": progress.describe_levelling(context, learning),
         "Is it overfitting?": progress.describe_overfitting(context, learning),
-        "What did the learning rate do?": schedule.describe(run, rate),
+        "What did the learning rate do?": said_of_rate,
         "How large is a checkpoint?": storage.describe_checkpoints(context, checkpoints, saved),
         "How large is the training set?": storage.describe_training_set(training_set),
         "What was given, and not measured?": _describe_facts(facts),
@@ -61,6 +67,12 @@ def summarize(run: Run, diagnosis: Diagnosis, saved: Saved | None = None) -> Sum
             Answer(question, said) for question, text in answers.items() if (said := tuple(text))
         ),
     )
+
+
+def _source(given: Given, name: str) -> str:
+    if name == LINK_RATE and given.is_link_measured:
+        return "nccl-tests"
+    return "job" if name in given.from_log else "user"
 
 
 def _describe_facts(facts: tuple[Fact, ...]) -> Iterable[str]:

@@ -58,6 +58,7 @@ class Progress:
     is_overfitting: bool | None = None
     overfitting_from_step: int | None = None
     curves: tuple[CurveSummary, ...] = ()
+    nan_from_step: int | None = None  # Of the training loss, if it never recovered.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class LearningRate:
     last: float | None = None
     warmup_end_step: int | None = None  # None without a warm-up, and while it lasts.
     decay: str | None = None
+    is_given: bool = False  # From the job's settings, as no rate was recorded.
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Fact:
 
     name: str
     value: float | str
-    source: str  # "job" or "user".
+    source: str  # "job", "user", or "nccl-tests" for a link rate that it measured.
 
 
 @dataclass(frozen=True)

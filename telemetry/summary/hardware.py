@@ -7,6 +7,7 @@ from statistics import fmean
 from collectors import metrics
 from collectors.metrics import Metric
 from telemetry.analysis import thresholds
+from telemetry.analysis.causes.nccl import describe_network as describe_nccl
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.evidence.nodes import NodeView
 from telemetry.analysis.evidence.samples import JobSamples
@@ -179,9 +180,13 @@ def _stated(context: SummaryContext, is_measured: bool) -> Iterator[str]:
             f"By the given facts, a step moves {size(exchange.moved_bytes)} each way, which "
             f"averages {bit_rate(rate)} ({size(rate)}/s)."
         )
-    if stated := given.link_bytes_per_second:
+    if (stated := given.link_bytes_per_second) and given.is_link_measured:
+        yield f"nccl-tests measured {bit_rate(stated)} ({size(stated)}/s) for a node's link."
+    elif stated:
         source = context.source("link_bytes_per_second")
         yield f"The link's rate of {bit_rate(stated)} is {source}, not measured."
+    if given.nccl_hosts:
+        yield describe_nccl(given)
 
 
 def _traffic(context: SummaryContext) -> Iterator[float]:

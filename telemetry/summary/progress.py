@@ -30,7 +30,7 @@ def judged_curves(curves: Iterable[Curve]) -> list[Curve]:
     """Returns the curves to judge, with totals before their parts, as their names suggest."""
     found = (each for each in curves if each.kind != schedule.KIND and len(tidied(each)[0]))
     groups: dict[tuple[str, bool], list[Curve]] = {group: [] for group in GROUPS}
-    for each in sorted(found, key=lambda c: ("total" not in c.name.lower(), len(c.name), c.name)):
+    for each in sorted(found, key=lambda curve: curve.prominence):
         groups[each.kind, each.is_evaluation].append(each)
     return [each for row in zip_longest(*groups.values()) for each in row if each][:MOST_CURVES]
 
@@ -53,6 +53,8 @@ def _deciding(curves: Sequence[CurveSummary]) -> list[CurveSummary]:
 def measure(context: SummaryContext) -> Progress:
     curves = judged_curves(context.run.curves)
     found = tuple(map(summarized, curves))
+    if loss := context.run.nan_loss:
+        return Progress(has_levelled_off=False, curves=found, nan_from_step=loss.nan_from_step)
     progress = _with_overfitting(Progress(curves=found), curves)
     deciding = _deciding(found)
     trends = {each.trend for each in deciding}
@@ -119,6 +121,12 @@ def _course(curve: CurveSummary) -> str:
 
 
 def describe_levelling(context: SummaryContext, progress: Progress) -> Iterator[str]:
+    if diverged := context.run.nan_loss:
+        yield f"No, it diverged: `{diverged.name}` turned NaN at step {diverged.nan_from_step:,}."
+        if len(diverged.steps):
+            began, ended = map(_value, diverged.values[[0, -1]])
+            yield f"It began at {began}, and was last {ended} at step {diverged.steps[-1]:,.0f}."
+        return
     if not progress.curves:
         yield "No loss or score was recorded. Import a log or a TensorBoard folder that has them."
         return
@@ -139,6 +147,9 @@ def describe_levelling(context: SummaryContext, progress: Progress) -> Iterator[
     yield from map(_course, progress.curves[:MOST_TOLD])
     if step is not None:
         yield from _learning_rate_at(context, step)
+    for each in context.run.curves:
+        if each.kind == "loss" and each.nan_from_step is not None:
+            yield f"`{each.name}` has been NaN since step {each.nan_from_step:,}."
     loss, last = progress.curves[0], context.diagnosis.steps.last or 0
     if not loss.is_evaluation and loss.last_step < CUT_SHORT * last * (1 - 1 / loss.points):
         yield f"`{loss.name}` has no value after step {loss.last_step:,}: it may have become NaN."
@@ -155,6 +166,9 @@ def _learning_rate_at(context: SummaryContext, step: int) -> Iterator[str]:
 
 def describe_overfitting(context: SummaryContext, progress: Progress) -> Iterator[str]:
     evaluated = _main(progress.curves, True)
+    if progress.nan_from_step is not None:
+        yield "That does not arise, as training diverged."
+        return
     if not evaluated:
         yield "That takes an evaluation loss or score, and none was recorded."
         return

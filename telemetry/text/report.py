@@ -3,7 +3,7 @@
 import textwrap
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 from telemetry.models.changes import OUTSIDE_STEPS
 from telemetry.models.diagnosis import (
@@ -19,7 +19,7 @@ from telemetry.models.diagnosis import (
     Verdict,
     WallClock,
 )
-from telemetry.models.failure import Failure
+from telemetry.models.failure import NAN_LOSS, Failure
 from telemetry.models.given import Given
 from telemetry.text.units import counted, duration, figure, place_of
 
@@ -84,9 +84,18 @@ def describe_failure(failure: Failure, has_ranks: bool = True) -> str:
     return f"{rank}{step}{f' ({how})' * bool(how)}"
 
 
+def describe_nan_loss(diagnosis: Diagnosis) -> str:
+    """Returns a title such as "The loss turned NaN at step 120". Empty if it did not."""
+    return next((each.text.rstrip(".") for each in diagnosis.findings if each.kind == NAN_LOSS), "")
+
+
 def describe_ending(diagnosis: Diagnosis) -> str:
-    """Says that the job has stalled or failed. Empty if it has done neither."""
-    parts = [f"STALLED for {duration(diagnosis.stall.seconds)}"] if diagnosis.stall else []
+    """Says that the loss has turned NaN, or the job has stalled or failed. Empty if none holds."""
+    parts = []
+    if nan_loss := describe_nan_loss(diagnosis):
+        parts.append(nan_loss.replace("The loss turned", "LOSS TURNED"))
+    if diagnosis.stall:
+        parts.append(f"STALLED for {duration(diagnosis.stall.seconds)}")
     if failure := diagnosis.failure:
         how = describe_failure(failure, diagnosis.ranks != 1 or bool(failure.rank))
         parts.append(f"{'STOPPED' if failure.is_stop else 'FAILED'} {how}")
@@ -96,8 +105,16 @@ def describe_ending(diagnosis: Diagnosis) -> str:
 def headline(diagnosis: Diagnosis) -> str:
     if ending := describe_ending(diagnosis):
         is_judged = diagnosis.verdict is not Verdict.INCONCLUSIVE
-        before = headline(replace(diagnosis, stall=None, failure=None))
-        return f"{ending}; before that {before}" if is_judged else ending
+        return f"{ending}; {_when(diagnosis)} {_verdict(diagnosis)}" if is_judged else ending
+    return _verdict(diagnosis)
+
+
+def _when(diagnosis: Diagnosis) -> str:
+    """Returns the words that join a verdict to what is told ahead of it."""
+    return "before that" if diagnosis.stall or diagnosis.failure else "in the steps"
+
+
+def _verdict(diagnosis: Diagnosis) -> str:
     if diagnosis.verdict is Verdict.INCONCLUSIVE:
         return NAMES[diagnosis.verdict].upper()
     cause = f" ({diagnosis.cause})" if diagnosis.cause else ""
@@ -132,7 +149,7 @@ def render(diagnosis: Diagnosis, width: int = 100, given: Given | None = None) -
     return joined(
         [title(diagnosis, given=given)],
         answer(diagnosis),
-        wrapped((finding.text for finding in diagnosis.findings), width),
+        wrapped((each.text for each in diagnosis.findings if each.kind != NAN_LOSS), width),
         functions(diagnosis, width),
         wrapped(other_evidence(diagnosis), width),
         tips(diagnosis.tips, width),
@@ -174,6 +191,8 @@ def sizes(diagnosis: Diagnosis, given: Given | None = None) -> list[str]:
 
 def title(diagnosis: Diagnosis, *first: str, given: Given | None = None) -> str:
     parts = ", ".join([*first, *sizes(diagnosis, given)])
+    if not diagnosis.seconds:
+        return f"{diagnosis.run_id}   {parts}".rstrip()
     joint = " in " if diagnosis.steps.count else ", " * bool(parts)
     return f"{diagnosis.run_id}   {parts}{joint}{duration(diagnosis.seconds)}"
 
@@ -201,10 +220,11 @@ def answer(diagnosis: Diagnosis) -> Iterator[str]:
     step, shares = diagnosis.step_seconds.mean, diagnosis.shares
     timed = f"step {duration(step or 0)}{' (inferred)' * diagnosis.steps_inferred}"
     line = headline(diagnosis)
-    if diagnosis.failure and diagnosis.verdict is not Verdict.INCONCLUSIVE:  # Too long for one.
-        yield describe_ending(diagnosis)
-        line = f"Before that {headline(replace(diagnosis, stall=None, failure=None))}"
-    elif loss := describe_largest_loss(diagnosis):
+    is_nan = bool(describe_nan_loss(diagnosis))
+    if (diagnosis.failure or is_nan) and diagnosis.verdict is not Verdict.INCONCLUSIVE:
+        yield describe_ending(diagnosis)  # With the verdict, it is too long for one line.
+        line = f"{_when(diagnosis).capitalize()} {_verdict(diagnosis)}"
+    elif not is_nan and (loss := describe_largest_loss(diagnosis)):
         yield loss
         line = f"In the steps {line}"
     yield f"{line:<48}  {timed}" if step else line

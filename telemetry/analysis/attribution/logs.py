@@ -89,6 +89,8 @@ def _with_link_arithmetic(found: Attribution, evidence: Evidence) -> Attribution
     if link and link.is_exchange:
         moved = on_wire = link.most_bytes  # Counters include the headers.
         notes = [exchange.compared_with(moved)] if exchange else []
+        if rate and given.is_link_measured:
+            rate /= next(n for n in evidence.run.nodes if n.name == link.node.name).parallel_links
         if not rate and is_undecided and exchange and exchange.explains(moved):
             rate = link.peak_rate()
     elif exchange and not evidence.links.usable:
@@ -108,6 +110,8 @@ def _with_link_arithmetic(found: Attribution, evidence: Evidence) -> Attribution
         return _with_context(found, *[limit] * is_undecided, *notes)
     share = min(on_wire / rate / step, 1.0)
     at = f"the given {bit_rate(rate)}" if is_given else f"its plateau of {bit_rate(rate)}"
+    if is_given and given.is_link_measured:
+        at = f"the {bit_rate(rate)} that nccl-tests measured"
     sentence = f"{moves}, which takes {duration(share * step)} of its {duration(step)} at {at}."
     exposed = least_exposed(share, given)
     if not exposed or not (is_undecided or leader(found) is Verdict.NETWORK):

@@ -111,7 +111,8 @@ def _link_is_the_limit(evidence: Evidence, path: CriticalPath) -> Finding | None
     sign = _sign_of_ceiling(evidence, link, rate)
     ceiling = f"{link.name} on {link.node.name} tops out at {bit_rate(rate)} ({size(rate)}/s)"
     if flow.rated_speed and rate < thresholds.NEAR_RATED_SPEED * flow.rated_speed:
-        ceiling += f", though rated at {bit_rate(flow.rated_speed)}"
+        source = "nccl-tests measured" if evidence.run.given.is_link_measured else "rated at"
+        ceiling += f", though {source} {bit_rate(flow.rated_speed)}"
         fix = f"Find what caps {link.name}: an instance limit, a shaper, a switch or a single flow."
     else:
         fix = f"Use a faster link than {link.name}, or fewer nodes."
@@ -200,7 +201,8 @@ def _sign_of_ceiling(evidence: Evidence, link: LinkUse, rate: float) -> str:
     """Names a second sign that the rate is the link's limit: a plateau is only a lower bound."""
     flow = link.busier
     if flow.rated_speed and rate >= thresholds.NEAR_RATED_SPEED * flow.rated_speed:
-        return f"it is rated at {bit_rate(flow.rated_speed)}"
+        source = "nccl-tests measured" if evidence.run.given.is_link_measured else "it is rated at"
+        return f"{source} {bit_rate(flow.rated_speed)}"
     if link.is_rdma:
         held_up = link.node.per_step(metrics.LINK_TRANSMIT_WAIT_SECONDS, link=link.name)
         return f"the port waits to send for {duration(held_up)} a step" if held_up else ""
@@ -241,6 +243,9 @@ def _spinning_gpus(evidence: Evidence) -> list[str]:
 def _cause_is_unknown(evidence: Evidence, path: CriticalPath) -> Finding:
     sentence = "No link shows a ceiling, loss or a long round trip."
     lack = "What limits the transfer: test it between two nodes with iperf3 or nccl-tests."
+    if (given := evidence.run.given).is_link_measured and given.link_bytes_per_second:
+        sentence += f" nccl-tests measured {bit_rate(given.link_bytes_per_second)} for a node."
+        lack = "What holds the transfer below that rate: small collectives, or a slow peer."
     return Finding(None, [sentence], send_less(evidence), [lack], Confidence.MEDIUM)
 
 

@@ -62,6 +62,8 @@ class StatedExchange:
             "strategy": f"{given.strategy} training",
             "link_bytes_per_second": f"a link of {bit_rate(given.link_bytes_per_second or 0)}",
         }
+        if given.is_link_measured:
+            del facts["link_bytes_per_second"]
         logged = [text for name, text in facts.items() if name in given.from_log]
         told = [text for name, text in facts.items() if name in given.stated and text not in logged]
         stated = [listed(told), f"by the log, {listed(logged)}" * bool(logged)]
@@ -80,6 +82,12 @@ class StatedExchange:
         wire = rate and self.moved_bytes / (rate * GOODPUT)
         if not wire or not rate or wire <= thresholds.RATE_TOLERANCE * step_seconds:
             return None
+        if self.given.is_link_measured:
+            return (
+                f"At the {bit_rate(rate)} that nccl-tests measured, {size(self.moved_bytes)} would "
+                f"take {duration(wire)}, yet a step takes {duration(step_seconds)}. Either "
+                "the test used another network or fewer cards, or the job sends less."
+            )
         return (
             f"The given facts cannot all hold: {size(self.moved_bytes)} a step cannot cross a link "
             f"of {bit_rate(rate)} in {duration(step_seconds)}, as it would take {duration(wire)}. "

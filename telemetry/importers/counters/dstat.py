@@ -27,7 +27,8 @@ GROUP = re.compile(r"total[ -](?:cpu[ -])?usage|\b(?:net|dsk)/\w")
 VERSION = re.compile(r'"?(pcp-dstat|dstat|dool) (\d+)\.(\d+)\S* CSV', re.I)
 DATE = re.compile(r"(\d\d?) ([A-Za-z]{3}) (\d{4}) \d\d:\d\d:\d\d ?([A-Z]*|[+-]\d+)(?!\S)")
 TIME = re.compile(r"(?:(\d\d)-(\d\d)|([A-Za-z]{3})-(\d\d)) (\d\d):(\d\d):(\d\d)(?:\.\d+)?")
-SCREEN_SEPARATOR = re.compile(r"[|│┊]|(?<!\d):|:(?!\d\d\b)")
+# Between the column names of two groups. dool sets its devices apart only by spaces.
+SCREEN_SEPARATOR = re.compile(r"[|│┊:]|(?<=send) +(?=recv)|(?<=writ) +(?=read)")
 SCREEN_NUMBER = re.compile(r"([\d.]+)([kMGTP]?)([Bb]?)")
 TOTAL = "net-total"  # The name of the link that stands for all interfaces.
 WAITING_MODES = {"idl": "idle", "wai": "iowait", "stl": "steal"}
@@ -41,6 +42,7 @@ class Dstat(CounterReader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self.own_lines = 0
         self._is_seen = False
         self._tables: list[RateTable] = []
         self._titles = ""  # The upper of the two lines of a heading, until the lower comes.
@@ -63,7 +65,7 @@ class Dstat(CounterReader):
         self._is_seen = True
         if "┄" in block:  # dool's frame.
             block, self._program = block.replace("┄", "-").replace("┬", " "), "dool"
-        if not self._columns and "|" in block.replace("│", "|"):
+        if not self._columns:  # A CSV's preamble overrules this.
             self._is_in_bits = _shows_bits(block, self._program)
         for line in block.split("\n"):
             try:
@@ -103,13 +105,11 @@ class Dstat(CounterReader):
             self._delimiter = None
             groups = (title.strip("-") for title in titles.split())
             parts = SCREEN_SEPARATOR.split(names.rstrip(" >"))
-            if len(parts) != len(titles.split()):  # dool sets a group's devices apart by spaces.
-                parts = re.findall(r"recv +send|read +writ|[^|│┊:]+", names)
-                parts = [part for part in parts if part.strip()]
             pairs = zip(groups, parts, strict=True)
             self._columns = [(group, name) for group, part in pairs for name in part.split()]
         else:
             self._delimiter = delimiter = cells.delimiter_of(names)
+            self._is_in_bits &= self._version >= FIRST_DOOL_IN_BITS
             self._columns, group = [], ""
             above = iter(cells.split(titles, delimiter))
             for name in filter(None, cells.split(names, delimiter)):
@@ -120,6 +120,7 @@ class Dstat(CounterReader):
     def _row(self, line: str) -> None:
         row = self._cells(line)
         time = self._time(row)
+        self.own_lines += 1
         if self._is_first_row:
             self._is_first_row = False
             self._tables.append(RateTable())

@@ -21,7 +21,7 @@ from telemetry.text.units import size
 
 MAX_VALUES = 20_000_000  # They take 16 bytes each.
 MAX_VALUE = 1e13  # More than any link or disk moves in a second, or any node's memory.
-MAX_END_GAP = 10  # In usual intervals. A first or last row that is further out has a wrong time.
+MAX_END_GAP = 2  # In usual intervals. A first or last row that is further out has a wrong time.
 MAX_SET_BACK_SECONDS = 7200  # A time of day that falls by more than this has passed midnight.
 MAX_SHARE_OF_ONE_SAMPLE = 0.04  # A mean that one sample moves by more is reported with a note.
 NEGLIGIBLE_BYTES_PER_SECOND = 1e4
@@ -127,6 +127,8 @@ def fill_capture(capture: Capture, tables: list[RateTable], cpus: int = 1) -> in
             moved[dict(series.labels)["link"]] += column.total
     stacked = stacked_links(moved)
     for series, column in columns.items():
+        if series.name == metrics.LINK_SPEED.name:  # Each row gives only an estimate of it.
+            column.values = array("d", [median(column.values)]) * len(column.values)
         if dict(series.labels).get("link") not in stacked:
             _store(capture, series, column, cpus if series.name == metrics.CPU_SECONDS.name else 1)
     capture.samples = max(len(column.ends) for column in columns.values())

@@ -42,6 +42,7 @@ class Sar(CounterReader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self.own_lines = 0
         self._is_seen = False
         self._tables: list[RateTable] = []
         self._open_tables: dict[tuple[str, ...], RateTable] = {}  # Since the last restart.
@@ -173,6 +174,7 @@ class Sar(CounterReader):
                 raise ValueError(words)
         if not self._report:
             return
+        self.own_lines += 1
         row = dict(zip(self._heading, words, strict=True))
         if self._report != sar_columns.CPU_REPORT:
             self._table(self._report).add(time, sar_columns.REPORTS[self._report](row))

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from telemetry.importers import clock
-from telemetry.models.counters import Span, overlap
+from telemetry.models.counters import Counters, Span, overlap
 from telemetry.models.given import Given
 from telemetry.models.run import Curve, Node, Rank, Run, no_windows
 from telemetry.stores.attempts import attempt_number
 from telemetry.stores.imports.captures import StoredCapture
-from telemetry.stores.imports.imported_files import DATED, C, ImportedPart
+from telemetry.stores.imports.imported_files import DATED, C, ImportedPart, ImportHeader
 from telemetry.stores.imports.nodes import (
     UNNAMED,
     CapturePart,
@@ -28,6 +28,7 @@ from telemetry.stores.imports.nodes import (
 )
 from telemetry.stores.imports.placement import Part
 from telemetry.stores.imports.ranks import StoredRank
+from telemetry.stores.imports.settings import with_settings
 from telemetry.stores.logs import DATA, LogAttempt, StoredLog, merge_curves
 from telemetry.text.units import listed
 
@@ -36,6 +37,7 @@ from telemetry.text.units import listed
 class Assembly:
     run_id: str
     parts: list[Part]  # Placed in time, in the order of their import.
+    settings: tuple[ImportHeader, ...] = ()  # Of the files that have any, with or without parts.
 
     def run(self, attempt: int | None) -> Run:
         """Builds an attempt, by default the newest. A run with ranks has only one."""
@@ -45,8 +47,22 @@ class Assembly:
         run = Run(self.run_id, (), (), 0, no_windows(), number, count, tuple(warnings))
         run = replace(run, is_wrapped=False, is_imported=True)
         if ranks:
-            return self._from_ranks(run, ranks)
-        return self._from_log(run, number) if self.log_attempts else self._from_counters(run)
+            return with_settings(self._from_ranks(run, ranks), self.settings, self.settings)
+        if not self.log_attempts:
+            return with_settings(self._from_counters(run), self.settings, self.settings)
+        of_job = [*(h for h in self.settings if not h.has_steps), *self.logged_settings(number)]
+        return with_settings(self._from_log(run, number), of_job, self.settings)
+
+    def logged_settings(self, number: int) -> list[ImportHeader]:
+        """Returns the headers of the logs that tell of an attempt, ending with its own log's.
+
+        A file's settings are those of its last start, so its earlier attempts have none.
+        """
+        own, attempt = self.log_attempts[number - 1]
+        if attempt.number != own.content.attempts[-1].number:
+            return []
+        beside = (p for p in self.logs if p is not own and overlap(p.span, attempt.stepping) > 0)
+        return [part.header for part in (*beside, own) if part.header.settings]
 
     @cached_property
     def node_names(self) -> dict[Part, str]:
@@ -85,7 +101,9 @@ class Assembly:
         return own.as_steps_of(self.with_logged_values(run, number), name)
 
     def _from_counters(self, run: Run) -> Run:
-        captures = self.parts_with(StoredCapture)
+        if not (captures := self.parts_with(StoredCapture)):  # It has only NCCL's output.
+            time = max(header.began or header.written for header in self.settings)
+            return replace(run, nodes=(Node(UNNAMED, Span(time, time), Counters({})),))
         base = max(captures, key=lambda each: (each.clock != clock.NONE, each.span.seconds))
         used, warnings = captures_during(captures, base, base.span)
         nodes = self._nodes(self._spans_by_node(used), used)

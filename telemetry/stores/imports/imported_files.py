@@ -40,6 +40,8 @@ class ImportHeader:
     began: float | None = None  # The time of its first dated line.
     utc_offset: float
     notes: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)  # NCCL's network, a schedule, a test.
+    has_steps: bool = True
 
 
 @dataclass(frozen=True, eq=False)

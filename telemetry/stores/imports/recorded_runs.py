@@ -5,14 +5,17 @@ The recording wins wherever both have a thing. A file joins only the attempt tha
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
 
 from collectors.metrics import Series
 from telemetry.models.counters import Counters, Span, overlap
 from telemetry.models.run import Node, Run
 from telemetry.stores.imports.assembly import Assembly
 from telemetry.stores.imports.captures import StoredCapture
+from telemetry.stores.imports.imported_files import ImportHeader
 from telemetry.stores.imports.nodes import CapturePart, build_node, stated_node
 from telemetry.stores.imports.placement import Part, explain_unused, local_time
+from telemetry.stores.imports.settings import with_settings
 from telemetry.stores.logs import StoredLog, merge_curves
 from telemetry.text.units import listed
 
@@ -21,6 +24,7 @@ MAX_BUFFERING_SECONDS = 10  # A buffer may let go of a short job's lines only as
 
 def join(run: Run, assembly: Assembly) -> Run:
     """Returns one attempt of a recorded run, with what the imported files add to it."""
+    run = with_settings(run, _settings_of_job(run, assembly), assembly.settings)
     run = _with_log(run, assembly)
     return _with_captures(run, assembly)
 
@@ -53,6 +57,17 @@ def explain_not_joined(part: Part, run: Run) -> str:
     if isinstance(part.content, StoredCapture | StoredLog):
         return explain_unused(part, None, run.clock.span)
     return f"{part.name} is not used: the recording gives the steps."
+
+
+def _settings_of_job(run: Run, assembly: Assembly) -> list[ImportHeader]:
+    """Returns the headers of this attempt's logs, and of NCCL's lines from its time."""
+    start, end = run.clock.span
+    if run.attempt == run.attempts:
+        end = inf  # Copying a file makes its last change later.
+    lone = (header for header in assembly.settings if not header.has_steps)
+    found = [header for header in lone if start <= header.written <= end + MAX_BUFFERING_SECONDS]
+    number = _log_attempt(run, assembly)
+    return [*found, *(assembly.logged_settings(number) if number else ())]
 
 
 def _with_log(run: Run, assembly: Assembly) -> Run:

@@ -94,10 +94,12 @@ class Imports:
         return store
 
     def assembly(self, run_id: str) -> Assembly:
-        parts = [part for path in self.paths(run_id) for part in read_parts(path)]
-        if not parts:
+        paths = self.paths(run_id)
+        parts = [part for path in paths for part in read_parts(path)]
+        with_settings = tuple(header for header in map(read_header, paths) if header.settings)
+        if not parts and not with_settings:
             raise TelemetryError(f"nothing in {run_folder(self.home, run_id)} can be read.")
-        return Assembly(run_id, place_in_time(parts))
+        return Assembly(run_id, place_in_time(parts), with_settings)
 
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
         run = with_facts(self.assembly(run_id).run(attempt), self.facts(run_id))

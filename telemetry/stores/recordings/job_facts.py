@@ -73,12 +73,22 @@ def _curves(notes: ProbeNotes) -> Iterator[Curve]:
     """
     found: dict[tuple[str, bool], dict[int, float]] = defaultdict(dict)
     for note in notes.of_kind("values"):
-        for name, value in note["values"].items() if note["step"] > 0 else ():
+        values = note["values"] | dict.fromkeys(note.get("not_finite") or (), np.nan)
+        for name, value in values.items() if note["step"] > 0 else ():
             found[name, bool(note.get("is_evaluation"))].setdefault(note["step"], value)
     for (name, is_evaluation), points in found.items():
         if kind := names.curve_kind(name):
             steps, values = np.array(sorted(points.items()), float).T
-            yield Curve(name, kind, is_evaluation or names.is_evaluation(name), steps, values)
+            is_finite = np.isfinite(values)
+            after_finite = steps[steps > steps[is_finite].max(initial=0)]
+            yield Curve(
+                name,
+                kind,
+                is_evaluation or names.is_evaluation(name),
+                steps[is_finite],
+                values[is_finite],
+                int(after_finite[0]) if len(after_finite) else None,
+            )
 
 
 def _checkpoints(ranks: list[ProbeNotes]) -> tuple[Checkpoint, ...]:

@@ -76,12 +76,19 @@ def _are_groups(value: Any) -> bool:
     )
 
 
-OUTSIDE_STEPS = {"evaluation": _is_amount, "checkpoint": _is_amount}
-CHECKS = {
+def _are_names_or_none(value: Any) -> bool:
+    return value is None or (isinstance(value, list) and all(map(_is_text, value)))
+
+
+OUTSIDE_STEPS: dict[str, Callable[[Any], bool]] = {
+    "evaluation": _is_amount,
+    "checkpoint": _is_amount,
+}
+CHECKS: dict[str, dict[str, Callable[[Any], bool]]] = {
     "experiment": OUTSIDE_STEPS,
     "exit": OUTSIDE_STEPS,
     "rejoined": {"since": _is_amount},
-    "values": {"values": _are_numbers},
+    "values": {"values": _are_numbers, "not_finite": _are_names_or_none},
     "saved": {"files": _are_sizes, "seconds": _is_amount_or_none},
     "collectives": {"groups": _are_groups, "steps": _is_amount},
     "waits": {"sites": _are_waits, "seconds": _is_amount},

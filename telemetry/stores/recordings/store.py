@@ -25,6 +25,7 @@ from telemetry.stores.recordings.live_log import (
     summary_of,
     with_log,
 )
+from telemetry.stores.recordings.log_settings import with_log_settings
 from telemetry.stores.recordings.lost_steps import describe_losses
 from telemetry.stores.recordings.rank_numbering import assign_ranks
 from telemetry.stores.recordings.reading import read_reduced, read_whole
@@ -169,6 +170,7 @@ class Recordings:
         chosen = tries[attempt - 1]
         run = with_stacks(read(run_id, chosen, damaged), chosen, damaged)
         run = with_log(with_notes(run, chosen, damaged), chosen, damaged)
+        run = with_log_settings(run, chosen)
         warnings = (
             f"{path} is damaged, and what could not be read was left out."
             for path in dict.fromkeys(damaged)

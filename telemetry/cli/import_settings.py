@@ -1,0 +1,44 @@
+"""Reports what `telemetry import` found in the output of NCCL and of nccl-tests."""
+
+from typing import Any
+
+from telemetry.analysis.causes.nccl import advise_on_sockets, describe_network, describe_sockets
+from telemetry.importers.files import LINK_TEST_KEY
+from telemetry.importers.nccl_info import NcclInfo
+from telemetry.importers.nccl_tests import NcclTests
+from telemetry.models.given import Given
+from telemetry.stores.imports.imported_files import ImportHeader
+from telemetry.stores.serialization import given_in_settings
+
+
+def describe_file(header: ImportHeader, outcome: str) -> dict[str, Any]:
+    """Returns a file's entry in the report, with the keys that other files have."""
+    test = header.settings.get(LINK_TEST_KEY)
+    return {
+        "file": header.file,
+        "outcome": outcome,
+        "format": NcclTests.name if test else NcclInfo.name,
+        "node": header.node,
+        **dict.fromkeys(("start", "end", "steps", "counters")),
+        "damaged": test["damaged"] if test else 0,
+        "notes": [*header.notes, *nccl_notes(header)],
+        "nccl_tests": nccl_test_figures(header),
+    }
+
+
+def nccl_test_figures(header: ImportHeader) -> dict[str, Any] | None:
+    test = header.settings.get(LINK_TEST_KEY)
+    return {**test["figures"], "link_bytes_per_second": test["rate"]} if test else None
+
+
+def nccl_notes(header: ImportHeader) -> list[str]:
+    """Says what a file's test measured, and which network NCCL chose unless that is a warning."""
+    given, test = given_in_settings(header.settings), header.settings.get(LINK_TEST_KEY)
+    notes = [test["note"]] if test else []
+    if given.socket_hosts:
+        return [*notes, f"In this test, {describe_sockets(given)}"] if test else notes
+    return [*notes, describe_network(given)] if given.nccl_hosts else notes
+
+
+def socket_warnings(given: Given) -> list[str]:
+    return [f"{describe_sockets(given)} {advise_on_sockets(given)}"] if given.socket_hosts else []
