@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -13,8 +14,7 @@ from typing import IO, Any
 
 from telemetry.importers import events
 from telemetry.importers.context import Context
-from telemetry.importers.counters import sar
-from telemetry.importers.counters.dstat import Dstat
+from telemetry.importers.counters import dstat, sar
 from telemetry.importers.nccl_info import HOSTS_KEY
 from telemetry.importers.nccl_tests import NcclTests
 from telemetry.importers.scanner import Scanner
@@ -27,6 +27,8 @@ MAX_EVENT_FILES = 500
 MAX_RUN_SECONDS = 1e9
 GZIP = b"\x1f\x8b"
 PACKED = (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
+TRAINING_WORDS = re.compile(r"\b(?:loss|step|iter|it/s)", re.I)
+MIN_LINES_OF_TRAINING = 3
 LINK_TEST_KEY = "nccl_tests"
 SETTINGS_KEYS = (HOSTS_KEY, SCHEDULE_KEY, "nodes", "gpus")
 NO_KNOWN_FORMAT = (
@@ -128,6 +130,8 @@ def _read_events(scanner: Scanner, streams: Sequence[IO[bytes]], folders: list[s
 def _read_text(scanner: Scanner, stream: IO[bytes], state: ReadState) -> None:
     tests, other_lines = NcclTests(scanner.context), 0
     for block in _blocks(stream):
+        if not scanner.context.earlier and _is_only_a_capture(block):
+            scanner.step_readers = []
         scanner.read(block)
         tests.read(block)
         other_lines += block.count("\n") - block.count("NCCL INFO")
@@ -150,17 +154,16 @@ def _has_nccl_output(state: ReadState) -> bool:
     return HOSTS_KEY in state.settings or LINK_TEST_KEY in state.settings
 
 
-def _are_rows_of_a_tool(records: int, scanner: Scanner, state: ReadState) -> bool:
-    """Returns whether what seem to be steps are rows of sar, dstat or NCCL, which count up too."""
-    tables = (each for each in scanner.counter_readers if isinstance(each, Dstat | sar.Sar))
-    rows = max((each.own_lines for each in tables if each.has_records), default=0)
-    return (rows > 0 or _has_nccl_output(state)) and records > state.other_lines - rows
+def _is_only_a_capture(start: str) -> bool:
+    """Returns whether a file is sar's or dstat's alone. Their rows count up, as steps do."""
+    is_capture = sar.has_heading(start) or dstat.has_heading(start)
+    return is_capture and len(TRAINING_WORDS.findall(start)) < MIN_LINES_OF_TRAINING
 
 
 def _stored_lines(scanner: Scanner, state: ReadState) -> Iterator[dict[str, Any]]:
     best = scanner.best()
-    if best and _are_rows_of_a_tool(best[1].records, scanner, state):
-        best = None
+    if best and _has_nccl_output(state) and best[1].records > state.other_lines:
+        best = None  # What seemed to be steps are NCCL's own lines.
     if best and best[1].seconds > MAX_RUN_SECONDS:
         raise RefusedError("its steps add up to decades, so it is damaged or not in seconds")
     steps = [scanner.line(*best, is_last=True)] if best and best[1].window_count else []

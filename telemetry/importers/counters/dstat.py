@@ -7,6 +7,7 @@
 
 import re
 from datetime import datetime
+from itertools import pairwise
 
 from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Series
@@ -23,7 +24,9 @@ from telemetry.importers.counters.rate_table import (
 from telemetry.importers.reader import CounterReader
 
 KIBIBYTE = 1024
-GROUP = re.compile(r"total[ -](?:cpu[ -])?usage|\b(?:net|dsk)/\w")
+MAX_CHARACTERS_TO_HEADING = 1 << 14
+GROUP = re.compile(r"total[ -](?:cpu[ -])?usage|\b(?:net|dsk)/\w", re.I)
+COLUMN = re.compile(r"\b(?:idl|recv|writ)\b", re.I)
 VERSION = re.compile(r'"?(pcp-dstat|dstat|dool) (\d+)\.(\d+)\S* CSV', re.I)
 DATE = re.compile(r"(\d\d?) ([A-Za-z]{3}) (\d{4}) \d\d:\d\d:\d\d ?([A-Z]*|[+-]\d+)(?!\S)")
 TIME = re.compile(r"(?:(\d\d)-(\d\d)|([A-Za-z]{3})-(\d\d)) (\d\d):(\d\d):(\d\d)(?:\.\d+)?")
@@ -42,7 +45,6 @@ class Dstat(CounterReader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.own_lines = 0
         self._is_seen = False
         self._tables: list[RateTable] = []
         self._titles = ""  # The upper of the two lines of a heading, until the lower comes.
@@ -60,7 +62,7 @@ class Dstat(CounterReader):
         return self.capture.samples > 0 or any(table.values for table in self._tables)
 
     def read(self, block: str) -> None:
-        if not self._is_seen and (self.context.earlier or not _has_heading(block)):
+        if not self._is_seen and (self.context.earlier or not has_heading(block)):
             return
         self._is_seen = True
         if "┄" in block:  # dool's frame.
@@ -77,15 +79,15 @@ class Dstat(CounterReader):
 
     def _line(self, line: str) -> None:
         titles, self._titles = self._titles, ""
-        if titles and re.search(r"\b(idl|recv|writ)\b", line):
-            self._heading(titles, line)
+        if titles and COLUMN.search(line):
+            self._heading(titles.lower(), line.lower())
         elif found := VERSION.match(line):
             self._program, self._version = found[1].lower(), (int(found[2]), int(found[3]))
         elif re.match(r'"?(Author|Host|Cmdline):', line):
             self._preamble(cells.split(line, cells.delimiter_of(line)))
         elif GROUP.search(line):
             self._titles = line
-        elif self._columns:
+        elif self._columns and re.search(r"\d", line):
             self._row(line)
 
     def _preamble(self, row: list[str]) -> None:
@@ -115,12 +117,11 @@ class Dstat(CounterReader):
             for name in filter(None, cells.split(names, delimiter)):
                 group = next(above, "") or group
                 self._columns.append((group, name.rpartition(":")[2]))
-        self.refusal_reason = "it has dstat's heading, but too few rows"
+        self.refusal_reason = "it has dstat's heading, but too few rows with the same columns"
 
     def _row(self, line: str) -> None:
         row = self._cells(line)
         time = self._time(row)
-        self.own_lines += 1
         if self._is_first_row:
             self._is_first_row = False
             self._tables.append(RateTable())
@@ -183,7 +184,7 @@ class Dstat(CounterReader):
         modes: dict[str, float] = {}
         for (group, name), cell in row.items():
             kind, _, device = group.partition("/")
-            if kind.startswith("total") and kind.endswith("usage"):
+            if kind.startswith("total") and (group, "idl") in row:
                 mode = WAITING_MODES.get(name, "busy")
                 modes[mode] = modes.get(mode, 0.0) + cells.number(cell, True) / 100
             elif kind == "net" and name in DIRECTIONS:
@@ -218,12 +219,11 @@ class Dstat(CounterReader):
         self._tables = []
 
 
-def _has_heading(block: str) -> bool:
-    """Returns whether a line of groups has a line of dstat's column names beneath it."""
-    if not any(sign in block for sign in ("recv", "idl", "dsk/")):
-        return False
-    lower = r"[^\n]*\n[\s,;\"]*[^\n]*\b(idl|recv|writ)\b"
-    return bool(re.search(f"(?:{GROUP.pattern}){lower}", block.replace("┄", "-")))
+def has_heading(block: str) -> bool:
+    """Returns whether a line of groups near the start has dstat's column names beneath it."""
+    text = block[:MAX_CHARACTERS_TO_HEADING].replace("┄", "-")
+    lines = [line for line in text.split("\n") if line.strip(cells.DELIMITERS + ' "')]
+    return any(GROUP.search(upper) and COLUMN.search(lower) for upper, lower in pairwise(lines))
 
 
 def _shows_bits(screen: str, program: str) -> bool:

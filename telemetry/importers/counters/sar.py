@@ -37,12 +37,15 @@ BINARY_ADVICE = (
 )
 
 
+def has_heading(block: str) -> bool:
+    return bool(SIGNS.search(block))
+
+
 class Sar(CounterReader):
     name = "sar"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.own_lines = 0
         self._is_seen = False
         self._tables: list[RateTable] = []
         self._open_tables: dict[tuple[str, ...], RateTable] = {}  # Since the last restart.
@@ -61,7 +64,7 @@ class Sar(CounterReader):
         return self.capture.samples > 0 or any(table.values for table in self._tables)
 
     def read(self, block: str) -> None:
-        if not self._is_seen and (self.context.earlier or not SIGNS.search(block)):
+        if not self._is_seen and (self.context.earlier or not has_heading(block)):
             return
         self._is_seen = True
         for line in block.split("\n"):
@@ -154,15 +157,17 @@ class Sar(CounterReader):
 
     def _sadf_row(self, line: str, delimiter: str) -> None:
         row = cells.split(line, delimiter)
-        if not self._report or not any(row) or (len(row) > 3 and row[3].startswith("COM ")):
+        if (
+            not self._report
+            or not re.search(r"\d", line)
+            or (len(row) > 3 and row[3].startswith("COM "))
+        ):
             return
         host, _, stamp, *words = row
         if (time := self.clock.cell(stamp)) is None:
             raise ValueError(line)
         self.capture.clock = self.clock.kind
         self.capture.host = self.capture.host or host[:200]
-        if host[:200] != self.capture.host:
-            raise ValueError(line)
         self._row(time, list(filter(None, words)))
 
     def _row(self, time: float, words: list[str]) -> None:
@@ -174,7 +179,6 @@ class Sar(CounterReader):
                 raise ValueError(words)
         if not self._report:
             return
-        self.own_lines += 1
         row = dict(zip(self._heading, words, strict=True))
         if self._report != sar_columns.CPU_REPORT:
             self._table(self._report).add(time, sar_columns.REPORTS[self._report](row))

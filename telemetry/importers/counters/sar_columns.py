@@ -37,7 +37,8 @@ def _first(row: Row, units: Mapping[str, int]) -> float:
 
 
 def is_whole_node(row: Row) -> bool:
-    return row.get("cpu", "all").lower() in ("all", "-1")
+    cpu = row.get("cpu", "all")
+    return cpu.lower() == "all" or cells.number(cpu) == -1  # As sadf has it.
 
 
 def cpus(row: Row) -> Values:
