@@ -36,9 +36,9 @@ def _with_nan_loss(attribution: Attribution, run: Run) -> Attribution:
     if (loss := run.nan_loss) is None or (step := loss.nan_from_step) is None:
         return attribution
     headline = f"The loss turned NaN at step {step:,}."
-    sentence = f"{headline} `{loss.name}` has had no finite value since"
+    sentence = f"{headline} `{loss.name}` has had no finite value since step {step:,}"
     if later := int(max(run.windows["step"], default=0)) - step:
-        sentence += f", so the {counted(later, 'step')} after that may be wasted" * (later > 0)
+        sentence += f", so the {counted(later, 'step')} after it may be wasted" * (later > 0)
     advice = NAN_ADVICE.format(step=step)
     if not len(loss.steps):
         advice = "The loss was never finite: look for NaN in the inputs, labels and first weights."

@@ -134,7 +134,9 @@ def _read_text(scanner: Scanner, stream: IO[bytes], state: ReadState) -> None:
             scanner.step_readers = []
         scanner.read(block)
         tests.read(block)
-        other_lines += block.count("\n") - block.count("NCCL INFO")
+        other_lines += block.count("\n")
+        if HOSTS_KEY in scanner.context.facts:
+            other_lines -= block.count("NCCL INFO")
     state.other_lines = other_lines - tests.own_lines
     facts = scanner.context.facts
     if HOSTS_KEY in facts or SCHEDULE_KEY in facts:

@@ -19,6 +19,8 @@ from telemetry.importers.reader import Match, Reader, fact
 
 SCHEDULE_KEY = "lr_schedule"  # In `Context.facts`: the fields of `Schedule`.
 MAX_CUTS = 100
+# Every setting's line has one of these, so a block of steps costs only this many searches.
+SIGNS = ("lr_", " ...", ",\n", "base_lr: ", "gamma: ", "max_iter: ", "stepvalue: ")
 VALUE = r"([\w+-]+(?:\.\d[\w+-]*)?)"
 QUOTED_PAIR = re.compile(rf"['\"](\w+)['\"]: ['\"]?{VALUE}")
 HUGGING_FACE_PAIR = r"(learning_rate|lr_scheduler_type|warmup_steps|warmup_ratio)=([^,\n)]{1,60})"
@@ -40,7 +42,7 @@ DECAYS = {
 Fields = dict[str, Any]
 
 
-class Settings(dict[str, str]):
+class PrintedSettings(dict[str, str]):
     """One trainer's settings, as they were printed."""
 
     def number(self, *names: str) -> float | None:
@@ -61,7 +63,7 @@ def _named(name: str, **fields: Any) -> Fields:
     return {"name": name[:60], "decay": decay, **fields}
 
 
-def _openseq2seq(settings: Settings) -> Fields:
+def _openseq2seq(settings: PrintedSettings) -> Fields:
     name, rate = settings["lr_policy"], settings.number("learning_rate")
     found = _named(name, peak=rate, warmup_steps=settings.steps("warmup_steps"))
     if name == "transformer_policy":
@@ -76,7 +78,7 @@ def _openseq2seq(settings: Settings) -> Fields:
     return found
 
 
-def _megatron(settings: Settings) -> Fields:
+def _megatron(settings: PrintedSettings) -> Fields:
     batch = settings.number("global_batch_size")
     if settings.get("rampup_batch_size", "None") != "None":
         batch = None  # Samples then do not convert to steps.
@@ -101,7 +103,7 @@ def _megatron(settings: Settings) -> Fields:
     )
 
 
-def _hugging_face(settings: Settings) -> Fields:
+def _hugging_face(settings: PrintedSettings) -> Fields:
     name = re.findall(r"\w+", settings["lr_scheduler_type"])[-1].lower()
     warmup = settings.number("warmup_steps", "warmup_ratio") if name != "constant" else None
     found = _named(name, peak=settings.number("learning_rate"))
@@ -112,7 +114,7 @@ def _hugging_face(settings: Settings) -> Fields:
     return found | {"warmup_steps": round(warmup or 0)}
 
 
-def _caffe(settings: Settings) -> Fields:
+def _caffe(settings: PrintedSettings) -> Fields:
     found = _named(
         settings["lr_policy"],
         peak=settings.number("base_lr"),
@@ -131,7 +133,7 @@ def _caffe(settings: Settings) -> Fields:
     return found
 
 
-def _deepspeed(settings: Settings) -> Fields:
+def _deepspeed(settings: PrintedSettings) -> Fields:
     name = settings["scheduler_name"]
     peak = settings.number("warmup_max_lr", "cycle_max_lr", "lr")
     floor = settings.number("warmup_min_lr")
@@ -148,7 +150,7 @@ def _deepspeed(settings: Settings) -> Fields:
 
 
 # By the setting that names the schedule. The first that a log has is the one that is in force.
-TRAINERS: dict[str, tuple[str, Callable[[Settings], Fields]]] = {
+TRAINERS: dict[str, tuple[str, Callable[[PrintedSettings], Fields]]] = {
     "megatron": ("lr_decay_style", _megatron),
     "deepspeed": ("scheduler_name", _deepspeed),
     "hugging-face": ("lr_scheduler_type", _hugging_face),
@@ -162,13 +164,14 @@ class Schedules(Reader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._settings: dict[str, Settings] = defaultdict(Settings)
+        self._settings: dict[str, PrintedSettings] = defaultdict(PrintedSettings)
         self._is_in_parameters = False  # OpenSeq2Seq's, which go on over several lines.
 
     def read(self, block: str) -> None:
         if self._is_in_parameters:
             self._take_parameters(block)
-        self.apply(self.rules, block)
+        if any(sign in block for sign in SIGNS):
+            self.apply(self.rules, block)
         for trainer, (key, parse) in TRAINERS.items():
             if self._settings[trainer].get(key, "None") != "None":
                 with suppress(ValueError, IndexError):
@@ -177,7 +180,7 @@ class Schedules(Reader):
 
     @fact(r"'lr_policy': <function (\w+)")
     def _policy(self, found: Match) -> None:
-        self._settings["openseq2seq"] = Settings(lr_policy=found[1])
+        self._settings["openseq2seq"] = PrintedSettings(lr_policy=found[1])
 
     @fact(r"'lr_policy_params': \{")
     def _parameters(self, found: Match) -> None:
@@ -200,8 +203,8 @@ class Schedules(Reader):
     def _scheduler_parameters(self, found: Match) -> None:
         self._settings["deepspeed"].update(QUOTED_PAIR.findall(found[1]))
 
-    @fact(r"learning_rate=[^,\s]+,\n")
-    @fact(r"warmup_(?:steps|ratio)=[^,\s]+,\n")
+    @fact(r"learning_rate=[^,\s]+,\n", ",\n")
+    @fact(r"warmup_(?:steps|ratio)=[^,\s]+,\n", ",\n")
     @fact(r"lr_scheduler_type=")
     def _training_argument(self, found: Match) -> None:
         """Takes the arguments on a line: one, or all where they are printed on one line."""
@@ -212,7 +215,7 @@ class Schedules(Reader):
 
     @fact(r"base_lr: (\S+)\n")
     def _solver(self, found: Match) -> None:
-        self._settings["caffe"] = Settings(base_lr=found[1])
+        self._settings["caffe"] = PrintedSettings(base_lr=found[1])
 
     @fact(r"lr_policy: \"(\w+)\"\n")
     def _solver_policy(self, found: Match) -> None:
