@@ -13,7 +13,7 @@ from telemetry.analysis.evidence.nodes import NodeView
 from telemetry.analysis.evidence.samples import JobSamples
 from telemetry.analysis.evidence.stated_facts import StatedExchange
 from telemetry.analysis.evidence.traffic import describe_correlation
-from telemetry.models.diagnosis import Cause, Verdict
+from telemetry.models.diagnosis import Cause, TraceDetails, Verdict
 from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import Gpus
 from telemetry.text.report import has_no_network, is_shown
@@ -67,6 +67,8 @@ def measure_gpus(context: SummaryContext) -> Gpus:
     if gpus.utilization is None and not any(rank.device == "cuda" for rank in context.run.ranks):
         return gpus
     working = _mean([node.gpu_working_share for node in nodes])
+    if found.trace and gpus.utilization is None:
+        return replace(gpus, are_fully_used=_traced_share(found.trace) >= thresholds.SATURATED)
     if (
         found.verdict in WAITS
         or found.cause in (Cause.HOST, Cause.THROTTLED)
@@ -77,6 +79,10 @@ def measure_gpus(context: SummaryContext) -> Gpus:
     # Low power alone proves nothing: kernels that wait for memory draw little too.
     is_shown = found.cause is Cause.GPU or (working or 0.0) >= thresholds.SATURATED
     return replace(gpus, are_fully_used=is_shown or None)
+
+
+def _traced_share(trace: TraceDetails) -> float:
+    return fmean(rank.compute_seconds / rank.step_seconds for rank in trace.ranks)
 
 
 def _waiting_share(context: SummaryContext) -> float:
@@ -98,7 +104,9 @@ def describe_gpus(context: SummaryContext, gpus: Gpus) -> Iterator[str]:
         yield f"Whatever GPUs read, {share:.0%} of the time goes on waiting for {what}."
     elif found.cause in (Cause.HOST, Cause.THROTTLED):
         yield "They wait for the host." if found.cause is Cause.HOST else "The job is throttled."
-    if gpus.utilization is None:
+    if gpus.utilization is None and found.trace:
+        yield f"In the trace, kernels compute for {_traced_share(found.trace):.0%} of the time."
+    elif gpus.utilization is None:
         yield "Utilization was not measured: import the output of `nvidia-smi -l 1` from each node."
     else:
         yield from _utilization(context, gpus, gpus.utilization)

@@ -75,8 +75,8 @@ def _end(context: SummaryContext, pace: Pace) -> str:
     if found.stall:
         return "It has stalled, so no end is in sight."
     if planned is None:
-        # A log or a watch may stop anywhere.
-        is_over = run.is_finished and run.has_phases and run.watch is None
+        may_stop_anywhere = not run.has_phases or run.watch or run.has_traced_steps
+        is_over = run.is_finished and not may_stop_anywhere
         return "It has ended." if is_over else "For when it will end, give `--planned-steps N`."
     plan = f"{counted(planned, 'planned step')} ({context.source('planned_steps')})"
     if pace.remaining_seconds is None:

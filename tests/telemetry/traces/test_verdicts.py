@@ -131,6 +131,7 @@ def test_text_lists_the_costliest_parts_and_every_command_opens_the_run(user):
     status, text = user.type("diagnose", "job", "--details", "--html", "page.html")
     assert status == 0
     assert "kernels 100 ms, exposed collectives 20 ms, idle for the loader 30 ms" in text
+    assert "In the trace, kernels compute for 67% of the time" in text
     assert "aten::mm (10 calls)" in text
     assert "Kernel2<cutlass_80_simt_sgemm_128x64> (20 calls)" in text
     assert "all-reduce (1 call, 100 MB)" in text
