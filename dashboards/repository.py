@@ -129,7 +129,9 @@ class RunRepository:
         def read(_: View | None) -> View:
             span = Span(whole.origin + start, whole.origin + end)
             run = opened.store.load(whole.run.run_id, whole.run.attempt, span)
-            return View(run, diagnose(run), whole.origin, Span(start, end), is_part=True)
+            return replace(
+                View.of(run), origin=whole.origin, seconds=Span(start, end), is_part=True
+            )
 
         return self._zooms.get((address, whole.origin, start, end), read, renew=False)
 

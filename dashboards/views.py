@@ -8,6 +8,7 @@ import numpy as np
 from telemetry.analysis import diagnose
 from telemetry.analysis.evidence.samples import JobSamples
 from telemetry.analysis.evidence.steps import StepTable
+from telemetry.analysis.evidence.validation import check_measurements
 from telemetry.models.counters import Floats, Span
 from telemetry.models.diagnosis import Cause, Diagnosis
 from telemetry.models.run import Run
@@ -30,8 +31,11 @@ class View:
 
     @classmethod
     def of(cls, run: Run, diagnosis: Diagnosis | None = None) -> "View":
-        span = run.clock.span
-        return cls(run, diagnosis or diagnose(run), span.start, Span(0.0, max(span.seconds, 1e-3)))
+        """Views a whole run, as a store gave it. Figures then show only what was believed."""
+        checked = check_measurements(run)[0]
+        span = checked.clock.span
+        seconds = Span(0.0, max(span.seconds, 1e-3))
+        return cls(checked, diagnosis or diagnose(run), span.start, seconds)
 
     @cached_property
     def summary(self) -> Summary:

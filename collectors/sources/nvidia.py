@@ -1,6 +1,5 @@
 """NVIDIA GPUs, through NVML."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,6 +27,7 @@ PCIE_RATES = {
 }
 BYTES_PER_MEBIBYTE = 2**20
 WRAP = 2**32
+BLANK = metrics.ANY.highest  # From here up, a raw reading stands for none.
 # Bus, direction, NVML field and bytes per unit. The first field that a card offers is used.
 BUS_FIELDS = (
     ("pcie", TRANSMIT, (197, 0), 1),
@@ -119,7 +119,7 @@ class NvidiaGpu:
             ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"),
             handle,
         )
-        if reasons is not None:
+        if reasons is not None and reasons < BLANK:
             for reason, bits in THROTTLE_BITS.items():
                 yield metrics.GPU_THROTTLED.sample(min(reasons & bits, 1), gpu=uuid, reason=reason)
 
@@ -140,12 +140,15 @@ class NvidiaGpu:
             seen.add(key)
             narrow = field.valueType == pynvml.NVML_VALUE_TYPE_UNSIGNED_INT
             reading = field.value.uiVal if narrow else field.value.ullVal
+            if reading >= BLANK:
+                continue
             moved = reading - self._bus_readings.get(key, reading)
             if narrow:
                 moved %= WRAP
                 if bus == "pcie" and key in self._bus_readings:
                     rate = activity.get(PCIE_RATES[direction], 0.0) * BYTES_PER_MEBIBYTE
-                    moved += WRAP * max(0, round((rate * seconds - moved) / WRAP))
+                    if rate <= metrics.GPU_BUS_SPEED.possible.highest:
+                        moved += WRAP * max(0, round((rate * seconds - moved) / WRAP))
             elif moved < 0:
                 moved = reading  # It was reset.
             self._bus_readings[key] = reading
@@ -181,9 +184,7 @@ class NvidiaGpu:
         if _call_nvml(pynvml.nvmlGpmMetricsGet, request) is None:
             return {}
         return {
-            slot.metricId: slot.value
-            for slot in slots
-            if slot.nvmlReturn == pynvml.NVML_SUCCESS and math.isfinite(slot.value)
+            slot.metricId: slot.value for slot in slots if slot.nvmlReturn == pynvml.NVML_SUCCESS
         }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from collectors.metrics import SOURCE_DURATION, SOURCE_UP, Sample
+from collectors.metrics import SOURCE_DURATION, SOURCE_UP, Sample, is_possible
 from collectors.probe.faults import log_error
 
 
@@ -36,11 +36,12 @@ class SourceReading:
 
 
 def take_reading(source: MetricSource, asked_at: float | None = None) -> SourceReading:
+    """Reads a source, and leaves out impossible values: drivers give those for what they lack."""
     asked_at = asked_at or time.monotonic()
     samples: list[Sample] = []
     state, reason = State.OK, ""
     try:
-        samples.extend(source.read())
+        samples.extend(filter(is_possible, source.read()))
     except AbsentError as absence:
         state, reason = State.ABSENT, str(absence)
     except Exception as error:

@@ -46,8 +46,9 @@ def without_steps(view: View) -> Iterator[Mark]:
     if outside.startup_seconds is not None and starts[0] > view.seconds.start:
         name = "Start-up, warm-up" if outside.warmup_steps else "Start-up"
         yield stretch(name, view.seconds.start, float(starts[0]), NEUTRAL_COLOUR)
-    if view.diagnosis.stall:
-        yield stretch("Stalled", float(ends[-1]), view.seconds.end, STRAGGLER_COLOUR)
+    if stall := view.diagnosis.stall:
+        began = float(ends[-1]) if len(ends) else view.seconds.end - stall.seconds
+        yield stretch("Stalled", began, view.seconds.end, STRAGGLER_COLOUR)
 
 
 def transitions(view: View) -> Iterator[Mark]:
@@ -63,6 +64,8 @@ def transitions(view: View) -> Iterator[Mark]:
     for segment in found.segments:
         row = np.searchsorted(view.steady["step"][:, 0], segment.first_step)
         yield moment(verdict_title(segment.verdict, segment.cause), float(starts[row]))
+    for timed in found.timed_segments:
+        yield moment(verdict_title(timed.verdict, timed.cause), left + timed.start_seconds)
     if found.attempt > 1 and left == 0:
         yield moment(f"Restart: attempt {found.attempt} begins", left, yanchor="bottom")
     if found.attempt < found.attempts and not view.is_part:

@@ -12,6 +12,7 @@ from dashboards.pages import parts
 from dashboards.pages.parts import Part
 from dashboards.repository import RunRepository
 from telemetry.analysis.evidence.nodes import NodeView
+from telemetry.analysis.evidence.validation import check_node
 from telemetry.models.run import NodeState
 from telemetry.text.units import bit_rate, counted, duration, size
 
@@ -102,7 +103,7 @@ def _row(state: NodeState, faults: list[str]) -> list[Part]:
         silent = state.silent_seconds
         since = "never heard from" if silent is None else f"silent for {duration(silent)}"
         return [html.B(node.name), parts.two_lines(parts.tag("down", "alarm"), since), *[None] * 5]
-    view = NodeView.whole(node)
+    view = NodeView.whole(check_node(node)[0])
     health = parts.tag("up" if state.has_collector else "recording", "running")
     if faults:
         advice = parts.sentence(f"{'; '.join(faults)}: run `telemetry doctor` there")

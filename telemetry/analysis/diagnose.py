@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from telemetry.analysis import missing, thresholds
+from telemetry.analysis import missing, over_time, thresholds
 from telemetry.analysis.attribution import counters, logs, phases
 from telemetry.analysis.decide import decide, leader
 from telemetry.analysis.evidence import Evidence
@@ -27,29 +27,32 @@ from telemetry.analysis.wall_clock import (
     with_largest_loss,
 )
 from telemetry.models.changes import Scenario, scenario
-from telemetry.models.diagnosis import Diagnosis, Verdict
+from telemetry.models.diagnosis import Diagnosis, Verdict, least_sure
 from telemetry.models.run import Run
 
 
 def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     """Diagnoses a run. With no `what_if`, it predicts the changes that are most worth making."""
     # 1. Check the evidence, line the ranks up by step, and cut out pauses.
-    run, rejected_facts = validate(run)
+    checked = validate(run)
+    run = checked.run
     table, samples = StepTable.of(run), JobSamples(run)
     pauses = find_pauses(table.steady, samples)
     unpaused, steady = without_pauses(run, table.steady, pauses)
     evidence = Evidence(unpaused, steady, JobSamples(unpaused) if pauses else samples)
 
     # 2. Divide the time among the resources, and find a candidate cause for each.
-    attribution = _attribute(evidence)
+    course = _follow(evidence)
+    attribution = course.attribution
     if segments := find_segments(evidence, attribution):
         attribution = phases.attribute(evidence, has_segments=True)
         attribution = replace(attribution, opening=[describe_segments(segments)])
     stall, failure = find_stall(run, table), find_failure(run)
     attribution = with_stall(with_failure(attribution, failure, run), stall, run, table, samples)
+    stall = stall or course.stall
 
     # 3. Choose the verdict and its confidence.
-    decision = decide(attribution)
+    decision = decide(replace(attribution, cap=least_sure(attribution.cap, checked.cap)))
 
     # 4. Divide the whole run's time, and find what is lost outside the steps.
     overview = describe_run(run, table, steady, attribution.nodes)
@@ -77,12 +80,13 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
         verdict=decision.verdict,
         cause=decision.finding.cause,
         confidence=decision.finding.confidence,
-        evidence=(*rejected_facts, *decision.finding.evidence),
+        evidence=(*checked.rejected_facts, *decision.finding.evidence),
         advice=tuple(tip.sentence for tip in tips),
         missing=(
             *missing.unseen_by_watch(run),
             *decision.finding.missing,
             *missing.unsampled_stacks(run),
+            *checked.remarks,
         ),
         shares=attribution.shares,
         exposed_shares=attribution.exposed_shares or attribution.shares,
@@ -90,6 +94,7 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
         stragglers=attribution.stragglers,
         network=attribution.network,
         segments=tuple(segment for segment, _ in segments),
+        timed_segments=course.segments,
         stall=stall,
         failure=failure,
         what_if=predictions,
@@ -98,6 +103,19 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
         tips=tips,
         wall_clock=clock,
         throughput=measure_throughput(run, clock, overview.steps.count),
+        dropped=checked.dropped,
+    )
+
+
+def _follow(evidence: Evidence) -> over_time.Course:
+    """Attributes the time. Where no probe would report a hang, it looks for one in the counters."""
+    if evidence.run.windows.empty:
+        return over_time.follow(evidence)
+    found = _attribute(evidence)
+    return (
+        over_time.Course(found)
+        if evidence.run.has_phases
+        else over_time.after_steps(found, evidence)
     )
 
 

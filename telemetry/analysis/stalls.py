@@ -136,7 +136,7 @@ def _describe_stacks(stall: Stall, run: Run, samples: JobSamples) -> tuple[str, 
 
 def _describe(stall: Stall, has_ranks: bool) -> tuple[str, str]:
     """Returns a sentence of evidence, and one of advice."""
-    opening = f"No step has ended for {duration(stall.seconds)}, since step {stall.step:,}."
+    opening = f"No step has ended for {duration(stall.seconds)}, since step {stall.step or 0:,}."
     if stall.rank is None:
         return (
             f"{opening} Every rank is waiting for the others or for its GPU.",

@@ -10,6 +10,26 @@ WARM_UP_SLOWDOWN = 2.0  # Steady steps vary by far less than this.
 MIN_RANK_COVERAGE = 0.5  # A rank with under this share of the steps would cost the others theirs.
 MIN_SOURCE_UPTIME = 0.5  # A source of counters that works for less of the time has failed.
 
+# Validation
+
+CAPACITY_TOLERANCE = 2.0  # Times what a link, CPU or GPU can do. Timestamps and meters are coarse.
+COUNTER_LAG_SECONDS = 2.0  # Some drivers refresh once a second, and bursts count when they end.
+MAX_JUMPS = 0.1  # Of the intervals. If more exceed a link's speed, it is the speed that is wrong.
+STRAY_LEVEL = 10  # Times every other sample of a gauge. Memory and clocks never leap so for one.
+STRAY_COUNT = 100  # Times every other interval of a counter at work, or every other step's count.
+LONE_BURST = 4  # Times every other interval. A busiest interval that recurs stands out by less.
+MAX_UNANNOUNCED = 0.04  # Of a total. One sample that holds more could move a figure by 5%.
+WORKING_BYTES_PER_SECOND = 1e6  # Logs and monitoring move less.
+WORKING_CORES = 0.1  # Daemons take less.
+MIN_SAMPLES = 4  # Fewer have no usual value to judge one of them by.
+MAX_SAMPLE_GAP = 2.5  # Times the usual interval. A longer one means that samples were missed.
+FULL_COVERAGE = 0.9  # Of the time. What a series misses then moves its mean by little.
+MIN_COVERAGE = 0.5  # Of the time. A series that has less stands for the rest only by assumption.
+SAME_LEVEL = 0.2  # Of a series' scale. The means of a steady job's parts differ by less.
+SAME_BYTES = 0.02  # A bond or VLAN and the links under it differ only by headers.
+MIN_STEP_CLOCK_ERROR = 0.25  # Of a window. Its phases add up to its length far better than this.
+MAX_STEP_CLOCK_GAP_SECONDS = 1.0  # Clocks in logs are this coarse, and ranks' start no closer.
+
 # Pauses, and other time outside the steps
 
 MIN_PAUSE_SECONDS = 2.0  # Shorter ones move a mean by little, in a run long enough to judge.
@@ -106,6 +126,12 @@ BUSY_POWER = 0.6  # Of the limit. Spinning in NCCL draws a third or less.
 IDLE_POWER = 0.3
 BUSY_SMS = 0.6  # NCCL occupies a few SMs; real kernels occupy most of them.
 IDLE_SMS = 0.15
+BUSY_TENSOR = 0.6  # Well-tuned training keeps tensor cores about this busy. NCCL never uses them.
+BUSY_TENSOR_AND_DRAM = 0.9  # Their sum: kernels that leave tensor cores idle wait for memory.
+MIN_PROVEN_WORK = 0.6  # Of the time, by those two. The best kernels reach it in half of the time.
+IDLE_TENSOR_AND_DRAM = 0.03  # Their sum. A kernel that spins touches neither.
+IDLE_OF_PEAK_POWER = 0.5  # Of what the card drew at work, where its limit is unknown.
+SPINNING_UTILIZATION = 0.95  # A kernel that never returns reads 100%.
 GPU_IN_USE = 0.03  # Monitoring alone leaves utilization at 0.
 THROTTLED_TIME = 0.25  # Brief throttling is routine.
 THROTTLED_CLOCK = 0.85  # Of the highest clock. Healthy cards at full load stay near it.
@@ -175,6 +201,11 @@ MIN_BLOCKS = 3  # A shorter stretch is an event, and no change of bottleneck.
 STALL_SECONDS = 20  # Shorter pauses are routine, as between epochs.
 STALL_STEPS = 10  # So are a few slow steps.
 LONG_PHASE_SECONDS = 600  # A first checkpoint or evaluation may well take minutes.
+MIN_HANG_SECONDS = 300  # Half of NCCL's default timeout. Ranks seldom wait as long on purpose.
+MAX_BACKGROUND_BYTES_PER_SECOND = 10e6  # Checkpoints and the slowest exchanges move more.
+MIN_SEGMENT_SHARE = 0.05  # Of a run without steps. A shorter stretch is an event.
+MIN_SEGMENT_SECONDS = 30  # Without steps, a shorter stretch may be one phase of one step.
+MIN_SEGMENT_LEAD = 0.6  # The share that a resource needs in a stretch, when counters estimate it.
 MAX_PAUSE_REPORT_AGE = 0.25  # Of the pause. If its last report is older, the pause has ended.
 MIN_RUNNING_CORES = 0.05  # A stopped process uses none.
 # A job that fails later than this with no step seen may have trained in a loop that we cannot see.

@@ -30,6 +30,23 @@ def overlap(one: Span, other: Span) -> float:
     return min(one.end, other.end) - max(one.start, other.start)
 
 
+def out_of_order(values: Floats) -> NDArray[np.bool_]:
+    """Marks the readings of a rising total that lie above or below both of their neighbours.
+
+    A reading may repeat, as when an exporter refreshes less often than it is scraped. A fall
+    after which the total rises from its new level is a reset, and is not marked.
+    """
+    is_new = np.diff(values, prepend=np.nan) != 0
+    distinct = np.concatenate([[-np.inf], values[is_new], [np.inf]])
+    is_marked = np.zeros(len(distinct), bool)
+    falls = np.flatnonzero(np.diff(distinct) < 0)
+    before, high, low, after = (distinct[falls + offset] for offset in (-1, 0, 1, 2))
+    is_spike = (low >= before) & (falls > 1)
+    is_dip = (after >= high) & (falls < len(distinct) - 3) & ~is_spike
+    is_marked[falls[is_spike]] = is_marked[falls[is_dip] + 1] = True
+    return is_marked[np.cumsum(is_new)]
+
+
 class Trace(NamedTuple):
     """One series, in time order, with no NaN."""
 

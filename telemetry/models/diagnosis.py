@@ -1,6 +1,6 @@
 """The answer, as every front end shows it. Field names are the keys of `diagnose --json`."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
@@ -247,14 +247,38 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class TimedSegment:
+    """A segment of a run that has no steps. Its times count from the run's start."""
+
+    start_seconds: float
+    end_seconds: float
+    verdict: Verdict
+    cause: Cause | None
+    confidence: Confidence
+    shares: Shares
+
+
+@dataclass(frozen=True)
 class Stall:
     """A job that has stopped. `rank` is None if all wait, and `phase` if the rank cannot say."""
 
     seconds: float
-    step: int  # The last that ended.
+    step: int | None  # The last that ended, if steps are known.
     rank: int | None
     node: str | None
     phase: str | None
+    gpu: str | None = None  # The suspect, where counters alone show the stall: its index on `node`.
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """The evidence that was taken out for one reason, before anything was judged."""
+
+    reason: str
+    series: tuple[str, ...]  # The names of metrics, or of the steps' columns.
+    nodes: tuple[str, ...]
+    samples: int
+    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -280,6 +304,7 @@ class Diagnosis:
     missing: tuple[str, ...] = ()
     what_if: tuple[Prediction, ...] = ()
     segments: tuple[Segment, ...] = ()
+    timed_segments: tuple[TimedSegment, ...] = ()  # The JSON has them under `segments`.
     stall: Stall | None = None
     failure: Failure | None = None
     # Differs from `shares` where hidden time counts as that of the activity that hides it.
@@ -290,12 +315,16 @@ class Diagnosis:
     tips: tuple[Tip, ...] = ()  # `advice`, with each one's line and gain.
     wall_clock: WallClock | None = None
     throughput: Throughput = Throughput()
+    dropped: tuple[Dropped, ...] = ()  # Their sentences are in `missing` too.
     # By steady window, the rank that the others waited for. It is for figures, and not in the JSON.
     critical_ranks: tuple[int, ...] = field(default=(), repr=False)
 
     def to_json(self) -> dict[str, Any]:
         values = asdict(replace(self, critical_ranks=()))
         del values["critical_ranks"]
+        unknown = {each.name: None for kind in (Segment, TimedSegment) for each in fields(kind)}
+        segments = (*values["segments"], *values.pop("timed_segments"))
+        values["segments"] = tuple(unknown | segment for segment in segments)
         if clock := values["wall_clock"]:
             clock |= dict.fromkeys(clock.pop("unmeasured"))
         return {"schema": SCHEMA, **values}

@@ -30,8 +30,12 @@ class Candidate:
 
 def attribute(evidence: Evidence) -> Attribution:
     """Attributes the whole of a run that has no steps, or too few."""
-    found = with_stacks(divide(evidence.run.nodes), evidence, None)
-    return found.with_gaps(missing.gaps_in_counters(evidence))
+    return completed(divide(evidence.run.nodes), evidence)
+
+
+def completed(divided: Attribution, evidence: Evidence) -> Attribution:
+    """Adds what sampled stacks show, and what was not measured."""
+    return with_stacks(divided, evidence, None).with_gaps(missing.gaps_in_counters(evidence))
 
 
 def divide(every_node: Sequence[Node]) -> Attribution:
@@ -241,7 +245,7 @@ def _all_compute(loads: list[NodeLoad]) -> Candidate | None:
         sentence = f"By their {by}, GPUs do real work for {share:.0%} of the time."
         finding = Finding(Cause.GPU, [sentence], [FASTER_KERNELS], [], cap)
         return Candidate(Verdict.COMPUTE, share, finding)
-    if not all(load.is_compute_known and not load.view.gpus for load in loads):
+    if not all(load.is_compute_known and not load.may_use_gpus for load in loads):
         return None
     sentence = (
         f"The job runs on a CPU, or waits for one, for {share:.0%} of the time. Some of that may "
@@ -259,6 +263,27 @@ def _all_compute(loads: list[NodeLoad]) -> Candidate | None:
         Confidence.LOW,
     )
     return Candidate(Verdict.COMPUTE, share, finding)
+
+
+def _tensor_cores_work(loads: list[NodeLoad]) -> Candidate | None:
+    """Finds compute from dcgm-exporter's default series, which can prove work but not its lack."""
+    if not all(load.view.gpus and load.view.gpu_working_share is None for load in loads):
+        return None
+    view = max((load.view for load in loads), key=lambda each: each.gpu_least_working_share)
+    share, busy = view.gpu_least_working_share, view.gpu_mean(metrics.GPU_UTILIZATION) or 0.0
+    wire = max((time_at_ceiling(link) for load in loads for link in load.links), default=0.0)
+    if share < thresholds.MIN_PROVEN_WORK or busy < thresholds.SATURATED or wire >= share:
+        return None
+    tensor, dram = map(view.gpu_mean, (metrics.GPU_TENSOR_ACTIVITY, metrics.GPU_DRAM_ACTIVITY))
+    sentence = (
+        f"Tensor cores on {view.name} are active for {tensor or 0:.0%} of the time"
+        f"{f' and GPU memory for {dram:.0%}' if dram else ''}, so GPUs do real work for about "
+        f"{share:.0%} of it or more. Waiting in a collective uses no tensor core."
+    )
+    cap = Confidence.MEDIUM if share >= thresholds.SATURATED else Confidence.LOW
+    return Candidate(
+        Verdict.COMPUTE, share, Finding(Cause.GPU, [sentence], [FASTER_KERNELS], [], cap)
+    )
 
 
 def _observations(loads: list[NodeLoad]) -> list[str]:
@@ -292,4 +317,4 @@ def _observations(loads: list[NodeLoad]) -> list[str]:
 
 
 NODE_RULES = (_link_is_full, _disk_is_awaited, _data_streams_in, _loaders_are_busy)
-JOB_RULES = (_all_compute, _gpus_spin, _cpus_wait_for_peers)
+JOB_RULES = (_all_compute, _tensor_cores_work, _gpus_spin, _cpus_wait_for_peers)

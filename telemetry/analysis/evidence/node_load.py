@@ -93,6 +93,12 @@ class NodeLoad:
         return bool(self.view.gpus) or has_own_cpu or self.is_cpu_only
 
     @property
+    def may_use_gpus(self) -> bool:
+        """Whether the node has a GPU that is not seen to be idle."""
+        has_any = bool(self.view.counters.select(metrics.GPU_INFO))
+        return bool(self.view.gpus) or (has_any and self.view.mean(metrics.GPU_UTILIZATION) is None)
+
+    @property
     def min_wait_share(self) -> float:
         """The least wait that counts. With the compute unknown, it must take most of the time."""
         if self.is_compute_known:

@@ -278,9 +278,23 @@ class NodeView:
             (self.gpu_mean(metrics.GPU_SM_ACTIVITY), thresholds.IDLE_SMS, thresholds.BUSY_SMS),
             (self.gpu_power_share, thresholds.IDLE_POWER, thresholds.BUSY_POWER),
         ):
-            if level:  # After some faults the driver gives 0 for activity on a working GPU.
+            if level is not None:
                 return min(max((level - idle) / (busy - idle), 0.0), 1.0)
         return None
+
+    @property
+    def gpu_least_working_share(self) -> float:
+        """Share of the time in real kernels that tensor and memory activity prove.
+
+        Low figures prove nothing, as 32-bit arithmetic uses no tensor core. Collectives use memory
+        too, so that counts for no more than twice the tensor activity.
+        """
+        tensor = self.gpu_mean(metrics.GPU_TENSOR_ACTIVITY) or 0.0
+        dram = min(self.gpu_mean(metrics.GPU_DRAM_ACTIVITY) or 0.0, 2 * tensor)
+        share = max(
+            tensor / thresholds.BUSY_TENSOR, (tensor + dram) / thresholds.BUSY_TENSOR_AND_DRAM
+        )
+        return min(share, self.gpu_mean(metrics.GPU_UTILIZATION) or 0.0)
 
     @cached_property
     def summary(self) -> NodeSummary:

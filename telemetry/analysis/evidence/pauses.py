@@ -123,7 +123,7 @@ def without_pauses(
             columns["end"][:, column] = _shifted(columns["end"][:, column], span)
         run = replace(
             run,
-            nodes=tuple(_cut_node(node, cuts.get(node.name, found.spans[0])) for node in run.nodes),
+            nodes=tuple(cut_node(node, cuts.get(node.name, found.spans[0])) for node in run.nodes),
             stacks=tuple(_cut_stack(s, cuts.get(s.node, found.spans[0])) for s in run.stacks),
         )
     return run, replace(table, columns=columns) if pauses else table
@@ -137,7 +137,8 @@ def _is_kept(times: Floats, cut: Span) -> NDArray[np.bool_]:
     return np.asarray((times <= cut.start) | (times > cut.end))
 
 
-def _cut_node(node: Node, cut: Span) -> Node:
+def cut_node(node: Node, cut: Span) -> Node:
+    """Returns the node as if a stretch of time had never been."""
     traces = {}
     for series, trace in node.counters.traces.items():
         times, values = trace

@@ -1,22 +1,73 @@
-"""Takes out evidence that is too short to judge by, or that the measurements rule out."""
+"""The one stage that checks a run's evidence, whatever store it came from.
+
+It takes out what is impossible, contradicted or too short to judge by, and says what that was.
+docs/validation.md lists the checks.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from collectors.probe.records import PHASES
 from telemetry.analysis import thresholds
+from telemetry.analysis.evidence.checks.coverage import check_coverage
+from telemetry.analysis.evidence.checks.faults import Fault, cap_of, summarize_faults
+from telemetry.analysis.evidence.checks.increases import check_increases
+from telemetry.analysis.evidence.checks.links import check_links
+from telemetry.analysis.evidence.checks.profiling import check_profiling, with_one_utilization
+from telemetry.analysis.evidence.checks.values import check_values
+from telemetry.analysis.evidence.checks.windows import check_windows
 from telemetry.analysis.evidence.inferred_steps import infer_steps
 from telemetry.analysis.evidence.node_load import NodeLoad, sampled_seconds
-from telemetry.models.counters import Span
+from telemetry.models.counters import Counters, Span
+from telemetry.models.diagnosis import Confidence, Dropped
 from telemetry.models.run import Node, Rank, Run, Watch
 from telemetry.text.units import bit_rate, counted, size
 
 
-def validate(run: Run) -> tuple[Run, list[str]]:
-    """Returns the run as it is to be judged, and a sentence for each stated fact it rejected."""
-    return validate_stated_facts(_with_usable_steps(run, run.watch) if run.watch else run)
+@dataclass(frozen=True)
+class Validation:
+    run: Run  # As it is to be judged and shown.
+    dropped: tuple[Dropped, ...]
+    remarks: tuple[str, ...]  # A sentence for all that was dropped, and for all that is in doubt.
+    rejected_facts: tuple[str, ...]  # A sentence for each stated fact that cannot be true.
+    cap: Confidence
+
+
+def validate(run: Run) -> Validation:
+    """Checks a run's steps, series and stated facts."""
+    run, faults = check_measurements(run)
+    run, rejected = validate_stated_facts(_with_usable_steps(run, run.watch) if run.watch else run)
+    found = list(summarize_faults(faults))
+    dropped = tuple(each for each in found if each.samples)
+    remarks = tuple(each.text for each in found)
+    return Validation(run, dropped, remarks, tuple(rejected), cap_of(faults))
+
+
+def check_measurements(run: Run) -> tuple[Run, list[Fault]]:
+    """Returns the run with only the steps' values and the samples that can be believed."""
+    run, faults = check_windows(run)
+    ends, nodes = run.windows["end"], []
+    stepping = Span(ends.min(), ends.max()) if len(ends) > 1 else None
+    for node in run.nodes:
+        checked, own = check_node(node, stepping)
+        nodes.append(checked)
+        faults += own
+    return replace(run, nodes=tuple(nodes)), faults
+
+
+def check_node(node: Node, stepping: Span | None = None) -> tuple[Node, list[Fault]]:
+    """Checks one node's series. Each check relies on those before it."""
+    name, span = node.name, stepping or node.span
+    traces = {series: trace for series, trace in node.counters.traces.items() if trace.times.size}
+    traces, impossible = check_values(name, traces, span)
+    traces, jumps = check_increases(name, traces, span)
+    traces, contradicted = check_profiling(name, traces)
+    traces, repeated = check_links(name, traces, span)
+    faults = [*impossible, *jumps, *contradicted, *repeated]
+    traces, partial = check_coverage(name, traces, span, {fault.name for fault in faults})
+    return replace(node, counters=Counters(with_one_utilization(traces))), [*faults, *partial]
 
 
 def _with_usable_steps(run: Run, watch: Watch) -> Run:

@@ -12,15 +12,26 @@ from collectors.sources.networks import numbered
 from telemetry.models.counters import Floats, Trace
 from telemetry.stores.prometheus.catalog import LAUNCH_KEY, Key, NodeLaunch, key_of
 from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
+from telemetry.stores.prometheus.means import query_over_time
 from telemetry.stores.prometheus.promql import one_of, over_time
-from telemetry.stores.prometheus.traces import summed, trace_of
+from telemetry.stores.prometheus.traces import sound_clock, summed, trace_of
 
 Traces = dict[Series, Trace]
 
 _OF_SOURCES = [m for m in vars(metrics).values() if isinstance(m, Metric)]
 LINK_OF = {own.name: link for link, own in metrics.JOB_LINKS.items()}
 JOB_METRICS = [m for m in _OF_SOURCES if m.name.startswith("telemetry_job_")]
-NODE_METRICS = [m for m in _OF_SOURCES if m not in (*JOB_METRICS, metrics.SOURCE_DURATION)]
+NOT_READ = (metrics.SOURCE_DURATION, metrics.GPU_ENGINE_ACTIVITY, metrics.GPU_DRAM_ACTIVITY)
+NODE_METRICS = [m for m in _OF_SOURCES if m not in (*JOB_METRICS, *NOT_READ)]
+# The gauges that verdicts rest on, and that drivers give stray values for.
+GPU_LOADS = (
+    metrics.GPU_UTILIZATION,
+    metrics.GPU_ENGINE_ACTIVITY,
+    metrics.GPU_SM_ACTIVITY,
+    metrics.GPU_TENSOR_ACTIVITY,
+    metrics.GPU_DRAM_ACTIVITY,
+    metrics.GPU_POWER,
+)
 SUMMED_OVER_PODS = (
     metrics.JOB_CPU_SECONDS,
     metrics.JOB_DISK_BYTES,
@@ -38,7 +49,10 @@ def node_traces(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, T
     """
     clock, matchers = run_metrics.SAMPLE_TIME, (one_of(NODE, nodes), 'started=""')
     answers = _query_metrics(client, [clock, *NODE_METRICS], (NODE,), grid, *matchers)
-    clocks = {answer.labels.get(NODE, ""): answer.values for answer in answers.pop(clock)}
+    clocks = {
+        answer.labels.get(NODE, ""): sound_clock(grid.times, answer.values)
+        for answer in answers.pop(clock)
+    }
     found: dict[str, Traces] = defaultdict(dict)
     for node, times in clocks.items():
         known = np.isfinite(times)
@@ -57,7 +71,10 @@ def job_traces(
     clock, ours = run_metrics.RUN_SAMPLE_TIME, {launch.key: launch for launch in launches}
     wanted = [clock, *JOB_METRICS, *metrics.JOB_LINKS.values(), metrics.SOURCE_UP]
     answers = _query_metrics(client, wanted, LAUNCH_KEY, grid, matcher)
-    clocks = {key_of(answer, LAUNCH_KEY): answer.values for answer in answers.pop(clock)}
+    clocks = {
+        key_of(answer, LAUNCH_KEY): sound_clock(grid.times, answer.values)
+        for answer in answers.pop(clock)
+    }
     parts: dict[Key, Traces] = defaultdict(dict)
     for metric, own in answers.items():
         for answer in own:
@@ -108,18 +125,22 @@ def _query_metrics(
     client: Client, wanted: Sequence[Metric], key: Sequence[str], grid: Grid, *matchers: str
 ) -> dict[Metric, list[ResultSeries]]:
     """Queries each metric over a grid: a counter's last value in each step, or a gauge's mean."""
-    queries = {}
-    for metric in wanted:
-        is_last = metric.is_counter or metric.name.endswith("timestamp_seconds")
+
+    def query(function: str, metric: Metric) -> str:
         labels = dict.fromkeys((*key, *metric.labels))
-        function = "last" if is_last else "avg"
-        queries[metric] = over_time(function, metric.name, grid.step, labels, *matchers)
-    return client.over(queries, grid)
+        return over_time(function, metric.name, grid.step, labels, *matchers)
+
+    functions = {
+        metric: "last" if metric.is_counter or metric.name.endswith("timestamp_seconds") else "avg"
+        for metric in wanted
+    }
+    highest = {metric: metric.possible.highest for metric in wanted if metric in GPU_LOADS}
+    return query_over_time(client, grid, functions, query, highest)
 
 
 def _add(
     traces: Traces, metric: Metric, answer: ResultSeries, times: Floats, values: Floats
 ) -> None:
     series = metric.series(**{label: answer.labels.get(label, "") for label in metric.labels})
-    if trace := trace_of(series, times, values):
+    if trace := trace_of(times, values):
         traces[series] = trace

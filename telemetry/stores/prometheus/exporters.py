@@ -8,18 +8,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from collectors import metrics
-from collectors.metrics import RECEIVE, TRANSMIT, Metric, Series
+from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric, Series
 from telemetry.models.counters import Floats, Trace
 from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
-from telemetry.stores.prometheus.collected import Traces
+from telemetry.stores.prometheus.collected import GPU_LOADS, Traces
+from telemetry.stores.prometheus.means import query_over_time
 from telemetry.stores.prometheus.promql import literal, one_of, over_time, quoted
-from telemetry.stores.prometheus.traces import trace_of
+from telemetry.stores.prometheus.traces import sound_clock, trace_of
 
-# These repeat the bytes of the devices beneath them. node_exporter cannot say which those are.
+# These repeat the bytes of the devices beneath them. Validation finds those with other names.
 STACKED_LINKS = (
     r"(bond|br|cali|cilium|cni|docker|flannel|ib|lxc|ovs|tap|team|tun|veth|virbr|vlan|vxlan).*"
-    r"|.*\.\d+"
+    r"|(eni|gke|azv).*|.*\.\d+"
 )
+# node_exporter's own word on a bond, and on any device that took its address from one beneath it.
+BONDS, ADDRESS_ORIGIN, BORROWED = "node_bonding_slaves", "node_network_address_assign_type", 2
 STACKED_DISKS = r"(dm-|md|loop|z?ram|sr).*|(nvme|mmcblk).*p\d+|(sd|vd|xvd)[a-z]+\d+"
 NODE_NAMES = ("nodename", "node", "kubernetes_node", "instance")  # Labels, the best first.
 GPU_NODE_NAMES = ("hostname", "Hostname", "node", "kubernetes_node", "instance")
@@ -70,19 +73,25 @@ NODE_EXPORTER = (
         for r in ("cpu", "io", "memory")
     ),
 )
-# Where two give the same metric, the first that a GPU has is used. Under MIG there is no GPU_UTIL.
+# Where two give the same metric, the first that a GPU has is used.
 DCGM_EXPORTER = (
-    MetricMapping("DCGM_FI_PROF_GR_ENGINE_ACTIVE", metrics.GPU_UTILIZATION),
+    MetricMapping("DCGM_FI_PROF_GR_ENGINE_ACTIVE", metrics.GPU_ENGINE_ACTIVITY),
     MetricMapping("DCGM_FI_DEV_GPU_UTIL", metrics.GPU_UTILIZATION, scale=0.01),
     MetricMapping("DCGM_FI_DEV_GPU_UTIL_RATIO", metrics.GPU_UTILIZATION),
     MetricMapping("DCGM_FI_PROF_SM_ACTIVE", metrics.GPU_SM_ACTIVITY),
     MetricMapping("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", metrics.GPU_TENSOR_ACTIVITY),
+    MetricMapping("DCGM_FI_PROF_DRAM_ACTIVE", metrics.GPU_DRAM_ACTIVITY),
     MetricMapping("DCGM_FI_DEV_POWER_USAGE", metrics.GPU_POWER),
     MetricMapping("DCGM_FI_DEV_ENFORCED_POWER_LIMIT", metrics.GPU_POWER_LIMIT),
     MetricMapping("DCGM_FI_DEV_POWER_MGMT_LIMIT", metrics.GPU_POWER_LIMIT),
     MetricMapping("DCGM_FI_DEV_FB_USED", metrics.GPU_MEMORY_USED, scale=MEBIBYTE),
     MetricMapping("DCGM_FI_DEV_GPU_TEMP", metrics.GPU_TEMPERATURE),
 )
+HIGHEST_GPU_LOADS = {
+    each.exporter_name: each.metric.possible.highest / each.scale
+    for each in DCGM_EXPORTER
+    if each.metric in GPU_LOADS
+}
 
 
 def spellings(nodes: Sequence[str]) -> dict[str, str]:
@@ -116,9 +125,7 @@ def gpu_traces(answers: Mapping[str, list[ResultSeries]], times: Floats) -> Trac
             card = answer.labels.get("UUID") or answer.labels.get("gpu", "")
             gpu = "/".join(filter(None, (card, answer.labels.get("GPU_I_ID"))))
             series = each.metric.series(gpu=gpu)
-            trace, known = trace_of(series, times, answer.values * each.scale), found.get(series)
-            # After some faults the profiling figures read 0 on a GPU that works.
-            if trace and (known is None or not known.values.any()):
+            if series not in found and (trace := trace_of(times, answer.values * each.scale)):
                 found[series] = trace
                 info = metrics.GPU_INFO.series(gpu=gpu, index=answer.labels.get("gpu", ""))
                 found[info] = Trace(trace.times, np.ones(len(trace.times)))
@@ -153,21 +160,27 @@ class Exporters:
         queries["cpu"] = f"sum by (instance,exported_instance,mode) ({cpus})"
         queries["clock"] = self._query("last", "node_time_seconds", ("instance",), matcher)
         answers = self.client.over(queries, self.grid)
+        upper_links = self._upper_links(matcher, answers["node_network_receive_bytes_total"])
 
         # A point holds a scrape from some time before it, and the node's clock says from when.
         clocks = {
-            answer.labels["instance"]: answer.values + np.nanmin(self.grid.times - answer.values)
+            answer.labels["instance"]: clock + np.nanmin(self.grid.times - clock)
             for answer in answers["clock"]
+            if np.isfinite(clock := sound_clock(self.grid.times, answer.values)).any()
         }
         values: dict[tuple[str, Series], Floats] = {}
         for each in NODE_EXPORTER:
             for answer in answers[each.exporter_name]:
                 device = "/".join(filter(None, map(answer.labels.get, ("device", "port"))))
                 own = {each.device_label: device} if each.device_label else {}
-                # An unknown speed is negative.
-                known = np.where(
-                    answer.values >= (each.metric is metrics.LINK_SPEED), answer.values, np.nan
-                )
+                if (
+                    each.device_label == "link"
+                    and (answer.labels["instance"], device) in upper_links
+                ):
+                    continue
+                known = answer.values
+                if each.metric is metrics.LINK_SPEED:  # This is how it says that it knows none.
+                    known = np.where(known > 0, known, np.nan)
                 values[answer.labels["instance"], each.metric.series(**each.labels, **own)] = known
         for answer in answers["cpu"]:
             mode = answer.labels.get("mode", "")
@@ -178,24 +191,52 @@ class Exporters:
             values[key] = answer.values + values.get(key, 0.0)
         found: dict[str, Traces] = defaultdict(dict)
         for (instance, series), own_values in values.items():
-            trace = trace_of(series, clocks.get(instance, self.grid.times), own_values)
+            trace = trace_of(clocks.get(instance, self.grid.times), own_values)
             if trace and instance in instances:
                 found[instances[instance]][series] = trace
         return found
 
     def dcgm_exporter(self) -> dict[str, Traces]:
         labels = (*GPU_NODE_NAMES, *GPU_LABELS)
-        queries = {
-            each.exporter_name: self._on_nodes("avg", each.exporter_name, labels, GPU_NODE_NAMES)
-            for each in DCGM_EXPORTER
-        }
+        found = query_over_time(
+            self.client,
+            self.grid,
+            {each.exporter_name: "avg" for each in DCGM_EXPORTER},
+            lambda function, name: self._on_nodes(function, name, labels, GPU_NODE_NAMES),
+            HIGHEST_GPU_LOADS,
+        )
         by_node: dict[str, dict[str, list[ResultSeries]]] = {
             n: defaultdict(list) for n in self.nodes
         }
-        for name, answers in self.client.over(queries, self.grid).items():
+        for name, answers in found.items():
             for node, answer in self._by_node(answers, GPU_NODE_NAMES):
                 by_node[node][name].append(answer)
         return {node: gpu_traces(own, self.grid.times) for node, own in by_node.items()}
+
+    def _upper_links(self, matcher: str, received: list[ResultSeries]) -> set[tuple[str, str]]:
+        """Returns the instance and name of each link that node_exporter says lies on others.
+
+        In a container or behind a filter it may not see those others, and the link then stays.
+        """
+        seconds, labels = self.grid.step * self.grid.points, ("instance", "device", "master")
+        bonds, origins = (
+            over_time("last", self.names.get(name, name), seconds, labels, matcher)
+            for name in (BONDS, ADDRESS_ORIGIN)
+        )
+        query = {"bonds": bonds, "borrowers": f"{origins} == {BORROWED}"}
+        upper = {
+            (labels["instance"], labels.get("master") or labels.get("device", ""))
+            for answers in self.client.at(query, self.grid.times[-1]).values()
+            for labels, _ in answers
+        }
+        with_lower = {
+            labels["instance"]
+            for labels, values in received
+            if (labels["instance"], labels.get("device")) not in upper
+            and labels.get("device") != LOOPBACK
+            and (values > 0).any()
+        }
+        return {(instance, link) for instance, link in upper if instance in with_lower}
 
     def _instances(self) -> dict[str, str]:
         """Maps `instance` labels to nodes, choosing one if a node has two addresses."""

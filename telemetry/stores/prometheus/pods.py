@@ -19,10 +19,12 @@ from telemetry.stores.prometheus.collected import Traces
 from telemetry.stores.prometheus.exporters import (
     DCGM_EXPORTER,
     GPU_LABELS,
+    HIGHEST_GPU_LOADS,
     STACKED_LINKS,
     Exporters,
     gpu_traces,
 )
+from telemetry.stores.prometheus.means import query_over_time
 from telemetry.stores.prometheus.pod_hosts import add_host_counters
 from telemetry.stores.prometheus.pod_lifetimes import CPU_USAGE, Container, PodJob, find_job
 from telemetry.stores.prometheus.pod_names import Pods
@@ -79,12 +81,12 @@ class _Pod:
         for answer in filter(_scrapes, self.answers[LIMITS]):
             is_own = answer.labels.get("container") == self.container.name
             if is_own and re.fullmatch(resource, answer.labels.get("resource", "")):
-                return float(np.nanmax(answer.values))
+                return float(np.nanmedian(answer.values))
         return None
 
     def traces(self, host_cores: float | None) -> Traces:
         values = dict(self._links()) | dict(self._usage(host_cores))
-        found = {series: trace_of(series, self.times, own) for series, own in values.items()}
+        found = {series: trace_of(self.times, own) for series, own in values.items()}
         known = {series: trace for series, trace in found.items() if trace}
         return known | gpu_traces(self.answers, self.times)
 
@@ -108,8 +110,8 @@ class _Pod:
                     yield metrics.LINK_BYTES.series(link=link, direction=way), answer.values
 
     def _usage(self, host_cores: float | None) -> Iterator[tuple[Series, Floats]]:
-        period = max(map(np.nanmax, self._own(PERIOD)), default=USUAL_PERIOD_MICROSECONDS)
-        quota = max(map(np.nanmax, self._own(QUOTA)), default=0.0) / period
+        period = max(map(np.nanmedian, self._own(PERIOD)), default=USUAL_PERIOD_MICROSECONDS)
+        quota = max(map(np.nanmedian, self._own(QUOTA)), default=0.0) / period
         if cpus := self._own(CPU_USAGE):
             yield metrics.JOB_CPU_SECONDS.series(), np.sum(cpus, axis=0)
             for metric, limit in (
@@ -168,14 +170,13 @@ def read_pods(client: Client, pods: Pods, span: Span, names: Mapping[str, str]) 
 def _query_metrics(
     client: Client, pods: Pods, job: PodJob, grid: Grid, names: Mapping[str, str]
 ) -> dict[str, _Pod]:
-    queries = {
-        name: pods.query(
-            "last" if name.endswith("_total") else "avg", names.get(name, name), grid.step, *labels
-        )
-        for name, labels in LABELS.items()
-    }
+    def query(function: str, name: str) -> str:
+        return pods.query(function, names.get(name, name), grid.step, *LABELS[name])
+
+    functions = {name: "last" if name.endswith("_total") else "avg" for name in LABELS}
+    found = query_over_time(client, grid, functions, query, HIGHEST_GPU_LOADS)
     by_pod: dict[str, dict[str, list[ResultSeries]]] = defaultdict(lambda: defaultdict(list))
-    for name, answers in client.over(queries, grid).items():
+    for name, answers in found.items():
         for answer in answers:
             by_pod[answer.labels.get("pod", "")][name].append(answer)
     return {each.pod: _Pod(each, by_pod[each.pod], grid.times) for each in job.containers}

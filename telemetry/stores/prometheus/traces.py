@@ -1,36 +1,37 @@
 """Makes traces out of scrapes, which are sparse and may have gaps and resets."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from collectors.metrics import METRICS, Series
 from telemetry.models.counters import Floats, Span, Trace
 
 # A pause this many times the usual one between samples means that scrapes were missed.
 GAP = 2.5
 SLACK_SECONDS = 2.0
+MAX_CLOCK_AGE_SECONDS = 60.0  # A collector serves its last reading for up to half as long.
 
 
-def trace_of(series: Series, times: Floats, values: Floats) -> Trace | None:
-    """Builds a trace from scraped values, or returns None if there are none.
-
-    What a counter counted just before a reset is lost, so it is bridged at its mean rate.
-    """
+def trace_of(times: Floats, values: Floats) -> Trace | None:
+    """Builds a trace from scraped values as they are, or returns None if there are none."""
     known = np.isfinite(times) & np.isfinite(values)
     times, first = np.unique(times[known], return_index=True)
-    values = values[known][first]
-    if not times.size:
-        return None
-    changes, seconds = np.diff(values), np.diff(times)
-    if (
-        METRICS[series.name].is_counter
-        and (is_rising := changes >= 0).any()
-        and not is_rising.all()
-    ):
-        changes = np.where(
-            is_rising, changes, seconds * changes[is_rising].sum() / seconds[is_rising].sum()
-        )
-        values = np.cumsum([values[0], *changes])
-    return Trace(times, values)
+    return Trace(times, values[known][first]) if times.size else None
+
+
+def sound_clock(times: Floats, clock: Floats) -> Floats:
+    """Returns a node's clock at the server's `times`, with NaN for a lone reading that is far off.
+
+    Every series of the node is dated by it, so one such reading would displace them all.
+    """
+    rows = np.flatnonzero(np.isfinite(clock))
+    if len(rows) < 3:
+        return clock
+    behind = times[rows] - clock[rows]
+    usual = np.median(sliding_window_view(np.pad(behind, 2, "reflect"), 5), axis=1)
+    slack = GAP * median_interval(times[rows]) + MAX_CLOCK_AGE_SECONDS
+    sound = clock.copy()
+    sound[rows[np.abs(behind - usual) > slack]] = np.nan
+    return sound
 
 
 def summed(traces: list[Trace]) -> Trace:

@@ -11,7 +11,7 @@ from collectors.metrics import Metric
 from collectors.probe.records import PHASES
 from collectors.run_metrics import EARLY_STEPS, NODE, STEP_SUMS
 from collectors.storage.step_formats import MAY_BE_UNKNOWN
-from telemetry.models.counters import Floats
+from telemetry.models.counters import Floats, out_of_order
 from telemetry.models.run import WINDOW_COLUMNS
 from telemetry.models.windows import with_timed_steps
 from telemetry.stores.prometheus.catalog import PROCESS_KEY, Key, ScrapedProcess, key_of
@@ -92,7 +92,7 @@ def _cumulative_sums(
     """
     if "step" not in scraped:
         return {}
-    parts = [dict.fromkeys(SUMS, np.zeros(1)), scraped]
+    parts = [dict.fromkeys(SUMS, np.zeros(1)), _without_stray_scrapes(scraped)]
     parts += [part for part in early if "step" in part]
     sums = {
         column: np.concatenate([part.get(column, part["step"] * np.nan) for part in parts])
@@ -109,6 +109,18 @@ def _cumulative_sums(
     origin = sums["end"][dated[0]] - elapsed[dated[0]] if dated.size else process.header["started"]
     sums["end"] = np.where(np.isfinite(sums["end"]), sums["end"], origin + elapsed)
     return sums
+
+
+def _without_stray_scrapes(scraped: Columns) -> Columns:
+    """Leaves out each scrape in which a total is out of order. The next one has all its steps.
+
+    This cannot wait for validation: interpolating would spread the value over several windows.
+    """
+    is_stray = np.zeros(len(scraped["step"]), bool)
+    for column in scraped.keys() & {*SUMS, "end"}:
+        rows = np.flatnonzero(np.isfinite(scraped[column]))
+        is_stray[rows] |= out_of_order(np.append(0.0, scraped[column][rows]))[1:]
+    return scraped | {"step": np.where(is_stray, np.nan, scraped["step"])}
 
 
 def _window_edges(steps_seen: Sequence[Floats]) -> Floats:

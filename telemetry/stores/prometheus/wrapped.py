@@ -134,9 +134,10 @@ def _server_times(client: Client, matcher: str, attempt: ScrapedAttempt, now: fl
     for answer in client.over({"alive": query}, grid)["alive"]:
         launch = launches.get(key_of(answer, LAUNCH_KEY))
         if launch and np.isfinite(answer.values).any():
-            ahead = float(np.nanmin(grid.times - answer.values))
+            clock = traces.sound_clock(grid.times, answer.values)
+            ahead = float(np.nanmin(grid.times - clock))
             spans.append(Span(launch.span.start + ahead, min(launch.span.end + ahead, now)))
-            last_heard[launch.node] = float(grid.times[np.nanargmax(answer.values)])
+            last_heard[launch.node] = float(grid.times[np.nanargmax(clock)])
     if not spans:
         raise TelemetryError(
             f"the clocks of {listed(sorted({each.node for each in launches.values()}))} are over "
