@@ -58,9 +58,9 @@ class AmdGpu:
 
     def _load(self, sensors: Path) -> Iterator[Sample]:
         # Of a card that is split into partitions, the whole says nothing about any one rank.
-        if attribute(self._device / "current_compute_partition") in ("", "SPX"):
-            if (percent := count(self._device / "gpu_busy_percent")) is not None:
-                yield metrics.GPU_UTILIZATION.sample(percent / 100, gpu=self._uuid)
+        is_whole = attribute(self._device / "current_compute_partition") in ("", "SPX")
+        if is_whole and (percent := count(self._device / "gpu_busy_percent")) is not None:
+            yield metrics.GPU_UTILIZATION.sample(percent / 100, gpu=self._uuid)
         for metric, names, unit in SENSORS:
             # A sensor that the card lacks may read 0.
             if value := next(filter(None, (count(sensors / name) for name in names)), None):

@@ -43,7 +43,7 @@ def follow(evidence: Evidence) -> Course:
     for hang in reversed(hangs):
         found = _with_hang(found, hang, whole.start)
     segments = tuple(_segment(each, found.cap, whole.start) for each in stretches)
-    return Course(found, segments if len(segments) > 1 else (), final and stall_of(final))
+    return Course(found, segments if len(segments) > 1 else (), _stall(final) if final else None)
 
 
 def after_steps(attribution: Attribution, evidence: Evidence) -> Course:
@@ -53,10 +53,10 @@ def after_steps(attribution: Attribution, evidence: Evidence) -> Course:
     if final is None or run.windows["end"].max() > final.span.start + final.span.seconds / 2:
         return Course(attribution)
     found = _with_hang(attribution, final, run.clock.span.start)
-    return Course(found, stall=replace(stall_of(final), step=int(run.windows["step"].max())))
+    return Course(found, stall=replace(_stall(final), step=int(run.windows["step"].max())))
 
 
-def stall_of(hang: Hang) -> Stall:
+def _stall(hang: Hang) -> Stall:
     node, gpu = hang.idle_gpus[0] if hang.idle_gpus else (None, None)
     return Stall(hang.span.seconds, None, None, node, None, gpu)
 
@@ -69,7 +69,7 @@ def _divide(nodes: Sequence[Node], span: Span, hangs: Sequence[Hang]) -> Attribu
 
 
 def _merged(nodes: Sequence[Node], spans: list[Span], hangs: Sequence[Hang]) -> list[Stretch]:
-    """Returns the stretches that clearly differ in their verdicts. Unclear ones join the last."""
+    """Returns the stretches that clearly differ in their verdicts. Alike neighbours are joined."""
     merged: list[tuple[Span, Verdict | None]] = []
     for span in spans if len(spans) > 1 else ():
         found = _divide(nodes, span, hangs)
@@ -89,9 +89,10 @@ def _combined(stretches: list[Stretch], start: float) -> Attribution:
     """Weights the stretches' shares by time. Each resource has its longest stretch's finding."""
     weights = [span.seconds for span, _ in stretches]
     shares = np.average([astuple(found.shares) for _, found in stretches], 0, weights)
-    findings, parts = {}, []
-    for span, found in stretches:
-        parts.append(f"{NAMES.get(leader(found), 'unclear')} {_when(span, start)}")
+    parts = [
+        f"{NAMES.get(leader(found), 'unclear')} {_when(span, start)}" for span, found in stretches
+    ]
+    findings = {}
     for span, found in sorted(stretches, key=lambda each: each[0].seconds):
         if (verdict := leader(found)) in NAMES:
             main, *rest = found.findings[verdict].evidence

@@ -44,7 +44,7 @@ def out_of_order(values: Floats) -> NDArray[np.bool_]:
     is_spike = (low >= before) & (falls > 1)
     is_dip = (after >= high) & (falls < len(distinct) - 3) & ~is_spike
     is_marked[falls[is_spike]] = is_marked[falls[is_dip] + 1] = True
-    return is_marked[np.cumsum(is_new)]
+    return np.asarray(is_marked[np.cumsum(is_new)])
 
 
 class Trace(NamedTuple):

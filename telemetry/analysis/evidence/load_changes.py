@@ -42,7 +42,7 @@ def _loads(node: Node, edges: Floats) -> Iterator[Floats]:
         return mean_of([levels(trace, edges, True) for trace in traces], count) * len(traces)
 
     def of_peak(values: Floats, least: float) -> Floats:
-        return values / np.fmax.reduce(values, initial=least)
+        return values / float(np.fmax.reduce(values, initial=least))
 
     for metric in (
         metrics.GPU_UTILIZATION,

@@ -48,13 +48,20 @@ def validate(run: Run) -> Validation:
 def check_measurements(run: Run) -> tuple[Run, list[Fault]]:
     """Returns the run with only the steps' values and the samples that can be believed."""
     run, faults = check_windows(run)
-    ends, nodes = run.windows["end"], []
-    stepping = Span(ends.min(), ends.max()) if len(ends) > 1 else None
+    stepping, nodes = _times_of_steps(run), []
     for node in run.nodes:
-        checked, own = check_node(node, stepping)
+        checked, own = check_node(node, stepping.get(node.name))
         nodes.append(checked)
         faults += own
     return replace(run, nodes=tuple(nodes)), faults
+
+
+def _times_of_steps(run: Run) -> dict[str, Span]:
+    """Returns when each node's steps ended, first and last, by its own clock if it has a rank."""
+    ends = run.windows.groupby("rank")["end"].agg(["min", "max"])
+    spans = {rank: Span(first, last) for rank, first, last in ends.itertuples() if first < last}
+    own = {rank.node: spans[rank.rank] for rank in run.ranks if rank.rank in spans}
+    return {node.name: own.get(node.name, spans[min(spans)]) for node in run.nodes if spans}
 
 
 def check_node(node: Node, stepping: Span | None = None) -> tuple[Node, list[Fault]]:

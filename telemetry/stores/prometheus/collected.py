@@ -23,15 +23,6 @@ LINK_OF = {own.name: link for link, own in metrics.JOB_LINKS.items()}
 JOB_METRICS = [m for m in _OF_SOURCES if m.name.startswith("telemetry_job_")]
 NOT_READ = (metrics.SOURCE_DURATION, metrics.GPU_ENGINE_ACTIVITY, metrics.GPU_DRAM_ACTIVITY)
 NODE_METRICS = [m for m in _OF_SOURCES if m not in (*JOB_METRICS, *NOT_READ)]
-# The gauges that verdicts rest on, and that drivers give stray values for.
-GPU_LOADS = (
-    metrics.GPU_UTILIZATION,
-    metrics.GPU_ENGINE_ACTIVITY,
-    metrics.GPU_SM_ACTIVITY,
-    metrics.GPU_TENSOR_ACTIVITY,
-    metrics.GPU_DRAM_ACTIVITY,
-    metrics.GPU_POWER,
-)
 SUMMED_OVER_PODS = (
     metrics.JOB_CPU_SECONDS,
     metrics.JOB_DISK_BYTES,
@@ -134,7 +125,8 @@ def _query_metrics(
         metric: "last" if metric.is_counter or metric.name.endswith("timestamp_seconds") else "avg"
         for metric in wanted
     }
-    highest = {metric: metric.possible.highest for metric in wanted if metric in GPU_LOADS}
+    # Only collectors of earlier releases serve strays, and drivers give those for utilization.
+    highest = {m: m.possible.highest for m in wanted if m is metrics.GPU_UTILIZATION}
     return query_over_time(client, grid, functions, query, highest)
 
 

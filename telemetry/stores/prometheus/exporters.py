@@ -11,7 +11,7 @@ from collectors import metrics
 from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric, Series
 from telemetry.models.counters import Floats, Trace
 from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
-from telemetry.stores.prometheus.collected import GPU_LOADS, Traces
+from telemetry.stores.prometheus.collected import Traces
 from telemetry.stores.prometheus.means import query_over_time
 from telemetry.stores.prometheus.promql import literal, one_of, over_time, quoted
 from telemetry.stores.prometheus.traces import sound_clock, trace_of
@@ -90,7 +90,7 @@ DCGM_EXPORTER = (
 HIGHEST_GPU_LOADS = {
     each.exporter_name: each.metric.possible.highest / each.scale
     for each in DCGM_EXPORTER
-    if each.metric in GPU_LOADS
+    if each.metric.possible is metrics.SHARE or each.metric is metrics.GPU_POWER
 }
 
 

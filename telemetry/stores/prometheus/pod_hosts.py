@@ -3,7 +3,7 @@
 import numpy as np
 
 from collectors import metrics
-from collectors.metrics import LOOPBACK
+from collectors.metrics import LOOPBACK, Metric
 from telemetry.models.counters import Counters, Span, Trace
 from telemetry.stores.prometheus.collected import Traces
 
@@ -22,15 +22,15 @@ def add_host_counters(
     if have_hosts_network:
         pods = {name: own | _scaled(_links(own), part) for name, own in pods.items()}
     shared = _scaled({s: t for s, t in _links(host).items() if "/" in dict(s.labels)["link"]}, part)
-    read = sum(Counters(own).rate(metrics.JOB_DISK_BYTES, span) or 0.0 for own in pods.values())
-    if read >= MIN_OWN_SHARE * (node.rate(metrics.DISK_BYTES, span) or np.inf):
+    read = sum(_usual_rate(Counters(own), metrics.JOB_DISK_BYTES, span) for own in pods.values())
+    if read >= MIN_OWN_SHARE * (_usual_rate(node, metrics.DISK_BYTES, span) or np.inf):
         waits = metrics.PRESSURE_SECONDS.series(resource="io")
         shared |= {series: trace for series, trace in host.items() if series == waits}
     found = {name: shared | own for name, own in pods.items()}
 
     # A pod's interface has no speed. The node's stands for it if the pods' traffic goes over that.
     card, carried = _busiest_link(node, span)
-    speed = node.mean(metrics.LINK_SPEED, span, link=card)
+    speed = sum(float(np.median(t.values)) for t in node.select(metrics.LINK_SPEED, link=card))
     busiest = {name: _busiest_link(Counters(own), span) for name, own in pods.items()}
     total = sum(moved for _, moved in busiest.values())
     if speed and carried >= MIN_OWN_SHARE * total > 0:
@@ -49,9 +49,20 @@ def _scaled(traces: Traces, part: float) -> Traces:
     return {series: Trace(trace.times, trace.values * part) for series, trace in traces.items()}
 
 
+def _usual_rate(counters: Counters, metric: Metric, span: Span, **labels: str) -> float:
+    """Returns a rate without each series' busiest interval, as the series are not yet validated."""
+    total = 0.0
+    for times, values in counters.select(metric, **labels):
+        inside = (times[1:] > span.start) & (times[:-1] < span.end)
+        changes, seconds = np.diff(values)[inside].clip(0), np.diff(times)[inside]
+        kept = np.argsort(changes)[: -1 if len(changes) > 2 else None]
+        total += changes[kept].sum() / (seconds[kept].sum() or 1.0)
+    return total
+
+
 def _busiest_link(counters: Counters, span: Span) -> tuple[str, float]:
     rates = {
-        link: counters.rate(metrics.LINK_BYTES, span, link=link) or 0.0
+        link: _usual_rate(counters, metrics.LINK_BYTES, span, link=link)
         for link in counters.labels(metrics.LINK_BYTES, "link")
         if link != LOOPBACK and "/" not in link
     }

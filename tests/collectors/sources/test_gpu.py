@@ -68,7 +68,23 @@ def test_healthy_card_gives_every_metric_in_base_units(driver):
     assert gpu.by(metrics.GPU_CLOCK_LIMIT, "clock") == {"sm": 1980e6, "memory": 2619e6}
     assert bus(gpu, "pcie") == {"transmit": 2000, "receive": 1000}
     declared = {name for name in metrics.METRICS if name.startswith("telemetry_gpu_")}
-    assert {series.name for series, _ in gpu.samples} == declared - {metrics.GPU_DRIVERS.name}
+    elsewhere = (metrics.GPU_DRIVERS, metrics.GPU_DRAM_ACTIVITY, metrics.GPU_ENGINE_ACTIVITY)
+    assert {series.name for series, _ in gpu.samples} == declared - {m.name for m in elsewhere}
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "metric"),
+    [
+        ("utilization", 2**32 - 1, metrics.GPU_UTILIZATION),
+        ("utilization", 250, metrics.GPU_UTILIZATION),
+        ("milliwatts", 2**32 - 1, metrics.GPU_POWER),
+        ("sm_percent", 2**47, metrics.GPU_SM_ACTIVITY),
+        ("reasons", 2**63 - 1024, metrics.GPU_THROTTLED),
+    ],
+)
+def test_blank_or_stray_value_is_left_out_and_the_rest_is_kept(driver, setting, value, metric):
+    names = {series.name for series, _ in last(driver, **{setting: value}).samples}
+    assert {series.name for series, _ in last(driver).samples} - names == {metric.name}
 
 
 def bus(gpu, name):

@@ -39,6 +39,15 @@ def relabelled(samples, **more):
     return [(when, name, labels | more, value) for when, name, labels, value in samples]
 
 
+# By metric, how many seconds before the middle of the run one scrape of it is far too high.
+STRAYS = {
+    "telemetry_steps_total": 0,
+    "telemetry_step_phase_seconds_total": 2,
+    "telemetry_link_bytes_total": 3,
+    "telemetry_sample_timestamp_seconds": -2,
+}
+
+
 def troubled(home):
     """The run on a capped link, as each kind of trouble leaves it."""
     middle = HOUR_AGO + Recordings(home).load("job").nodes[0].span.seconds - 5
@@ -64,6 +73,9 @@ def troubled(home):
         if when > middle and "run_id" not in labels and METRICS[name].is_counter:
             value -= at_reset.setdefault((name, str(labels)), value)
         yield when, name, labels, value
+    for when, name, labels, value in scraped(home, "strays", 1):
+        is_odd = name in STRAYS and is_second(labels) and 0 <= when - middle + STRAYS[name] < 1
+        yield when, name, labels, 1e3 * value + 1e3 if is_odd else value
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +119,7 @@ def test_server_gives_the_recordings_verdict_and_shares(url, homes, name, interv
     assert found.step_seconds.median == pytest.approx(expected.step_seconds.median, rel=0.05)
 
 
-@pytest.mark.parametrize("run_id", ["twice", "renamed", "reset", "skewed", ODD_ID])
+@pytest.mark.parametrize("run_id", ["twice", "renamed", "reset", "strays", "skewed", ODD_ID])
 def test_trouble_that_loses_nothing_changes_nothing(url, homes, run_id):
     expected, found = recorded(homes, "link-ddp"), diagnose(loaded(url, run_id))
     assert (found.cause, found.confidence, found.steps) == ("bandwidth", "high", expected.steps)

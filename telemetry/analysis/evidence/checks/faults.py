@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from collectors.metrics import Series
+from collectors.metrics import GPU_ENGINE_ACTIVITY, Series
 from telemetry.models.counters import Trace
 from telemetry.models.diagnosis import Confidence, Dropped, least_sure
 from telemetry.text.units import bit_rate, counted, duration, figure, listed, size
@@ -31,6 +31,7 @@ class Reason(StrEnum):
     UNCOUNTED = "uncounted"
 
 
+LASTING = (Reason.CONTRADICTED, Reason.INCOMPLETE, Reason.ASSUMED)
 SENTENCES = {
     Reason.IMPOSSIBLE: "{what} on {where}: dropped {samples} that cannot be true ({example}).",
     Reason.STRAY: "{what} on {where}: dropped {samples} out of line with the rest ({example}).",
@@ -118,6 +119,8 @@ def summarize_faults(faults: Sequence[Fault]) -> Iterator[Dropped]:
             values=counted(samples, "value"),
         )
         names = _distinct(fault.name for fault in own)
+        if GPU_ENGINE_ACTIVITY.name in names and reason in LASTING:
+            text += " Restart dcgm-exporter to bring its DCGM_FI_PROF series back."
         yield Dropped(reason.value, tuple(names), tuple(nodes), samples, text)
 
 

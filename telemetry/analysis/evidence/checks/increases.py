@@ -123,8 +123,11 @@ def _highest_rate(series: Series, rates: Floats, capacity: float | None) -> floa
     A link or disk that is otherwise idle may well have one burst, so its rates set no limit.
     """
     highest = thresholds.CAPACITY_TOLERANCE * (capacity or range_of(series).highest_rate)
-    if capacity or len(rates) < thresholds.MIN_SAMPLES:
+    if len(rates) < thresholds.MIN_SAMPLES:
         return highest
+    if capacity:  # A counter that is refreshed seldom exceeds it regularly, and idles in between.
+        regular = float(np.quantile(rates, 1 - thresholds.MAX_JUMPS, method="lower"))
+        return max(highest, thresholds.CAPACITY_TOLERANCE * regular)
     second = float(np.partition(rates, -2)[-2])
     if series.name.endswith("_seconds_total"):
         return min(highest, thresholds.STRAY_COUNT * max(second, thresholds.WORKING_CORES))

@@ -18,6 +18,7 @@ from telemetry.models.diagnosis import Confidence
 
 # A 32-bit counter that is full stays at all ones. InfiniBand's count words of 4 bytes.
 FULL_COUNTERS = (2**32 - 1, 4 * (2**32 - 1))
+MAX_REPEATS = 3  # Of one reading, by an exporter that refreshes less often than it is scraped.
 LIMIT_OF = {
     metrics.GPU_POWER.name: metrics.GPU_POWER_LIMIT.name,
     metrics.GPU_CLOCK.name: metrics.GPU_CLOCK_LIMIT.name,
@@ -76,8 +77,12 @@ def _strays(traces: Traces, span: Span) -> Iterator[tuple[Series, NDArray[np.boo
         and len(trace.values) >= thresholds.MIN_SAMPLES
     )
     for group, values in stacked(traces, gauges):
-        lowest, second, highest = np.partition(values, (0, -2), axis=1)[:, [0, -2, -1]].T
-        for row in np.flatnonzero((highest > thresholds.RATE_TOLERANCE * second) & (second > 0)):
+        lowest, highest = values.min(axis=1), values.max(axis=1)
+        is_top = values == highest[:, None]
+        second = np.where(is_top, 0.0, values).max(axis=1)
+        is_lone = is_top.sum(axis=1) <= min(MAX_REPEATS, values.shape[1] // thresholds.MIN_SAMPLES)
+        is_lone &= (highest > thresholds.RATE_TOLERANCE * second) & (second > 0)
+        for row in np.flatnonzero(is_lone):
             series, most = group[row], thresholds.STRAY_LEVEL * second[row]
             if series.name in SETTINGS and lowest[row] == second[row]:
                 most = second[row]

@@ -92,8 +92,8 @@ class _Windows:
 def check_windows(run: Run) -> tuple[Run, list[Fault]]:
     if run.windows.empty:
         return run, []
-    order = np.argsort(run.windows["rank"].to_numpy(float), kind="stable")
-    columns = {name: run.windows[name].to_numpy(float)[order] for name in run.windows}
+    order = _order_of_recording(run)
+    columns = {str(name): run.windows[name].to_numpy(float)[order] for name in run.windows}
     windows, faults, nodes = _Windows(columns, run), list[Fault](), run.nodes
     with np.errstate(all="ignore"):  # Any value may be NaN or infinite until it is replaced.
         for check in (_step_counts, _step_numbers, _phases_out_of_range, _ends, _phases, _others):
@@ -110,6 +110,18 @@ def check_windows(run: Run) -> tuple[Run, list[Fault]]:
     return replace(run, windows=repaired, nodes=nodes), faults
 
 
+def _order_of_recording(run: Run) -> NDArray[np.intp]:
+    """Orders the rows by rank. They keep their order within one, which gives a stray step away.
+
+    Only where step and time go back together are the rows themselves out of order.
+    """
+    rank, step, end = (run.windows[name].to_numpy(float) for name in ("rank", "step", "end"))
+    order = np.argsort(rank, kind="stable")
+    later, earlier = order[1:], order[:-1]
+    goes_back = (step[later] < step[earlier]) & (end[later] < end[earlier])
+    return np.lexsort((step, rank)) if goes_back[rank[later] == rank[earlier]].any() else order
+
+
 def _is_out_of_range(windows: _Windows, name: str, lowest: float) -> Mask:
     return ~((windows[name] >= lowest) & (windows[name] <= LARGEST[name]))
 
@@ -122,7 +134,7 @@ def _step_counts(windows: _Windows) -> Iterator[Repair]:
     # A step number that is wrong leaves a gap on one side, as wide as the overlap on the other.
     gap = since - steps
     is_shifted = (windows.before(gap) > 0) | (windows.after(gap) > 0)
-    is_bad = _is_out_of_range(windows, "steps", 1e-9) | (is_in_order & (gap < 0) & ~is_shifted)
+    is_bad = _is_out_of_range(windows, "steps", 1) | (is_in_order & (gap < 0) & ~is_shifted)
     is_bad |= windows.is_first & (steps > step + 1) & (windows.after(gap) == 0)
     if is_bad.any():
         usual = np.maximum(np.fmin(windows.usual("steps", is_bad), np.abs(step)), 1)
@@ -150,8 +162,13 @@ def _phases_out_of_range(windows: _Windows) -> Iterator[Repair]:
     for phase in PHASES:
         if (is_bad := _is_out_of_range(windows, phase, -ROUNDING_SECONDS)).any():
             rest = windows.elapsed() - sum(windows[other] for other in PHASES if other != phase)
-            is_known = (rest >= -ROUNDING_SECONDS) & (rest <= LARGEST[phase])
-            yield phase, is_bad, np.where(is_known, rest.clip(0), windows.usual(phase, is_bad))
+            yield phase, is_bad, _by_clock(rest, windows.usual(phase, is_bad), windows.elapsed())
+
+
+def _by_clock(left: Floats, usual: Floats, elapsed: Floats) -> Floats:
+    """Returns the time that the clock leaves for a phase, or its usual one if that is as good."""
+    differs = np.abs(left - usual) > thresholds.NOTICEABLE * elapsed
+    return np.where(differs & (left >= 0) & (left <= elapsed), left, usual)
 
 
 def _ends(windows: _Windows) -> Iterator[Repair]:
@@ -165,7 +182,7 @@ def _ends(windows: _Windows) -> Iterator[Repair]:
     whole = windows.total(seconds)
     is_before_sound = ~np.roll(is_bad, 1) & (np.abs(windows.before(spare)) < np.abs(spare) / 2)
     # A log's last row may follow a long pause, and start-up may follow any job's first step.
-    most = (thresholds.MAX_UNANNOUNCED * whole if windows.run.has_phases else np.inf) + slack
+    most = (thresholds.MAX_UNANNOUNCED * whole if windows.run.has_phases else whole) + slack
     is_bad |= windows.is_last & is_before_sound & ((end < before) | (spare > most))
     started = min(node.span.start for node in windows.run.nodes)
     is_early = (end < started - whole) | (windows.after(spare) > thresholds.STRAY_COUNT * whole)
@@ -197,7 +214,7 @@ def _phases(windows: _Windows) -> Iterator[Repair]:
         is_cause |= np.isnan(elapsed) & (beyond > seconds / 2) & (usual.sum(axis=0) > 0)
         is_rest_usual = seconds >= (usual.sum(axis=0) - usual[row]) / 2
         is_bad = is_off & is_cause & ((beyond > 0) | ((times[row] == 0) & is_rest_usual))
-        yield phase, is_bad, np.where(np.isnan(elapsed), usual[row], (times[row] - excess).clip(0))
+        yield phase, is_bad, _by_clock(times[row] - excess, usual[row], elapsed)
 
 
 def _others(windows: _Windows) -> Iterator[Repair]:
