@@ -47,8 +47,9 @@ def without_steps(view: View) -> Iterator[Mark]:
         name = "Start-up, warm-up" if outside.warmup_steps else "Start-up"
         yield stretch(name, view.seconds.start, float(starts[0]), NEUTRAL_COLOUR)
     if stall := view.diagnosis.stall:
-        began = float(ends[-1]) if len(ends) else view.seconds.end - stall.seconds
-        yield stretch("Stalled", began, view.seconds.end, STRAGGLER_COLOUR)
+        began = float(ends[-1]) if len(ends) else view.seconds.start + (stall.start_seconds or 0.0)
+        ended = view.seconds.end if len(ends) else began + stall.seconds
+        yield stretch("Stalled", began, ended, STRAGGLER_COLOUR)
 
 
 def transitions(view: View) -> Iterator[Mark]:

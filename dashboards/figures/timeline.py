@@ -9,7 +9,7 @@ import numpy as np
 
 from collectors import metrics
 from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
-from dashboards.figures import downsampling, frame
+from dashboards.figures import downsampling, frame, marks
 from dashboards.figures.frame import Chart, Spec, Units
 from dashboards.resources import COMPUTE, IO, NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
@@ -113,7 +113,14 @@ def timeline(view: View, node_name: str | None = None) -> Chart:
     drawn = [panel for panel in panels if panel.lines]
     if len(nodes.nodes) > 1 and len(drawn) > bool(panels[0].lines):
         notes.insert(0, "Lines are the mean of the nodes; bands reach from the least to the most.")
-    return Chart(_figure(drawn, view.seconds) if drawn else None, notes)
+    if not drawn:
+        return Chart(None, notes)
+    figure = _figure(drawn, view.seconds)
+    if not len(view.table):  # With steps, the figure of their shares has these marks.
+        marked = marks.to_layout([*marks.without_steps(view), *marks.transitions(view)])
+        figure["layout"]["shapes"] = marked["shapes"]
+        figure["layout"]["annotations"] += marked["annotations"]
+    return Chart(figure, notes)
 
 
 def _steps(view: View) -> Panel:

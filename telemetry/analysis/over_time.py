@@ -35,15 +35,16 @@ def follow(evidence: Evidence) -> Course:
     final = next((hang for hang in hangs if hang.is_last), None)
     working = Span(whole.start, final.span.start) if final else whole
     stretches = _merged(run.nodes, steady_stretches(run.nodes, working), hangs)
-    if len(stretches) > 1:
+    if stretches:
         found = _combined(stretches, whole.start)
     else:
         found = _divide(run.nodes, working, hangs) if hangs else counters.divide(run.nodes)
     found = counters.completed(found, evidence)
+    segments = tuple(_segment(each, found.cap, whole.start) for each in stretches)
+    found = _as_earlier(found) if final else found
     for hang in reversed(hangs):
         found = _with_hang(found, hang, whole.start)
-    segments = tuple(_segment(each, found.cap, whole.start) for each in stretches)
-    return Course(found, segments if len(segments) > 1 else (), _stall(final) if final else None)
+    return Course(found, segments, _stall(final, whole.start) if final else None)
 
 
 def after_steps(attribution: Attribution, evidence: Evidence) -> Course:
@@ -52,13 +53,25 @@ def after_steps(attribution: Attribution, evidence: Evidence) -> Course:
     final = next((hang for hang in find_hangs(run.nodes) if hang.is_last), None)
     if final is None or run.windows["end"].max() > final.span.start + final.span.seconds / 2:
         return Course(attribution)
-    found = _with_hang(attribution, final, run.clock.span.start)
-    return Course(found, stall=replace(_stall(final), step=int(run.windows["step"].max())))
+    start = run.clock.span.start
+    stall = replace(_stall(final, start), step=int(run.windows["step"].max()))
+    has_outlasted = stall.seconds >= evidence.table.seconds.sum()
+    found = replace(_with_hang(attribution, final, start), is_overruled=has_outlasted)
+    return Course(found, stall=stall)
 
 
-def _stall(hang: Hang) -> Stall:
+def _as_earlier(found: Attribution) -> Attribution:
+    """Withholds the verdict on a span that ends in a hang, and says what it was before."""
+    opening, before = list(found.opening), decide(found)
+    if before.verdict in NAMES:
+        cause = f" ({before.finding.cause})" if before.finding.cause else ""
+        opening.insert(0, f"Until then, its limit was {NAMES[before.verdict]}{cause}.")
+    return replace(found, findings={}, shares=Shares(), is_overruled=True, opening=opening)
+
+
+def _stall(hang: Hang, start: float) -> Stall:
     node, gpu = hang.idle_gpus[0] if hang.idle_gpus else (None, None)
-    return Stall(hang.span.seconds, None, None, node, None, gpu)
+    return Stall(hang.span.seconds, None, None, node, None, gpu, hang.span.start - start)
 
 
 def _divide(nodes: Sequence[Node], span: Span, hangs: Sequence[Hang]) -> Attribution:
@@ -98,7 +111,7 @@ def _combined(stretches: list[Stretch], start: float) -> Attribution:
             main, *rest = found.findings[verdict].evidence
             dated = f"{main.removesuffix('.')} ({_when(span, start)})."
             findings[verdict] = replace(found.findings[verdict], evidence=[dated, *rest])
-    opening = f"The bottleneck changes: {listed(parts, 4)}. The verdict is for the whole time."
+    opening = f"The bottleneck changes: {listed(parts, 4)}. Together they give the verdict."
     return Attribution(Shares(*shares.tolist()), findings, is_estimated=True, opening=[opening])
 
 
@@ -115,7 +128,7 @@ def _when(span: Span, start: float) -> str:
 
 
 def _with_hang(found: Attribution, hang: Hang, start: float) -> Attribution:
-    """Puts a hang first. With one that no work followed, the job is bound by nothing."""
+    """Puts a hang's description and its advice before all others."""
     drawn = f" at {hang.watts:,.0f} W" if hang.watts else ""
     quiet = ", and the links and disks are quiet" * hang.is_traffic_known
     sentences = [
@@ -139,14 +152,8 @@ def _with_hang(found: Attribution, hang: Hang, start: float) -> Attribution:
         sentences.append("Not every link is measured, so a very slow exchange would look the same.")
     if not hang.is_last:
         sentences.append("It went on afterwards, and is judged without that time.")
-    elif (before := decide(found)).verdict in NAMES:
-        cause = f" ({before.finding.cause})" if before.finding.cause else ""
-        sentences.append(f"Until then, its limit was {NAMES[before.verdict]}{cause}.")
     return replace(
         found,
-        findings={} if hang.is_last else found.findings,
-        shares=Shares() if hang.is_last else found.shares,
-        is_overruled=found.is_overruled or hang.is_last,
         cap=least_sure(found.cap, Confidence.MEDIUM),
         opening=[" ".join(sentences), *found.opening],
         advice=[Advice(advice, is_urgent=True), *found.advice],

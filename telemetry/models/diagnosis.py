@@ -267,7 +267,9 @@ class Stall:
     rank: int | None
     node: str | None
     phase: str | None
-    gpu: str | None = None  # The suspect, where counters alone show the stall: its index on `node`.
+    # Only where counters show the stall:
+    gpu: str | None = None  # The suspect's index on `node`.
+    start_seconds: float | None = None  # Since the run's start.
 
 
 @dataclass(frozen=True)

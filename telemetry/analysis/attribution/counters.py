@@ -307,6 +307,11 @@ def _observations(loads: list[NodeLoad]) -> list[str]:
             "The CPUs are the limit, but a node's counters cannot tell the model's arithmetic "
             "from preprocessing or from other jobs."
         )
+    elif not link and (load.gpu_busy or 0) >= thresholds.SPINNING_UTILIZATION and load.working == 0:
+        sentences.append(
+            "They do no real work, which would fit a hang or very small kernels. A span that "
+            "begins while the job still worked would tell which."
+        )
     elif link and load.is_idle and load.disk_wait < thresholds.NEGLIGIBLE_DISK_WAIT:
         suspect = "the network or a slow peer" if link.is_exchange else "remote storage"
         sentences.append(

@@ -71,7 +71,11 @@ def _cuts(loads: Floats, start: int, stop: int, least: int) -> list[int]:
     means = np.nansum(part, axis=1, keepdims=True) / np.maximum(is_known.sum(1, keepdims=True), 1)
     totals = np.cumsum(np.where(is_known, part - means, 0.0), axis=1)
     # The stretch that stands out most, which may lie in the middle, ends where these sums turn.
-    row = np.ptp(totals, axis=1).argmax()
+    swings = np.ptp(totals, axis=1)
+    noise = np.nansum(np.abs(np.diff(part)), axis=1) / np.sqrt(stop - start)
+    swings[swings < thresholds.MIN_CHANGE_OVER_NOISE * noise] = 0.0
+    if not swings[row := swings.argmax()]:
+        return []
     first, last = sorted((int(totals[row].argmin()) + 1, int(totals[row].argmax()) + 1))
     cuts = [cut for cut in (first, last) if least <= cut <= stop - start - least]
     cuts = cuts[:1] if last - first < least else cuts

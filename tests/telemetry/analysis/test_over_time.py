@@ -1,6 +1,7 @@
 """Stalls, segments and compute from exporters' series alone."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -100,6 +101,12 @@ def test_ending_evaluating_saving_and_regular_waits_are_no_stall(states, changed
     assert "hangs" not in " ".join(found.evidence)
 
 
+def test_hang_with_nothing_before_it_is_only_suggested():
+    found = diagnose(exported(HANGING))
+    assert (found.verdict, found.stall) == ("inconclusive", None)
+    assert "would fit a hang" in found.evidence[-1]
+
+
 def test_hang_that_passed_is_told_and_left_out():
     found = diagnose(exported(COMPUTING, 600, HANGING, 3000, COMPUTING))
     assert (found.verdict, found.stall) == ("compute", None)
@@ -113,6 +120,7 @@ def test_counters_show_the_stall_after_a_logs_last_step(last_step, is_stalled):
     logged = {"ranks": (Rank(0, "n0"),), "windows": without_probe(known), "has_phases": False}
     found = diagnose(replace(exported(COMPUTING, 2100, HANGING), **logged))
     assert (found.stall and found.stall.step) == (209 if is_stalled else None)
+    assert not is_stalled or "before that COMPUTE-BOUND" in render(found)
 
 
 @pytest.mark.parametrize("without", [(), STOCK])
@@ -146,6 +154,13 @@ def test_bottleneck_that_changes_gets_segments(states, verdicts, whole, without)
 )
 def test_noise_an_end_and_a_brief_event_are_no_segments(states):
     assert diagnose(exported(*states, noise=0.2)).to_json()["segments"] == ()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_samples_that_catch_a_step_at_random_points_are_no_segments(seed):
+    random = np.random.default_rng(seed)
+    states = [(second, (COMPUTING, STARVED)[random.integers(2)]) for second in range(0, HOUR, 30)]
+    assert diagnose(exported(*list(chain(*states))[1:])).to_json()["segments"] == ()
 
 
 @pytest.mark.parametrize(

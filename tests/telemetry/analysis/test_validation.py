@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from collectors import metrics
 from collectors.metrics import DIRECTIONS
 from telemetry.analysis import diagnose
 from telemetry.analysis.evidence.validation import validate
-from telemetry.models.counters import Counters, Trace
+from telemetry.models.counters import Counters, Span, Trace
+from telemetry.models.run import Node, Rank
+from telemetry.models.windows import without_probe
 from telemetry.stores.recordings.store import Recordings
 from tests.accuracy import recordings
 from tests.telemetry.analysis.exported import (
@@ -23,7 +26,7 @@ from tests.telemetry.analysis.exported import (
     exported,
     with_values,
 )
-from tests.telemetry.analysis.generated import EPOCH, capped
+from tests.telemetry.analysis.generated import EPOCH, capped, generated
 from tests.testbed import kept
 
 UTILIZATION = GAUGES["utilization"].series(gpu="GPU-1")
@@ -210,9 +213,27 @@ def test_impossible_value_in_a_step_changes_no_figure(column, value, row):
     assert found.network.transmit_bytes_per_step == pytest.approx(100e6, rel=1e-3)
 
 
+@pytest.mark.parametrize("steps", [1, 2, 3, 5])
+def test_few_uneven_steps_with_no_counters_lose_nothing(steps):
+    run = generated(steps=steps, compute=lambda step, rank: 0.1 + 9.0 * (step == 2 and rank == 0))
+    assert validate(run).remarks == ()
+
+
 def test_long_step_that_the_clock_confirms_is_kept():
     found = diagnose(capped(data=lambda step, rank: 500.0 * (step == 20 and rank == 1)))
     assert (found.dropped, found.wall_clock.pauses[0].step) == ((), 20)
+
+
+@pytest.mark.parametrize("seconds", [0.05, 0.3, 1.4, 7.0])
+def test_log_whose_clock_has_whole_seconds_loses_nothing(seconds):
+    lengths = seconds * np.random.default_rng(0).lognormal(0, 0.3, 2000)
+    known = {"step": np.arange(1, 2001), "steps": 1, "end": EPOCH + np.cumsum(lengths) // 1}
+    windows = without_probe(pd.DataFrame(known | {"other": lengths}, dtype=float))
+    run = replace(
+        exported(COMPUTING), nodes=(Node("n0", Span(EPOCH, known["end"][-1]), Counters({})),)
+    )
+    run = replace(run, ranks=(Rank(0, "n0"),), windows=windows, has_phases=False)
+    assert validate(run).remarks == ()
 
 
 def test_clock_that_is_set_back_costs_no_phase_its_time():

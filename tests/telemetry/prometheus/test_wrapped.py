@@ -9,6 +9,7 @@ import pytest
 from collectors.metrics import METRICS
 from collectors.storage.recording import default_home
 from telemetry.analysis import diagnose
+from telemetry.analysis.evidence.validation import validate
 from telemetry.models import changes
 from telemetry.settings import Settings
 from telemetry.stores.prometheus import Prometheus
@@ -107,12 +108,14 @@ def recorded(homes, name, what_if=()):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("interval", [1, 15])
 def test_server_gives_the_recordings_verdict_and_shares(url, homes, name, interval):
-    expected, found = recorded(homes, name), diagnose(loaded(url, f"{name}/{interval}"))
+    run = loaded(url, f"{name}/{interval}")
+    expected, found = recorded(homes, name), diagnose(run)
     assert (found.verdict, found.cause, found.steps) == (
         expected.verdict,
         expected.cause,
         expected.steps,
     )
+    assert validate(run).remarks == ()
     assert share_gap(found.to_json(), expected.to_json()) <= 0.05
     assert [s.rank for s in found.stragglers] == [s.rank for s in expected.stragglers]
     assert found.step_seconds.mean == pytest.approx(expected.step_seconds.mean, rel=0.05)

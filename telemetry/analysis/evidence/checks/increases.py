@@ -143,11 +143,12 @@ def _lone_burst(series: Series, trace: Trace, span: Span) -> str | None:
     changes, seconds = np.diff(trace.values)[inside], np.diff(trace.times)[inside]
     if len(changes) < thresholds.MIN_SAMPLES:
         return None
-    rates = _rates(*trace)[inside]
+    rates = changes / np.maximum(seconds, np.median(seconds) or 1.0)  # A short one is no burst.
     second, top = np.argsort(rates)[-2:]
     is_time = series.name.endswith("_seconds_total")
     least = thresholds.WORKING_CORES if is_time else thresholds.WORKING_BYTES_PER_SECOND
-    if np.median(rates) < least or rates[top] < thresholds.LONE_BURST * rates[second]:
+    factor = thresholds.STRAY_TIME if is_time else thresholds.LONE_BURST
+    if np.median(rates) < least or rates[top] < factor * rates[second]:
         return None
     if (share := changes[top] / changes.sum()) < thresholds.MAX_UNANNOUNCED:
         return None

@@ -200,10 +200,13 @@ def _phases(windows: _Windows) -> Iterator[Repair]:
     excess = seconds - elapsed
     # A coarse clock gives one window the time of the next, which evens out over the three.
     around = excess + np.nan_to_num(windows.before(excess)) + np.nan_to_num(windows.after(excess))
-    is_off = np.abs(excess) > thresholds.MIN_STEP_CLOCK_ERROR * np.abs(elapsed) + ROUNDING_SECONDS
+    errors = np.abs(excess[np.isfinite(excess)])
+    jitter = np.quantile(errors, 1 - thresholds.MAX_JUMPS, method="lower") if errors.size else 0.0
+    slack = thresholds.STRAY_TIME * jitter + ROUNDING_SECONDS
+    is_off = np.abs(excess) > thresholds.MIN_STEP_CLOCK_ERROR * np.abs(elapsed) + slack
     is_off &= (around / excess > 0.5) & (elapsed > 0)
     is_off |= np.isnan(elapsed) & (seconds > windows.total(seconds) + windows.run.seconds)
-    if not is_off.any() or is_off.mean() > 0.5:  # Then the clock is not that of the phases.
+    if not is_off.any():
         return
     usual = np.array([windows.usual(phase, is_off) for phase in PHASES])
     times = np.array([windows[phase] for phase in PHASES])
@@ -231,7 +234,7 @@ def _others(windows: _Windows) -> Iterator[Repair]:
         second = later.max()
         if name in PARTS_OF_PHASES:
             is_stray = (
-                highest > thresholds.LONE_BURST * second and windows[name][top] > longest[top]
+                highest > thresholds.STRAY_TIME * second and windows[name][top] > longest[top]
             )
         else:
             is_stray = highest > thresholds.STRAY_COUNT * second > 0
