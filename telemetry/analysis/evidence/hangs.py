@@ -51,15 +51,21 @@ class _Gpu:
 
         utilization, watts = read(metrics.GPU_UTILIZATION), read(metrics.GPU_POWER)
         limit, tensor = read(metrics.GPU_POWER_LIMIT), read(metrics.GPU_TENSOR_ACTIVITY)
+        peak = _sustained_peak(watts)
         # Each is a level over what an idle GPU shows. The first that is known decides.
         work = read(metrics.GPU_SM_ACTIVITY) / thresholds.IDLE_SMS
         for level in (
             (tensor + read(metrics.GPU_DRAM_ACTIVITY)) / thresholds.IDLE_TENSOR_AND_DRAM,
             np.where(tensor > thresholds.IDLE_TENSOR_AND_DRAM, np.inf, np.nan),
             watts / limit / thresholds.IDLE_POWER,
-            watts / _sustained_peak(watts) / thresholds.IDLE_OF_PEAK_POWER,
+            watts / peak / thresholds.IDLE_OF_PEAK_POWER,
         ):
             work = np.where(np.isnan(work), level, work)
+        # Profiling series can fail where power does not, so a GPU must also draw less than it did.
+        has_cooled = ~(watts >= thresholds.SATURATED * peak) | (
+            watts < thresholds.IDLE_POWER * limit
+        )
+        work = np.where((work <= 1) & ~has_cooled, np.nan, work)
         is_idle = utilization <= thresholds.GPU_IN_USE
         indexes = node.counters.labels(metrics.GPU_INFO, "index", gpu=gpu)
         name = next(filter(None, indexes), gpu)

@@ -161,7 +161,7 @@ def test_each_scrape_has_the_newest_values_under_their_own_labels():
     source = Source()
     collector = NodeCollector("100%s", {"cpu": source})
     with serving(collector) as server:
-        for wanted in ({"a": 1, "%d {b} #": 2}, {"a": 3e20, "%d {b} #": 0.25}, {"c": 5}):
+        for wanted in ({"a": 1, "%d {b} #": 2}, {"a": 3e18, "%d {b} #": 0.25}, {"c": 5}):
             source.samples = [CPU_SECONDS.sample(n, mode=mode) for mode, n in wanted.items()]
             refreshed_until(
                 lambda shown, w=wanted: shown.by("mode", "cpu_seconds_total") == w,

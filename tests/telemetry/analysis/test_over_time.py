@@ -101,6 +101,11 @@ def test_ending_evaluating_saving_and_regular_waits_are_no_stall(states, changed
     assert "hangs" not in " ".join(found.evidence)
 
 
+def test_tensor_and_memory_activity_of_0_at_full_power_is_no_stall():
+    broken = HANGING | {"dram": 0.0, "watts": 620}
+    assert diagnose(exported(COMPUTING, 2000, broken, without=STOCK)).stall is None
+
+
 def test_hang_with_nothing_before_it_is_only_suggested():
     found = diagnose(exported(HANGING))
     assert (found.verdict, found.stall) == ("inconclusive", None)

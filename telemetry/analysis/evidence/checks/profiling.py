@@ -35,7 +35,7 @@ def check_profiling(node: str, traces: Traces) -> tuple[Traces, list[Fault]]:
                     continue
                 why = (
                     f"these profiling series read 0 for {duration(np.ptp(times))} {witness}, "
-                    "which a driver does after an Xid error"
+                    "which a driver can do after an Xid error"
                 )
                 for series in own.keys() & checked.keys():
                     if count := _drop(checked, series, _zeros_during(checked[series], times)):
