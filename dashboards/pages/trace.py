@@ -4,7 +4,7 @@ from dash import html
 
 from dashboards.pages import parts
 from dashboards.pages.parts import Part
-from telemetry.models.diagnosis import TraceDetails
+from telemetry.models.trace_details import TraceDetails
 from telemetry.text import trace_details
 from telemetry.text.units import duration
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from telemetry.analysis.evidence.traced import TracedSteps
-from telemetry.models.diagnosis import CollectiveTime, RankBreakdown, TraceDetails
 from telemetry.models.run import Run
+from telemetry.models.trace_details import CollectiveTime, RankBreakdown, TraceDetails
 
 MOST_NAMES = 10
 

@@ -1,11 +1,11 @@
 """The answer, as every front end shows it. Field names are the keys of `diagnose --json`."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
 from telemetry.models.failure import Failure
-from telemetry.models.traced import TimedName
+from telemetry.models.trace_details import TraceDetails
 
 SCHEMA = 1
 
@@ -248,59 +248,40 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class TimedSegment:
+    """A segment of a run that has no steps. Its times count from the run's start."""
+
+    start_seconds: float
+    end_seconds: float
+    verdict: Verdict
+    cause: Cause | None
+    confidence: Confidence
+    shares: Shares
+
+
+@dataclass(frozen=True)
 class Stall:
     """A job that has stopped. `rank` is None if all wait, and `phase` if the rank cannot say."""
 
     seconds: float
-    step: int  # The last that ended.
+    step: int | None  # The last that ended, if steps are known.
     rank: int | None
     node: str | None
     phase: str | None
+    # Only where counters show the stall:
+    gpu: str | None = None  # The suspect's index on `node`.
+    start_seconds: float | None = None  # Since the run's start.
 
 
 @dataclass(frozen=True)
-class RankBreakdown:
-    """One rank's average step in its trace. The four figures after `step_seconds` add up to it."""
+class Dropped:
+    """The evidence that was taken out for one reason, before anything was judged."""
 
-    rank: int
-    step_seconds: float
-    compute_seconds: float
-    exposed_communication_seconds: float
-    copy_seconds: float
-    idle_seconds: float
-    idle_loader_seconds: float  # The part of `idle_seconds` in which the host fetches a batch.
-    communication_seconds: float  # Exposed or not.
-
-
-@dataclass(frozen=True)
-class CollectiveTime:
-    """One rank's collectives of one kind in one process group."""
-
-    kind: str
-    group_size: int | None
-    calls_per_step: float
-    bytes_per_step: float | None
-    seconds_per_step: float
-    exposed_seconds_per_step: float
-    transfer_seconds_per_step: float | None  # Less the wait for peers. It needs every rank.
-
-
-@dataclass(frozen=True)
-class TraceDetails:
-    """What profiler traces show. The lists after `ranks` are of one rank, the longest first."""
-
-    steps: int
-    windows: int
-    steps_from: str
-    device: str
-    world_size: int | None
-    rank: int
-    file: str | None  # That rank's trace, if the recording holds it.
-    ranks: tuple[RankBreakdown, ...]
-    kernels: tuple[TimedName, ...]
-    collectives: tuple[CollectiveTime, ...]
-    operators: tuple[TimedName, ...]
-    idle: tuple[TimedName, ...]  # Where the host is while the device idles.
+    reason: str
+    series: tuple[str, ...]  # The names of metrics, or of the steps' columns.
+    nodes: tuple[str, ...]
+    samples: int
+    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -326,6 +307,7 @@ class Diagnosis:
     missing: tuple[str, ...] = ()
     what_if: tuple[Prediction, ...] = ()
     segments: tuple[Segment, ...] = ()
+    timed_segments: tuple[TimedSegment, ...] = ()  # The JSON has them under `segments`.
     stall: Stall | None = None
     failure: Failure | None = None
     # Differs from `shares` where hidden time counts as that of the activity that hides it.
@@ -337,12 +319,16 @@ class Diagnosis:
     wall_clock: WallClock | None = None
     throughput: Throughput = Throughput()
     trace: TraceDetails | None = None
+    dropped: tuple[Dropped, ...] = ()  # Their sentences are in `missing` too.
     # By steady window, the rank that the others waited for. It is for figures, and not in the JSON.
     critical_ranks: tuple[int, ...] = field(default=(), repr=False)
 
     def to_json(self) -> dict[str, Any]:
         values = asdict(replace(self, critical_ranks=()))
         del values["critical_ranks"]
+        unknown = {each.name: None for kind in (Segment, TimedSegment) for each in fields(kind)}
+        segments = (*values["segments"], *values.pop("timed_segments"))
+        values["segments"] = tuple(unknown | segment for segment in segments)
         if clock := values["wall_clock"]:
             clock |= dict.fromkeys(clock.pop("unmeasured"))
         return {"schema": SCHEMA, **values}

@@ -13,7 +13,8 @@ from telemetry.analysis.evidence.nodes import NodeView
 from telemetry.analysis.evidence.samples import JobSamples
 from telemetry.analysis.evidence.stated_facts import StatedExchange
 from telemetry.analysis.evidence.traffic import describe_correlation
-from telemetry.models.diagnosis import Cause, TraceDetails, Verdict
+from telemetry.models.diagnosis import Cause, Verdict
+from telemetry.models.trace_details import TraceDetails
 from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import Gpus
 from telemetry.text.report import has_no_network, is_shown
