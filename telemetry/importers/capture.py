@@ -77,9 +77,7 @@ class Capture:
         self.gauge(series_of(metrics.GPU_INFO, gpu=gpu, index=gpu, model=model), 1)
 
     def gpu_gauge(self, gpu: str, metric: Metric, value: float, **labels: str) -> None:
-        if metric is metrics.GPU_UTILIZATION:
-            if not 0 <= value <= 1:
-                return
+        if metric is metrics.GPU_UTILIZATION and 0 <= value <= 1:
             self._utilization.add(value)
         self.gauge(series_of(metric, gpu=gpu, **labels), value)
 

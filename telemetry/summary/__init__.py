@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from telemetry.analysis.evidence.validation import validate_stated_facts
+from telemetry.analysis.evidence.validation import check_measurements, validate_stated_facts
 from telemetry.models.diagnosis import Diagnosis
 from telemetry.models.given import LINK_RATE, Given
 from telemetry.models.run import Run
@@ -29,7 +29,7 @@ SOURCES = {"job": "From the job", "user": "From you"}
 
 
 def summarize(run: Run, diagnosis: Diagnosis, saved: Saved | None = None) -> Summary:
-    context = SummaryContext(validate_stated_facts(run)[0], diagnosis)
+    context = SummaryContext(validate_stated_facts(check_measurements(run)[0])[0], diagnosis)
     saved = storage.with_probed_checkpoints(run, saved or Saved())
     speed, gpus = pace.measure(context), hardware.measure_gpus(context)
     learning, rate = progress.measure(context), schedule.measure(run)

@@ -72,6 +72,7 @@ def measure_gpus(context: SummaryContext) -> Gpus:
         return replace(gpus, are_fully_used=_traced_share(found.trace) >= thresholds.SATURATED)
     if (
         found.verdict in WAITS
+        or found.stall
         or found.cause in (Cause.HOST, Cause.THROTTLED)
         or _waiting_share(context) > 1 - thresholds.SATURATED
         or (gpus.utilization is not None and gpus.utilization < thresholds.SATURATED)
@@ -99,6 +100,8 @@ def describe_gpus(context: SummaryContext, gpus: Gpus) -> Iterator[str]:
         return
     if gpus.are_fully_used is not None:
         yield "Yes." if gpus.are_fully_used else "No."
+    if found.stall:
+        yield "The job has stalled, and a GPU that hangs in a collective reads busy."
     if found.verdict in WAITS or waiting > 1 - thresholds.SATURATED:
         what = WAITS[Verdict.NETWORK if found.shares.network > found.shares.io else Verdict.IO]
         share = max(found.shares.network, found.shares.io)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from telemetry.analysis import diagnose
+from telemetry.analysis.evidence.checks.windows import check_windows
 from telemetry.analysis.evidence.steps import StepTable, weighted_quantiles
 from telemetry.models.changes import Scenario, scenario
 from telemetry.models.counters import Floats, Span
@@ -35,7 +36,7 @@ class Experiment:
             diagnosis = replace(diagnosis, what_if=tuple(kept))
         if not diagnosis.step_seconds.mean:
             return cls(listed.state, run.clock.span, diagnosis, np.zeros(0))
-        steady = StepTable.of(run).steady
+        steady = StepTable.of(check_windows(run)[0]).steady
         quantiles = weighted_quantiles(steady.seconds / steady.steps, steady.steps, QUANTILES)
         return cls(listed.state, run.clock.span, diagnosis, quantiles)
 

@@ -141,6 +141,12 @@ def test_stray_utilization_is_dropped_in_text_and_json(ask, printed):
     assert found["dropped"][0]["text"] in " ".join(printed("diagnose", "spike-[1-2]").split())
 
 
+def test_details_are_of_the_checked_run(printed):
+    assert "Utilization was 20%" in printed("diagnose", "spike-[1-2]", "--details")
+    summary = json.loads(printed("diagnose", "hanghalf-[1-2]", "--json"))["summary"]
+    assert summary["gpus"]["are_fully_used"] is False
+
+
 def test_blank_utilization_is_unknown(ask):
     found = ask("migblank-[1-2]")
     assert of_nodes(found, "gpu_utilization") == [None, None]
