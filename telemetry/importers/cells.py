@@ -6,9 +6,14 @@ from typing import Any
 
 DELIMITERS = ",;\t|"
 SPACES = re.compile(r"[\s'\u2019\ufffd]|(?<=\d)_")  # Between thousands, or ahead of a cell's text.
+CLOCK_FORM = re.compile(r"(?:(\d+) ?d(?:ays?)?,? ?)?(?:(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
+UNIT_FORM = re.compile(r"([\d.,]+) ?(ms|us|[dhms])[a-z]*[ :,]*")
+UNIT_SECONDS = {"d": 86_400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6}
 
 
 def split(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":
+        return line.split()
     if '"' not in line:
         return [cell.strip() for cell in line.split(delimiter)]
     try:
@@ -19,7 +24,9 @@ def split(line: str, delimiter: str) -> list[str]:
 
 
 def delimiter_of(heading: str) -> str:
-    return max(DELIMITERS, key=heading.count)
+    """Returns the delimiter that a heading has most of, or a space if it has none."""
+    most = max(DELIMITERS, key=heading.count)
+    return most if most in heading else " "
 
 
 def number(cell: Any, has_decimal_comma: bool = False) -> float:
@@ -51,3 +58,21 @@ def whole_number(cell: Any) -> int:
     if not (value := number(cell)).is_integer():
         raise ValueError(cell)
     return int(value)
+
+
+def duration(cell: Any, unit: float = 1.0, has_decimal_comma: bool = False) -> float:
+    """Parses `0.35`, `350ms`, `1h 5m`, `0:01.5` or `1 day, 0:10:00` into seconds.
+
+    `unit` is that of a plain number, in seconds.
+    """
+    if isinstance(cell, str) and ":" in cell and (found := CLOCK_FORM.fullmatch(cell)):
+        days, hours, minutes = (int(part or 0) for part in found.groups()[:3])
+        return ((days * 24 + hours) * 60 + minutes) * 60 + number(found[4], True)
+    if isinstance(cell, str) and cell[-1:].isalpha() and not UNIT_FORM.sub("", cell):
+        parts = UNIT_FORM.findall(cell)
+        return sum(number(size, has_decimal_comma) * UNIT_SECONDS[its] for size, its in parts)
+    return number(cell, has_decimal_comma) * unit
+
+
+def is_filled(cell: Any) -> bool:
+    return cell is not None and cell != ""

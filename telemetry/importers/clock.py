@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from typing import Any
 
 from collectors.probe.faults import suppress
+from telemetry.importers.cells import number
 from telemetry.importers.text import RefusedError
 
 # How much a file says about when it was written.
@@ -40,6 +42,7 @@ DATED_LINE = re.compile(
     r".{0,100}?(?:20\d\d[-/]\d\d[-/]\d\d[ T]|[a-z]{2} [A-Z][a-z]{2} [ \d]\d )\d\d"
 )
 MAX_TIMES_TRIED = 200
+SPREADSHEET_DAYS = (30_000, 80_000)
 
 
 def fixed_zone(text: str) -> tzinfo | None:
@@ -103,6 +106,24 @@ class TimestampParser:
             )
         whole = re.sub(r"(?<![\d:+])(\d\d?:\d\d)(?![\d:])", r"\1:00", text, count=1)
         return self.read(text if TIME.search(text) else whole)
+
+    def any_cell(self, cell: Any, has_decimal_comma: bool = False) -> float | None:
+        """Parses a cell that holds a date and time, a Unix time or a spreadsheet's date."""
+        try:
+            value = number(cell, has_decimal_comma)
+        except ValueError:
+            return self.cell(str(cell))
+        if isinstance(cell, str) and "E" in cell and re.fullmatch(r"\d[.,]\d{1,6}E\+\d+", cell):
+            raise RefusedError(
+                f"a spreadsheet has rounded its times to {cell}. Format that column as a "
+                "number, and save it again"
+            )
+        if SPREADSHEET_DAYS[0] < value < SPREADSHEET_DAYS[1]:
+            return self.read(spreadsheet_time(value))
+        self.kind = ZONED
+        while LATEST < value < LATEST * 1e9:  # Milli-, micro- or nanoseconds.
+            value /= 1000
+        return value if 1e9 < value < LATEST else None
 
     def _start_of(self, before: str, hour: int, minute: int, following: str) -> float:
         """Returns the Unix time of a minute, given the text before and after its time of day."""

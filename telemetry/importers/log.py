@@ -1,25 +1,31 @@
 """Builds windows, curves and facts from a log's steps, allowing for repeats and restarts."""
 
-import re
 from array import array
-from math import inf, isfinite
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, repeat
+from math import inf
+from operator import sub, truediv
 from typing import Any
 
-from telemetry.importers import clock, names
+from telemetry.importers import clock
 from telemetry.importers.context import Context
+from telemetry.importers.curves import Curves, Parse
+from telemetry.importers.outliers import Outliers
 from telemetry.importers.points import DownsampledSeries, stride
+from telemetry.importers.regular_rows import RegularRows
+from telemetry.importers.strays import Record, StrayFilter
 
 WINDOW_FIELDS = ("attempt", "step", "steps", "end", "other", "data", "checkpoint", "evaluation")
 MAX_STEPS, MAX_SECONDS = 1e12, 1e8
-MAX_CURVES, CURVE_IN_FULL = 64, 5_000
 # A coarse clock is read over this many ticks, so that rounding matters little.
 MIN_TICKS_PER_WINDOW = 5
 ARRIVAL_TICK = 0.02
 # A record that is longer by a pause's time, within this share, has it inside.
 PAUSE_TOLERANCE = 0.1
-RANK_IN_PREFIX = re.compile(
-    r"^\s*[\w.-]+:\s|\[\d+(?:,\d+)?\]<std|(?:rank|rk|default|worker|pid)\W{0,2}\d+", re.I
-)
+MIN_RECORDS_OF_CURVES = 3
+RECORDS_READ_SINGLY = 1_000  # After these, regular stretches of a log are added in bulk.
 
 
 class StepLog:
@@ -40,12 +46,13 @@ class StepLog:
         self.first_step: int | None = None
         self.last_step: int | None = None
         self.has_data_wait = False
+        self.is_curves_only = False  # It has no times. Each attempt is then one window of 0 s.
         self.seconds = 0.0
         self._context = context
         self._windows = array("d")
         self._step_times, self._waits = DownsampledSeries(), DownsampledSeries()
-        self._curves: dict[str, DownsampledSeries | None] = {}
-        self._curve_count = 0
+        self._curves, self._outliers = Curves(), Outliers()
+        self._strays = StrayFilter()
         self._attempt_bounds: dict[int, list[float]] = {}
         self._has_banners = self._has_running_means = self._timer_stops = False
         self._attempt = 0
@@ -53,33 +60,51 @@ class StepLog:
 
     def _reset(self) -> None:
         self._attempt += 1
-        self.current_step: int | None = None  # The attempt's newest step.
-        self._time: float | None = None
-        self._line_prefix = ""
-        self._first: tuple[int, float, float | None] | None = None
+        self._last: Record | None = None  # The attempt's newest record.
+        self._first_of_attempt = 0
+        self._has_evaluated = False
+        self._first: Record | None = None
         self._interval_steps, self._interval_seconds = 1, 0.0
         self._usual_seconds = inf
         self._end = self._anchor = self._open_end = 0.0
-        self._checkpoint = self._evaluation = self._outside = 0.0
+        self._checkpoint = self._evaluation = self._outside = self._paused = 0.0
         self._open_records = self._open_steps = 0
         self._open_seconds = self._open_data = self._open_paused = 0.0
         self._open_checkpoint = self._open_evaluation = 0.0
 
+    @property
+    def current_step(self) -> int | None:
+        """The attempt's newest step."""
+        newest = self._strays.held[-1] if self._strays.held else self._last
+        return newest.step if newest else None
+
+    @property
+    def elapsed(self) -> float:
+        """The `elapsed` of the newest record that is not held."""
+        return (self._last and self._last.elapsed) or 0.0
+
     def note(self, text: str) -> None:
         self.notes[text] = None
 
+    def _in_order(self, action: Callable[[], None]) -> None:
+        """Runs an action now, or else after the records that are held as possible strays."""
+        if self._strays.held:
+            self._strays.held[-1].later.append(action)
+        else:
+            action()
+
     def start(self, time: float | None = None) -> None:
         """Marks a start of the job, which ends the current attempt if it has any step."""
-        self._has_banners = True
         if self.current_step is not None:
             self.close()
+        self._has_banners = True
         if time:
             self._attempt_bounds.setdefault(self._attempt, [time, 0.0])
 
-    def begin(self, step: int, time: float | None = None) -> None:
+    def begin(self, step: int, time: float | None = None, elapsed: float | None = None) -> None:
         """Sets the step and time from which the first record is measured."""
         if self.current_step is None and not self._context.is_facts_only:
-            self.current_step, self._time = step, time or self._context.arrival
+            self._last = Record(step, time, elapsed=elapsed, arrival=self._context.arrival)
             self._end = self._context.arrival or time or self._anchor
 
     def anchor(self, time: float) -> None:
@@ -93,92 +118,189 @@ class StepLog:
 
         `is_inside` says whether the time that the next record prints includes it.
         """
-        if self.current_step is None or not 0 < seconds < MAX_SECONDS:
-            return
+        if self.current_step is not None and 0 < seconds < MAX_SECONDS:
+            self._paused += seconds * is_inside
+            self._in_order(partial(self._pause, phase, seconds, is_inside))
+
+    def _pause(self, phase: str, seconds: float, is_inside: bool) -> None:
         if phase == "checkpoint":
             self._checkpoint += seconds
         else:
             self._evaluation += seconds
         self._outside += 0.0 if is_inside else seconds
 
+    def evaluated(self) -> None:
+        """Marks an evaluation that was not timed. It explains the next record, if that is long."""
+        self._in_order(partial(setattr, self, "_has_evaluated", True))
+
     def value(self, name: str, value: float, step: int | None = None) -> None:
-        """Adds a point to a curve, if its name is that of a loss, a score or a learning rate."""
-        if name not in self._curves:
-            if len(self._curves) > 100 * MAX_CURVES:
-                return
-            is_kept = self._curve_count < MAX_CURVES and bool(names.curve_kind(name))
-            self._curves[name] = DownsampledSeries(CURVE_IN_FULL) if is_kept else None
-            self._curve_count += is_kept
-        if (curve := self._curves[name]) and isfinite(value) and not self._context.is_facts_only:
-            curve.add(self._attempt, (self.current_step or 0) if step is None else step, value)
+        """Adds a point to a curve, at the newest record's step unless `step` gives another."""
+        if self._context.is_facts_only:
+            return
+        if not (held := self._strays.held):
+            self._value(name, value, step)
+        else:
+            is_own = step is None and not held[-1].later
+            action = partial(self._value, name, value, step)
+            (held[-1].values if is_own else held[-1].later).append(action)
+
+    def _value(self, name: str, value: float, step: int | None) -> None:
+        if step is None:
+            step = self._last.step if self._last else 0
+        self._curves.add(name, self._attempt, step, value)
+
+    def values(self, name: str, steps: Sequence[int], cells: Sequence[Any], parse: Parse) -> None:
+        """Adds a curve's points for the rows that `extend` has just taken."""
+        self._curves.extend(name, self._attempt, steps, cells, parse)
 
     def step(
-        self,
-        step: int,
-        time: float | None = None,
-        seconds: float | None = None,
-        since_last: float | None = None,
-        tick: float = 0.0,
-        data: float | None = None,
-        steps: int | None = None,
-        line_prefix: str = "",
-        printed_data: float | None = None,
+        self, step: int, time: float | None = None, seconds: float | None = None, **printed: Any
     ) -> bool:
         """Adds a record. Returns False for a repeat, whose other values should be skipped too.
 
-        `seconds` is one step's time as printed. `since_last` is the time since the last record,
-        give or take `tick`; without it, `seconds` or else the clock is used. `data` is the mean
-        wait for data in a step, and `printed_data` that of the printed step if it differs. `steps`
-        is how many steps a first record covers.
+        `seconds` is one step's time as printed: the mean since the last record, or with
+        `is_mean=False` perhaps only that step's. The time since the last record is the rise of
+        `elapsed`, or else `since_last`, give or take `tick`; without those, `seconds` or else the clock
+        is used. `data` is a step's wait for data, and `waited` the sum of all waits so far. `steps`
+        is how many steps a first record covers. `line_prefix` tells ranks apart.
         """
         if self._context.is_facts_only:
             return False
+        record = Record(step, time, seconds, arrival=self._context.arrival, **printed)
+        lengths = abs(record.since_last or 0) + abs(record.data or 0) + abs(record.waited or 0)
         if not (0 <= step < MAX_STEPS and 0 <= (seconds or 0) < MAX_SECONDS):
             raise ValueError(step)
-        if not abs(since_last or 0) + abs(data or 0) < MAX_SECONDS:
+        if not lengths + abs(record.elapsed or 0) < MAX_SECONDS:
             raise ValueError(step)
         self.records += 1
-        if data is not None:
-            self.has_data_wait, self._has_running_means = True, printed_data is not None
-            self._waits.add(data if printed_data is None else printed_data)
-        if self.current_step is not None and step <= self.current_step:
-            if step == self.current_step or not self._is_restart(
-                self.current_step - step, time, line_prefix
-            ):
+        record.paused, self._paused = self._paused, 0.0
+        if self._strays.passes(record):
+            return self._take(record)
+        self._release(is_end=False)
+        return bool(self._strays.held) or self._last is record
+
+    def _release(self, is_end: bool) -> None:
+        for record, fault in self._strays.release(is_end):
+            if fault:
+                self._outliers.drop(record.step, fault)
+            elif self._take(record):
+                for action in record.values:
+                    action()
+            for action in record.later:
+                action()
+
+    def _take(self, record: Record) -> bool:
+        """Adds a record that is not stray. Returns False for a repeat."""
+        step, last = record.step, self._last
+        if record.data is not None:
+            self.has_data_wait, self._has_running_means = True, record.waited is not None
+            self._waits.add(record.data)
+        if last and (step <= last.step or _has_new_clock(last, record)):
+            if step == last.step or not self._is_restart(last, record):
                 self.repeats += 1
                 return False
-            self.close()
-        arrival = self._context.arrival
-        now, before = time or arrival, self._time
+            self._end_attempt()
+            self._strays.last, last = record, None
         if self.first_step is None:
             self.first_step = step
-        if self.current_step is not None:
-            steps = step - self.current_step
-        elif now and not arrival:
-            self._attempt_bounds.setdefault(self._attempt, [now, 0.0])
+        steps = step - last.step if last else record.steps
+        if not last:
+            self._first_of_attempt = step
+            if record.time and not record.arrival:
+                self._attempt_bounds.setdefault(self._attempt, [record.time, 0.0])
         if self._first:
             self._add_first(steps or 1)
-        self.current_step = self.last_step = step
-        self._time, self._line_prefix = now, line_prefix
+        self._last, self.last_step, end = record, step, record.arrival or record.time
         if steps is None:
-            self._first = None if seconds is None else (step, seconds, data)
-            self._end = arrival or time or self._end
-            return True
-        if since_last is None and seconds is not None:
-            since_last = seconds * steps
-            self._check_timer(seconds, steps)
-        if since_last is not None:
-            since_last += self._outside
-        elif now and before and now >= before:
-            since_last = now - before
-            tick = ARRIVAL_TICK if not time else 0.0 if now % 1 or before % 1 else tick or 1.0
+            self._first = None if record.seconds is None else record
+            self._end = end or self._end
+        elif measured := self._measure(last, record, steps):
+            since_last, tick = measured
+            self._end = end or (self._end and self._end + since_last)
+            self._interval_steps, self._interval_seconds = steps, since_last
+            data = self._wait(last, record, steps, since_last)
+            self._add(step, steps, since_last, tick, record.seconds, data)
         else:
             self._close_window(step - steps)
-            self._end = arrival or time or self._end
-            return True
-        self._end = arrival or time or (self._end and self._end + since_last)
-        self._interval_steps, self._interval_seconds = steps, since_last
-        self._add(step, steps, since_last, tick, seconds, data)
+            self._end = end or self._end
+        self._has_evaluated = False
+        return True
+
+    def _measure(
+        self, last: Record | None, record: Record, steps: int
+    ) -> tuple[float, float] | None:
+        """Returns the time since the last record and its precision, if anything tells it."""
+        if record.elapsed is not None and last and last.elapsed is not None:
+            return record.elapsed - last.elapsed + self._outside, record.tick
+        if record.since_last is not None:
+            return record.since_last + self._outside, record.tick
+        if record.seconds is not None:
+            self._check_timer(record.seconds, steps)
+            if record.neighbours_seconds is None or self._outside or self._checkpoint:
+                return record.seconds * steps + self._outside, record.tick
+            seconds, excess = self._outliers.spike(last, record, steps, self.records)
+            if self._has_evaluated and not self._evaluation:
+                self._evaluation = excess
+            return seconds, record.tick
+        now, before = record.time or record.arrival, last and (last.time or last.arrival)
+        if not (now and before and now >= before):
+            return None
+        if not record.time:
+            return now - before, ARRIVAL_TICK
+        return now - before, 0.0 if now % 1 or before % 1 else record.tick or 1.0
+
+    def _wait(
+        self, last: Record | None, record: Record, steps: int, seconds: float
+    ) -> float | None:
+        """Returns the mean wait for data in the steps since the last record."""
+        if record.waited is not None and last and last.waited is not None:
+            return (record.waited - last.waited) / steps
+        if record.waited is not None and record.elapsed:
+            return record.waited / record.elapsed * seconds / steps
+        if record.data is None:
+            return None
+        return self._outliers.wait(record, seconds / steps)
+
+    def rows_per_window(self, tick: float) -> int:
+        """Returns how many records `extend` should join, or 0 if they must come one at a time."""
+        is_pending = self._strays.held or self._first or self._checkpoint or self._evaluation
+        if is_pending or not self._last or self._context.arrival:
+            return 0
+        if self.records < RECORDS_READ_SINGLY or not self.seconds:
+            return 0
+        for_clock = MIN_TICKS_PER_WINDOW * tick * self.records / self.seconds
+        return max(stride(self.window_count), round(for_clock))
+
+    def extend(self, rows: RegularRows) -> bool:
+        """Adds many records at once. Returns False, and adds none, if any is not regular."""
+        assert self._last
+        last = self._last
+        if not (windows := rows.windows_after(last)):
+            return False
+        self._close_window(last.step)
+        steps, seconds, data = windows
+        ends = rows.times or [0.0] * len(steps)
+        self._end = ends[-1] or (self._end and self._end + sum(seconds))
+        other = map(sub, seconds, data)
+        columns = rows.last_steps, steps, [*ends[:-1], self._end], other, data
+        self._windows.extend(
+            chain.from_iterable(zip(repeat(self._attempt), *columns, repeat(0), repeat(0)))
+        )
+        singles = rows.seconds or list(map(truediv, seconds, steps))
+        for kept in self._step_times.keep_of(len(singles)):
+            self._step_times.store(zip(repeat(self._attempt), singles[kept], repeat(0)))
+        for kept in self._waits.keep_of(len(rows.data)):
+            self._waits.store(zip(rows.data[kept]))
+        self.window_count += len(steps)
+        self.records += rows.count
+        self.seconds += sum(seconds)
+        self.last_step = rows.last_steps[-1]
+        self._last = self._strays.last = replace(
+            last,
+            step=self.last_step,
+            time=ends[-1] or None,
+            elapsed=rows.elapsed[-1] if rows.elapsed else None,
+        )
         return True
 
     def _check_timer(self, seconds: float, steps: int) -> None:
@@ -191,25 +313,30 @@ class StepLog:
         elif not self._timer_stops and abs(longer / self._outside - 1) < PAUSE_TOLERANCE:
             self._outside = 0.0
 
-    def _is_restart(self, back: int, time: float | None, line_prefix: str) -> bool:
-        """Returns whether a step number that went back means a restart.
+    def _is_restart(self, last: Record, record: Record) -> bool:
+        """Returns whether a step number or an elapsed time that went back means a restart.
 
         The alternative is another rank, which lags or whose output was buffered.
         """
-        is_far = back > 2 * self._interval_steps
-        is_other = RANK_IN_PREFIX.findall(line_prefix) != RANK_IN_PREFIX.findall(self._line_prefix)
+        is_far = last.step - record.step > 2 * self._interval_steps
+        is_other = not record.has_rank_of(last)
         if is_other and self._has_banners:
             return False
-        if time and self._time:
-            gap = time - self._time
+        if _has_new_clock(last, record) and not is_other:
+            return True
+        if record.time and last.time:
+            gap = record.time - last.time
             return gap > 2 * self._interval_seconds or (gap > 0 and is_far and not is_other)
         return is_far and not is_other and not self._has_banners
 
     def _add_first(self, interval: int) -> None:
         """Adds the first record, once the second has shown how many steps a record covers."""
         assert self._first
-        (step, seconds, data), self._first = self._first, None
+        first, self._first = self._first, None
+        step, seconds, data = first.step, first.seconds or 0.0, first.data
         steps = max(min(step, interval), 1)
+        if first.neighbours_seconds and not first.is_mean:
+            steps = 1
         if self._end and self._end == self._anchor:
             self._end += seconds * steps
         later = self._checkpoint, self._evaluation, self._outside
@@ -262,31 +389,47 @@ class StepLog:
             self._windows.extend((*place, rest - data, data, checkpoint, evaluation))
             self.window_count += 1
             self.seconds += rest
+            self._outliers.window(step, self._open_steps, rest)
         self._open_records = self._open_steps = 0
         self._open_seconds, self._open_data, self._open_paused = 0.0, carried_wait, 0.0
         self._open_checkpoint = self._open_evaluation = 0.0
 
     def close(self) -> None:
         """Ends the attempt."""
+        self._release(is_end=True)
+        self._strays = StrayFilter()
+        self._end_attempt()
+
+    def _end_attempt(self) -> None:
         if self._first:
             self._add_first(1)
-        self._close_window(self.current_step or 0)
+        step = self._last.step if self._last else 0
+        self._close_window(step)
+        is_enough = self.records - self.repeats >= MIN_RECORDS_OF_CURVES and len(self._curves)
+        if self.is_curves_only and is_enough and step > self._first_of_attempt:
+            steps = step - self._first_of_attempt + 1
+            self._windows.extend((self._attempt, step, steps, 0, 0, 0, 0, 0))
+            self.window_count += 1
         if tail := self._checkpoint + self._evaluation:
             self._attempt_bounds.setdefault(self._attempt, [0.0, 0.0])[1] = tail
+        self._outliers.end_attempt(self.seconds)
         self._context.has_restarted = True
         self._reset()
 
     @property
-    def merit(self) -> tuple[bool, bool, int, float]:
+    def merit(self) -> tuple[int, bool, int, float]:
         """A sort key for a file's sequences of steps. The one that sorts highest is used."""
-        return self.window_count > 0, self.records > 2, self.priority, self.seconds * self.weight
+        has = (self.window_count > 0) + (self.seconds > 0)  # Curves only, or times too.
+        return has, self.records > 2, self.priority, (self.seconds or self.records) * self.weight
 
     def state(self) -> dict[str, Any]:
         keys = ("unit", "epoch_steps", "records", "repeats", "damaged", "first_step", "last_step")
         return {key: getattr(self, key) for key in (*keys, "has_data_wait", "merit")} | {
             "reader": self.format,
             "clock": self.clock,
-            "notes": list(self.notes),
+            "notes": [*self.notes, *self._outliers.notes()],
+            "strays": self._outliers.dropped,
+            "nan_from": self._curves.nan_from(),
         }
 
     def take(self, is_last: bool) -> dict[str, Any]:
@@ -294,12 +437,18 @@ class StepLog:
         windows, self._windows = self._windows.tolist(), array("d")
         done = [each for each in self._attempt_bounds if each < self._attempt]
         edges = [n for each in done for n in (each, *self._attempt_bounds.pop(each))]
-        curves = {name: curve.take(is_last) for name, curve in self._curves.items() if curve}
         added = {
             "windows": windows,
             "singles": self._step_times.take(False),
             "waits": self._waits.take(False),
             "edges": edges,
-            "curves": {name: points for name, points in curves.items() if points},
+            "curves": self._curves.take(is_last),
         }
         return {key: value for key, value in added.items() if value}
+
+
+def _has_new_clock(last: Record, record: Record) -> bool:
+    """Returns whether the time since the start has begun again."""
+    if record.elapsed is None or last.elapsed is None:
+        return False
+    return record.elapsed + record.tick < last.elapsed / 2

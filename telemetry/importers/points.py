@@ -1,6 +1,8 @@
 """Stores a series of any length in little memory, by keeping ever fewer of its points."""
 
 from array import array
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 KEPT_IN_FULL = 20_000
 
@@ -27,6 +29,21 @@ class DownsampledSeries:
             self._numbers.extend(point)
             self._kept += 1
             self._to_skip, self._newest = stride(self._kept, self._in_full) - 1, ()
+
+    def keep_of(self, count: int) -> Iterator[slice]:
+        """Yields which of the next `count` points to keep. The caller gives those to `store`."""
+        start = self._to_skip
+        while start < count:
+            each = stride(self._kept + 1, self._in_full)
+            room = self._in_full - (self._kept + 1) % self._in_full
+            kept = range(start, count, each)[:room]
+            yield slice(start, kept[-1] + 1, each)
+            self._kept += len(kept)
+            start = kept[-1] + each
+        self._to_skip, self._newest = start - count, ()
+
+    def store(self, points: Iterable[tuple[float, ...]]) -> None:
+        self._numbers.extend(chain.from_iterable(points))
 
     def take(self, is_last: bool) -> list[float]:
         """Returns the points kept since the last call, as a flat list.

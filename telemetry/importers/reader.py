@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from telemetry.importers import clock
@@ -84,18 +85,24 @@ class Reader:
         self.apply([rule for rule in self.rules if self.context.is_head or not rule.is_fact], block)
 
     def apply(self, rules: list[Rule], block: str) -> None:
+        for _, found, rule in self.matches(rules, block):
+            self.handle(rule, found)
+
+    def matches(self, rules: list[Rule], block: str) -> list[tuple[int, Match, Rule]]:
+        """Returns each match with its place and its rule, in the order of the text."""
         matches = [
-            (found.start(), number, found, rule.handle)
-            for number, rule in enumerate(rules)
+            (found.start(), found, rule)
+            for rule in rules
             if rule.marker in block
             for found in rule.pattern.finditer(block)
         ]
-        matches.sort()
-        for _, _, found, handle in matches:
-            try:
-                handle(self, found)
-            except (ValueError, ArithmeticError):
-                self.damaged += 1
+        return sorted(matches, key=itemgetter(0))
+
+    def handle(self, rule: Rule, found: Match) -> None:
+        try:
+            rule.handle(self, found)
+        except (ValueError, ArithmeticError):
+            self.damaged += 1
 
     def finish(self) -> None:
         """Handles anything that is still pending when the text has ended."""
@@ -131,6 +138,9 @@ class StepReader(Reader):
         self.logs: list[StepLog] = []
         self.log = self.new_log()
         self.facts: dict[str, Any] = {}  # By the names of `Given`'s fields.
+        self.question: str | None = None  # What the user must settle before it can give steps.
+        # The last block less the lines that it took in bulk, which no other reader need look at.
+        self.unclaimed: str | None = None
         self._looks_back = 0
 
     def new_log(self) -> StepLog:

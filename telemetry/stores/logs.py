@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,9 @@ class LogInfo:
     epoch_steps: int | None = None
     first_step: int | None = None
     last_step: int | None = None
+    strays: int = 0  # Records or durations that were left out.
+    # By curve, a flat list of attempts and the step from which each one's values were not finite.
+    nan_from: dict[str, list[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -97,15 +101,27 @@ class LogAttempt:
         for name, pieces in parts.items():
             points = np.concatenate(pieces)
             steps, first = np.unique(points[:, 0], return_index=True)
-            if len(steps) and (kind := names.curve_kind(name)):
-                found.append(Curve(name, kind, names.is_evaluation(name), steps, points[first, 1]))
+            nan_from_step = self._nan_from_step(name)
+            if (len(steps) or nan_from_step is not None) and (kind := names.curve_kind(name)):
+                is_evaluation, values = names.is_evaluation(name), points[first, 1]
+                found.append(Curve(name, kind, is_evaluation, steps, values, nan_from_step))
         return tuple(found)
+
+    def _nan_from_step(self, curve: str) -> int | None:
+        numbers = self.log.info.nan_from.get(curve, [])
+        return dict(zip(numbers[::2], numbers[1::2], strict=False)).get(self.number)
 
     def as_steps_of(self, run: Run, node: str) -> Run:
         """Returns the run with this attempt's steps, as one rank without phases on `node`."""
-        if (unit := self.log.info.unit) != "step":
-            warning = f"Steps: the log counts each {unit}, and not how many steps it has."
-            return replace(run, warnings=(*run.warnings, warning))
+        info = self.log.info
+        if not self.log.is_timed:
+            return _warned(run, "Steps: the log has no times, so it gives curves only.")
+        if info.unit != "step":
+            warning = f"Steps: the log counts each {info.unit}, and not how many steps it has."
+            return _warned(run, warning)
+        if info.strays:
+            strays = f"{info.strays:,} stray record{'s' * (info.strays > 1)}"
+            run = _warned(run, f"Steps: {strays} of the log did not fit, and went unused.")
         windows = pd.DataFrame(self.rows[:, 1:], columns=list(WINDOW_FIELDS[1:]))
         return replace(
             run,
@@ -167,13 +183,13 @@ class StoredLog:
         pieces = [line.pop("curves", {}) for line in own]
         curves = {
             name: table((piece.get(name, []) for piece in pieces), 3)
-            for name in dict.fromkeys(name for piece in pieces for name in piece)
+            for name in dict.fromkeys(chain(*pieces, state.get("nan_from", ())))
         }
         known = {each.name for each in fields(Given)} - {"from_log"}
         facts = {
             name: value
             for name, value in state["facts"].items()
-            if name in known and (name == "strategy" or 0 < value < 1e15)
+            if name in known and (isinstance(value, str | bool) or 0 < value < 1e15)
         }
         return cls(
             CONVERTER.structure(state, LogInfo),
@@ -184,6 +200,11 @@ class StoredLog:
             curves,
             {int(number): (began, tail) for number, began, tail in edges.tolist()},
         )
+
+    @property
+    def is_timed(self) -> bool:
+        """False for a log that gives curves only. Each of its attempts is one window of 0 s."""
+        return bool(self.rows[:, END + 1 :].any())
 
     @property
     def attempts(self) -> list[LogAttempt]:
@@ -212,6 +233,10 @@ class StoredLog:
         if time and 0 < self.span.start - time < MAX_START_UP_SECONDS:
             return replace(self, edges=self.edges | {first: (min(time, began or time), tail)})
         return self
+
+
+def _warned(run: Run, warning: str) -> Run:
+    return replace(run, warnings=(*run.warnings, warning))
 
 
 def _weighted(points: Floats) -> Floats:

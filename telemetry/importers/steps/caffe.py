@@ -4,12 +4,18 @@ I1019 01:43:46.440320 14773 solver.cpp:218] Iteration 100 (5.04 iter/s, 19.8s/10
 """
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
+from telemetry.importers.general.reading import PREFIX
+from telemetry.importers.general.shapes import Shape
+from telemetry.importers.general.text_lines import TextLines
+from telemetry.importers.reader import NUMBER, TRAINER, Match, fact, on
 
 
-class Caffe(StepReader):
+class Caffe(TextLines):
     name = "Caffe"
     signature = ", loss = "
+    record = r"Iteration \d+\b.{0,80}, loss = "
+    priority = TRAINER
+    prefers_timestamps = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -17,23 +23,22 @@ class Caffe(StepReader):
         self._tested = self._saved = 0
         self._settings: dict[str, int] = {}
 
-    @on(
-        rf"Iteration (\d+)(?: \((?:[^,\n]{{1,30}}, )?({NUMBER}) ?s(?:/(\d+) iters?)?\))?"
-        rf"(?:, [\d./]+ep)?, loss = ({NUMBER})( worker\d+)?"
-    )
-    def _iteration(self, found: Match) -> None:
-        step, time = int(found[1]), self.time(found)
+    def row_of(self, shape: Shape, parts: list[str]) -> dict[str, str]:
+        row = shape.row(parts)
+        if " worker" in parts[-1]:
+            row[PREFIX] += parts[-1]
+        return row
+
+    def before_record(self, step: int, time: float | None) -> None:
         if self._pause and self._pause[0] == "checkpoint" and step == self._saved:
             self._record_pause(time)
         self._pause = None
-        is_timed = not time and found[3] and self.log.current_step is not None
-        seconds = float(found[2]) / int(found[3]) if is_timed else None
-        if self.step(found, step, None, found[5] or "", seconds=seconds):
-            self.log.value("loss", float(found[4]))
-        if found[5]:
-            self.facts["strategy"] = "parameter-server"
-            for name in ("nodes", "gpus", "samples_per_step"):  # They were this worker's alone.
-                self.facts.pop(name, None)
+
+    @on(r" worker\d+\n")
+    def _is_a_worker(self, _: Match) -> None:
+        self.facts["strategy"] = "parameter-server"
+        for name in ("nodes", "gpus", "samples_per_step"):  # They were this worker's alone.
+            self.facts.pop(name, None)
 
     @on(rf"Iteration (\d+)(?: \([^)\n]{{1,30}}\))?, lr = ({NUMBER})")
     def _rate(self, found: Match) -> None:

@@ -4,18 +4,18 @@ INFO:tensorflow:loss = 0.6012, step = 101 (0.213 sec)
 """
 
 import re
+from typing import ClassVar
 
-from telemetry.importers.reader import NUMBER, Match, StepReader, on
+from telemetry.importers.general.text_lines import TextLines
+from telemetry.importers.reader import NUMBER, TRAINER, Match, on
 
 
-class Estimator(StepReader):
+class Estimator(TextLines):
     name = "TensorFlow Estimator"
     signature = ", step = "
-
-    @on(rf"loss = ({NUMBER}), step = (\d+)(?: \(({NUMBER}) sec\))?")
-    def _step(self, found: Match) -> None:
-        if self.step(found, int(found[2]), since_last=float(found[3]) if found[3] else None):
-            self.log.value("loss", float(found[1]))
+    record = rf"loss = {NUMBER}, step = \d"
+    columns: ClassVar = {"sec": "interval_time"}
+    priority = TRAINER
 
     @on(r"Saving dict for global step (\d+): ([^\n]{1,2000})")
     def _evaluated(self, found: Match) -> None:

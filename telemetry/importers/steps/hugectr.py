@@ -4,12 +4,16 @@
 """
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
+from telemetry.importers.general.reading import Row
+from telemetry.importers.general.text_lines import TextLines
+from telemetry.importers.reader import NUMBER, TRAINER, Match, fact, on
 
 
-class HugeCtr(StepReader):
+class HugeCtr(TextLines):
     name = "HugeCTR"
     signature = " iters): "
+    record = r"Iter: \d+ Time\("
+    priority = TRAINER
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -17,13 +21,8 @@ class HugeCtr(StepReader):
         self._evaluation_interval = 1
         self._saving_since: float | None = None
 
-    @on(rf"Iter: (\d+) Time\((\d+) iters\): ({NUMBER})s(?: Loss: ({NUMBER})(?: lr: ?({NUMBER}))?)?")
-    def _iteration(self, found: Match) -> None:
-        steps, self._saving_since = int(found[2]), None
-        if self.step(found, int(found[1]), seconds=float(found[3]) / steps, steps=steps):
-            for name, value in (("Loss", found[4]), ("lr", found[5])):
-                if value:
-                    self.log.value(name, float(value))
+    def on_record(self, row: Row, step: int, time: float | None) -> None:
+        self._saving_since = None
 
     @on(rf"Evaluation, (\w+): ({NUMBER})")
     def _result(self, found: Match) -> None:

@@ -4,11 +4,13 @@ iteration  2/  500 | consumed samples: 160 | elapsed time per iteration (ms): 77
 """
 
 import re
+from typing import ClassVar
 
 from telemetry.importers.context import Context
-from telemetry.importers.reader import NUMBER, Match, StepReader, fact, on
+from telemetry.importers.general.reading import TOTAL, Row
+from telemetry.importers.general.text_lines import TextLines
+from telemetry.importers.reader import NUMBER, TRAINER, Match, fact, on
 
-RATE, LOSS = " learning rate: ", " lm loss: "
 SPLITS = ("tensor_model_parallel_size", "pipeline_model_parallel_size", "model_parallel_size")
 SPLITS_TOO = ("expert_model_parallel_size", "context_parallel_size", "pipe_parallel_size")
 UNSPLIT = ("0", "1", "None")
@@ -17,29 +19,20 @@ OTHERS = ("global_batch_size", "seq_length", "zero_stage", "grad_reduce_in_bf16"
 SETTINGS = "|".join((*SPLITS, *SPLITS_TOO, *SHARDS, *OTHERS, "accumulate_allreduce_grads_in_fp32"))
 
 
-class Megatron(StepReader):
+class Megatron(TextLines):
     name = "Megatron"
     signature = "elapsed time per iteration"
+    record = r"iteration +\d+/ *\d+ \|"
+    columns: ClassVar = {signature: "step_time"}
+    priority = TRAINER
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._settings: dict[str, str] = {}
         self._parameters: dict[str, int] = {}
 
-    @on(
-        r"iteration +(\d+)/ *(\d+) \|(?:[^|\n]*+\|){0,4}? elapsed time per iteration \((m?)s\): "
-        r"([\d.]+)(?:/[\d.]+)? \|([^\n]*)",
-        signature,
-    )
-    def _iteration(self, found: Match) -> None:
-        step, planned, milli, printed, rest = found.groups()
-        if not self.step(found, int(step), seconds=float(printed) / (1000 if milli else 1)):
-            return
-        self.facts["planned_steps"] = int(planned)
-        for name in (RATE, LOSS if LOSS in rest else " lm_loss: "):
-            value, bar, _ = rest.partition(name)[2].partition("|")
-            if bar:
-                self.log.value(name[1:-2], float(value))
+    def on_record(self, row: Row, step: int, time: float | None) -> None:
+        self.facts["planned_steps"] = int(row["iteration" + TOTAL])
 
     @on(r" validation (?:loss|results) at iteration (\d+)([^\n]{1,2000})")
     def _validated(self, found: Match) -> None:

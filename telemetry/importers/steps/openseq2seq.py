@@ -44,7 +44,7 @@ class OpenSeq2Seq(StepReader):
                 self.anchor(named.string, named.start(), log, less=since_last)
             else:
                 log.clock = self.clock.kind
-            is_new = log.step(step, time, seconds, since_last, steps=1)
+            is_new = log.step(step, time, seconds, since_last=since_last, steps=1)
         if is_new and loss is not None:
             log.value("Train loss", loss)
 

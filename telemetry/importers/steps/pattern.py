@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from telemetry.importers.context import Context
+from telemetry.importers.general.reading import PREFIX
+from telemetry.importers.general.tables import TableReader
 from telemetry.importers.reader import MAX_PREFIX_LENGTH, USER_PATTERN
-from telemetry.importers.steps.columns import Columns
+from telemetry.importers.steps.columns import role_of
 from telemetry.importers.text import RefusedError
 
 # Characters of a line. With a leading `.*`, the time grows as their square.
@@ -16,7 +18,7 @@ MAX_SEARCHED_CHARACTERS = 4096
 MAX_CPU_SECONDS = 3.0  # For a block, which takes a sound pattern a few milliseconds.
 
 
-class Pattern(Columns):
+class Pattern(TableReader):
     name = "pattern"
     signature = "\n"
     priority = USER_PATTERN
@@ -24,6 +26,12 @@ class Pattern(Columns):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._pattern = re.compile(context.pattern or "")
+        for group in self._pattern.groupindex:
+            role = role_of(group)
+            if role and role.name == "time" and role.unit:  # Such as `seconds` or `ms`.
+                self.rows.named.setdefault(group, "step_time")
+            elif role and role.name == "seconds":
+                self.rows.named.setdefault(group, group)
         self._is_stuck = False
         self.refusal_reason = "no line matches --pattern"
 
@@ -42,9 +50,15 @@ class Pattern(Columns):
                 "ms or elapsed"
             )
             before = found.string[: found.start()][:MAX_PREFIX_LENGTH]
-            if self.log.current_step is None and not self.clock.read(before):
+            if not self.rows.seen and not self.clock.read(before):
                 self.anchor(block, block.find(found.string), self.log)
-            self.add(found.groupdict(), before)
+            self.rows.add({**found.groupdict(), PREFIX: before})
+        self.end_block()
+
+    def finish(self) -> None:
+        reason = self.refusal_reason
+        super().finish()
+        self.refusal_reason = self.refusal_reason if self.rows.unreadable_time else reason
 
 
 @contextmanager

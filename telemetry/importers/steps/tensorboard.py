@@ -57,8 +57,8 @@ class TensorBoard(StepReader):
                     log.step(step, time, seconds, data=data)
                 except ValueError:
                     self.damaged += 1
-            elif (role := role_of(tag)) and role[0] == "data" and value >= 0:
-                data = value * role[1]
+            elif (role := role_of(tag)) and role.name == "data" and value >= 0:
+                data = value * (role.unit or 1.0)
             if file == current_file or file not in concurrent_files:
                 # Some tags are numbered by the epoch, or by samples.
                 is_own_count = (

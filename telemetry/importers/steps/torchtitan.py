@@ -6,27 +6,37 @@
 from math import prod
 
 from telemetry.importers.context import Context
+from telemetry.importers.general.reading import Row
+from telemetry.importers.general.shapes import Shape
+from telemetry.importers.general.text_lines import TextLines
 from telemetry.importers.launchers import BITS
-from telemetry.importers.reader import NUMBER, Match, StepReader, count, fact, on, prefix
+from telemetry.importers.reader import TRAINER, Match, count, fact, on
 
 
-class TorchTitan(StepReader):
+class TorchTitan(TextLines):
     name = "torchtitan"
     signature = "  memory: "
+    record = r"step: +\d+ +loss: "
+    priority = TRAINER
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._last_time: float | None = None
 
-    @on(rf"step: +(\d+) +loss: +({NUMBER}) [^\n]{{0,80}}?memory: ")
-    def _step(self, found: Match) -> None:
-        step, loss, time = int(found[1]), float(found[2]), self.time(found)
-        if prefix(found).endswith("validate "):
-            if time and self._last_time and step == self.log.current_step:
-                self.log.pause("evaluation", time - self._last_time)
-            self.log.value("validate loss", loss, step)
-        elif self.step(found, step) and loss >= 0:  # All but a pipeline's last stage print -1.
-            self.log.value("loss", loss)
+    def row_of(self, shape: Shape, parts: list[str]) -> dict[str, str]:
+        row = shape.row(parts)
+        if row.get("loss", "").startswith("-1."):  # All but a pipeline's last stage print this.
+            del row["loss"]
+        return row
+
+    def on_record(self, row: Row, step: int, time: float | None) -> None:
+        self._last_time = time
+
+    @on(r"validate step: +(\d+) ")
+    def _validated(self, found: Match) -> None:
+        time = self.time(found)
+        if time and self._last_time and int(found[1]) == self.log.current_step:
+            self.log.pause("evaluation", time - self._last_time)
         self._last_time = time
 
     @on(r"Finished saving the checkpoint[^\n]{0,50}?in ([\d.]+) seconds")

@@ -1,0 +1,269 @@
+"""Infers what each duration on a log's rows covers, and in which unit.
+
+A name gives the likely meanings. A witness decides between them: the timestamps, else a time since
+the start, else a rate of steps, else the fall of the ETA.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from telemetry.importers.general.reading import (
+    COUNT,
+    INTERVAL,
+    MEAN,
+    ONE_STEP,
+    RATE,
+    SINCE_START,
+    AmbiguousError,
+    Duration,
+    Reading,
+    describe,
+)
+from telemetry.importers.general.sample import (
+    Sample,
+    is_cumulative,
+    pace,
+    rises,
+    tick_of,
+    usual_interval,
+)
+
+AGREEMENT = 1.25  # Two measures of a step agree if neither is more than this times the other.
+AGREEMENT_WITH_ETA = 2.0
+MIN_ROWS_TO_OVERRULE = 7  # A name, by how its values behave.
+MAX_UNSTATED_SECONDS = 200  # A step's time above this, with no unit, may well be in milliseconds.
+MEAN_ROUNDING = 0.004  # Of a running mean, with a margin, as the error of two of them adds up.
+AVERAGE = re.compile(r"(?i)avg|average|mean")
+FLAG_NAMES = {ONE_STEP: "step_time", INTERVAL: "interval_time", SINCE_START: "elapsed"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    is_text: bool = False  # Labels in text are looser than the names of a table's columns.
+    is_live: bool = False  # Lines are stamped as they arrive, so a doubtful duration is not needed.
+    prefers_timestamps: bool = False
+
+
+def choose(sample: Sample, reading: Reading, by_clock: float | None, setting: Setting) -> None:
+    """Fills in the reading's durations. `by_clock` is the timestamps' seconds a step."""
+    names = sample.with_role("seconds", "interval", "epoch_time", "elapsed", "time")
+    names = [name for name in names if sample.series(name)]
+    if given := [name for name in names if name in sample.named]:
+        names = given
+    if setting.is_live:
+        names = [name for name in names if not _is_doubtful(sample, name)]
+    if setting.prefers_timestamps and by_clock and not given:
+        return
+    cumulative = [name for name in names if _is_since_start(sample, name)]
+    witness = _choose_elapsed(sample, reading, cumulative, by_clock) or by_clock
+    lengths = [name for name in names if name not in cumulative and not _counts_down(sample, name)]
+    rates = [Duration(name, 1.0, RATE) for name in sample.with_role("rate") if sample.series(name)]
+    if given and lengths:
+        reading.seconds = next(_meanings(sample, reading, lengths[0]))
+    elif witness:
+        _choose_by_witness(sample, reading, lengths, witness)
+    else:
+        _choose_alone(sample, reading, lengths, rates, setting)
+    if chosen := reading.seconds:
+        is_averaged = bool(AVERAGE.search(chosen.name) or re.search(r"per |/", chosen.name))
+        reading.is_mean = chosen.covers != ONE_STEP or is_averaged
+        reading.has_running_means = not reading.elapsed and _has_running_mean(sample, chosen)
+        witness = step_seconds(sample, reading, chosen)
+    _choose_data(sample, reading, witness)
+    for each in () if setting.is_text or given else (reading.elapsed, reading.seconds):
+        if each and sample.roles[each.name].name != _role_for(each):
+            reading.remarks.append(f"By its values, {describe(each, reading.unit)}.")
+
+
+def _role_for(duration: Duration) -> str:
+    return {ONE_STEP: "seconds", SINCE_START: "elapsed"}.get(duration.covers, duration.covers)
+
+
+def _is_doubtful(sample: Sample, name: str) -> bool:
+    is_plain = name in sample.named or name + MEAN in sample.names
+    return not is_plain and (sample.roles[name].name != "seconds" or not sample.roles[name].unit)
+
+
+def _is_since_start(sample: Sample, name: str) -> bool:
+    role, series = sample.roles[name].name, sample.series(name)
+    if name in sample.named or role not in ("elapsed", "time"):
+        return role == "elapsed"
+    if role == "elapsed" and len(series) < MIN_ROWS_TO_OVERRULE:
+        return all(seconds > 0 for _, seconds in rises(series))
+    return name + MEAN not in sample.names and is_cumulative(series)
+
+
+def _counts_down(sample: Sample, name: str) -> bool:
+    """Returns whether a bare clock, such as `0:12:05`, is the time that remains."""
+    falls = [seconds < 0 for _, seconds in rises(sample.series(name))]
+    return sample.is_spelt_out(name) and len(falls) > 2 and sum(falls) > 0.7 * len(falls)
+
+
+def _units(sample: Sample, name: str) -> tuple[float, ...]:
+    """Returns the units that a field may have, the likeliest first."""
+    if sample.is_spelt_out(name):
+        return (1.0,)
+    return (unit,) if (unit := sample.roles[name].unit) else (1.0, 1e-3, 60.0)
+
+
+def _agree(one: float, other: float, tolerance: float = AGREEMENT) -> bool:
+    return one <= tolerance * other and other <= tolerance * one
+
+
+def _choose_elapsed(
+    sample: Sample, reading: Reading, names: list[str], by_clock: float | None
+) -> float | None:
+    """Chooses a time since the start that agrees with any timestamps, and returns its pace."""
+    for name in names:
+        for unit in _units(sample, name):
+            series = [(n // reading.per_step, value * unit) for n, value in sample.series(name)]
+            tick = tick_of([value for _, value in series])
+            if tick > 1 and unit <= 1:  # Steps may be that regular, and no such clock that coarse.
+                tick = 1.0
+            own = pace(series, tick)
+            if name in sample.named or not by_clock or (own and _agree(own, by_clock)):
+                reading.elapsed, reading.tick = Duration(name, unit, SINCE_START), tick
+                return own
+    return None
+
+
+def _meanings(sample: Sample, reading: Reading, name: str) -> Iterator[Duration]:
+    """Yields what a duration may mean, the likeliest first."""
+    role = sample.roles[name].name
+    is_interval = role == "interval" or (role == "epoch_time" and reading.unit != "epoch")
+    for unit in _units(sample, name):
+        for covers in (INTERVAL, ONE_STEP) if is_interval else (ONE_STEP, INTERVAL):
+            yield Duration(name, unit, covers)
+
+
+def step_seconds(sample: Sample, reading: Reading, duration: Duration) -> float:
+    """Returns the usual length of a step, if a duration has this meaning."""
+    series = sample.series(duration.name)
+    if duration.covers == ONE_STEP and duration.name + MEAN in sample.names:
+        series = sample.series(duration.name + MEAN) or series
+    usual = median(value for _, value in series) * duration.unit
+    if duration.covers == RATE:
+        return 1 / usual if usual else 0.0
+    if duration.covers == INTERVAL:
+        return usual * reading.per_step / usual_interval(series)
+    return usual
+
+
+def _agreeing(
+    sample: Sample, reading: Reading, names: list[str], witness: float, tolerance: float = AGREEMENT
+) -> Duration | None:
+    """Returns the meaning that comes closest to the witness, if any is close."""
+    meanings = [each for name in names for each in _meanings(sample, reading, name)]
+    paces = {each: step_seconds(sample, reading, each) for each in meanings}
+    close = [each for each in meanings if _agree(paces[each], witness, tolerance)]
+    return min(close, key=lambda each: round(10 * abs(paces[each] / witness - 1)), default=None)
+
+
+def _choose_by_witness(sample: Sample, reading: Reading, names: list[str], witness: float) -> None:
+    # A mean over the whole run hides every change, which the witness shows.
+    names = [name for name in names if not AVERAGE.search(name)]
+    reading.seconds = _agreeing(sample, reading, names, witness)
+    if names and not reading.seconds:
+        source = f'"{reading.elapsed.name}"' if reading.elapsed else "the timestamps"
+        reading.remarks.append(
+            f'"{names[0]}" is not used, as it does not agree with {source}, by which a '
+            f"{reading.unit} takes {witness:.3g} s. To use it, give "
+            f"{_flag(Duration(names[0], 1.0, ONE_STEP))}."
+        )
+
+
+def _choose_alone(
+    sample: Sample, reading: Reading, names: list[str], rates: list[Duration], setting: Setting
+) -> None:
+    """Chooses a step's time where no clock runs beside it."""
+    if rates:
+        witness = step_seconds(sample, reading, rates[0])
+        reading.seconds = _agreeing(sample, reading, names, witness) or rates[0]
+        return
+    if not names:
+        return
+    for eta in sample.with_role("eta"):
+        falls = [-seconds / steps for steps, seconds in rises(sample.series(eta))]
+        if sample.is_spelt_out(eta) and falls and (witness := median(falls)) > 0:
+            reading.seconds = _agreeing(sample, reading, names, witness, AGREEMENT_WITH_ETA)
+    if reading.seconds:
+        return
+    counted = (reading.step or "").lower()
+    role = sample.roles[names[0]].name
+    alike = [name for name in names if sample.roles[name].name == role]
+    alike = [name for name in alike if counted in name.lower()] or alike
+    first, *others = (next(_meanings(sample, reading, name)) for name in alike)
+    length = step_seconds(sample, reading, first)
+    for other in others:
+        if not _agree(length, step_seconds(sample, reading, other)):
+            raise _question(f'either "{first.name}" or "{other.name}" may be', first, other)
+    if setting.is_text:
+        _check_bare_label(sample, reading, first, length)
+    reading.seconds = first
+
+
+def _check_bare_label(sample: Sample, reading: Reading, first: Duration, length: float) -> None:
+    """Asks, or says what is assumed, where a label gives no unit or does not say what it covers."""
+    name, role = first.name, sample.roles[first.name]
+    if first.covers != ONE_STEP or reading.unit != "step":
+        return
+    is_bare = role.name != "seconds" and name + MEAN not in sample.names
+    if is_bare and reading.interval > 1 and not sample.with_role("data"):
+        other = first._replace(covers=INTERVAL)
+        is_likely_one = role.name == "time" and (length < 1 or first.unit < 1)
+        if not is_likely_one or not re.match(r"(?i).*(time|dt)", name):
+            subject = f'"{name}" may be'
+            raise _question(subject, first, other, f"or of the {reading.interval:,} between lines")
+        reading.remarks.append(
+            f'If "{name}" covers all {reading.interval:,} steps between two lines, give '
+            f"{_flag(other)}."
+        )
+    if len(_units(sample, name)) > 1 and length > MAX_UNSTATED_SECONDS:
+        other = first._replace(unit=1e-3)
+        raise _question(f'"{name}" may be', first, other, "in seconds or in milliseconds")
+
+
+def _flag(duration: Duration) -> str:
+    unit = "_ms" * (duration.unit == 1e-3 and "ms" not in duration.name)
+    name = re.sub(r" \([a-z]+\)$", "", duration.name)
+    return "--columns " + shlex.quote(f"{FLAG_NAMES[duration.covers]}{unit}={name}")
+
+
+def _question(subject: str, one: Duration, other: Duration, choice: str = "") -> AmbiguousError:
+    return AmbiguousError(
+        f"{subject} the time of one step{', ' * bool(choice)}{choice}, and nothing else in it "
+        f"tells which. Give {_flag(one)} for the first, or {_flag(other)} for the second"
+    )
+
+
+def _has_running_mean(sample: Sample, duration: Duration) -> bool:
+    """Returns whether the bracket after a duration is its mean since the epoch began."""
+    if sample.step != COUNT or duration.covers != ONE_STEP:
+        return False
+    means = sample.series(duration.name + MEAN) if duration.name + MEAN in sample.names else []
+    sums = [(count, (count + 1) * mean) for count, mean in means]
+    falls = [seconds < -MEAN_ROUNDING * sums[-1][0] for _, seconds in rises(sums)]
+    return bool(means) and sum(falls) <= max(len(falls) // 5, 1)
+
+
+def _choose_data(sample: Sample, reading: Reading, step: float | None) -> None:
+    """Chooses the wait for data. With no unit of its own, it is printed as the step's time is."""
+    names = [name for name in sample.with_role("data") if sample.series(name)]
+    names.sort(key=lambda name: (name not in sample.named, "last" in name.lower()))
+    for name in names:
+        unit, like = sample.roles[name].unit, reading.seconds
+        if not (unit or name in sample.named or re.search(r"(?i)data|time|cost", name)):
+            continue
+        if like is None or like.covers == RATE:
+            like = Duration(name, 1.0, ONE_STEP)
+        data = Duration(name, 1.0 if sample.is_spelt_out(name) else unit or like.unit, like.covers)
+        if is_cumulative(sample.series(name)) and name + MEAN not in sample.names:
+            continue
+        if name in sample.named or step_seconds(sample, reading, data) <= AGREEMENT * (step or 1e9):
+            reading.data = data
+        else:
+            reading.remarks.append(f'"{name}" is not used, as it is longer than a step.')
+        return

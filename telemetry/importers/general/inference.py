@@ -1,0 +1,138 @@
+"""Infers which fields of a log's first rows count the steps, and which tell the time of day."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+from telemetry.importers import cells, clock, names
+from telemetry.importers.general import durations
+from telemetry.importers.general.reading import COUNT, PREFIX, TOTAL, Reading
+from telemetry.importers.general.sample import Sample, Series, pace, usual_interval
+
+SAMPLES_IN_A_BATCH = 32  # A bare count that moves by a large multiple of this counts samples.
+MIN_SAMPLES_BETWEEN_ROWS = 128
+
+ReadTime = Callable[[Any], float | None]
+
+
+def infer(sample: Sample, new_clock: Callable[[], ReadTime], setting: durations.Setting) -> Reading:
+    """Returns what the fields mean. Raises AmbiguousError if two readings are possible.
+
+    `new_clock` gives a parser of timestamps that has read nothing yet.
+    """
+    reading = Reading(has_loss=any(map(is_training_loss, sample.curves)))
+    curves = sample.curves
+    reading.has_curves = bool(curves)
+    kinds = (names.curve_kind(name) for name in curves if not names.is_evaluation(name))
+    reading.curve_kinds = frozenset(filter(None, kinds))
+    reading.rank, reading.split = (next(iter(sample.with_role(r)), None) for r in ("rank", "split"))
+    _choose_counter(sample, reading)
+    times = _choose_timestamp(sample, reading, new_clock)
+    tick = 0.0 if any(time % 1 for _, time in times) else 1.0
+    reading.tick = 60.0 * (bool(times) and not any(time % 60 for _, time in times))
+    if sample.step == COUNT and COUNT not in sample.named:
+        _check_for_samples(sample, reading)
+        times = [(step // reading.per_step, time) for step, time in times]
+    durations.choose(sample, reading, pace(times, reading.tick or tick), setting)
+    return reading
+
+
+def is_training_loss(name: str) -> bool:
+    return "\n" not in name and names.curve_kind(name) == "loss" and not names.is_evaluation(name)
+
+
+def _counts_up(sample: Sample, name: str) -> bool:
+    """Returns whether a field holds whole numbers that rise more often than they fall."""
+    counts = [count for _, count in sample.parsed(name, cells.whole_number)]
+    filled = sum(cells.is_filled(row.get(name)) for row in sample.rows)
+    changes = [later > earlier for earlier, later in pairwise(counts) if later != earlier]
+    return 2 * len(counts) > filled and any(changes) and 2 * sum(changes) >= len(changes)
+
+
+def _choose_counter(sample: Sample, reading: Reading) -> None:
+    durations_named = " ".join(sample.with_role("seconds", "rate")).lower()
+
+    def preference(name: str) -> tuple[bool, ...]:
+        word = names.words(name).rpartition(" ")[2].removesuffix("s")
+        return (
+            name in sample.named,
+            bool(re.search(r"(?i)global|num", name)),
+            word in durations_named,  # `iter time` is the time of an `iter`, and not of a `step`.
+            word == "step",
+            name != COUNT and "batch" not in word,
+        )
+
+    counters = [*sample.with_role("step"), *[COUNT] * (COUNT in sample.names)]
+    counters.sort(key=preference, reverse=True)
+    epochs = [name for name in sample.with_role("epoch") if _is_whole(sample, name)]
+    reading.epoch = next(iter(epochs), None)
+    rising = [name for name in counters if name in sample.named or _counts_up(sample, name)]
+    if not rising and reading.epoch and _counts_up(sample, reading.epoch):
+        # Each epoch's one row may be of its last batch, or of its first.
+        if not (counters and counters[0] + TOTAL in sample.names):
+            reading.step, reading.epoch, reading.unit = reading.epoch, None, "epoch"
+    reading.is_rising = bool(rising or (reading.epoch and _counts_up(sample, reading.epoch)))
+    reading.is_rising |= reading.unit == "epoch"
+    sample.step = reading.step = reading.step or next(iter(rising or counters), None)
+    if reading.step:
+        reading.interval = usual_interval(sample.series(reading.step, cells.whole_number))
+
+
+def _is_whole(sample: Sample, name: str) -> bool:
+    values = sample.parsed(name, lambda cell: cells.number(cell, sample.has_decimal_comma))
+    return bool(values) and all(value.is_integer() for _, value in values)
+
+
+def _check_for_samples(sample: Sample, reading: Reading) -> None:
+    """Finds a bare count of samples, as in `[640/60000]`, which must not pass for steps."""
+    interval = reading.interval
+    if interval < MIN_SAMPLES_BETWEEN_ROWS or interval % SAMPLES_IN_A_BATCH or not interval % 1000:
+        return
+    first = int(min(count for _, count in sample.parsed(COUNT, cells.whole_number)))
+    if 1 < first < interval and not interval % first:
+        reading.per_step, reading.interval = first, interval // first
+        reading.remarks.append(f"The count is of samples, and its first value, {first:,}, a batch.")
+    else:
+        reading.unit = "sample"
+        reading.remarks.append(
+            f"The count moves by {interval:,}, so it is taken to be of samples. If it is of steps, "
+            f"give --columns step={COUNT}."
+        )
+
+
+def _is_timestamp(sample: Sample, name: str) -> bool:
+    """Returns whether a field called `time`, or the like, holds dates or Unix times."""
+    lengths = sample.parsed(name, lambda cell: cells.duration(cell, 1.0, sample.has_decimal_comma))
+    if 2 * len(lengths) < sum(cells.is_filled(row.get(name)) for row in sample.rows):
+        return any(clock.TIME.search(str(row.get(name))) for row in sample.rows)
+    if sample.with_role("timestamp") and sample.is_spelt_out(name):
+        dates = sample.with_role("timestamp")[0]
+        return not any(":" in str(row.get(dates)) for row in sample.rows)  # Date and time apart.
+    return median(value for _, value in lengths) > clock.EARLIEST
+
+
+def _choose_timestamp(
+    sample: Sample, reading: Reading, new_clock: Callable[[], ReadTime]
+) -> Series:
+    named = sample.with_role("timestamp")[:1]
+    found = [name for name in sample.with_role("time", "epoch_time") if _is_timestamp(sample, name)]
+    for name in found:
+        del sample.roles[name]
+    if named and found and re.search(r"(?i)\bdate$", named[0]):
+        reading.timestamp = named[0], found[0]
+        joined = [
+            {**row, found[0]: f"{row.get(named[0])} {row.get(found[0])}"} for row in sample.rows
+        ]
+        sample.rows = joined
+        return sample.series(found[0], new_clock())
+    for name in (*named, *found):
+        if (series := sample.series(name, new_clock())) or PREFIX not in sample.names:
+            reading.timestamp = (name,)
+            return series
+    prefixes = clock.TimestampParser(None, clock.LATEST / 5)
+    series = sample.series(PREFIX, prefixes.read) if PREFIX in sample.names else []
+    if len({time for _, time in series}) > 1 or 0 < len(series) < 3:
+        reading.timestamp = (PREFIX,)
+    return series

@@ -1,0 +1,196 @@
+"""Splits a line of text into numbers, and names each by the words around it.
+
+Lines that differ only in their numbers have one shape, which is worked out once.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import lru_cache
+
+from telemetry.importers import names
+from telemetry.importers.general.reading import COUNT, MEAN, PREFIX, TOTAL
+from telemetry.importers.steps.columns import STEP, UNITS, role_of
+
+MAX_LINE_CHARACTERS = 4000
+_DATED = r"(?:\d{1,4}[-/.]){1,2}\d{1,4}[ T_-]\d\d:\d\d:\d\d(?:[.,]\d+)?"
+_CLOCK = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?![\d/]|\.\d)"
+_SPELT = r"(?:\d+[dhm][ :]?){1,3}\d+(?:\.\d+)?[ms]\b"
+_NUMBER = (
+    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d++)(?:\.\d++)?(?:[eE][-+]?\d++)?"
+    r"(?! (?:iters?|steps)\))"  # As in `Time(100 iters)`, which is a name.
+)
+_NOT_FINITE = r"[-+]?(?:nan|NaN|NAN|inf|Inf|INF)(?![A-Za-z]| iter)"
+TOKEN = re.compile(
+    r"(?=[-+\dnNiI])(?:(?<![\w.@])(?<![A-Za-z]-)|(?<=[Ss]tep|[Ii]ter|poch)(?=\d))"
+    rf"({_DATED}|{_CLOCK}|{_SPELT}|{_NUMBER}|{_NOT_FINITE})"
+)
+_UNIT = rf"(?:[\w/]*/(?:s|sec|second|{STEP})|{'|'.join(UNITS)}|µs)\b"
+# Letters that touch the number, or a unit after a space that is not the next number's name.
+UNIT = re.compile(rf"[A-Za-zµ%/][\w/%]*| {_UNIT}(?! ?[:=]| *$)| (?:per {STEP})\b")
+PER_STEP = re.compile(rf" ?(?:per |/ ?){STEP}\b")
+LABEL_END = re.compile(r"(?:np\.float\d+|tensor|Array)?[\s:=\[(#'\"~-]*$")
+LABEL_START = re.compile(r".*(?:[|,;\t\]{>*:=]|\s\s| - |\b(?:INFO|DEBUG|WARNING)\b)|^\W+", re.S)
+NAMES_AFTER = re.compile(rf"epochs?|{STEP}", re.I)
+LOGGER = re.compile(r".*(?: - |\b(?:INFO|DEBUG)\b|\.py\b)", re.S)
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    literals: tuple[str, ...]  # The text before each number, and after the last.
+    fields: tuple[tuple[int, str], ...]  # Each named number's place among the numbers.
+    counter: str | None  # The first field that may count steps or epochs.
+    evaluation_word: str | None  # Such as `Test`, if the line opens with one.
+    curves: tuple[str, ...]
+
+    @property
+    def family(self) -> tuple[str, ...]:
+        """What the lines of one print statement share, even if some have more fields."""
+        own = [name for _, name in self.fields if "\n" not in name]
+        return tuple(own[: own.index(self.counter) + 2]) if self.counter else ()
+
+    def row(self, parts: list[str]) -> dict[str, str]:
+        """Returns the fields of a line that `TOKEN` has split."""
+        row = {name: parts[2 * place + 1] for place, name in self.fields}
+        row[PREFIX] = "".join(parts[: 2 * self.fields[0][0] + 1])
+        return row
+
+    def pattern(self, parts: list[str], wanted: Collection[str]) -> tuple[str, list[str]]:
+        """Returns a quick expression for lines like this one, and the names of its groups."""
+        named = {place: name for place, name in self.fields if name in wanted}
+        pieces = ["\n("]
+        for place, token in enumerate(parts[1::2]):
+            pieces.append(_literal_pattern(self.literals[place]))
+            pieces.append(")" * (place == self.fields[0][0]))
+            extra = set(token + ".eE+-") - set(self.literals[place + 1][:1] + "0123456789")
+            number = f"[0-9{re.escape(''.join(sorted(extra | set(token))))}]++"
+            pieces.append(f"({number})" if place in named else number)
+        pieces.append(_literal_pattern(self.literals[-1]) + "(?=\n)")
+        return "".join(pieces), [PREFIX, *named.values()]
+
+
+def _literal_pattern(text: str) -> str:
+    """Matches the text, with any padding and with other ranks' or hosts' numbers."""
+    pattern = re.sub(r"\d+", "[0-9]++", re.escape(text))
+    return re.sub(r"(?:\\ ){2,}|(?:\\ )+$|(?<=[\[(/=:])$", " *+", pattern)
+
+
+def split(line: str) -> tuple["Shape | None", list[str]]:
+    """Returns a line's shape, or None if no number on it has a meaning, and its parts."""
+    parts = TOKEN.split(line[:MAX_LINE_CHARACTERS])
+    return _shape(tuple(parts[::2]), tuple([":" in each for each in parts[1::2]])), parts
+
+
+def _label(text: str) -> str:
+    text = text[-120:]
+    text = text[: LABEL_END.search(text).start()]  # type: ignore[union-attr]
+    while (shorter := LABEL_START.sub("", text, count=1)) != text:
+        text = shorter
+    return text + ")" * (text.count("(") > text.count(")"))
+
+
+def _labels_and_units(literals: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Divides the text between numbers into the unit of one and the label of the next."""
+    labels, units = [_label(literals[0])], []
+    for place, text in enumerate(literals[1:], 2):
+        text += "\n." * (place == len(literals))  # So that a unit may end the line.
+        found = UNIT.match(text) if not re.fullmatch(r" ?/\s*", text) else None
+        unit = found[0] if found else ""
+        if unit.strip() in UNITS and (more := PER_STEP.match(text, len(unit))):
+            unit += more[0]
+        units.append(unit.strip())
+        labels.append(_label(text[len(unit) :]))
+    return labels[:-1], units
+
+
+def _name(label: str, unit: str) -> str:
+    if names.curve_kind(label) or not unit:
+        return label
+    if NAMES_AFTER.fullmatch(unit):
+        return unit
+    unit = {"m": "min"}.get(unit, unit)
+    if unit.startswith("/") or unit == "%":
+        return f"{label} {unit}".strip()
+    if "/" in unit and not role_of(f"{label} ({unit})"):
+        return unit
+    return f"{label} ({unit})" if label else unit
+
+
+def _role(name: str) -> str | None:
+    role = role_of(name)
+    return role.name if role and role.name not in ("rank", "split", "ignored") else None
+
+
+@lru_cache(maxsize=4096)
+def _shape(literals: tuple[str, ...], are_clocks: tuple[bool, ...]) -> Shape | None:
+    labels, units = _labels_and_units(literals)
+    found: dict[int, str] = {}
+    for place, (label, unit) in enumerate(zip(labels, units, strict=True)):
+        before, name = literals[place], _name(label, unit)
+        previous = found.get(place - 1)
+        if previous and re.fullmatch(r" ?(/|of)\s*", before):
+            found[place] = previous + TOTAL
+        elif before.rstrip().endswith("(") and not label and (owner := _owner(found, units, unit)):
+            found[place] = owner + MEAN
+        elif _is_count(literals, place) and not (_role(name) or names.curve_kind(name)):
+            _name_count(found, literals, labels, place, are_clocks)
+        elif _role(name) or names.curve_kind(name):
+            found[place] = name
+        elif found and not name:
+            found[place] = "time" if are_clocks[place] else f"field {place + 1}"
+        elif found:
+            found[place] = name
+    first_of_name = {name: place for place, name in reversed(found.items())}
+    fields = sorted((place, name) for name, place in first_of_name.items())
+    if not fields:
+        return None
+    own = [name for _, name in fields if "\n" not in name]
+    counter = next((n for n in own if n == COUNT or _role(n) in ("step", "epoch")), None)
+    first = fields[0][0]
+    opening = names.words(LOGGER.sub("", literals[first])).split()[-3:]
+    opening += names.words(literals[first_of_name.get(COUNT, first)]).split()[-2:]
+    if counter and (between := re.match(r"[a-z]*:([a-z]+):$", literals[first + 1])):
+        opening.append(between[1])
+    word = next(filter(names.is_evaluation, opening), None)
+    spelt = word and re.search(word, "".join(literals[first:]), re.I)
+    curves = tuple(name for name in own if names.curve_kind(name))
+    return Shape(literals, tuple(fields), counter, spelt[0] if spelt else None, curves)
+
+
+def _owner(found: dict[int, str], units: list[str], unit: str) -> str | None:
+    """Returns the field whose running mean a bracket holds: the last one with the same unit."""
+    for place in list(found)[:-3:-1]:
+        name = found[place]
+        if units[place] == unit and (
+            _role(name) in ("time", "seconds", "data")
+            or (names.curve_kind(name) and "\n" not in name)
+        ):
+            return name
+    return None
+
+
+def _is_count(literals: tuple[str, ...], place: int) -> bool:
+    """Returns whether a number is the 5 of `5/90`, or of `[1, 5]`."""
+    is_of_total = place + 2 < len(literals) and re.fullmatch(r" ?/\s*", literals[place + 1])
+    is_pair = place == 1 and literals[0].endswith("[") and re.fullmatch(r",\s+", literals[1])
+    is_date = "/" in literals[place][-1:] or (is_of_total and literals[place + 2][:1] == "/")
+    return bool(is_of_total or (is_pair and literals[2][:1] == "]")) and not is_date
+
+
+def _name_count(
+    found: dict[int, str],
+    literals: tuple[str, ...],
+    labels: list[str],
+    place: int,
+    are_clocks: tuple[bool, ...],
+) -> None:
+    """Names a bare count, and takes a bare number just before it as the epoch."""
+    earlier = place - 1 - found.get(place - 1, "").endswith(TOTAL)
+    is_next_to = earlier >= 0 and re.fullmatch(r"[\]\s,:]*\[?\s*", literals[place])
+    if is_next_to and not are_clocks[earlier] and found.get(earlier, COUNT) == COUNT:
+        is_named = re.search(r"(?i)train|epoch", labels[earlier])
+        if is_named or literals[earlier].rstrip().endswith("["):
+            found[earlier] = "epoch"
+            if earlier < place - 1:
+                found[place - 1] = "epoch" + TOTAL
+    found[place] = COUNT
