@@ -10,7 +10,8 @@ from pathlib import Path
 
 from tests.commands import TELEMETRY
 
-TARGET_BYTES_PER_SECOND, TARGET_MEMORY_BYTES = 50e6, 300e6
+TARGET_MEMORY_BYTES = 300e6
+TARGET_WITH_OTHER_OUTPUT, TARGET_WITH_STEPS_ONLY = 50e6, 25e6  # Bytes a second.
 SENTENCE = "***     Train Source[0]:     <s> " + "▁the ▁quick ▁brown ▁fox ▁jumps " * 12 + "</s>\n"
 
 
@@ -47,7 +48,42 @@ def tqdm(n):
     return f"\r{n // 200_000:3}%|███▌      | {n}/20000000 [{elapsed}<9:00:00,  2.00it/s]"
 
 
-LOGS = {each.__name__: each for each in (openseq2seq, chatty_megatron, megatron, tqdm)}
+def short_lines(n):
+    """As nanoGPT prints, with no clock."""
+    return f"iter {n}: loss {9 / n**0.1:.4f}, time {495 + n % 11}.25ms, mfu 41.20%\n"
+
+
+def stamped_lines(n):
+    """As mmengine prints, with epochs and a wait for data."""
+    epoch, count = divmod(n - 1, 50_000)
+    return (
+        f"{stamp(n / 2)} - mmengine - INFO - Epoch(train) [{epoch + 1}][{count + 1:5}/50000]  "
+        f"lr: 1.0000e-02  eta: 9:02:00  time: 0.{4995 + n % 11}  data_time: 0.1{n % 7}04  "
+        f"memory: 2100  loss: {9 / n**0.1:.4f}\n"
+    )
+
+
+def running_means(n):
+    """As PyTorch's ImageNet example prints."""
+    epoch, count = divmod(n - 1, 50_000)
+    return (
+        f"Epoch: [{epoch}][{count + 1:5}/50000]\tTime  0.{495 + n % 11} ( 0.500)\t"
+        f"Data  0.1{n % 7}0 ( 0.130)\tLoss {9 / n**0.1:.4e} (3.1000e+00)\tAcc@1  41.02 ( 40.10)\n"
+    )
+
+
+def json_lines(n):
+    return f'{{"step": {n}, "timestamp": {1.7e9 + n / 2}, "loss": {9 / n**0.1}, "lr": 0.0001}}\n'
+
+
+def csv(n):
+    heading = "step,timestamp,loss,lr\n" * (n == 1)
+    return f"{heading}{n},{1.7e9 + n / 2},{9 / n**0.1},0.0001\n"
+
+
+WITH_OTHER_OUTPUT = (openseq2seq, chatty_megatron)
+STEPS_ONLY = (megatron, tqdm, short_lines, stamped_lines, running_means, json_lines, csv)
+LOGS = {each.__name__: each for each in (*WITH_OTHER_OUTPUT, *STEPS_ONLY)}
 
 
 def measure(name, size_bytes):
@@ -61,10 +97,12 @@ def measure(name, size_bytes):
         child = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         rate, memory = path.stat().st_size / (time.perf_counter() - started), usage.ru_maxrss * 1024
-    is_met = not status and rate >= TARGET_BYTES_PER_SECOND and memory < TARGET_MEMORY_BYTES
+        by_cpu = path.stat().st_size / (usage.ru_utime + usage.ru_stime)
+    target = TARGET_WITH_STEPS_ONLY if LOGS[name] in STEPS_ONLY else TARGET_WITH_OTHER_OUTPUT
+    is_met = not status and rate >= target and memory < TARGET_MEMORY_BYTES
     print(
-        f"{name:16} {next(numbers) - 1:12,} records {rate / 1e6:6.0f} MB/s {memory / 1e6:5.0f} MB  "
-        f"{'met' if is_met else 'missed'}"
+        f"{name:16} {next(numbers) - 1:12,} records {rate / 1e6:6.0f} MB/s "
+        f"({by_cpu / 1e6:.0f} by CPU time) {memory / 1e6:5.0f} MB  {'met' if is_met else 'missed'}"
     )
 
 

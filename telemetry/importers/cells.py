@@ -8,6 +8,7 @@ DELIMITERS = ",;\t|"
 SPACES = re.compile(r"[\s'\u2019\ufffd]|(?<=\d)_")  # Between thousands, or ahead of a cell's text.
 CLOCK_FORM = re.compile(r"(?:(\d+) ?d(?:ays?)?,? ?)?(?:(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
 UNIT_FORM = re.compile(r"([\d.,]+) ?(ms|us|[dhms])[a-z]*[ :,]*")
+MULTIPLES = {"K": 1e3, "k": 1e3}
 UNIT_SECONDS = {"d": 86_400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6}
 
 
@@ -30,7 +31,7 @@ def delimiter_of(heading: str) -> str:
 
 
 def number(cell: Any, has_decimal_comma: bool = False) -> float:
-    """Parses `1234.5`, `1,234.5`, `1.234,5`, `0,5` or `12%`.
+    """Parses `1234.5`, `1,234.5`, `1.234,5`, `0,5`, `12%` or `2K`.
 
     `has_decimal_comma` matters only for an ambiguous number such as `1,234`.
     """
@@ -40,6 +41,8 @@ def number(cell: Any, has_decimal_comma: bool = False) -> float:
         except ValueError:
             pass
     text = SPACES.sub("", cell).replace("\u2212", "-").removeprefix("=").strip('"')
+    if text[-1:] in MULTIPLES:
+        return number(text[:-1], has_decimal_comma) * MULTIPLES[text[-1]]
     if text.endswith("%"):
         return number(text[:-1], has_decimal_comma) / 100
     is_grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text)

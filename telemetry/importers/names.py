@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 
 KINDS = {
-    "learning-rate": r"lr\d*|learning ?rates?",
-    "loss": r"\w*loss|nll|cross entropy",
+    "learning-rate": r"lr\d*|l r|learning ?rates?",
+    "loss": r"\w*loss|nll|xent|^cost$|cross entropy",
     "error": r"ppl|perplexity|wer|cer|mae|mse|rmse|err(or)?\d*",
     "score": r"acc\d*|\w*accuracy|\w*auc|auroc|\w*bleu|blue|f1|prec\d*|precision|recall|m?ap\d*"
     r"|m?iou|dice|rouge\w*|top ?[15]|ndcg|psnr|ssim|hit ?rate|reward",

@@ -27,16 +27,22 @@ from telemetry.importers.general.sample import (
     is_cumulative,
     pace,
     rises,
+    stated_unit,
     tick_of,
     usual_interval,
 )
 
 AGREEMENT = 1.25  # Two measures of a step agree if neither is more than this times the other.
 AGREEMENT_WITH_ETA = 2.0
+UNIT_AGREEMENT = 5.0  # Units are at least 60 times apart.
+# A printed time stands in for the clock only if it leaves out nearly nothing of the step.
+CLOSE_AGREEMENT = 1.1
+MIN_UNSTATED_SECONDS = 0.002  # A step's time below this, with no unit, may well be in hours.
 MIN_ROWS_TO_OVERRULE = 7  # A name, by how its values behave.
 MAX_UNSTATED_SECONDS = 200  # A step's time above this, with no unit, may well be in milliseconds.
 MEAN_ROUNDING = 0.004  # Of a running mean, with a margin, as the error of two of them adds up.
 AVERAGE = re.compile(r"(?i)avg|average|mean")
+UNIT_NAMES = {1e-3: "ms", 60.0: "minutes", 3600.0: "hours"}
 FLAG_NAMES = {ONE_STEP: "step_time", INTERVAL: "interval_time", SINCE_START: "elapsed"}
 
 
@@ -50,17 +56,24 @@ class Setting:
 def choose(sample: Sample, reading: Reading, by_clock: float | None, setting: Setting) -> None:
     """Fills in the reading's durations. `by_clock` is the timestamps' seconds a step."""
     names = sample.with_role("seconds", "interval", "epoch_time", "elapsed", "time")
-    names = [name for name in names if sample.series(name)]
+    names = [name for name in names if sample.series(name) and not _is_a_count(sample, name)]
     if given := [name for name in names if name in sample.named]:
         names = given
     if setting.is_live:
         names = [name for name in names if not _is_doubtful(sample, name)]
-    if setting.prefers_timestamps and by_clock and not given:
+    if reading.unit == "sample" or (setting.prefers_timestamps and by_clock and not given):
         return
     cumulative = [name for name in names if _is_since_start(sample, name)]
-    witness = _choose_elapsed(sample, reading, cumulative, by_clock) or by_clock
     lengths = [name for name in names if name not in cumulative and not _counts_down(sample, name)]
     rates = [Duration(name, 1.0, RATE) for name in sample.with_role("rate") if sample.series(name)]
+    by_rate = step_seconds(sample, reading, rates[0]) if rates else None
+    by_name = [
+        step_seconds(sample, reading, next(_meanings(sample, reading, name)))
+        for name in lengths
+        if sample.roles[name].name == "seconds" and sample.roles[name].unit
+    ]
+    hint = by_rate or next(iter(by_name), None)
+    witness = _choose_elapsed(sample, reading, cumulative, by_clock, hint) or by_clock
     if given and lengths:
         reading.seconds = next(_meanings(sample, reading, lengths[0]))
     elif witness:
@@ -72,7 +85,9 @@ def choose(sample: Sample, reading: Reading, by_clock: float | None, setting: Se
         reading.is_mean = chosen.covers != ONE_STEP or is_averaged
         reading.has_running_means = not reading.elapsed and _has_running_mean(sample, chosen)
         witness = step_seconds(sample, reading, chosen)
-    _choose_data(sample, reading, witness)
+    # The wait is printed as the step's time is, even if the clock is used in place of that.
+    like = witness and _agreeing(sample, reading, lengths, witness, AGREEMENT_WITH_ETA)
+    _choose_data(sample, reading, witness, chosen or like or None)
     for each in () if setting.is_text or given else (reading.elapsed, reading.seconds):
         if each and sample.roles[each.name].name != _role_for(each):
             reading.remarks.append(f"By its values, {describe(each, reading.unit)}.")
@@ -80,6 +95,13 @@ def choose(sample: Sample, reading: Reading, by_clock: float | None, setting: Se
 
 def _role_for(duration: Duration) -> str:
     return {ONE_STEP: "seconds", SINCE_START: "elapsed"}.get(duration.covers, duration.covers)
+
+
+def _is_a_count(sample: Sample, name: str) -> bool:
+    """Returns whether a field moves exactly as the step does, as Composer's `time/batch` does."""
+    moves = rises(sample.series(name))
+    is_alike = 2 * sum(steps == rise for steps, rise in moves) > len(moves)
+    return is_alike and "/" in name and name not in sample.named
 
 
 def _is_doubtful(sample: Sample, name: str) -> bool:
@@ -106,7 +128,7 @@ def _units(sample: Sample, name: str) -> tuple[float, ...]:
     """Returns the units that a field may have, the likeliest first."""
     if sample.is_spelt_out(name):
         return (1.0,)
-    return (unit,) if (unit := sample.roles[name].unit) else (1.0, 1e-3, 60.0)
+    return (unit,) if (unit := sample.roles[name].unit) else (1.0, 1e-3, 60.0, 3600.0)
 
 
 def _agree(one: float, other: float, tolerance: float = AGREEMENT) -> bool:
@@ -114,9 +136,13 @@ def _agree(one: float, other: float, tolerance: float = AGREEMENT) -> bool:
 
 
 def _choose_elapsed(
-    sample: Sample, reading: Reading, names: list[str], by_clock: float | None
+    sample: Sample, reading: Reading, names: list[str], by_clock: float | None, hint: float | None
 ) -> float | None:
-    """Chooses a time since the start that agrees with any timestamps, and returns its pace."""
+    """Chooses a time since the start that agrees with any timestamps, and returns its pace.
+
+    `hint` is roughly a step's length, which tells the unit where nothing else does.
+    """
+    found = []
     for name in names:
         for unit in _units(sample, name):
             series = [(n // reading.per_step, value * unit) for n, value in sample.series(name)]
@@ -125,9 +151,19 @@ def _choose_elapsed(
                 tick = 1.0
             own = pace(series, tick)
             if name in sample.named or not by_clock or (own and _agree(own, by_clock)):
-                reading.elapsed, reading.tick = Duration(name, unit, SINCE_START), tick
-                return own
-    return None
+                found.append((Duration(name, unit, SINCE_START), tick, own))
+    if not found:
+        return None
+    hinted = [each for each in found if hint and each[2] and _agree(each[2], hint, UNIT_AGREEMENT)]
+    elapsed, reading.tick, own = (hinted or found)[0]
+    is_guessed = not (by_clock or hinted or elapsed.name in sample.named)
+    if is_guessed and own and len(_units(sample, elapsed.name)) > 1:
+        if own < MIN_UNSTATED_SECONDS:
+            raise _unit_question(elapsed, 3600.0)
+        if own > MAX_UNSTATED_SECONDS and reading.unit == "step":
+            raise _unit_question(elapsed, 1e-3)
+    reading.elapsed = elapsed
+    return own
 
 
 def _meanings(sample: Sample, reading: Reading, name: str) -> Iterator[Duration]:
@@ -165,7 +201,9 @@ def _agreeing(
 def _choose_by_witness(sample: Sample, reading: Reading, names: list[str], witness: float) -> None:
     # A mean over the whole run hides every change, which the witness shows.
     names = [name for name in names if not AVERAGE.search(name)]
-    reading.seconds = _agreeing(sample, reading, names, witness)
+    has_mean = any(name + MEAN in sample.names for name in names)  # It includes the start-up.
+    tolerance = AGREEMENT if has_mean else CLOSE_AGREEMENT
+    reading.seconds = _agreeing(sample, reading, names, witness, tolerance)
     if names and not reading.seconds:
         source = f'"{reading.elapsed.name}"' if reading.elapsed else "the timestamps"
         reading.remarks.append(
@@ -214,7 +252,7 @@ def _check_bare_label(sample: Sample, reading: Reading, first: Duration, length:
     if is_bare and reading.interval > 1 and not sample.with_role("data"):
         other = first._replace(covers=INTERVAL)
         is_likely_one = role.name == "time" and (length < 1 or first.unit < 1)
-        if not is_likely_one or not re.match(r"(?i).*(time|dt)", name):
+        if not is_likely_one or not re.match(r"(?i).*time|ms$", name):
             subject = f'"{name}" may be'
             raise _question(subject, first, other, f"or of the {reading.interval:,} between lines")
         reading.remarks.append(
@@ -222,14 +260,22 @@ def _check_bare_label(sample: Sample, reading: Reading, first: Duration, length:
             f"{_flag(other)}."
         )
     if len(_units(sample, name)) > 1 and length > MAX_UNSTATED_SECONDS:
-        other = first._replace(unit=1e-3)
-        raise _question(f'"{name}" may be', first, other, "in seconds or in milliseconds")
+        raise _unit_question(first, 1e-3)
 
 
 def _flag(duration: Duration) -> str:
-    unit = "_ms" * (duration.unit == 1e-3 and "ms" not in duration.name)
     name = re.sub(r" \([a-z]+\)$", "", duration.name)
+    is_stated = stated_unit(duration.name) is not None
+    unit = "" if is_stated or duration.unit == 1 else f"_{UNIT_NAMES[duration.unit]}"
     return "--columns " + shlex.quote(f"{FLAG_NAMES[duration.covers]}{unit}={name}")
+
+
+def _unit_question(duration: Duration, unit: float) -> AmbiguousError:
+    return AmbiguousError(
+        f'"{duration.name}" may be in seconds or in {UNIT_NAMES[unit]}, and nothing else in it '
+        f"tells which. Give {_flag(duration)} for the first, or "
+        f"{_flag(duration._replace(unit=unit))} for the second"
+    )
 
 
 def _question(subject: str, one: Duration, other: Duration, choice: str = "") -> AmbiguousError:
@@ -249,18 +295,20 @@ def _has_running_mean(sample: Sample, duration: Duration) -> bool:
     return bool(means) and sum(falls) <= max(len(falls) // 5, 1)
 
 
-def _choose_data(sample: Sample, reading: Reading, step: float | None) -> None:
+def _choose_data(sample: Sample, reading: Reading, step: float | None, like: Duration | None) -> None:
     """Chooses the wait for data. With no unit of its own, it is printed as the step's time is."""
     names = [name for name in sample.with_role("data") if sample.series(name)]
     names.sort(key=lambda name: (name not in sample.named, "last" in name.lower()))
     for name in names:
-        unit, like = sample.roles[name].unit, reading.seconds
+        unit = sample.roles[name].unit
         if not (unit or name in sample.named or re.search(r"(?i)data|time|cost", name)):
             continue
         if like is None or like.covers == RATE:
             like = Duration(name, 1.0, ONE_STEP)
         data = Duration(name, 1.0 if sample.is_spelt_out(name) else unit or like.unit, like.covers)
         if is_cumulative(sample.series(name)) and name + MEAN not in sample.names:
+            continue
+        if data.covers == INTERVAL and not reading.seconds:
             continue
         if name in sample.named or step_seconds(sample, reading, data) <= AGREEMENT * (step or 1e9):
             reading.data = data

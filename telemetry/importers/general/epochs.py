@@ -6,15 +6,17 @@ MAX_EPOCHS_KEPT = 1000
 class StepCounter:
     """Numbers steps through the whole run, whether or not the log's own count starts again."""
 
-    def __init__(self, starts_again: bool) -> None:
-        self._starts_again = starts_again
+    def __init__(self, starts_again: bool = False, interval: int = 1) -> None:
+        self.is_approximate = False  # An epoch has ended, and its length was not printed.
+        self._starts_again, self._interval = starts_again, interval
         self._earlier: dict[int, int] = {}  # By epoch, the steps before it.
         self._last: tuple[int, int] | None = None  # An epoch and a count.
         self._first_epoch = 1
         self._unnamed_epoch = 0
 
-    def epoch_of(self, count: int, total: int | None, interval: int) -> int:
+    def epoch_of(self, count: int, total: int | None) -> int:
         """Numbers the epochs of a log that does not: one ends when the count reaches its total."""
+        interval = self._interval
         if self._last and total and total - interval <= self._last[1] <= total:
             self._unnamed_epoch += count <= interval < self._last[1]
         return self._unnamed_epoch
@@ -22,7 +24,7 @@ class StepCounter:
     def step(self, epoch: int, count: int, total: int | None) -> int:
         last, self._last = self._last, (epoch, count)
         self._first_epoch = min(self._first_epoch, epoch)
-        if last and epoch == last[0] + 1 and count <= last[1]:
+        if last and not self._starts_again and epoch == last[0] + 1 and count <= last[1]:
             self._starts_again = True
         if not self._starts_again:
             return count
@@ -33,7 +35,8 @@ class StepCounter:
                 del self._earlier[min(self._earlier)]
             is_later = last is not None and epoch > last[0]
             before = self._earlier.get(last[0], 0) + last[1] if last and is_later else 0
-            self._earlier[epoch] = before + (is_later and count == 0)
+            self._earlier[epoch] = before + self._interval * (is_later and count == 0)
+            self.is_approximate |= is_later and self._interval > 1
         return self._earlier[epoch] + count
 
 

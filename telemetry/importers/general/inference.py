@@ -10,6 +10,7 @@ from telemetry.importers import cells, clock, names
 from telemetry.importers.general import durations
 from telemetry.importers.general.reading import COUNT, PREFIX, TOTAL, Reading
 from telemetry.importers.general.sample import Sample, Series, pace, usual_interval
+from telemetry.importers.steps.columns import Role
 
 SAMPLES_IN_A_BATCH = 32  # A bare count that moves by a large multiple of this counts samples.
 MIN_SAMPLES_BETWEEN_ROWS = 128
@@ -28,12 +29,15 @@ def infer(sample: Sample, new_clock: Callable[[], ReadTime], setting: durations.
     kinds = (names.curve_kind(name) for name in curves if not names.is_evaluation(name))
     reading.curve_kinds = frozenset(filter(None, kinds))
     reading.rank, reading.split = (next(iter(sample.with_role(r)), None) for r in ("rank", "split"))
+    for name in sample.with_role("step") if setting.is_text else ():
+        if name not in sample.named and _is_a_length(sample, name):
+            sample.roles[name] = Role("seconds")
     _choose_counter(sample, reading)
     times = _choose_timestamp(sample, reading, new_clock)
     tick = 0.0 if any(time % 1 for _, time in times) else 1.0
     reading.tick = 60.0 * (bool(times) and not any(time % 60 for _, time in times))
     if sample.step == COUNT and COUNT not in sample.named:
-        _check_for_samples(sample, reading)
+        _check_for_samples(sample, reading, pace(times, reading.tick or tick))
         times = [(step // reading.per_step, time) for step, time in times]
     durations.choose(sample, reading, pace(times, reading.tick or tick), setting)
     return reading
@@ -49,6 +53,12 @@ def _counts_up(sample: Sample, name: str) -> bool:
     filled = sum(cells.is_filled(row.get(name)) for row in sample.rows)
     changes = [later > earlier for earlier, later in pairwise(counts) if later != earlier]
     return 2 * len(counts) > filled and any(changes) and 2 * sum(changes) >= len(changes)
+
+
+def _is_epoch_and_count(sample: Sample, name: str) -> bool:
+    """Returns whether it is the second number of `Batch 3/100` that counts the steps."""
+    first, second = ({row.get(key) for row in sample.rows} for key in (name, name + TOTAL))
+    return len(second) > max(len(first), 2) and _counts_up(sample, name + TOTAL)
 
 
 def _choose_counter(sample: Sample, reading: Reading) -> None:
@@ -68,16 +78,25 @@ def _choose_counter(sample: Sample, reading: Reading) -> None:
     counters.sort(key=preference, reverse=True)
     epochs = [name for name in sample.with_role("epoch") if _is_whole(sample, name)]
     reading.epoch = next(iter(epochs), None)
+    if counters and not reading.epoch and _is_epoch_and_count(sample, counters[0]):
+        reading.epoch, counters = counters[0], [counters[0] + TOTAL]
     rising = [name for name in counters if name in sample.named or _counts_up(sample, name)]
-    if not rising and reading.epoch and _counts_up(sample, reading.epoch):
-        # Each epoch's one row may be of its last batch, or of its first.
-        if not (counters and counters[0] + TOTAL in sample.names):
-            reading.step, reading.epoch, reading.unit = reading.epoch, None, "epoch"
     reading.is_rising = bool(rising or (reading.epoch and _counts_up(sample, reading.epoch)))
-    reading.is_rising |= reading.unit == "epoch"
+    # One row in each epoch still counts steps, if it says how many an epoch has.
+    has_total = counters and counters[0] + TOTAL in sample.names
+    if reading.is_rising and not rising and not has_total:
+        reading.step, reading.epoch, reading.unit = reading.epoch, None, "epoch"
     sample.step = reading.step = reading.step or next(iter(rising or counters), None)
     if reading.step:
         reading.interval = usual_interval(sample.series(reading.step, cells.whole_number))
+
+
+def _is_a_length(sample: Sample, name: str) -> bool:
+    """Returns whether a field such as `Batch 0.52` is a step's time, and not its number."""
+    values = [value for _, value in sample.parsed(name, cells.number)]
+    return 2 * sum(not value.is_integer() for value in values) > len(values) and (
+        values != sorted(values)
+    )
 
 
 def _is_whole(sample: Sample, name: str) -> bool:
@@ -85,13 +104,18 @@ def _is_whole(sample: Sample, name: str) -> bool:
     return bool(values) and all(value.is_integer() for _, value in values)
 
 
-def _check_for_samples(sample: Sample, reading: Reading) -> None:
+def _check_for_samples(sample: Sample, reading: Reading, by_clock: float | None) -> None:
     """Finds a bare count of samples, as in `[640/60000]`, which must not pass for steps."""
     interval = reading.interval
     if interval < MIN_SAMPLES_BETWEEN_ROWS or interval % SAMPLES_IN_A_BATCH or not interval % 1000:
         return
     first = int(min(count for _, count in sample.parsed(COUNT, cells.whole_number)))
-    if 1 < first < interval and not interval % first:
+    lengths = [value for name in sample.with_role("seconds")[:1] for _, value in sample.series(name)]
+    # The clock's time for one of what is counted, beside a step's time, tells the batch.
+    is_one_step = bool(by_clock and lengths and 0.8 < by_clock * first / median(lengths) < 1.25)
+    if by_clock and lengths and 0.8 < by_clock / median(lengths) < 1.25:
+        return
+    if first > 1 and not interval % first and (first < interval or is_one_step):
         reading.per_step, reading.interval = first, interval // first
         reading.remarks.append(f"The count is of samples, and its first value, {first:,}, a batch.")
     else:

@@ -56,7 +56,9 @@ class Reading:
         parts = [f'"{self.step}" counts the {self.unit}s']
         if self.step == COUNT:
             parts = [f"the n of n/N counts the {self.unit}s"]
-        if self.epoch:
+        if self.epoch and self.step == self.epoch + TOTAL:
+            parts = [f'"{self.epoch}" is the epoch and the step']
+        elif self.epoch:
             parts.append(f'"{self.epoch}" is the epoch')
         parts += [describe(each, self.unit) for each in (self.elapsed, self.seconds) if each]
         if self.has_running_means:

@@ -64,7 +64,7 @@ class StepRows:
         self._sample: list[Row] = []
         self._queue: list[tuple[Callable[[], object], float | None]] = []
         self._curves: dict[tuple[str, ...], list[tuple[str, str]]] = {}
-        self._counter = StepCounter(False)
+        self._counter = StepCounter()
         self._elapsed, self._waited = EpochSum(False), EpochSum(True)
         self._rank: Any = None
         self._rows = self._last_timed = self._counts_from_zero = 0
@@ -131,11 +131,11 @@ class StepRows:
             self.is_useless = True
             return
         self.reading, log = reading, self.log
-        self._counter = StepCounter(starts_again=reading.step == COUNT)
+        self._counter = StepCounter(reading.step == COUNT, reading.interval)
         self._elapsed = EpochSum(starts_again=reading.has_running_means)
         log.unit = reading.unit
         log.is_curves_only = not (reading.is_timed or self._context.arrival)
-        for remark in (*reading.remarks, *[NO_TIMES] * log.is_curves_only):
+        for remark in (*reading.remarks, *[NO_TIMES] * (log.is_curves_only and reading.unit != "sample")):
             log.note(remark)
 
     def _curves_of(self, row: Row) -> list[tuple[str, str]]:
@@ -217,10 +217,13 @@ class StepRows:
         if reading.epoch and is_filled(row.get(reading.epoch)):
             epoch = int(cells.number(row[reading.epoch], self.has_decimal_comma))
         elif reading.step == COUNT:
-            epoch = self._counter.epoch_of(count, total, reading.interval)
+            epoch = self._counter.epoch_of(count, total)
         else:
             return 0, count
-        return epoch, self._counter.step(epoch, count, total)
+        step = self._counter.step(epoch, count, total)
+        if self._counter.is_approximate:
+            self.log.note("It does not print how many steps an epoch has, so that is estimated.")
+        return epoch, step
 
     def _time(self, reading: Reading, row: Row) -> float | None:
         if reading.timestamp == (PREFIX,):
@@ -248,7 +251,7 @@ class StepRows:
             if reading.seconds.covers == RATE:
                 seconds = 1 / seconds if seconds else None
             elif reading.seconds.covers == INTERVAL:
-                steps = self._steps_since_timed(step, reading.interval)
+                steps = self._steps_since_timed(step, reading.seconds, reading.interval)
                 seconds, data = seconds / steps, data and data / steps
             printed.update(seconds=seconds, is_mean=reading.is_mean)
         if (elapsed := self._length(row, reading.elapsed)) is not None:
@@ -264,15 +267,13 @@ class StepRows:
             printed["data"] = data
         return printed
 
-    def _steps_since_timed(self, step: int, usual: int) -> int:
+    def _steps_since_timed(self, step: int, duration: Duration, usual: int) -> int:
         """Returns how many steps a row's interval covers. Lines before it may have been lost."""
-        assert self.reading and self.reading.seconds
         steps, is_first = step - self._last_timed, not self._last_timed
         self._last_timed = step
-        if is_first and "epoch" in self.reading.seconds.name.lower():
-            return step + 1 if step % 10 == 9 else max(step, 1)
-        is_sparse = "epoch" in self.reading.seconds.name.lower()
-        if is_first or steps <= 0 or (not steps % usual and not is_sparse):
+        if "epoch" in duration.name.lower() and steps > 0:
+            return steps
+        if is_first or steps <= 0 or not steps % usual:
             return min(usual, max(step, 1))
         return steps
 
@@ -281,7 +282,8 @@ class StepRows:
     ) -> None:
         for key, name in self._curves_of(row):
             is_evaluation = names.is_evaluation(name)
-            if is_filled(row[key]) and (is_evaluation or not is_repeat):
+            is_wanted = not (prefix and names.curve_kind(name) == "learning-rate")
+            if is_filled(row[key]) and is_wanted and (is_evaluation or not is_repeat):
                 value = cells.number(row[key], self.has_decimal_comma)
                 self.log.value(name if is_evaluation else prefix + name, value, step)
 

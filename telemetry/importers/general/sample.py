@@ -108,9 +108,10 @@ def pace(series: Series, tick: float) -> float | None:
     if not moves or sum(seconds for _, seconds in moves) <= MIN_TICKS * tick:
         return None
     usual = median(seconds for _, seconds in moves)
-    if usual > MIN_TICKS * tick:
-        return median(seconds / steps for steps, seconds in moves)
-    moves = [move for move in moves if move[1] <= usual + 2 * tick]
+    if not tick:
+        return median(seconds / steps for steps, seconds in moves) or None
+    each = median(steps for steps, _ in moves)
+    moves = [(n, s) for n, s in moves if s <= 1.5 * usual * max(n / each, 1) + tick]
     return sum(seconds for _, seconds in moves) / sum(steps for steps, _ in moves) or None
 
 

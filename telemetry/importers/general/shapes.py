@@ -17,7 +17,7 @@ _DATED = r"(?:\d{1,4}[-/.]){1,2}\d{1,4}[ T_-]\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _CLOCK = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?![\d/]|\.\d)"
 _SPELT = r"(?:\d+[dhm][ :]?){1,3}\d+(?:\.\d+)?[ms]\b"
 _NUMBER = (
-    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d++)(?:\.\d++)?(?:[eE][-+]?\d++)?"
+    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d++)(?:\.\d++)?(?:[eE][-+]?\d++|[Kk]\b)?"
     r"(?! (?:iters?|steps)\))"  # As in `Time(100 iters)`, which is a name.
 )
 _NOT_FINITE = r"[-+]?(?:nan|NaN|NAN|inf|Inf|INF)(?![A-Za-z]| iter)"
@@ -28,10 +28,13 @@ TOKEN = re.compile(
 _UNIT = rf"(?:[\w/]*/(?:s|sec|second|{STEP})|{'|'.join(UNITS)}|µs)\b"
 # Letters that touch the number, or a unit after a space that is not the next number's name.
 UNIT = re.compile(rf"[A-Za-zµ%/][\w/%]*| {_UNIT}(?! ?[:=]| *$)| (?:per {STEP})\b")
+# Words after a unit or a number that name it, as in `2 hours left` and `100 steps,`.
+NAME_AFTER_UNIT = re.compile(r" (left|remaining|elapsed)\b(?! ?[:=]| +$)")
+NAME_AFTER = re.compile(r" (?:training )?(steps|iterations|iters|batches|updates)(?=[,;.|\n]| \|)")
 PER_STEP = re.compile(rf" ?(?:per |/ ?){STEP}\b")
 LABEL_END = re.compile(r"(?:np\.float\d+|tensor|Array)?[\s:=\[(#'\"~-]*$")
-LABEL_START = re.compile(r".*(?:[|,;\t\]{>*:=]|\s\s| - |\b(?:INFO|DEBUG|WARNING)\b)|^\W+", re.S)
-NAMES_AFTER = re.compile(rf"epochs?|{STEP}", re.I)
+LABEL_START = re.compile(r".*(?:[|,;\t\[\]{>*:=]|\s\s| - |\b(?:INFO|DEBUG|WARNING)\b)|^\W+", re.S)
+COUNTED = re.compile(rf"epochs?|{STEP}", re.I)
 LOGGER = re.compile(r".*(?: - |\b(?:INFO|DEBUG)\b|\.py\b)", re.S)
 
 
@@ -75,10 +78,14 @@ def _literal_pattern(text: str) -> str:
     return re.sub(r"(?:\\ ){2,}|(?:\\ )+$|(?<=[\[(/=:])$", " *+", pattern)
 
 
-def split(line: str) -> tuple["Shape | None", list[str]]:
-    """Returns a line's shape, or None if no number on it has a meaning, and its parts."""
+def split(line: str, named: frozenset[str] = frozenset()) -> tuple["Shape | None", list[str]]:
+    """Returns a line's shape, or None if no number on it has a meaning, and its parts.
+
+    `named` has the labels that the user gave a meaning to, as `names.words` spells them.
+    """
     parts = TOKEN.split(line[:MAX_LINE_CHARACTERS])
-    return _shape(tuple(parts[::2]), tuple([":" in each for each in parts[1::2]])), parts
+    are_clocks = tuple([":" in each for each in parts[1::2]])
+    return _shape(tuple(parts[::2]), are_clocks, named), parts
 
 
 def _label(text: str) -> str:
@@ -95,18 +102,26 @@ def _labels_and_units(literals: tuple[str, ...]) -> tuple[list[str], list[str]]:
     for place, text in enumerate(literals[1:], 2):
         text += "\n." * (place == len(literals))  # So that a unit may end the line.
         found = UNIT.match(text) if not re.fullmatch(r" ?/\s*", text) else None
-        unit = found[0] if found else ""
+        unit = found[0].rstrip("/") if found else ""
         if unit.strip() in UNITS and (more := PER_STEP.match(text, len(unit))):
             unit += more[0]
+        rest = text[len(unit) :]
+        after = (NAME_AFTER_UNIT if unit else NAME_AFTER).match(rest)
+        if after and not (_role(labels[-1]) or names.curve_kind(labels[-1])):
+            labels[-1], rest = after[1], rest[after.end() :]
         units.append(unit.strip())
-        labels.append(_label(text[len(unit) :]))
+        labels.append(_label(rest))
+        # `time (data): 0.5 (0.3)` names two numbers.
+        both = re.fullmatch(r"(\w+) \((\w+)\)", labels[-2])
+        if both and rest.strip() == "(" and _role(both[2]) == "data":
+            labels[-2:] = both.groups()
     return labels[:-1], units
 
 
 def _name(label: str, unit: str) -> str:
     if names.curve_kind(label) or not unit:
         return label
-    if NAMES_AFTER.fullmatch(unit):
+    if COUNTED.fullmatch(unit):
         return unit
     unit = {"m": "min"}.get(unit, unit)
     if unit.startswith("/") or unit == "%":
@@ -122,19 +137,19 @@ def _role(name: str) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _shape(literals: tuple[str, ...], are_clocks: tuple[bool, ...]) -> Shape | None:
+def _shape(literals: tuple[str, ...], are_clocks: tuple[bool, ...], named: frozenset[str]) -> Shape | None:
     labels, units = _labels_and_units(literals)
     found: dict[int, str] = {}
     for place, (label, unit) in enumerate(zip(labels, units, strict=True)):
         before, name = literals[place], _name(label, unit)
         previous = found.get(place - 1)
-        if previous and re.fullmatch(r" ?(/|of)\s*", before):
+        if previous and re.fullmatch(r"(it| )?(/|of)\s*", before):
             found[place] = previous + TOTAL
         elif before.rstrip().endswith("(") and not label and (owner := _owner(found, units, unit)):
             found[place] = owner + MEAN
         elif _is_count(literals, place) and not (_role(name) or names.curve_kind(name)):
             _name_count(found, literals, labels, place, are_clocks)
-        elif _role(name) or names.curve_kind(name):
+        elif _role(name) or names.curve_kind(name) or names.words(label) in named:
             found[place] = name
         elif found and not name:
             found[place] = "time" if are_clocks[place] else f"field {place + 1}"
@@ -162,7 +177,7 @@ def _owner(found: dict[int, str], units: list[str], unit: str) -> str | None:
     for place in list(found)[:-3:-1]:
         name = found[place]
         if units[place] == unit and (
-            _role(name) in ("time", "seconds", "data")
+            _role(name) in ("time", "seconds", "data", "step")
             or (names.curve_kind(name) and "\n" not in name)
         ):
             return name
@@ -170,9 +185,11 @@ def _owner(found: dict[int, str], units: list[str], unit: str) -> str | None:
 
 
 def _is_count(literals: tuple[str, ...], place: int) -> bool:
-    """Returns whether a number is the 5 of `5/90`, or of `[1, 5]`."""
+    """Returns whether a number is the 5 of `5/90`, of `[1, 5]`, or of `5 | ` at the start."""
     is_of_total = place + 2 < len(literals) and re.fullmatch(r" ?/\s*", literals[place + 1])
     is_pair = place == 1 and literals[0].endswith("[") and re.fullmatch(r",\s+", literals[1])
+    if place == 0 and not literals[0].strip() and literals[1].startswith(" | "):
+        return True
     is_date = "/" in literals[place][-1:] or (is_of_total and literals[place + 2][:1] == "/")
     return bool(is_of_total or (is_pair and literals[2][:1] == "]")) and not is_date
 

@@ -5,6 +5,7 @@ from telemetry.importers.general.durations import Setting
 from telemetry.importers.general.reading import Reading
 from telemetry.importers.general.rows import StepRows
 from telemetry.importers.general.sample import name_given_to
+from telemetry.importers.log import MIN_RECORDS_OF_CURVES
 from telemetry.importers.reader import GENERIC, StepReader
 from telemetry.importers.steps.columns import role_of
 
@@ -31,7 +32,7 @@ class TableReader(StepReader):
                 "it has no column called timestamp, step_time or elapsed. Say which one that is, "
                 "as in --columns step=it,step_time=dt"
             )
-            return reading.has_curves
+            return reading.has_curves and self.rows.seen >= MIN_RECORDS_OF_CURVES
         return bool(reading.step or reading.seconds)
 
     def roles(self, fields: tuple[str, ...]) -> set[str]:

@@ -22,7 +22,7 @@ from telemetry.importers.general.shapes import Shape
 from telemetry.importers.log import RECORDS_READ_SINGLY
 from telemetry.importers.reader import GENERIC, StepReader
 
-WORDS = ("loss", "step", "iter", "epoch", "batch", "update", "acc")
+WORDS = ("loss", "step", "iter", "epoch", "batch", "update", "acc", "cost", "ppl")
 MAX_FAMILIES, MAX_EARLY_VALUES = 30, 100
 # Lines that other readers know better: progress bars, Keras's among them, and JSON.
 OF_OTHER_READERS = re.compile(r'\d%\||\d\d:\d\d<|\d/\d+ (\[[=>.]+\]|━|- \d+s )|% ━|\{"|^\s*"')
@@ -46,6 +46,8 @@ class TextLines(StepReader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self._named = frozenset(names.words(each.partition("=")[2]) for each in context.columns)
+        self._named -= {""}
         self._record = re.compile(self.record)
         self._families: dict[tuple[str, ...], StepRows] = {}
         self._evaluation = Evaluation()
@@ -138,7 +140,7 @@ class TextLines(StepReader):
             searched, words = text, self.markers or (self.signature,)
         else:
             text = CONTINUATION.sub(lambda found: "|" * len(found[0]), text)
-            searched, words = text.replace("İ", "I").lower(), WORDS
+            searched, words = text.replace("İ", "I").lower(), (*WORDS, *(name.split()[0] for name in self._named))
         spans = {}
         for word in words:
             end = 0
@@ -153,7 +155,7 @@ class TextLines(StepReader):
                 yield start, line
 
     def _line(self, line: str, place: int) -> None:
-        shape, parts = shapes.split(line)
+        shape, parts = shapes.split(line, self._named)
         if shape is None:
             return
         row = self.row_of(shape, parts)

@@ -19,7 +19,7 @@ UNITS = {
 }
 MICRO = re.compile(r"[\xb5\u03bc\ufffd](?=s\b)")  # The last is all that a code page leaves of it.
 STEP = r"(?:step|iter|itr|iteration|batch|batche|it|update|up|upd|minibatch)s?"
-_TIME = r"(?:time|timing|duration|latency|cost|t)"
+_TIME = r"(?:time|timing|duration|latency|cost|dt|t)"
 _SECOND = r"(?:s|sec|second)"
 # The first that fits the end of the name wins. Words of a unit have been taken out.
 ROLES = {
@@ -29,7 +29,7 @@ ROLES = {
     rf"|fetch))?( {_TIME})?|wait( for)? data|dataload(ing)?( {_TIME})?",
     "interval": rf"interval( {_TIME})?|{_TIME} (\d+|n) {STEP}|(per|for( last)?) \d+ {STEP}",
     "epoch_time": rf"epoch {_TIME}|{_TIME} (per )?epoch",
-    "seconds": rf"{STEP} ?{_TIME}|{_TIME} (per )?{STEP}|per {STEP}|^dt|end to end",
+    "seconds": rf"{STEP}(time| {_TIME})|{_TIME} (per )?{STEP}|per {STEP}|^dt|end to end",
     "timestamp": r"time ?stamp|^ts|date ?time|^date|unix time|^clock",
     "elapsed": r"elapsed?( time)?|run ?time|relative( time)?( process| wall)?|total time"
     r"|time total|since start",
@@ -43,7 +43,7 @@ FILLERS = re.compile(r"\b(train|training|in|avg|average|mean|of)\b")
 # A part of a step, a setting, or a count of something else.
 NOT_THE_STEP = re.compile(
     r"\b(forward|backward|fwd|bwd|fw|bw|optim|opt|comm\w*|\w*reduce|sync|sav\w+|checkpoint|ckpt"
-    r"|compil\w+|warm ?up|skip\w*|nan|max|min|micro|accum\w*|gen\w*|init\w*|setup|start\w*|log"
+    r"|compil\w+|comput\w+|warm ?up|skip\w*|nan|max|min|micro|accum\w*|gen\w*|init\w*|setup|start\w*|log"
     r"|logging|cpu|net|model|infer\w*|size|grad|loss|lr|norm|every|std|download\w*|retry)\b"
 )
 NOT_SECONDS = re.compile(r"\b(tokens?|toks?|samples?|images?|imgs?|examples?|words?|t?flops?)\b")
