@@ -17,5 +17,5 @@ class Context:
     is_head: bool = True  # The current block is near the start of the file, or of an attempt.
     has_restarted: bool = False  # The job restarted within the current block.
     is_facts_only: bool = False  # The current block is old: take its facts, but no steps.
-    earlier: deque[str] = field(default_factory=lambda: deque(maxlen=8))  # Blocks of text.
+    earlier: deque[str] = field(default_factory=lambda: deque(maxlen=16))  # Blocks of text.
     facts: dict[str, Any] = field(default_factory=dict)  # Those that any format may print.

@@ -5,7 +5,7 @@ from math import isfinite
 from typing import Any
 
 from telemetry.importers import names
-from telemetry.importers.points import DownsampledSeries
+from telemetry.importers.points import DownsampledSeries, with_whole_numbers
 
 MAX_CURVES, CURVE_IN_FULL = 64, 5_000
 
@@ -70,4 +70,4 @@ class Curves:
 
     def take(self, is_last: bool) -> dict[str, list[float]]:
         taken = {name: series.take(is_last) for name, series in self._series.items() if series}
-        return {name: points for name, points in taken.items() if points}
+        return {name: with_whole_numbers(points, 3) for name, points in taken.items() if points}

@@ -13,7 +13,7 @@ from telemetry.importers import clock
 from telemetry.importers.context import Context
 from telemetry.importers.curves import Curves, Parse
 from telemetry.importers.outliers import Outliers
-from telemetry.importers.points import DownsampledSeries, stride
+from telemetry.importers.points import DownsampledSeries, stride, with_whole_numbers
 from telemetry.importers.regular_rows import RegularRows
 from telemetry.importers.strays import Record, StrayFilter
 
@@ -25,7 +25,7 @@ ARRIVAL_TICK = 0.02
 # A record that is longer by a pause's time, within this share, has it inside.
 PAUSE_TOLERANCE = 0.1
 MIN_RECORDS_OF_CURVES = 3
-RECORDS_READ_SINGLY = 1_000  # After these, regular stretches of a log are added in bulk.
+RECORDS_READ_SINGLY = 500  # After these, regular stretches of a log are added in bulk.
 
 
 class StepLog:
@@ -77,11 +77,6 @@ class StepLog:
         """The attempt's newest step."""
         newest = self._strays.held[-1] if self._strays.held else self._last
         return newest.step if newest else None
-
-    @property
-    def elapsed(self) -> float:
-        """The `elapsed` of the newest record that is not held."""
-        return (self._last and self._last.elapsed) or 0.0
 
     def note(self, text: str) -> None:
         self.notes[text] = None
@@ -160,9 +155,9 @@ class StepLog:
 
         `seconds` is one step's time as printed: the mean since the last record, or with
         `is_mean=False` perhaps only that step's. The time since the last record is the rise of
-        `elapsed`, or else `since_last`, give or take `tick`; without those, `seconds` or else the clock
-        is used. `data` is a step's wait for data, and `waited` the sum of all waits so far. `steps`
-        is how many steps a first record covers. `line_prefix` tells ranks apart.
+        `elapsed`, or else `since_last`, give or take `tick`; without those, `seconds` or else the
+        clock is used. `data` is a step's wait for data, and `waited` the sum of all waits so far.
+        `steps` is how many steps a first record covers. `line_prefix` tells ranks apart.
         """
         if self._context.is_facts_only:
             return False
@@ -268,7 +263,7 @@ class StepLog:
             return 0
         if self.records < RECORDS_READ_SINGLY or not self.seconds:
             return 0
-        for_clock = MIN_TICKS_PER_WINDOW * tick * self.records / self.seconds
+        for_clock = MIN_TICKS_PER_WINDOW * tick * (self.records - self.repeats) / self.seconds
         return max(stride(self.window_count), round(for_clock))
 
     def extend(self, rows: RegularRows) -> bool:
@@ -292,7 +287,7 @@ class StepLog:
         for kept in self._waits.keep_of(len(rows.data)):
             self._waits.store(zip(rows.data[kept]))
         self.window_count += len(steps)
-        self.records += rows.count
+        self.records, self.repeats = self.records + rows.count, self.repeats + rows.repeats
         self.seconds += sum(seconds)
         self.last_step = rows.last_steps[-1]
         self._last = self._strays.last = replace(
@@ -300,6 +295,7 @@ class StepLog:
             step=self.last_step,
             time=ends[-1] or None,
             elapsed=rows.elapsed[-1] if rows.elapsed else None,
+            waited=rows.waited[-1] if rows.waited else None,
         )
         return True
 
@@ -438,8 +434,8 @@ class StepLog:
         done = [each for each in self._attempt_bounds if each < self._attempt]
         edges = [n for each in done for n in (each, *self._attempt_bounds.pop(each))]
         added = {
-            "windows": windows,
-            "singles": self._step_times.take(False),
+            "windows": with_whole_numbers(windows, len(WINDOW_FIELDS)),
+            "singles": with_whole_numbers(self._step_times.take(False), 3),
             "waits": self._waits.take(False),
             "edges": edges,
             "curves": self._curves.take(is_last),

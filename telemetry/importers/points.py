@@ -12,6 +12,15 @@ def stride(kept: int, in_full: int = KEPT_IN_FULL) -> int:
     return 1 << kept // in_full
 
 
+def with_whole_numbers(numbers: list[float], width: int) -> list[float]:
+    """Turns a flat table's columns of whole numbers into ints, which are quicker to store."""
+    for start in range(width if numbers else 0):
+        column = numbers[start::width]
+        if column[-1].is_integer() and (whole := list(map(int, column))) == column:
+            numbers[start::width] = whole
+    return numbers
+
+
 class DownsampledSeries:
     __slots__ = ("_in_full", "_kept", "_newest", "_numbers", "_to_skip")
 
@@ -52,6 +61,6 @@ class DownsampledSeries:
         """
         numbers, self._numbers = self._numbers.tolist(), array("d")
         if is_last:
-            numbers += self._newest
+            numbers += map(float, self._newest)
             self._newest = ()
         return numbers

@@ -35,7 +35,7 @@ def _rises(first: float, values: Sequence[float]) -> list[float]:
 
 
 def _is_even(values: Sequence[float]) -> bool:
-    return 0 < sum(values) < 1e12 and 0 < max(values) <= UNUSUAL * min(values)
+    return min(values) > 0 and max(values) <= UNUSUAL * sum(values) / len(values) < 1e12
 
 
 @dataclass
@@ -47,8 +47,10 @@ class RegularRows:
     steps: Sequence[int]
     seconds: Sequence[float] = ()  # These two have a value for each of `steps`.
     data: Sequence[float] = ()
-    times: Sequence[float] = ()  # These two have one for each window.
+    times: Sequence[float] = ()  # These three have one for each window.
     elapsed: Sequence[float] = ()
+    waited: Sequence[float] = ()
+    repeats: int = 0  # Of `count`. They are not among `steps`.
 
     @property
     def last_steps(self) -> list[int]:
@@ -60,7 +62,7 @@ class RegularRows:
         Returns None if any record may be stray, a repeat or a restart.
         """
         intervals = _rises(last.step, self.steps)
-        if not _is_even(intervals) or (self.seconds and not _is_even(self.seconds)):
+        if not _is_even(intervals) or not (self.elapsed or _is_even(self.seconds or [1])):
             return None
         steps = _rises(last.step, self.last_steps)
         gaps = _rises(last.time, self.times) if self.times and last.time else []
@@ -79,7 +81,7 @@ class RegularRows:
             return None
         if not self.data:
             return steps, seconds, [0.0] * len(steps)
-        data = sums(self.data)
+        data = _rises(last.waited or 0.0, self.waited) if self.waited else sums(self.data)
         fits = sum(data) >= 0 and min(data) >= 0 and min(map(sub, seconds, data)) >= 0
         return (steps, seconds, data) if fits else None
 

@@ -16,6 +16,7 @@ from telemetry.importers.text import RefusedError
 HEAD = 16 << 20  # Characters in which every reader looks for all that it knows.
 HEAD_OF_RESTART = 1 << 20
 WINDOWS_TO_OUTRANK = 200
+FIRST_PIECES = 1 << 15  # Characters.
 
 
 class Scanner:
@@ -32,11 +33,17 @@ class Scanner:
         self._written_state: dict[int, dict[str, Any]] = {}
 
     def read(self, block: str) -> None:
-        if not block:
-            return
+        if block and not self.context.earlier:
+            self.context.began = next(dated_times(block, self.context.zone), None)
+            # Readers are slow until they know the log, which a small piece is enough for.
+            while (end := block.find("\n", FIRST_PIECES) + 1) and self._leader is None:
+                self._read(block[:end])
+                block = block[end:]
+        if block:
+            self._read(block)
+
+    def _read(self, block: str) -> None:
         context = self.context
-        if not context.earlier:
-            context.began = next(dated_times(block, context.zone), None)
         context.is_head, context.has_restarted = self._head_left > 0, False
         self._head_left -= len(block)
         whole = block

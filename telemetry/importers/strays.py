@@ -62,6 +62,7 @@ class StrayFilter:
     def __init__(self) -> None:
         self.held: list[Record] = []
         self.last: Record | None = None
+        self._steps: deque[int] = deque(maxlen=HISTORY)
         self._intervals: deque[int] = deque(maxlen=HISTORY)
         self._clock_seconds: deque[float] = deque(maxlen=HISTORY)  # A step's, by the clock.
         self._printed_seconds: deque[float] = deque(maxlen=HISTORY)
@@ -110,6 +111,7 @@ class StrayFilter:
         last = self.last
         if last is None or record.step > last.step:
             self.last = record
+            self._steps.append(record.step)
             if record.seconds:
                 self._printed_seconds.append(record.seconds)
             if last:
@@ -134,7 +136,7 @@ class StrayFilter:
         return record.seconds > UNUSUAL * median_low(self._printed_seconds)
 
     def _slowdown(self, earlier: Record, record: Record) -> float | None:
-        """Returns how many times the usual time the clock gives to the steps between two records."""
+        """Returns the clock's time between two records, over the usual for so many steps."""
         seconds = record.seconds_after(earlier)
         if seconds is None or len(self._clock_seconds) < MIN_HISTORY:
             return None
@@ -165,7 +167,8 @@ class StrayFilter:
         if following is None:
             if len(self.held) > 1:
                 return None
-            if is_far_back or self._is_leap(last, record, UNUSUAL):
+            is_far_on = record.step - last.step > IMPLAUSIBLE * max(self._intervals)
+            if is_far_back or is_far_on or self._is_leap(last, record, UNUSUAL):
                 return WRONG_STEP
             if record.step < last.step:
                 return None
@@ -173,7 +176,8 @@ class StrayFilter:
             return WRONG_TIME if is_late or record.is_before(last) else None
         if following.step < last.step or following.is_before(last):
             return None  # The log goes on from this record, as after a restart.
-        if is_far_back or record.step > following.step:
+        is_unseen = record.step < last.step and record.step not in self._steps
+        if is_far_back or is_unseen or record.step > following.step:
             return WRONG_STEP
         is_out_of_order = following.is_before(record) or (
             record.is_before(last) and record.has_rank_of(last)

@@ -21,6 +21,10 @@ from telemetry.stores.serialization import CONVERTER
 ATTEMPT, STEP, STEPS, END = range(4)
 DATA = WINDOW_FIELDS.index("data")
 MAX_START_UP_SECONDS = 6 * 3600
+NO_TIMES = (
+    "Steps: the log has no times, so it gives curves only. Run the job under `telemetry run --log "
+    "-`, which times its lines."
+)
 
 
 def quantiles(values: Floats, weights: Floats, *shares: float) -> list[float]:
@@ -115,13 +119,13 @@ class LogAttempt:
         """Returns the run with this attempt's steps, as one rank without phases on `node`."""
         info = self.log.info
         if not self.log.is_timed:
-            return _warned(run, "Steps: the log has no times, so it gives curves only.")
+            return _warned(run, NO_TIMES)
         if info.unit != "step":
             warning = f"Steps: the log counts each {info.unit}, and not how many steps it has."
             return _warned(run, warning)
         if info.strays:
             strays = f"{info.strays:,} stray record{'s' * (info.strays > 1)}"
-            run = _warned(run, f"Steps: {strays} of the log did not fit, and went unused.")
+            run = _warned(run, f"Steps: the figures leave out {strays} of the log.")
         windows = pd.DataFrame(self.rows[:, 1:], columns=list(WINDOW_FIELDS[1:]))
         return replace(
             run,

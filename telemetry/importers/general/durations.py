@@ -115,7 +115,7 @@ def _is_since_start(sample: Sample, name: str) -> bool:
         return role == "elapsed"
     if role == "elapsed" and len(series) < MIN_ROWS_TO_OVERRULE:
         return all(seconds > 0 for _, seconds in rises(series))
-    return name + MEAN not in sample.names and is_cumulative(series)
+    return name + MEAN not in sample.names and is_cumulative(series, role == "elapsed")
 
 
 def _counts_down(sample: Sample, name: str) -> bool:
@@ -295,7 +295,9 @@ def _has_running_mean(sample: Sample, duration: Duration) -> bool:
     return bool(means) and sum(falls) <= max(len(falls) // 5, 1)
 
 
-def _choose_data(sample: Sample, reading: Reading, step: float | None, like: Duration | None) -> None:
+def _choose_data(
+    sample: Sample, reading: Reading, step: float | None, like: Duration | None
+) -> None:
     """Chooses the wait for data. With no unit of its own, it is printed as the step's time is."""
     names = [name for name in sample.with_role("data") if sample.series(name)]
     names.sort(key=lambda name: (name not in sample.named, "last" in name.lower()))

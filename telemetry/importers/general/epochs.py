@@ -1,17 +1,19 @@
 """Turns counts and times that start again in each epoch into ones that run on."""
 
-MAX_EPOCHS_KEPT = 1000
+from telemetry.importers.general.reading import Reading
+
+MAX_EPOCHS_KEPT = 50
 
 
 class StepCounter:
     """Numbers steps through the whole run, whether or not the log's own count starts again."""
 
-    def __init__(self, starts_again: bool = False, interval: int = 1) -> None:
+    def __init__(self, reading: Reading) -> None:
         self.is_approximate = False  # An epoch has ended, and its length was not printed.
-        self._starts_again, self._interval = starts_again, interval
+        self._starts_again, self._interval = reading.starts_again, reading.interval
         self._earlier: dict[int, int] = {}  # By epoch, the steps before it.
         self._last: tuple[int, int] | None = None  # An epoch and a count.
-        self._first_epoch = 1
+        self._first_epoch = reading.first_epoch
         self._unnamed_epoch = 0
 
     def epoch_of(self, count: int, total: int | None) -> int:
@@ -23,13 +25,14 @@ class StepCounter:
 
     def step(self, epoch: int, count: int, total: int | None) -> int:
         last, self._last = self._last, (epoch, count)
-        self._first_epoch = min(self._first_epoch, epoch)
+        if last and epoch == last[0]:
+            self._first_epoch = min(self._first_epoch, epoch)
         if last and not self._starts_again and epoch == last[0] + 1 and count <= last[1]:
             self._starts_again = True
         if not self._starts_again:
             return count
         if total:
-            return (epoch - self._first_epoch) * total + count
+            return max(epoch - self._first_epoch, 0) * total + count
         if epoch not in self._earlier:
             if len(self._earlier) > MAX_EPOCHS_KEPT:
                 del self._earlier[min(self._earlier)]
@@ -44,21 +47,31 @@ class EpochSum:
     """Adds up a time that is counted from the start of the run, or of each epoch."""
 
     def __init__(self, starts_again: bool) -> None:
+        self.before_epoch = 0.0  # The seconds before the newest row's epoch.
         self._starts_again = starts_again
-        self._earlier: dict[int, float] = {}  # By epoch, the seconds before it.
-        self._last: tuple[int, int, int, float] | None = None
+        self._newest_epoch: int | None = None
+        # By epoch: the seconds before it, and its newest row's step, count and seconds.
+        self._epochs: dict[int, tuple[float, int, int, float]] = {}
 
     def total(self, epoch: int, step: int, count: int, seconds: float) -> float:
         """Returns the time up to a step, given the `seconds` of the epoch's first `count` steps."""
-        if self._last and epoch not in self._earlier:
-            last_epoch, last_step, last_count, last_seconds = self._last
-            self._starts_again |= epoch == last_epoch + 1 and seconds < last_seconds
-            unprinted = max(step - count - last_step, 0)  # The end of the epoch before.
-            whole = last_seconds * (1 + unprinted / max(last_count, 1))
-            is_added = self._starts_again and epoch > last_epoch
-            self._earlier[epoch] = (self._earlier[last_epoch] + whole) * is_added
-        elif self._last and epoch == self._last[0] and len(self._earlier) > 2:
-            # After a restart, the later epochs will be run again.
-            self._earlier = {e: s for e, s in self._earlier.items() if epoch - 1 <= e <= epoch}
-        self._last = epoch, step, count, seconds
-        return self._earlier.setdefault(epoch, 0.0) + seconds
+        if epoch in self._epochs:
+            self.before_epoch = self._epochs[epoch][0]
+        else:
+            self.before_epoch = self._before(epoch, step - count, seconds)
+        if epoch == self._newest_epoch and len(self._epochs) > 2:
+            # Later epochs were strays, or will be run again after a restart.
+            self._epochs = {e: its for e, its in self._epochs.items() if epoch - 1 <= e <= epoch}
+        self._epochs[epoch], self._newest_epoch = (self.before_epoch, step, count, seconds), epoch
+        return self.before_epoch + seconds
+
+    def _before(self, epoch: int, steps_before: int, seconds: float) -> float:
+        previous = max((each for each in self._epochs if each < epoch), default=None)
+        if previous is None:
+            return 0.0
+        before, step, count, its_seconds = self._epochs[previous]
+        if len(self._epochs) > MAX_EPOCHS_KEPT:
+            del self._epochs[min(self._epochs)]
+        self._starts_again |= epoch == previous + 1 and seconds < its_seconds
+        unprinted = max(steps_before - step, 0)  # The end of the epoch before.
+        return (before + its_seconds * (1 + unprinted / max(count, 1))) * self._starts_again

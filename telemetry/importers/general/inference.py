@@ -33,6 +33,7 @@ def infer(sample: Sample, new_clock: Callable[[], ReadTime], setting: durations.
         if name not in sample.named and _is_a_length(sample, name):
             sample.roles[name] = Role("seconds")
     _choose_counter(sample, reading)
+    _study_epochs(sample, reading)
     times = _choose_timestamp(sample, reading, new_clock)
     tick = 0.0 if any(time % 1 for _, time in times) else 1.0
     reading.tick = 60.0 * (bool(times) and not any(time % 60 for _, time in times))
@@ -91,6 +92,18 @@ def _choose_counter(sample: Sample, reading: Reading) -> None:
         reading.interval = usual_interval(sample.series(reading.step, cells.whole_number))
 
 
+def _study_epochs(sample: Sample, reading: Reading) -> None:
+    reading.starts_again = reading.step == COUNT
+    if reading.epoch and reading.step:
+        counts: dict[float, list[int]] = {}
+        for count, epoch in sample.series(reading.epoch):
+            counts.setdefault(epoch, []).append(count)
+        reading.first_epoch = 0 if len(counts.get(0, ())) > (len(counts.get(1, ())) > 2) else 1
+        pairs = [(counts[epoch - 1], own) for epoch, own in counts.items() if epoch - 1 in counts]
+        resets = sum(min(own[:2]) <= min(earlier[-2:]) for earlier, own in pairs)
+        reading.starts_again |= 2 * resets > len(pairs)
+
+
 def _is_a_length(sample: Sample, name: str) -> bool:
     """Returns whether a field such as `Batch 0.52` is a step's time, and not its number."""
     values = [value for _, value in sample.parsed(name, cells.number)]
@@ -110,7 +123,9 @@ def _check_for_samples(sample: Sample, reading: Reading, by_clock: float | None)
     if interval < MIN_SAMPLES_BETWEEN_ROWS or interval % SAMPLES_IN_A_BATCH or not interval % 1000:
         return
     first = int(min(count for _, count in sample.parsed(COUNT, cells.whole_number)))
-    lengths = [value for name in sample.with_role("seconds")[:1] for _, value in sample.series(name)]
+    lengths = [
+        value for name in sample.with_role("seconds")[:1] for _, value in sample.series(name)
+    ]
     # The clock's time for one of what is counted, beside a step's time, tells the batch.
     is_one_step = bool(by_clock and lengths and 0.8 < by_clock * first / median(lengths) < 1.25)
     if by_clock and lengths and 0.8 < by_clock / median(lengths) < 1.25:

@@ -32,6 +32,8 @@ class Reading:
     per_step: int = 1  # How far it moves in a step, if it counts samples.
     interval: int = 1  # The usual steps between two rows.
     epoch: str | None = None
+    first_epoch: int = 0  # Whether epochs are numbered from 0 or from 1.
+    starts_again: bool = False  # `step` does, in each epoch. If not, later rows may still show it.
     rank: str | None = None
     split: str | None = None  # It says whether a row is of training or of evaluation.
     is_rising: bool = False  # `step` was seen to count up.

@@ -1,9 +1,8 @@
 """Turns rows of named values into a log's records, once the first rows have shown what is what."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import nan
 from typing import Any
 
 from telemetry.importers import cells, names
@@ -27,8 +26,9 @@ from telemetry.importers.general.reading import (
     Row,
 )
 from telemetry.importers.general.sample import Sample, name_given_to
+from telemetry.importers.general.stretch import Columns, Stretch
 from telemetry.importers.log import StepLog
-from telemetry.importers.regular_rows import RegularRows, add_in_stretches, window_ends
+from telemetry.importers.regular_rows import add_in_stretches
 
 ROWS_TO_INFER, MIN_LIVE_ROWS = 200, 3
 MAX_QUEUED = 20_000
@@ -37,8 +37,6 @@ NO_TIMES = (
     "It has no times, so it gives curves only. If one of its fields is a time, say which, as in "
     "--columns step_time=dt."
 )
-
-Columns = Mapping[str, Sequence[Any]]
 
 
 class StepRows:
@@ -64,9 +62,11 @@ class StepRows:
         self._sample: list[Row] = []
         self._queue: list[tuple[Callable[[], object], float | None]] = []
         self._curves: dict[tuple[str, ...], list[tuple[str, str]]] = {}
-        self._counter = StepCounter()
+        self._counter = StepCounter(Reading())
         self._elapsed, self._waited = EpochSum(False), EpochSum(True)
-        self._rank: Any = None
+        self._rank: str | None = None
+        self._steps_before_epoch, self._tick = 0, 0.0  # As of the newest record.
+        self._is_off_course = False  # The newest row was no record.
         self._rows = self._last_timed = self._counts_from_zero = 0
 
     @staticmethod
@@ -131,11 +131,15 @@ class StepRows:
             self.is_useless = True
             return
         self.reading, log = reading, self.log
-        self._counter = StepCounter(reading.step == COUNT, reading.interval)
+        self._counter = StepCounter(reading)
         self._elapsed = EpochSum(starts_again=reading.has_running_means)
         log.unit = reading.unit
         log.is_curves_only = not (reading.is_timed or self._context.arrival)
-        for remark in (*reading.remarks, *[NO_TIMES] * (log.is_curves_only and reading.unit != "sample")):
+        log.format += " with no times" * log.is_curves_only
+        for remark in (
+            *reading.remarks,
+            *[NO_TIMES] * (log.is_curves_only and reading.unit != "sample"),
+        ):
             log.note(remark)
 
     def _curves_of(self, row: Row) -> list[tuple[str, str]]:
@@ -167,10 +171,10 @@ class StepRows:
             self.damaged += 1
 
     def _add(self, reading: Reading, row: Row) -> None:
-        log = self.log
+        log, self._is_off_course = self.log, True
         if reading.rank and is_filled(rank := row.get(reading.rank)):
-            self._rank = rank if self._rank is None else self._rank
-            if rank != self._rank:
+            self._rank = self._rank or str(rank)
+            if str(rank) != self._rank:
                 log.records, log.repeats = log.records + 1, log.repeats + 1
                 return
         if reading.split and names.is_evaluation(split := str(row.get(reading.split))):
@@ -197,7 +201,8 @@ class StepRows:
             log.clock = self._clock.kind
         self.before_record(step, time)
         current_step = log.current_step
-        printed.setdefault("tick", reading.tick)
+        self._tick = printed.setdefault("tick", reading.tick)
+        self._steps_before_epoch, self._is_off_course = step - count, False
         if log.step(step, time, line_prefix=row.get(PREFIX, ""), **printed):
             self._values(row, None)
             self.on_record(row, step, time)
@@ -322,52 +327,31 @@ class StepRows:
             add_one(end - 1)
 
     def _add_many(self, all_columns: Columns, start: int, end: int) -> bool:
-        reading = self.reading
-        if not (reading and reading.step and (each := self.log.rows_per_window(reading.tick))):
+        reading, log = self.reading, self.log
+        if not (reading and reading.step and (each := log.rows_per_window(self._tick))):
             return False
-        if reading.has_running_means or reading.per_step > 1 or self.has_decimal_comma:
+        if reading.per_step > 1 or self.has_decimal_comma or self._is_off_course:
             return False
-        columns = {name: column[start:end] for name, column in all_columns.items()}
         for name in (reading.epoch, reading.rank, reading.split, reading.step + TOTAL):
-            if name in columns and len({*columns[name], all_columns[name][start - 1]}) > 1:
+            if name in all_columns and len(set(all_columns[name][start - 1 : end])) > 1:
                 return False
-        counts = list(map(int, columns[reading.step]))
-        earlier = (self.log.current_step or 0) - int(all_columns[reading.step][start - 1])
-        steps = [earlier + count for count in counts] if earlier else counts
-        rows = RegularRows(end - start, each, steps)
-        if reading.seconds:
-            rows.seconds = self._lengths(columns[reading.seconds.name], reading.seconds, counts)
-        if reading.data:
-            rows.data = self._lengths(columns[reading.data.name], reading.data, counts)
-        if reading.elapsed:
-            last, *ends = (
-                cells.duration(cell, reading.elapsed.unit)
-                for cell in (
-                    all_columns[reading.elapsed.name][start - 1],
-                    *window_ends(columns[reading.elapsed.name], each),
-                )
-            )
-            rows.elapsed = [self.log.elapsed - last + seconds for seconds in ends]
-        if reading.timestamp:
-            (name,) = reading.timestamp
-            read = self._clock.read if name == PREFIX else self._clock.any_cell
-            rows.times = [time or nan for time in map(read, window_ends(columns[name], each))]
-        if not self.log.extend(rows):
+        columns = {name: column[start:end] for name, column in all_columns.items()}
+        last_count = (log.current_step or 0) - self._steps_before_epoch
+        if not (stretch := Stretch.of(reading, columns, last_count, each)):
             return False
-        self.seen, self._last_timed = self.seen + rows.count, steps[-1]
+        rows = stretch.rows(self._steps_before_epoch, self._clock)
+        if reading.elapsed:
+            rows.elapsed = stretch.elapsed(self._elapsed.before_epoch)
+        elif reading.has_running_means:
+            extra = self._counts_from_zero
+            rows.elapsed = stretch.sums(reading.seconds, extra, self._elapsed.before_epoch)
+            rows.waited = stretch.sums(reading.data, extra, self._waited.before_epoch)
+        if not log.extend(rows):
+            return False
+        self.seen, self._last_timed = self.seen + rows.count, rows.steps[-1]
         for key, name in self._curves_of(columns):
-            self.log.values(name, steps, columns[key], _number_or_none)
+            log.values(name, rows.steps, stretch.columns[key], _number_or_none)
         return True
-
-    def _lengths(self, column: Sequence[Any], duration: Duration, counts: list[int]) -> list[float]:
-        """Returns the seconds a step that a column gives."""
-        assert self.reading
-        values, unit = list(map(float, column)), duration.unit
-        if duration.covers == RATE:
-            return [1 / value for value in values]
-        if duration.covers == INTERVAL:
-            unit *= (len(counts) - 1) / (counts[-1] - counts[0])
-        return values if unit == 1 else [value * unit for value in values]
 
 
 def _number_or_none(cell: Any) -> float | None:

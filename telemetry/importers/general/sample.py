@@ -115,15 +115,24 @@ def pace(series: Series, tick: float) -> float | None:
     return sum(seconds for _, seconds in moves) / sum(steps for steps, _ in moves) or None
 
 
-def is_cumulative(series: Series) -> bool:
-    """Returns whether values rise as a time since the start does, but for a restart or a stray."""
-    moves = rises(series)
+def is_cumulative(series: Series, is_named_so: bool = False) -> bool:
+    """Returns whether values rise as a time since the start does.
+
+    They may start again, as with each epoch, and one may be stray.
+    """
+    moves, values = rises(series), [value for _, value in series]
     paces = [seconds / steps for steps, seconds in moves]
     if len(paces) < 2 or sum(each < 0 for each in paces) > len(paces) // 4:
         return False
-    values = [value for _, value in series]
+    if is_named_so:
+        return values[-1] != values[0] and sum(each > 0 for each in paces) > 3 * sum(
+            each < 0 for each in paces
+        )
+    if sum(earlier / 2 < later < earlier for earlier, later in pairwise(values)) > 1:
+        return False
     if (usual := median(paces)) <= 0:  # A coarse clock, or a constant.
         return values == sorted(values) and values[-1] > 2 * values[0] and len(set(values)) > 2
-    even = sum(usual / 2 < each < 2 * usual for each in paces)
-    grows = median(seconds for _, seconds in moves) * len(moves) > median(values) / 2
-    return (grows and 2 * even > len(paces)) or (len(paces) > 4 and even >= 0.8 * len(paces))
+    # A step's time may creep up too, but it did not start from nothing.
+    steps = max(median(step for step, _ in series), sum(steps for steps, _ in moves))
+    is_from_zero = median(values) < 3 * usual * steps
+    return is_from_zero and 2 * sum(usual / 2 < each < 2 * usual for each in paces) > len(paces)

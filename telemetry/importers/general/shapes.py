@@ -27,7 +27,7 @@ TOKEN = re.compile(
 )
 _UNIT = rf"(?:[\w/]*/(?:s|sec|second|{STEP})|{'|'.join(UNITS)}|µs)\b"
 # Letters that touch the number, or a unit after a space that is not the next number's name.
-UNIT = re.compile(rf"[A-Za-zµ%/][\w/%]*| {_UNIT}(?! ?[:=]| *$)| (?:per {STEP})\b")
+UNIT = re.compile(rf"[A-Za-zµ%/][\w/%]*| {_UNIT}(?!/| ?[:=]| *$)| (?:per {STEP})\b")
 # Words after a unit or a number that name it, as in `2 hours left` and `100 steps,`.
 NAME_AFTER_UNIT = re.compile(r" (left|remaining|elapsed)\b(?! ?[:=]| +$)")
 NAME_AFTER = re.compile(r" (?:training )?(steps|iterations|iters|batches|updates)(?=[,;.|\n]| \|)")
@@ -65,8 +65,9 @@ class Shape:
         for place, token in enumerate(parts[1::2]):
             pieces.append(_literal_pattern(self.literals[place]))
             pieces.append(")" * (place == self.fields[0][0]))
-            extra = set(token + ".eE+-") - set(self.literals[place + 1][:1] + "0123456789")
-            number = f"[0-9{re.escape(''.join(sorted(extra | set(token))))}]++"
+            following = self.literals[place + 1][:1]
+            extra = "".join(sorted((set(".eE+-") - {following} | set(token)) - set("0123456789")))
+            number = f"[0-9{re.escape(extra)}]+" + "+" * (not following or following not in extra)
             pieces.append(f"({number})" if place in named else number)
         pieces.append(_literal_pattern(self.literals[-1]) + "(?=\n)")
         return "".join(pieces), [PREFIX, *named.values()]
@@ -137,7 +138,9 @@ def _role(name: str) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _shape(literals: tuple[str, ...], are_clocks: tuple[bool, ...], named: frozenset[str]) -> Shape | None:
+def _shape(
+    literals: tuple[str, ...], are_clocks: tuple[bool, ...], named: frozenset[str]
+) -> Shape | None:
     labels, units = _labels_and_units(literals)
     found: dict[int, str] = {}
     for place, (label, unit) in enumerate(zip(labels, units, strict=True)):
@@ -147,7 +150,9 @@ def _shape(literals: tuple[str, ...], are_clocks: tuple[bool, ...], named: froze
             found[place] = previous + TOTAL
         elif before.rstrip().endswith("(") and not label and (owner := _owner(found, units, unit)):
             found[place] = owner + MEAN
-        elif _is_count(literals, place) and not (_role(name) or names.curve_kind(name)):
+        elif not (are_clocks[place] or _role(name) or names.curve_kind(name)) and _is_count(
+            literals, place
+        ):
             _name_count(found, literals, labels, place, are_clocks)
         elif _role(name) or names.curve_kind(name) or names.words(label) in named:
             found[place] = name

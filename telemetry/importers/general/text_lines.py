@@ -19,7 +19,6 @@ from telemetry.importers.general.evaluation import Evaluation
 from telemetry.importers.general.reading import COUNT, MEAN, PREFIX, TOTAL, Reading, Row
 from telemetry.importers.general.rows import StepRows
 from telemetry.importers.general.shapes import Shape
-from telemetry.importers.log import RECORDS_READ_SINGLY
 from telemetry.importers.reader import GENERIC, StepReader
 
 WORDS = ("loss", "step", "iter", "epoch", "batch", "update", "acc", "cost", "ppl")
@@ -111,7 +110,7 @@ class TextLines(StepReader):
             return
         rows, shape, parts = newest
         is_stale = not self._quick or self._singly > self._in_bulk
-        if (reading := rows.reading) and is_stale and rows.seen >= RECORDS_READ_SINGLY / 5:
+        if (reading := rows.reading) and is_stale:
             used = [reading.step, reading.epoch, *reading.timestamp, *shape.curves, *rows.named]
             used += [each.name for each in (reading.seconds, reading.elapsed, reading.data) if each]
             wanted = {f"{name}{suffix}" for name in used for suffix in ("", MEAN, TOTAL)}
@@ -140,7 +139,10 @@ class TextLines(StepReader):
             searched, words = text, self.markers or (self.signature,)
         else:
             text = CONTINUATION.sub(lambda found: "|" * len(found[0]), text)
-            searched, words = text.replace("İ", "I").lower(), (*WORDS, *(name.split()[0] for name in self._named))
+            searched, words = (
+                text.replace("İ", "I").lower(),
+                (*WORDS, *(name.split()[0] for name in self._named)),
+            )
         spans = {}
         for word in words:
             end = 0

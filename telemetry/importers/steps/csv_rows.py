@@ -100,11 +100,11 @@ class CsvRows(TableReader):
         delimiter, width = self._delimiter, len(self._heading)
         if delimiter != "," or any(text in block for text in ('"', "#", ", ", self._as_written[0])):
             return False
-        if {line.count(delimiter) for line in block[:-1].split("\n")} != {width - 1}:
+        flat, rows = block.replace("\n", ",\n,").split(","), block.count("\n")
+        if len(flat) != rows * (width + 1) + 1 or flat[width :: width + 1].count("\n") != rows:
             return False
-        flat = block[:-1].replace("\n", delimiter).split(delimiter)
-        columns = {name: flat[place::width] for place, name in enumerate(self._heading)}
-        self.rows.add_all(columns, 0, len(flat) // width)
+        columns = {name: flat[place : -1 : width + 1] for place, name in enumerate(self._heading)}
+        self.rows.add_all(columns, 0, rows)
         return True
 
 

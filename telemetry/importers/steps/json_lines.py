@@ -4,8 +4,8 @@
 """
 
 import json
-from itertools import groupby
-from operator import itemgetter
+import re
+from itertools import compress, count
 from typing import Any
 
 from telemetry.importers import cells
@@ -14,6 +14,7 @@ from telemetry.importers.general.reading import PREFIX
 from telemetry.importers.general.tables import TableReader
 
 MAX_OTHER_OBJECTS = 10_000
+PAIR = re.compile(r'"([^"\\]*+)"(: ?)([-+.0-9eE]++|"[^"\\]*+")')
 
 
 class JsonLines(TableReader):
@@ -30,17 +31,20 @@ class JsonLines(TableReader):
             return
         if self.rows.is_useless or (self._others > MAX_OTHER_OBJECTS and not self.has_records):
             return
-        if self.rows.reading and self._read_columns(block):
-            self.unclaimed = ""
+        if self.rows.reading and (quick := _pattern_of(block[: block.find("\n")])):
+            self._read_columns(block, *quick)
         else:
-            for line in block.split("\n"):
-                if "{" in line and '"' in line:
-                    try:
-                        self._line(line)
-                    except (ValueError, RecursionError):
-                        self.torn += 1
-                        self._others += 1
+            self._read_lines(block)
         self.end_block()
+
+    def _read_lines(self, text: str) -> None:
+        for line in text.split("\n"):
+            if "{" in line and '"' in line:
+                try:
+                    self._line(line)
+                except (ValueError, RecursionError):
+                    self.torn += 1
+                    self._others += 1
 
     def _line(self, line: str) -> None:
         if line.startswith('"{'):  # A spreadsheet has put it in one cell.
@@ -62,21 +66,31 @@ class JsonLines(TableReader):
             self._counts[keys] = bool(self.roles(keys) & {"step", "epoch", "seconds"})
         return self._counts[keys]
 
-    def _read_columns(self, block: str) -> bool:
-        """Reads a block a column at a time, if it holds only flat objects."""
-        lines = block.count("\n")
-        if not lines == block.count("{") == block.count("}\n") or "[" in block:
-            return False
-        try:
-            objects = json.loads("[" + block[:-1].replace("\n", ",") + "]")
-            groups = [(keys, list(group)) for keys, group in groupby(objects, dict.keys)]
-        except (ValueError, TypeError):
-            return False
-        for keys, group in groups:
-            if self._is_counted(tuple(keys)):
-                columns = {key: list(map(itemgetter(key), group)) for key in keys}
-                self.rows.add_all(columns, 0, len(group))
-        return True
+    def _read_columns(self, block: str, pattern: re.Pattern[str], keys: tuple[str, ...]) -> None:
+        """Takes the lines that match a pattern as columns, and the others one at a time."""
+        if not self._is_counted(keys):
+            self._read_lines(block)
+            return
+        parts, width = pattern.split("\n" + block), len(keys) + 1
+        columns = {key: parts[place::width] for place, key in enumerate(keys, 1)}
+        between, done = parts[::width], 0
+        for place in compress(count(), between):
+            self.rows.add_all(columns, done, place)
+            self._read_lines(between[place])
+            done = place
+        self.unclaimed = "".join(between)
+
+
+def _pattern_of(line: str) -> tuple[re.Pattern[str], tuple[str, ...]] | None:
+    """Returns a quick expression for flat objects like this one, and their keys."""
+    if not re.fullmatch(rf"\{{(?:{PAIR.pattern},? ?){{1,100}}\}}", line):
+        return None
+    parts = PAIR.split(line)
+    pieces = ["\n"]
+    for before, key, colon, value in zip(*[iter(parts)] * 4, strict=False):
+        group = r'"([^"\\\n]*+)"' if value[0] == '"' else "([-+.0-9eE]++)"
+        pieces += re.escape(f'{before}"{key}"{colon}'), group
+    return re.compile("".join(pieces) + r"\}(?=\n)"), tuple(parts[1::4])
 
 
 def _flat(values: dict[str, Any]) -> dict[str, Any]:

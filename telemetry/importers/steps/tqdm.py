@@ -167,7 +167,7 @@ class Tqdm(StepReader):
             rate = float(found[4]) if found[4] and found[4] != "?" else 0.0
             seconds = rate and (rate if found[6] else 1 / rate)
             percent, done, total = counted[1], int(counted[2]), int(counted[3] or 0)
-            if percent and done <= total and abs(100 * done / (total or 1) - int(percent)) > 1.5:
+            if percent and total and abs(100 * done / total - int(percent)) > 1.5:
                 raise ValueError(before)
             description, unit = before[: counted.start()], found[5] or found[6] or "it"
             if bar := self._bar(description, total, unit):
@@ -210,7 +210,6 @@ class Tqdm(StepReader):
         self._record_evaluation(bar, is_inside=not is_new_bar)
         if is_new_bar:
             self._restart_bar(bar, epoch, found)
-        since_last, steps = elapsed - bar.elapsed, done - bar.done
         bar.done, bar.elapsed, bar.epoch, bar.moved = done, elapsed, epoch, self._frames
         self.newest = bar
         if not (log := bar.log):
@@ -220,8 +219,8 @@ class Tqdm(StepReader):
             log.begin(step, elapsed=elapsed)
             return
         bar.seconds = frame.seconds or frame.elapsed / done
-        times = {"since_last": since_last, "elapsed": elapsed, "tick": TICK}
-        if log.step(step, None, frame.seconds or None, steps=steps or None, **times):
+        times = {"since_last": frame.elapsed, "elapsed": elapsed, "tick": TICK}
+        if log.step(step, None, frame.seconds or None, steps=done or None, **times):
             self._values(bar, description, frame.postfix, True)
 
     def _bar(self, description: str, total: int, unit: str) -> Bar | None:
