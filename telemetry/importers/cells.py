@@ -2,12 +2,14 @@
 
 import csv
 import re
+import unicodedata
 from typing import Any
 
 DELIMITERS = ",;\t|"
 SPACES = re.compile(r"[\s'\u2019\ufffd]|(?<=\d)_")  # Between thousands, or ahead of a cell's text.
 CLOCK_FORM = re.compile(r"(?:(\d+) ?d(?:ays?)?,? ?)?(?:(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
 UNIT_FORM = re.compile(r"([\d.,]+) ?(ms|us|[dhms])[a-z]*[ :,]*")
+EMPTY = frozenset((None, "", "-", "n/a", "N/A", "NA", "#N/A", "null", "None"))
 MULTIPLES = {"K": 1e3, "k": 1e3}
 UNIT_SECONDS = {"d": 86_400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6}
 
@@ -40,7 +42,12 @@ def number(cell: Any, has_decimal_comma: bool = False) -> float:
             return float(cell)
         except ValueError:
             pass
-    text = SPACES.sub("", cell).replace("\u2212", "-").removeprefix("=").strip('"')
+    text = (
+        SPACES.sub("", unicodedata.normalize("NFKC", cell))
+        .replace("\u2212", "-")
+        .removeprefix("=")
+        .strip('"')
+    )
     if text[-1:] in MULTIPLES:
         return number(text[:-1], has_decimal_comma) * MULTIPLES[text[-1]]
     if text.endswith("%"):
@@ -78,4 +85,4 @@ def duration(cell: Any, unit: float = 1.0, has_decimal_comma: bool = False) -> f
 
 
 def is_filled(cell: Any) -> bool:
-    return cell is not None and cell != ""
+    return cell not in EMPTY

@@ -24,6 +24,7 @@ MIN_TICKS_PER_WINDOW = 5
 ARRIVAL_TICK = 0.02
 # A record that is longer by a pause's time, within this share, has it inside.
 PAUSE_TOLERANCE = 0.1
+MIN_SLOWDOWN_BY_EVALUATION = 1.25  # Less than this may be the steps' own scatter.
 MIN_RECORDS_OF_CURVES = 3
 RECORDS_READ_SINGLY = 500  # After these, regular stretches of a log are added in bulk.
 
@@ -63,6 +64,7 @@ class StepLog:
         self._last: Record | None = None  # The attempt's newest record.
         self._first_of_attempt = 0
         self._has_evaluated = False
+        self._plain_seconds = 0.0  # A step's time, in the last record that held no evaluation.
         self._first: Record | None = None
         self._interval_steps, self._interval_seconds = 1, 0.0
         self._usual_seconds = inf
@@ -142,7 +144,8 @@ class StepLog:
     def _value(self, name: str, value: float, step: int | None) -> None:
         if step is None:
             step = self._last.step if self._last else 0
-        self._curves.add(name, self._attempt, step, value)
+        if abs(step) < MAX_STEPS:
+            self._curves.add(name, self._attempt, step, value)
 
     def values(self, name: str, steps: Sequence[int], cells: Sequence[Any], parse: Parse) -> None:
         """Adds a curve's points for the rows that `extend` has just taken."""
@@ -211,6 +214,7 @@ class StepLog:
             self._end = end or self._end
         elif measured := self._measure(last, record, steps):
             since_last, tick = measured
+            self._find_evaluation(since_last, steps, tick)
             self._end = end or (self._end and self._end + since_last)
             self._interval_steps, self._interval_seconds = steps, since_last
             data = self._wait(last, record, steps, since_last)
@@ -233,16 +237,22 @@ class StepLog:
             self._check_timer(record.seconds, steps)
             if record.neighbours_seconds is None or self._outside or self._checkpoint:
                 return record.seconds * steps + self._outside, record.tick
-            seconds, excess = self._outliers.spike(last, record, steps, self.records)
-            if self._has_evaluated and not self._evaluation:
-                self._evaluation = excess
-            return seconds, record.tick
+            return self._outliers.spike(last, record, steps, self.records), record.tick
         now, before = record.time or record.arrival, last and (last.time or last.arrival)
         if not (now and before and now >= before):
             return None
         if not record.time:
             return now - before, ARRIVAL_TICK
         return now - before, 0.0 if now % 1 or before % 1 else record.tick or 1.0
+
+    def _find_evaluation(self, since_last: float, steps: int, tick: float) -> None:
+        """Charges a record's extra time to an evaluation that the log told of but did not time."""
+        if not self._has_evaluated:
+            self._plain_seconds = since_last / steps
+        elif self._plain_seconds and not (self._evaluation or self._checkpoint):
+            usual = self._plain_seconds * steps
+            if since_last > MIN_SLOWDOWN_BY_EVALUATION * usual + 2 * tick:
+                self._evaluation = since_last - usual
 
     def _wait(
         self, last: Record | None, record: Record, steps: int, seconds: float

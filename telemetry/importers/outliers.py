@@ -32,13 +32,8 @@ class Outliers:
         if len(self._faults) < MAX_NAMED:
             self._faults.append(f"The stray {what} of step {step:,} is left out: {fault}.")
 
-    def spike(
-        self, last: Record | None, record: Record, steps: int, records: int
-    ) -> tuple[float, float]:
-        """Returns the time since the last record, and how much of it is beyond the usual.
-
-        This is for a record whose printed step is far longer than those before and after it.
-        """
+    def spike(self, last: Record | None, record: Record, steps: int, records: int) -> float:
+        """Returns the time since the last record, for one that prints a far too long step."""
         seconds, usual = record.seconds or 0.0, record.neighbours_seconds or 0.0
         total = seconds * steps
         self._spikes += 1
@@ -56,7 +51,7 @@ class Outliers:
             if is_periodic or self._spikes <= MAX_SHARE_OF_RARE * records:
                 total = seconds + usual * (steps - 1)
                 self._counted_once.append(record.step)
-        return total, max(total - usual * steps, 0.0)
+        return total
 
     def wait(self, record: Record, step_seconds: float) -> float:
         """Returns the mean wait for data in a record's steps, which take `step_seconds` each."""

@@ -42,6 +42,7 @@ MIN_ROWS_TO_OVERRULE = 7  # A name, by how its values behave.
 MAX_UNSTATED_SECONDS = 200  # A step's time above this, with no unit, may well be in milliseconds.
 MEAN_ROUNDING = 0.004  # Of a running mean, with a margin, as the error of two of them adds up.
 AVERAGE = re.compile(r"(?i)avg|average|mean")
+TIMESTAMPS, DURATIONS = "timestamps", "durations"
 UNIT_NAMES = {1e-3: "ms", 60.0: "minutes", 3600.0: "hours"}
 FLAG_NAMES = {ONE_STEP: "step_time", INTERVAL: "interval_time", SINCE_START: "elapsed"}
 
@@ -50,7 +51,9 @@ FLAG_NAMES = {ONE_STEP: "step_time", INTERVAL: "interval_time", SINCE_START: "el
 class Setting:
     is_text: bool = False  # Labels in text are looser than the names of a table's columns.
     is_live: bool = False  # Lines are stamped as they arrive, so a doubtful duration is not needed.
-    prefers_timestamps: bool = False
+    timed_by: str | None = (
+        None  # TIMESTAMPS or DURATIONS, where a framework's are known to be right.
+    )
 
 
 def choose(sample: Sample, reading: Reading, by_clock: float | None, setting: Setting) -> None:
@@ -59,9 +62,11 @@ def choose(sample: Sample, reading: Reading, by_clock: float | None, setting: Se
     names = [name for name in names if sample.series(name) and not _is_a_count(sample, name)]
     if given := [name for name in names if name in sample.named]:
         names = given
-    if setting.is_live:
+    if setting.timed_by == DURATIONS:
+        by_clock = None
+    elif setting.is_live:
         names = [name for name in names if not _is_doubtful(sample, name)]
-    if reading.unit == "sample" or (setting.prefers_timestamps and by_clock and not given):
+    if reading.unit == "sample" or (setting.timed_by == TIMESTAMPS and by_clock and not given):
         return
     cumulative = [name for name in names if _is_since_start(sample, name)]
     lengths = [name for name in names if name not in cumulative and not _counts_down(sample, name)]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from math import isfinite
 from statistics import median
 from typing import Any
 
@@ -12,6 +11,7 @@ from telemetry.importers.general.reading import Row
 from telemetry.importers.steps.columns import UNITS, Role, role_of
 
 TICKS = (360.0, 60.0, 36.0, 6.0, 1.0, 0.1)  # Tenths and hundredths of hours and minutes too.
+MAX_VALUE = 1e20
 MIN_TICKS = 5  # A clock that has moved less than this tells nothing of the pace.
 
 Series = list[tuple[int, float]]  # Steps and values.
@@ -53,7 +53,7 @@ class Sample:
                 value = parse(row[name]) if cells.is_filled(row.get(name)) else None
             except (ValueError, TypeError, ArithmeticError):
                 continue
-            if value is not None and isfinite(value):
+            if value is not None and abs(value) < MAX_VALUE:  # Which NaN is not.
                 found.append((row, value))
         return found
 

@@ -41,7 +41,7 @@ class TextLines(StepReader):
     record: ClassVar[str] = ""  # An expression that its lines of steps match.
     markers: ClassVar[tuple[str, ...]] = ()  # Text that they have, if not `signature`.
     columns: ClassVar[dict[str, str]] = {}  # Its fields' meanings, where labels do not tell.
-    prefers_timestamps: ClassVar[bool] = False
+    timed_by: ClassVar[str | None] = None  # Which to trust, if its lines have both kinds of time.
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -158,8 +158,13 @@ class TextLines(StepReader):
 
     def _line(self, line: str, place: int) -> None:
         shape, parts = shapes.split(line, self._named)
-        if shape is None:
-            return
+        try:
+            if shape:
+                self._add(shape, parts, place)
+        except (ValueError, ArithmeticError):
+            self.damaged += bool(self.record)  # Or else it may have been any other output.
+
+    def _add(self, shape: Shape, parts: list[str], place: int) -> None:
         row = self.row_of(shape, parts)
         if shape.evaluation_word:
             self._evaluation.add(shape, row)
@@ -195,7 +200,7 @@ class TextLines(StepReader):
         return self._families.get(key)
 
     def _new_family(self) -> StepRows:
-        setting = Setting(is_text=True, prefers_timestamps=self.prefers_timestamps)
+        setting = Setting(is_text=True, timed_by=self.timed_by)
         rows = StepRows(self.context, self.log, setting)
         rows.named = self.columns | rows.named
         rows.accepts = partial(self._accepts, rows)

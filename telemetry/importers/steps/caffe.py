@@ -4,6 +4,7 @@ I1019 01:43:46.440320 14773 solver.cpp:218] Iteration 100 (5.04 iter/s, 19.8s/10
 """
 
 from telemetry.importers.context import Context
+from telemetry.importers.general.durations import TIMESTAMPS
 from telemetry.importers.general.reading import PREFIX
 from telemetry.importers.general.shapes import Shape
 from telemetry.importers.general.text_lines import TextLines
@@ -15,7 +16,7 @@ class Caffe(TextLines):
     signature = ", loss = "
     record = r"Iteration \d+\b.{0,80}, loss = "
     priority = TRAINER
-    prefers_timestamps = True
+    timed_by = TIMESTAMPS
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -43,8 +43,9 @@ FILLERS = re.compile(r"\b(train|training|in|avg|average|mean|of)\b")
 # A part of a step, a setting, or a count of something else.
 NOT_THE_STEP = re.compile(
     r"\b(forward|backward|fwd|bwd|fw|bw|optim|opt|comm\w*|\w*reduce|sync|sav\w+|checkpoint|ckpt"
-    r"|compil\w+|comput\w+|warm ?up|skip\w*|nan|max|min|micro|accum\w*|gen\w*|init\w*|setup|start\w*|log"
-    r"|logging|cpu|net|model|infer\w*|size|grad|loss|lr|norm|every|std|download\w*|retry)\b"
+    r"|compil\w+|comput\w+|warm ?up|skip\w*|nan|max|min|micro|accum\w*|gen\w*|init\w*|setup"
+    r"|start\w*|log|logging|cpu|net|model|infer\w*|size|grad|loss|lr|norm|every|std|download\w*"
+    r"|retry)\b"
 )
 NOT_SECONDS = re.compile(r"\b(tokens?|toks?|samples?|images?|imgs?|examples?|words?|t?flops?)\b")
 

@@ -4,6 +4,7 @@
 """
 
 from telemetry.importers.context import Context
+from telemetry.importers.general.durations import DURATIONS
 from telemetry.importers.general.reading import Row
 from telemetry.importers.general.text_lines import TextLines
 from telemetry.importers.reader import NUMBER, TRAINER, Match, fact, on
@@ -13,6 +14,7 @@ class HugeCtr(TextLines):
     name = "HugeCTR"
     signature = " iters): "
     record = r"Iter: \d+ Time\("
+    timed_by = DURATIONS
     priority = TRAINER
 
     def __init__(self, context: Context) -> None:

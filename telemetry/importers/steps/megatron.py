@@ -4,9 +4,9 @@ iteration  2/  500 | consumed samples: 160 | elapsed time per iteration (ms): 77
 """
 
 import re
-from typing import ClassVar
 
 from telemetry.importers.context import Context
+from telemetry.importers.general.durations import DURATIONS
 from telemetry.importers.general.reading import TOTAL, Row
 from telemetry.importers.general.text_lines import TextLines
 from telemetry.importers.reader import NUMBER, TRAINER, Match, fact, on
@@ -23,7 +23,7 @@ class Megatron(TextLines):
     name = "Megatron"
     signature = "elapsed time per iteration"
     record = r"iteration +\d+/ *\d+ \|"
-    columns: ClassVar = {signature: "step_time"}
+    timed_by = DURATIONS
     priority = TRAINER
 
     def __init__(self, context: Context) -> None:

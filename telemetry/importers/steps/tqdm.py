@@ -114,7 +114,7 @@ class Tqdm(StepReader):
             return self._add_frames(bar, lines[first:last])
 
         for start, end in pairwise([-1, *others, len(lines)]):
-            waiting += lines[max(start, 0) : min(start + 2, end)]
+            waiting.extend(lines[max(start, 0) : min(start + 2, end)])
             add_in_stretches(start + 2, end, add_many, lambda place: waiting.append(lines[place]))
         read_waiting()
 

@@ -61,7 +61,8 @@ def rows(interval=10, last_step=LAST_STEP):
 
 def _bar(r):
     minutes, seconds = divmod(int(r.elapsed), 60)
-    return f"{r.percent:3}%|█▌ | {r.step}/600 [{minutes:02}:{seconds:02}<00:09, {1 / r.seconds:.2f}it/s]"
+    clock = f"{minutes:02}:{seconds:02}<00:09"
+    return f"{r.percent:3}%|█▌ | {r.step}/600 [{clock}, {1 / r.seconds:.2f}it/s]"
 
 
 FORMATS = {

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from telemetry.importers.context import Context
 from telemetry.importers.scanner import Scanner
 from telemetry.importers.text import LineSplitter
-from tests.telemetry.importers import samples
+from tests.telemetry.importers import jobs, samples
 
 TEXTS = [*samples.STEPS.values(), *samples.COUNTERS.values(), samples.table()]
+TEXTS += [jobs.printed(name, jobs.rows()[:25]) for name in jobs.FORMATS]
 FILES = [
     *(text.encode() for text in TEXTS),
     samples.events(),

@@ -38,7 +38,8 @@ WAYS = {
     ),
     "indented values, in hours": lambda r: (
         f"[batch={r.step}/600]:\n\t Train time/batch: {r.step - 1}\n\t Train loss/total: {r.loss}"
-        f"\n\t Train batches_per_sec: {1 / r.seconds:.3f}\n\t Train time/total: {r.elapsed / 3600:.4f}"
+        f"\n\t Train batches_per_sec: {1 / r.seconds:.3f}"
+        f"\n\t Train time/total: {r.elapsed / 3600:.4f}"
     ),
     "a count that starts again unnamed": lambda r: (
         f"[{r.count}/200] loss {r.loss} ms/batch {r.seconds * 1e3:.1f}"
@@ -162,6 +163,14 @@ def test_validation_lines_give_curves_and_time_but_no_steps(user):
     assert user.ask("diagnose", "job")["outside_steps"]["evaluation_seconds"] == 20  # Of two.
     assert mean_and_last(user) == (STEP, 600)
     assert user.run().curves[1].steps.tolist() == [200, 400, 600]
+
+
+def test_an_untimed_evaluation_takes_the_time_that_the_clock_lost_to_it(user):
+    rows = (r.but(elapsed=r.elapsed + 20 * r.epoch) for r in jobs.rows())
+    line = jobs.FORMATS["timestamps"]
+    user.imports(lines(line(r) + "\nval loss 0.4" * (r.count == 200) for r in rows))
+    assert user.run().windows["evaluation"].sum() == pytest.approx(40, abs=2)
+    assert mean_and_last(user) == (STEP, 600)
 
 
 def test_ultralytics_names_its_losses_in_a_heading(user):
