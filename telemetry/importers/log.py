@@ -1,26 +1,21 @@
-"""Builds windows, curves and facts from a log's steps, allowing for repeats and restarts."""
+"""Works out the time between a log's records, allowing for strays, repeats and restarts."""
 
-from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
 from math import inf
-from operator import sub, truediv
 from typing import Any
 
 from telemetry.importers import clock
 from telemetry.importers.context import Context
 from telemetry.importers.curves import Curves, Parse
 from telemetry.importers.outliers import Outliers
-from telemetry.importers.points import DownsampledSeries, stride, with_whole_numbers
+from telemetry.importers.points import stride
 from telemetry.importers.regular_rows import RegularRows
 from telemetry.importers.strays import Record, StrayFilter
+from telemetry.importers.windows import MIN_TICKS_PER_WINDOW, Interval, Windows
 
-WINDOW_FIELDS = ("attempt", "step", "steps", "end", "other", "data", "checkpoint", "evaluation")
 MAX_STEPS, MAX_SECONDS = 1e12, 1e8
-# A coarse clock is read over this many ticks, so that rounding matters little.
-MIN_TICKS_PER_WINDOW = 5
 ARRIVAL_TICK = 0.02
 # A record that is longer by a pause's time, within this share, has it inside.
 PAUSE_TOLERANCE = 0.1
@@ -43,24 +38,21 @@ class StepLog:
         self.clock = clock.NONE
         self.facts: dict[str, Any] = {}
         self.notes: dict[str, None] = {}
-        self.records = self.repeats = self.damaged = self.window_count = 0
+        self.records = self.repeats = self.damaged = 0
         self.first_step: int | None = None
         self.last_step: int | None = None
         self.has_data_wait = False
         self.is_curves_only = False  # It has no times. Each attempt is then one window of 0 s.
-        self.seconds = 0.0
         self._context = context
-        self._windows = array("d")
-        self._step_times, self._waits = DownsampledSeries(), DownsampledSeries()
         self._curves, self._outliers = Curves(), Outliers()
-        self._strays = StrayFilter()
+        self._windows, self._strays = Windows(self._outliers.window), StrayFilter()
         self._attempt_bounds: dict[int, list[float]] = {}
-        self._has_banners = self._has_running_means = self._timer_stops = False
-        self._attempt = 0
+        self._has_banners = self._timer_stops = False
         self._reset()
 
     def _reset(self) -> None:
-        self._attempt += 1
+        self._windows.next_attempt()
+        self._attempt = self._windows.attempt
         self._last: Record | None = None  # The attempt's newest record.
         self._first_of_attempt = 0
         self._has_evaluated = False
@@ -68,11 +60,17 @@ class StepLog:
         self._first: Record | None = None
         self._interval_steps, self._interval_seconds = 1, 0.0
         self._usual_seconds = inf
-        self._end = self._anchor = self._open_end = 0.0
+        self._end = self._anchor = 0.0
         self._checkpoint = self._evaluation = self._outside = self._paused = 0.0
-        self._open_records = self._open_steps = 0
-        self._open_seconds = self._open_data = self._open_paused = 0.0
-        self._open_checkpoint = self._open_evaluation = 0.0
+
+    @property
+    def window_count(self) -> int:
+        return self._windows.count
+
+    @property
+    def seconds(self) -> float:
+        """The time of all steps, without checkpoints and evaluation."""
+        return self._windows.seconds
 
     @property
     def current_step(self) -> int | None:
@@ -191,8 +189,9 @@ class StepLog:
         """Adds a record that is not stray. Returns False for a repeat."""
         step, last = record.step, self._last
         if record.data is not None:
-            self.has_data_wait, self._has_running_means = True, record.waited is not None
-            self._waits.add(record.data)
+            self.has_data_wait = True
+            self._windows.carries_wait = record.waited is not None or record.seconds is None
+            self._windows.waits.add(record.data)
         if last and (step <= last.step or _has_new_clock(last, record)):
             if step == last.step or not self._is_restart(last, record):
                 self.repeats += 1
@@ -218,9 +217,11 @@ class StepLog:
             self._end = end or (self._end and self._end + since_last)
             self._interval_steps, self._interval_seconds = steps, since_last
             data = self._wait(last, record, steps, since_last)
-            self._add(step, steps, since_last, tick, record.seconds, data)
+            lengths = since_last, (data or 0.0) * steps, self._checkpoint, self._evaluation
+            self._windows.add(Interval(step, steps, self._end, *lengths), tick, record.seconds)
+            self._checkpoint = self._evaluation = self._outside = 0.0
         else:
-            self._close_window(step - steps)
+            self._windows.close()
             self._end = end or self._end
         self._has_evaluated = False
         return True
@@ -264,7 +265,7 @@ class StepLog:
             return record.waited / record.elapsed * seconds / steps
         if record.data is None:
             return None
-        return self._outliers.wait(record, seconds / steps)
+        return self._outliers.wait(record, seconds / steps, steps)
 
     def rows_per_window(self, tick: float) -> int:
         """Returns how many records `extend` should join, or 0 if they must come one at a time."""
@@ -280,25 +281,14 @@ class StepLog:
         """Adds many records at once. Returns False, and adds none, if any is not regular."""
         assert self._last
         last = self._last
-        if not (windows := rows.windows_after(last)):
+        if stride(self.window_count) != stride(self.window_count + len(rows.steps) // rows.each):
+            return False  # Windows get longer part of the way through them.
+        if not (sums := rows.windows_after(last)):
             return False
-        self._close_window(last.step)
-        steps, seconds, data = windows
-        ends = rows.times or [0.0] * len(steps)
-        self._end = ends[-1] or (self._end and self._end + sum(seconds))
-        other = map(sub, seconds, data)
-        columns = rows.last_steps, steps, [*ends[:-1], self._end], other, data
-        self._windows.extend(
-            chain.from_iterable(zip(repeat(self._attempt), *columns, repeat(0), repeat(0)))
-        )
-        singles = rows.seconds or list(map(truediv, seconds, steps))
-        for kept in self._step_times.keep_of(len(singles)):
-            self._step_times.store(zip(repeat(self._attempt), singles[kept], repeat(0)))
-        for kept in self._waits.keep_of(len(rows.data)):
-            self._waits.store(zip(rows.data[kept]))
-        self.window_count += len(steps)
+        ends = rows.times or [0.0] * len(sums[0])
+        self._end = ends[-1] or (self._end and self._end + sum(sums[1]))
+        self._windows.extend(rows, sums, [*ends[:-1], self._end])
         self.records, self.repeats = self.records + rows.count, self.repeats + rows.repeats
-        self.seconds += sum(seconds)
         self.last_step = rows.last_steps[-1]
         self._last = self._strays.last = replace(
             last,
@@ -345,60 +335,8 @@ class StepLog:
             steps = 1
         if self._end and self._end == self._anchor:
             self._end += seconds * steps
-        later = self._checkpoint, self._evaluation, self._outside
-        self._checkpoint = self._evaluation = 0.0
-        self._add(step, steps, seconds * steps, 0.0, seconds, data)
-        self._checkpoint, self._evaluation, self._outside = later
-
-    def _add(
-        self,
-        step: int,
-        steps: int,
-        since_last: float,
-        tick: float,
-        seconds: float | None,
-        data: float | None,
-    ) -> None:
-        paused = self._checkpoint + self._evaluation
-        if paused:
-            self._open_checkpoint += self._checkpoint
-            self._open_evaluation += self._evaluation
-            self._open_paused += paused
-            self._checkpoint = self._evaluation = self._outside = 0.0
-        if data is not None:
-            self._open_data += data * steps
-        self._open_records += 1
-        self._open_steps += steps
-        self._open_seconds += since_last
-        self._open_end = self._end
-        is_precise = self._open_seconds - self._open_paused >= MIN_TICKS_PER_WINDOW * tick
-        if seconds is not None:
-            self._step_times.add(self._attempt, seconds, paused)
-        elif not tick:
-            self._step_times.add(self._attempt, since_last / steps, paused)
-        elif is_precise:
-            self._step_times.add(self._attempt, self._open_seconds / self._open_steps, paused)
-        is_start_up = step <= steps and since_last > 0
-        if is_start_up or (is_precise and self._open_records >= stride(self.window_count)):
-            self._close_window(step)
-
-    def _close_window(self, step: int) -> None:
-        carried_wait = 0.0
-        if self._open_seconds > 0:
-            evaluation = min(self._open_evaluation, self._open_seconds)
-            checkpoint = min(self._open_checkpoint, self._open_seconds - evaluation)
-            rest = self._open_seconds - evaluation - checkpoint
-            data = min(max(self._open_data, 0.0), rest)
-            # Ranks take turns to print first, so a mean may jump. The next ones make up for it.
-            carried_wait = (self._open_data - data) * self._has_running_means
-            place = (self._attempt, step, self._open_steps, self._open_end)
-            self._windows.extend((*place, rest - data, data, checkpoint, evaluation))
-            self.window_count += 1
-            self.seconds += rest
-            self._outliers.window(step, self._open_steps, rest)
-        self._open_records = self._open_steps = 0
-        self._open_seconds, self._open_data, self._open_paused = 0.0, carried_wait, 0.0
-        self._open_checkpoint = self._open_evaluation = 0.0
+        its_own = Interval(step, steps, self._end, seconds * steps, (data or 0.0) * steps)
+        self._windows.add(its_own, 0.0, seconds)
 
     def close(self) -> None:
         """Ends the attempt."""
@@ -410,12 +348,10 @@ class StepLog:
         if self._first:
             self._add_first(1)
         step = self._last.step if self._last else 0
-        self._close_window(step)
+        self._windows.close()
         is_enough = self.records - self.repeats >= MIN_RECORDS_OF_CURVES and len(self._curves)
         if self.is_curves_only and is_enough and step > self._first_of_attempt:
-            steps = step - self._first_of_attempt + 1
-            self._windows.extend((self._attempt, step, steps, 0, 0, 0, 0, 0))
-            self.window_count += 1
+            self._windows.add_untimed(step, step - self._first_of_attempt + 1)
         if tail := self._checkpoint + self._evaluation:
             self._attempt_bounds.setdefault(self._attempt, [0.0, 0.0])[1] = tail
         self._outliers.end_attempt(self.seconds)
@@ -440,16 +376,9 @@ class StepLog:
 
     def take(self, is_last: bool) -> dict[str, Any]:
         """Returns what was added since the last call. docs/recordings.md explains the keys."""
-        windows, self._windows = self._windows.tolist(), array("d")
         done = [each for each in self._attempt_bounds if each < self._attempt]
         edges = [n for each in done for n in (each, *self._attempt_bounds.pop(each))]
-        added = {
-            "windows": with_whole_numbers(windows, len(WINDOW_FIELDS)),
-            "singles": with_whole_numbers(self._step_times.take(False), 3),
-            "waits": self._waits.take(False),
-            "edges": edges,
-            "curves": self._curves.take(is_last),
-        }
+        added = self._windows.take() | {"edges": edges, "curves": self._curves.take(is_last)}
         return {key: value for key, value in added.items() if value}
 
 

@@ -53,10 +53,12 @@ class Outliers:
                 self._counted_once.append(record.step)
         return total
 
-    def wait(self, record: Record, step_seconds: float) -> float:
+    def wait(self, record: Record, step_seconds: float, steps: int) -> float:
         """Returns the mean wait for data in a record's steps, which take `step_seconds` each."""
         data, seconds = record.data or 0.0, record.seconds or step_seconds
-        if record.seconds and not 0 <= data <= UNUSUAL * seconds:
+        # With only a clock, the printed step may be a long one among the record's steps.
+        room = UNUSUAL * seconds if record.seconds else seconds * steps + CLOCK_SLACK_SECONDS
+        if not 0 <= data <= room:
             self.drop(record.step, "it does not fit in the step", "wait for data")
             return self._last_wait
         if record.neighbours_seconds and seconds > step_seconds > record.neighbours_seconds:
@@ -66,7 +68,7 @@ class Outliers:
             )
             return self._last_wait + share * (data - self._last_wait)
         self._last_wait = data
-        return data
+        return min(data, UNUSUAL * seconds) if seconds else data
 
     def window(self, step: int, steps: int, seconds: float) -> None:
         """Compares a window with those before it. The first ones are compared with the next."""

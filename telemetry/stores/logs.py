@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from telemetry.importers import clock, names
-from telemetry.importers.log import WINDOW_FIELDS
 from telemetry.importers.points import KEPT_IN_FULL
+from telemetry.importers.windows import WINDOW_FIELDS
 from telemetry.models.counters import Floats, Span
 from telemetry.models.given import Given
 from telemetry.models.run import Curve, Rank, Run

@@ -59,7 +59,7 @@ class EpochSum:
             self.before_epoch = self._epochs[epoch][0]
         else:
             self.before_epoch = self._before(epoch, step - count, seconds)
-        if epoch == self._newest_epoch and len(self._epochs) > 2:
+        if epoch == self._newest_epoch and (len(self._epochs) > 2 or epoch + 1 in self._epochs):
             # Later epochs were strays, or will be run again after a restart.
             self._epochs = {e: its for e, its in self._epochs.items() if epoch - 1 <= e <= epoch}
         self._epochs[epoch], self._newest_epoch = (self.before_epoch, step, count, seconds), epoch

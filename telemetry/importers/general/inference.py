@@ -53,7 +53,10 @@ def _counts_up(sample: Sample, name: str) -> bool:
     counts = [count for _, count in sample.parsed(name, cells.whole_number)]
     filled = sum(cells.is_filled(row.get(name)) for row in sample.rows)
     changes = [later > earlier for earlier, later in pairwise(counts) if later != earlier]
-    return 2 * len(counts) > filled and any(changes) and 2 * sum(changes) >= len(changes)
+    is_usual = 2 * len(counts) > filled and (
+        PREFIX not in sample.names or 2 * filled > len(sample.rows)
+    )
+    return is_usual and any(changes) and 2 * sum(changes) >= len(changes)
 
 
 def _is_epoch_and_count(sample: Sample, name: str) -> bool:

@@ -177,6 +177,8 @@ class StepRows:
             if str(rank) != self._rank:
                 log.records, log.repeats = log.records + 1, log.repeats + 1
                 return
+        if reading.has_loss and self._is_evaluation(row):
+            log.evaluated()
         if reading.split and names.is_evaluation(split := str(row.get(reading.split))):
             self._values(row, None, f"{split[:20]} ")
             return
@@ -292,13 +294,16 @@ class StepRows:
                 value = cells.number(row[key], self.has_decimal_comma)
                 self.log.value(name if is_evaluation else prefix + name, value, step)
 
-    def add_value_from_elsewhere(self, name: str, value: float) -> None:
+    def add_value_from_elsewhere(self, name: str, value: float, row: Row) -> None:
         """Adds a value from another kind of line, unless these rows have their own of its kind."""
+        reading, step = self.reading, self.log.current_step
+        if reading and not reading.epoch and str(row.get(reading.step or "")).isdecimal():
+            step = int(row[reading.step or ""][:15])
         if names.is_evaluation(name):
-            self.log.value(name, value, self.log.current_step)
+            self.log.value(name, value, step)
             self.log.evaluated()
-        elif self.reading and names.curve_kind(name) not in self.reading.curve_kinds:
-            self.log.value(name, value, self.log.current_step)
+        elif reading and names.curve_kind(name) not in reading.curve_kinds:
+            self.log.value(name, value, step)
 
     def add_evaluation(self, seconds: float, values: dict[str, float]) -> None:
         if self.reading:
@@ -332,8 +337,9 @@ class StepRows:
             return False
         if reading.per_step > 1 or self.has_decimal_comma or self._is_off_course:
             return False
-        for name in (reading.epoch, reading.rank, reading.split, reading.step + TOTAL):
-            if name in all_columns and len(set(all_columns[name][start - 1 : end])) > 1:
+        constant = reading.epoch, reading.rank, reading.split, reading.step + TOTAL
+        for name in filter(None, constant):
+            if len(set(all_columns.get(name, ())[start - 1 : end])) > 1:
                 return False
         columns = {name: column[start:end] for name, column in all_columns.items()}
         last_count = (log.current_step or 0) - self._steps_before_epoch

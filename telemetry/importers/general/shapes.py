@@ -43,14 +43,10 @@ class Shape:
     literals: tuple[str, ...]  # The text before each number, and after the last.
     fields: tuple[tuple[int, str], ...]  # Each named number's place among the numbers.
     counter: str | None  # The first field that may count steps or epochs.
+    # What the lines of one print statement share: the names up to the first after the counters.
+    family: tuple[str, ...]
     evaluation_word: str | None  # Such as `Test`, if the line opens with one.
     curves: tuple[str, ...]
-
-    @property
-    def family(self) -> tuple[str, ...]:
-        """What the lines of one print statement share, even if some have more fields."""
-        own = [name for _, name in self.fields if "\n" not in name]
-        return tuple(own[: own.index(self.counter) + 2]) if self.counter else ()
 
     def row(self, parts: list[str]) -> dict[str, str]:
         """Returns the fields of a line that `TOKEN` has split."""
@@ -165,7 +161,12 @@ def _shape(
     if not fields:
         return None
     own = [name for _, name in fields if "\n" not in name]
-    counter = next((n for n in own if n == COUNT or _role(n) in ("step", "epoch")), None)
+    counters = [name for name in own if name == COUNT or _role(name) in ("step", "epoch")]
+    counter, family = next(iter(counters), None), []
+    for name in own if counter else ():
+        family.append(name)
+        if counter in family and name not in counters:
+            break
     first = fields[0][0]
     opening = names.words(LOGGER.sub("", literals[first])).split()[-3:]
     opening += names.words(literals[first_of_name.get(COUNT, first)]).split()[-2:]
@@ -174,7 +175,9 @@ def _shape(
     word = next(filter(names.is_evaluation, opening), None)
     spelt = word and re.search(word, "".join(literals[first:]), re.I)
     curves = tuple(name for name in own if names.curve_kind(name))
-    return Shape(literals, tuple(fields), counter, spelt[0] if spelt else None, curves)
+    return Shape(
+        literals, tuple(fields), counter, tuple(family), spelt[0] if spelt else None, curves
+    )
 
 
 def _owner(found: dict[int, str], units: list[str], unit: str) -> str | None:

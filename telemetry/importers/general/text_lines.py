@@ -166,13 +166,13 @@ class TextLines(StepReader):
 
     def _add(self, shape: Shape, parts: list[str], place: int) -> None:
         row = self.row_of(shape, parts)
-        if shape.evaluation_word:
+        if shape.evaluation_word or (self._evaluation.has_counted and not shape.counter):
             self._evaluation.add(shape, row)
-            if COUNT not in row:
+            if shape.counter and COUNT not in row:
                 self._end_evaluation()
             return
         rows = self._family(shape)
-        if rows and shape.curves and not rows.is_useless:
+        if rows and (shape.curves or rows.seen > 1) and not rows.is_useless:
             self._end_evaluation()
         if not self.record:
             self._share_values(shape, row, rows)
@@ -215,7 +215,7 @@ class TextLines(StepReader):
         is_named = reading.step != COUNT and "batch" not in reading.step.lower()
         rows.log.weight = (
             (4.0 if reading.has_loss else 1.0 if reading.has_curves or has_duration else 0.1)
-            * (1.5 if has_duration or reading.data else 1.0)
+            * (8.0 if reading.data else 1.5 if has_duration else 1.0)
             * (1.0 if reading.unit == "step" else 0.25)
         )
         rows.log.note(reading.summary())
@@ -235,7 +235,7 @@ class TextLines(StepReader):
                 )
             for rows in self._families.values():
                 if rows is not own and rows.seen and not rows.is_useless:
-                    rows.in_order(partial(rows.add_value_from_elsewhere, name, value))
+                    rows.in_order(partial(rows.add_value_from_elsewhere, name, value, row))
 
     def _end_evaluation(self) -> None:
         if ended := self._evaluation.end():

@@ -16,6 +16,7 @@ from telemetry.importers.steps.json_lines import JsonLines
 from telemetry.importers.text import MAX_LINE_LENGTH
 
 START = re.compile(r'(?:\A\s*|"\s*:\s*)\[\s*(?=\{)')
+PREAMBLE = re.compile(r"\A(?:\s*(?:```|//|#).*\n)+")  # A comment, or Markdown's fence.
 BETWEEN = re.compile(r"[\s,]*")
 MAX_HISTORY = 200_000
 
@@ -42,7 +43,7 @@ class JsonArray(JsonLines):
         self.end_block()
 
     def _find_start(self) -> None:
-        text = self._text
+        text = self._text = PREAMBLE.sub("", self._text)
         # A whole object on the first of several lines is JSON Lines.
         self._is_over = not re.match(r'\s*(\[\s*(\{|$)|\{\s*("|$)|$)', text) or bool(
             re.match(r"\s*\{.*\}\s*\n\s*\{", text)

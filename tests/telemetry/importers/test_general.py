@@ -252,3 +252,31 @@ def test_a_long_log_gives_the_same_in_bulk_as_a_line_at_a_time(user, name, monke
     totals, counts = read("bulk")
     monkeypatch.setattr("telemetry.importers.log.RECORDS_READ_SINGLY", inf)
     assert read("singly") == (pytest.approx(totals, rel=1e-3), counts)
+
+
+SETTINGS = ["epoch: 0", "epoch: 1", "test_acc: 0", "batch_size=64, epochs=3, loss_weight=1.0"]
+SETTINGS += [f"loss.weight of size [{n}, 3]: step {n} done" for n in range(5)]
+
+
+def test_settings_that_look_like_steps_are_passed_over(user):
+    file = user.imports(lines(SETTINGS) + jobs.printed("running means", jobs.rows()))
+    assert (file["steps"]["records"], file["steps"]["curves"]) == (60, ["Loss"])
+    assert mean_and_last(user) == (STEP, 600)
+
+
+def test_a_resume_in_an_earlier_epoch_is_an_attempt_with_no_strays(user):
+    rows = jobs.rows()
+    file = user.imports(jobs.printed("running means", rows[:50] + rows[20:]))
+    assert (file["steps"]["attempts"], "stray" in str(file["notes"])) == (2, False)
+    assert mean_and_last(user) == (STEP, 600)
+
+
+def test_the_wait_on_one_line_joins_the_loss_on_another(user):
+    def both(r):
+        opening = f"{r.stamp} step {r.step}:"
+        return f"{opening} loss={r.loss}\n{opening} data_time={r.data:.3f} dt={r.seconds:.3f}"
+
+    user.imports(lines(map(both, jobs.rows())))
+    assert user.ask("diagnose", "job")["verdict"] == "io"
+    (curve,) = user.run().curves
+    assert curve.values.tolist() == [samples.loss(step) for step in curve.steps]
