@@ -285,7 +285,7 @@ class StepLog:
             return False  # Windows get longer part of the way through them.
         if not (sums := rows.windows_after(last)):
             return False
-        ends = rows.times or [0.0] * len(sums[0])
+        ends = rows.ends(len(sums[0]))
         self._end = ends[-1] or (self._end and self._end + sum(sums[1]))
         self._windows.extend(rows, sums, [*ends[:-1], self._end])
         self.records, self.repeats = self.records + rows.count, self.repeats + rows.repeats

@@ -14,7 +14,7 @@ MIN_ROWS = 16  # Fewer are quicker one at a time.
 
 def window_ends(column: Sequence[T], each: int) -> list[T]:
     """Returns every `each`th cell. The last window takes the remainder, and ends at the last."""
-    return [*column[each - 1 : len(column) - each : each], column[-1]]
+    return [*column[each - 1 : max(len(column) - each, 0) : each], column[-1]]
 
 
 def add_in_stretches(
@@ -47,8 +47,9 @@ class RegularRows:
     steps: Sequence[int]
     seconds: Sequence[float] = ()  # These two have a value for each of `steps`.
     data: Sequence[float] = ()
-    times: Sequence[float] = ()  # These three have one for each window.
-    elapsed: Sequence[float] = ()
+    times: Sequence[float] = ()  # One for each `windows_per_time` windows.
+    windows_per_time: int = 1
+    elapsed: Sequence[float] = ()  # These two have one for each window.
     waited: Sequence[float] = ()
     repeats: int = 0  # Of `count`. They are not among `steps`.
 
@@ -66,7 +67,7 @@ class RegularRows:
             return None
         steps = _rises(last.step, self.last_steps)
         gaps = _rises(last.time, self.times) if self.times and last.time else []
-        if self.times and not (gaps and self._is_steady(gaps, steps)):
+        if self.times and not (gaps and self._is_steady(gaps, last)):
             return None
 
         def sums(of_one_step: Sequence[float]) -> list[float]:
@@ -85,8 +86,16 @@ class RegularRows:
         fits = sum(data) >= 0 and min(data) >= 0 and min(map(sub, seconds, data)) >= 0
         return (steps, seconds, data) if fits else None
 
-    @staticmethod
-    def _is_steady(gaps: list[float], steps: list[float]) -> bool:
+    def ends(self, windows: int) -> list[float]:
+        """Returns each window's time, or 0 where the store is to count back from a later one."""
+        ends = [0.0] * windows
+        places = window_ends(range(windows), self.windows_per_time)
+        for place, time in zip(places, self.times, strict=False):
+            ends[place] = time
+        return ends
+
+    def _is_steady(self, gaps: list[float], last: Record) -> bool:
         """Returns whether the clock runs evenly, give or take the second that it may round to."""
+        steps = _rises(last.step, window_ends(self.last_steps, self.windows_per_time))
         limit = UNUSUAL * sum(gaps) / sum(steps) * max(steps) + 1
         return min(gaps) >= 0 and max(gaps) <= limit  # A missing time makes the limit NaN.

@@ -88,15 +88,21 @@ class Windows:
         self.count += 1
 
     def extend(
-        self, rows: RegularRows, sums: tuple[Sequence[float], ...], ends: Sequence[float]
+        self, rows: RegularRows, sums: tuple[list[float], ...], ends: Sequence[float]
     ) -> None:
         """Adds whole windows. `sums` has their steps, their seconds and their waits for data."""
-        self.close()
         steps, seconds, data = sums
+        singles = rows.seconds or list(map(truediv, seconds, steps))
+        if self._open.checkpoint or self._open.evaluation or self._open.seconds < 0:
+            self.close()
+        else:  # By itself, the open window may be too short for the clock.
+            steps[0] += self._open.steps
+            seconds[0] += self._open.seconds
+            data[0] = min(max(data[0] + self._open.data, 0.0), seconds[0])
+            self._open, self._open_records = Interval(), 0
         columns = rows.last_steps, steps, ends, map(sub, seconds, data), data
         windows = zip(repeat(self.attempt), *columns, repeat(0), repeat(0))
         self._numbers.extend(chain.from_iterable(windows))
-        singles = rows.seconds or list(map(truediv, seconds, steps))
         for kept in self._step_times.keep_of(len(singles)):
             self._step_times.store(zip(repeat(self.attempt), singles[kept], repeat(0)))
         for kept in self.waits.keep_of(len(rows.data)):

@@ -9,7 +9,7 @@ from telemetry.importers import cells, names
 from telemetry.importers.cells import is_filled, whole_number
 from telemetry.importers.clock import TimestampParser
 from telemetry.importers.context import Context
-from telemetry.importers.general.durations import MEAN_ROUNDING, Setting
+from telemetry.importers.general.durations import MEAN_ROUNDING, MIN_ROWS_TO_OVERRULE, Setting
 from telemetry.importers.general.epochs import EpochSum, StepCounter
 from telemetry.importers.general.inference import infer, is_training_loss
 from telemetry.importers.general.reading import (
@@ -96,8 +96,11 @@ class StepRows:
         """Infers early beside a running job, whose steps are wanted as they come."""
         if self._context.arrival and len(self._sample) >= MIN_LIVE_ROWS:
             sample = Sample(self._sample, self.named, self.has_decimal_comma)
-            counters = [*sample.with_role("step", "epoch"), COUNT]
-            if any(len({row.get(n) for row in self._sample}) >= MIN_LIVE_ROWS for n in counters):
+            counters = [*sample.with_role("step", "epoch"), *{COUNT}.intersection(sample.names)]
+            steps = (len({row.get(name) for row in self._sample}) for name in counters)
+            is_open = not self.setting.is_text and sample.with_role("time")
+            enough = MIN_ROWS_TO_OVERRULE if is_open else MIN_LIVE_ROWS
+            if max(steps, default=len(self._sample)) >= enough:
                 self.finish()
 
     def finish(self) -> None:

@@ -12,6 +12,8 @@ from telemetry.importers.clock import TimestampParser
 from telemetry.importers.general.reading import INTERVAL, MEAN, PREFIX, RATE, Duration, Reading
 from telemetry.importers.regular_rows import RegularRows, window_ends
 
+WINDOWS_PER_TIMESTAMP = 8  # Where timestamps only place windows, and do not measure them.
+
 Columns = Mapping[str, Sequence[Any]]
 
 
@@ -44,7 +46,10 @@ class Stretch:
         if reading.timestamp:
             (name,) = reading.timestamp
             read = clock.read if name == PREFIX else clock.any_cell
-            rows.times = [time or nan for time in map(read, self._at_ends(name))]
+            if reading.seconds or reading.elapsed:
+                rows.windows_per_time = WINDOWS_PER_TIMESTAMP
+            stamps = window_ends(self._at_ends(name), rows.windows_per_time)
+            rows.times = [time or nan for time in map(read, stamps)]
         return rows
 
     def elapsed(self, before: float) -> list[float]:

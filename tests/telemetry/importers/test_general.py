@@ -247,6 +247,7 @@ def test_a_long_log_gives_the_same_in_bulk_as_a_line_at_a_time(user, name, monke
         steps, run = user.imports(text, run_id=run_id)["steps"], user.run(run_id=run_id)
         totals = run.windows[["steps", "other", "data"]].sum().tolist()
         curves = [(len(curve.steps), curve.nan_from_step) for curve in run.curves]
+        totals.append(run.windows["end"].iloc[-1] - run.windows["end"].iloc[0])
         return totals, [steps["repeats"], steps["last_step"], steps["attempts"], curves]
 
     totals, counts = read("bulk")
@@ -280,3 +281,11 @@ def test_the_wait_on_one_line_joins_the_loss_on_another(user):
     assert user.ask("diagnose", "job")["verdict"] == "io"
     (curve,) = user.run().curves
     assert curve.values.tolist() == [samples.loss(step) for step in curve.steps]
+
+
+def test_frames_between_other_lines_lose_no_step_in_bulk(user, monkeypatch):
+    monkeypatch.setattr("telemetry.importers.files.BLOCK_BYTES", 1 << 14)
+    frames = (samples.bar(3000, steps=range(n + 1, n + 26)) for n in range(0, 3000, 25))
+    user.imports("".join(f"{each}\na warning\n" for each in frames))
+    windows = user.run().windows
+    assert (windows["steps"].sum(), windows["other"].sum()) == (3000, 1500)
