@@ -51,6 +51,7 @@ FLAG_NAMES = {ONE_STEP: "step_time", INTERVAL: "interval_time", SINCE_START: "el
 class Setting:
     is_text: bool = False  # Labels in text are looser than the names of a table's columns.
     is_live: bool = False  # Lines are stamped as they arrive, so a doubtful duration is not needed.
+    between_arrivals: float = 0.0  # The longest wait for a line, in seconds.
     timed_by: str | None = (
         None  # TIMESTAMPS or DURATIONS, where a framework's are known to be right.
     )
@@ -92,6 +93,7 @@ def choose(sample: Sample, reading: Reading, by_clock: float | None, setting: Se
         witness = step_seconds(sample, reading, chosen)
     # The wait is printed as the step's time is, even if the clock is used in place of that.
     like = witness and _agreeing(sample, reading, lengths, witness, AGREEMENT_WITH_ETA)
+    witness = witness or setting.between_arrivals / reading.interval
     _choose_data(sample, reading, witness, chosen or like or None)
     for each in () if setting.is_text or given else (reading.elapsed, reading.seconds):
         if each and sample.roles[each.name].name != _role_for(each):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import sub
 from typing import Any
 
 from telemetry.importers import cells, names
@@ -109,7 +110,7 @@ class StepRows:
             return
         rows, queue, self._sample, self._queue = self._sample, self._queue, [], []
         try:
-            self._use(self._infer(rows))
+            self._use(self._infer(rows, sorted({time for _, time in queue if time})))
         except AmbiguousError as error:
             self.question, self.is_useless = str(error), True
         arrival = self._context.arrival
@@ -117,7 +118,7 @@ class StepRows:
             action()
         self._context.arrival = arrival
 
-    def _infer(self, rows: list[Row]) -> Reading:
+    def _infer(self, rows: list[Row], arrivals: list[float]) -> Reading:
         with_loss = [row for row in rows if self._has_loss(row)]
         training = [row for row in rows if not (with_loss and self._is_evaluation(row))]
         sample = Sample(training or rows, self.named, self.has_decimal_comma)
@@ -126,8 +127,12 @@ class StepRows:
             clock = self._new_clock(self._context)
             return partial(clock.any_cell, has_decimal_comma=self.has_decimal_comma)
 
-        is_live = self.setting.is_text and self._context.arrival is not None
-        return infer(sample, new_clock, replace(self.setting, is_live=is_live))
+        setting = replace(
+            self.setting,
+            is_live=self.setting.is_text and bool(arrivals),
+            between_arrivals=max(map(sub, arrivals[1:], arrivals), default=0.0),
+        )
+        return infer(sample, new_clock, setting)
 
     def _use(self, reading: Reading) -> None:
         if not self.accepts(reading):

@@ -289,3 +289,15 @@ def test_frames_between_other_lines_lose_no_step_in_bulk(user, monkeypatch):
     user.imports("".join(f"{each}\na warning\n" for each in frames))
     windows = user.run().windows
     assert (windows["steps"].sum(), windows["other"].sum()) == (3000, 1500)
+
+
+@pytest.mark.parametrize(("printed", "wait"), [("0.3", 0.3), ("3", 0.0)])
+def test_beside_a_running_job_a_wait_in_no_stated_unit_must_fit_in_a_step(printed, wait):
+    written = []
+    recorder = LogRecorder(written.append)
+    for row in jobs.rows():
+        line = f"step {row.step} loss {row.loss} data {printed}\n"
+        recorder.feed(1, line.encode(), START + row.step * STEP)
+    recorder.close()
+    rows = StoredLog.best_in(json_lines(b"".join(written))[1:]).rows
+    assert rows[:, 5].sum() / rows[:, 2].sum() == pytest.approx(wait)
