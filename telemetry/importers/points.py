@@ -1,6 +1,8 @@
 """Stores a series of any length in little memory, by keeping ever fewer of its points."""
 
 from array import array
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 KEPT_IN_FULL = 20_000
 
@@ -8,6 +10,15 @@ KEPT_IN_FULL = 20_000
 def stride(kept: int, in_full: int = KEPT_IN_FULL) -> int:
     """Returns how many points the next kept one stands for. It doubles after each `in_full`."""
     return 1 << kept // in_full
+
+
+def with_whole_numbers(numbers: list[float], width: int) -> list[float]:
+    """Turns a flat table's columns of whole numbers into ints, which are quicker to store."""
+    for start in range(width if numbers else 0):
+        column = numbers[start::width]
+        if column[-1].is_integer() and (whole := list(map(int, column))) == column:
+            numbers[start::width] = whole
+    return numbers
 
 
 class DownsampledSeries:
@@ -28,6 +39,21 @@ class DownsampledSeries:
             self._kept += 1
             self._to_skip, self._newest = stride(self._kept, self._in_full) - 1, ()
 
+    def keep_of(self, count: int) -> Iterator[slice]:
+        """Yields which of the next `count` points to keep. The caller gives those to `store`."""
+        start = self._to_skip
+        while start < count:
+            each = stride(self._kept + 1, self._in_full)
+            room = self._in_full - (self._kept + 1) % self._in_full
+            kept = range(start, count, each)[:room]
+            yield slice(start, kept[-1] + 1, each)
+            self._kept += len(kept)
+            start = kept[-1] + each
+        self._to_skip, self._newest = start - count, ()
+
+    def store(self, points: Iterable[tuple[float, ...]]) -> None:
+        self._numbers.extend(chain.from_iterable(points))
+
     def take(self, is_last: bool) -> list[float]:
         """Returns the points kept since the last call, as a flat list.
 
@@ -35,6 +61,6 @@ class DownsampledSeries:
         """
         numbers, self._numbers = self._numbers.tolist(), array("d")
         if is_last:
-            numbers += self._newest
+            numbers += map(float, self._newest)
             self._newest = ()
         return numbers
