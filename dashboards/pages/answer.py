@@ -11,6 +11,7 @@ from dashboards.resources import OF_VERDICT, shown_resources, verdict_title
 from dashboards.views import View
 from telemetry.models.changes import OUTSIDE_STEPS
 from telemetry.models.diagnosis import Diagnosis, NodeSummary, Prediction, Tip, Verdict
+from telemetry.models.failure import NAN_LOSS
 from telemetry.models.given import Given
 from telemetry.text import report
 from telemetry.text.units import bit_rate, counted, duration, listed
@@ -25,7 +26,7 @@ def size_of(diagnosis: Diagnosis, given: Given | None = None) -> str:
 
 def _leading_loss(diagnosis: Diagnosis) -> str:
     """Returns the largest loss if it is outside the steps, unless a stall or a failure leads."""
-    if diagnosis.stall or diagnosis.failure:
+    if diagnosis.stall or diagnosis.failure or report.describe_nan_loss(diagnosis):
         return ""
     return report.describe_largest_loss(diagnosis).capitalize()
 
@@ -46,6 +47,10 @@ def headline(diagnosis: Diagnosis) -> Part:
     if diagnosis.stall:
         tags += [parts.tag(title, "alarm")] if failure else []
         title = f"Stalled for {duration(diagnosis.stall.seconds)}"
+    if nan_loss := report.describe_nan_loss(diagnosis):
+        has_ended = diagnosis.stall or failure
+        told = parts.tag(title, "alarm") if has_ended else parts.tag(f"in the steps {title}")
+        title, tags = nan_loss, [*[told] * bool(has_ended or is_judged), *tags]
     if slow := [f"rank {each.rank} on {each.node}" for each in diagnosis.stragglers]:
         tags.append(parts.tag(f"straggler: {listed(slow, 2)}", "alarm"))
     return html.Div([html.H2(title), *tags], className="headline")
@@ -53,7 +58,8 @@ def headline(diagnosis: Diagnosis) -> Part:
 
 def verdict(diagnosis: Diagnosis) -> Part:
     """Builds a run's answer. The findings come first among its reasons."""
-    reasons = [*(each.text for each in diagnosis.findings), *report.other_evidence(diagnosis)]
+    found = (each.text for each in diagnosis.findings if each.kind != NAN_LOSS)  # It is the title.
+    reasons = [*found, *report.other_evidence(diagnosis)]
     tips = diagnosis.tips or [Tip(text) for text in diagnosis.advice]  # A sweep has only advice.
     return card(
         diagnosis,
@@ -86,6 +92,7 @@ def card(diagnosis: Diagnosis, paired: Mapping[str, Part], wide: Mapping[str, Pa
 
 def tone(diagnosis: Diagnosis) -> str:
     is_alarming = diagnosis.stall or (diagnosis.failure and not diagnosis.failure.is_stop)
+    is_alarming = is_alarming or report.describe_nan_loss(diagnosis)
     return "by-stall" if is_alarming else f"by-{OF_VERDICT[diagnosis.verdict].key}"
 
 

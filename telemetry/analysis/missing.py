@@ -93,6 +93,8 @@ def _no_steps(run: Run) -> Iterator[str]:
             )
     elif run.is_wrapped:
         yield NO_STEPS
+    elif run.is_imported and run.curves:
+        yield "Step times: the log has none. Import one that has, or the job's TensorBoard folder."
     elif run.is_imported:
         yield "Steps: import the job's log or TensorBoard folder under the same id."
     else:

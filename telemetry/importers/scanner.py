@@ -113,4 +113,5 @@ class Scanner:
 
     def lines(self, is_last: bool) -> Iterator[dict[str, Any]]:
         """Returns such a line for every log, since the best is not known while a job runs."""
-        return filter(None, (self.line(reader, log, is_last) for reader, log in self._logs()))
+        yield from self._launchers.lines()
+        yield from filter(None, (self.line(reader, log, is_last) for reader, log in self._logs()))

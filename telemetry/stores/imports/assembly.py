@@ -107,6 +107,8 @@ class Assembly:
 
     def _from_log(self, run: Run, number: int) -> Run:
         part, own = self.log_attempts[number - 1]
+        if not part.content.is_timed and self.parts_with(StoredCapture):
+            return self.with_logged_values(self._from_counters(run), number)
         used, warnings = captures_during(self.parts_with(StoredCapture), part, own.stepping)
         names = [self.node_names[each] for each in used]
         name = part.header.node or next(iter(names), UNNAMED)
@@ -150,7 +152,8 @@ class Assembly:
             counts_steps = info.unit == "step" and 2 * (info.last_step or 0) >= last_step
             clocks = part.clock in DATED, part.clock not in (clock.NONE, clock.NEARBY)
             waited = part.content.rows[:, DATA].sum()  # The rank that waits most holds up the rest.
-            return counts_steps, info.has_data_wait, *clocks, waited, info.records
+            is_timed = part.content.is_timed
+            return is_timed, counts_steps, info.has_data_wait, *clocks, waited, info.records
 
         return sorted(logs, key=preference, reverse=True)
 

@@ -94,10 +94,11 @@ def test_sockets_get_no_advice_in_a_recording_that_never_waits_for_the_network(u
     assert not any("ibv_devinfo" in each for each in found["advice"])
 
 
-def test_lines_that_were_read_while_the_job_ran_count(user):
+@pytest.mark.parametrize("later", [steps(EPOCH), ""], ids=["with steps", "without"])
+def test_lines_that_were_read_while_the_job_ran_count(user, later):
     with (write_run(steps=40) / log_file_name()).open("wb") as file:
         recorder = LogRecorder(file.write)
-        for line in (info(NO_DEVICE, *SOCKETS) + steps(EPOCH)).splitlines(keepends=True):
+        for line in (info(NO_DEVICE, *SOCKETS) + later).splitlines(keepends=True):
             recorder.feed("output", line.encode(), EPOCH + 1)
         recorder.close()
     assert "fell back to TCP sockets" in sockets_in(user.ask("diagnose", "job"))[0]

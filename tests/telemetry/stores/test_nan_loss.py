@@ -59,7 +59,7 @@ def test_nan_is_told_ahead_of_the_failure_that_followed(answer):
 def test_loss_that_was_never_finite_is_told_on_the_page_too(answer, tmp_path):
     record([nan] * 40)
     assert "The loss was never finite" in answer("--html", str(tmp_path / "page.html"))
-    assert "The loss turned NaN at step 1" in (tmp_path / "page.html").read_text()
+    assert "<h2>The loss turned NaN at step 1</h2>" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize(
