@@ -91,8 +91,8 @@ def card(diagnosis: Diagnosis, paired: Mapping[str, Part], wide: Mapping[str, Pa
 
 
 def tone(diagnosis: Diagnosis) -> str:
-    is_alarming = diagnosis.stall or (diagnosis.failure and not diagnosis.failure.is_stop)
-    is_alarming = is_alarming or report.describe_nan_loss(diagnosis)
+    has_failed = diagnosis.failure and not diagnosis.failure.is_stop
+    is_alarming = diagnosis.stall or has_failed or report.describe_nan_loss(diagnosis)
     return "by-stall" if is_alarming else f"by-{OF_VERDICT[diagnosis.verdict].key}"
 
 

@@ -93,10 +93,9 @@ def _no_steps(run: Run) -> Iterator[str]:
             )
     elif run.is_wrapped:
         yield NO_STEPS
-    elif run.is_imported and run.curves:
-        yield "Step times: the log has none. Import one that has, or the job's TensorBoard folder."
     elif run.is_imported:
-        yield "Steps: import the job's log or TensorBoard folder under the same id."
+        if not run.curves:  # Or else it has a log, and a warning says what that lacks.
+            yield "Steps: import the job's log or TensorBoard folder under the same id."
     else:
         yield (
             "Steps, which would settle it: put `telemetry run --` in front of the job, with "

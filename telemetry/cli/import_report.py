@@ -57,8 +57,8 @@ def build(
                     "outcome": outcome,
                     "format": content.info.reader,
                     "node": assembly.node_names.get(part, header.node),
-                    "start": part.span.start if part.is_placed else None,
-                    "end": part.span.end if part.is_placed else None,
+                    "start": part.span.start if _has_times(part) else None,
+                    "end": part.span.end if _has_times(part) else None,
                     "steps": _steps(content) if isinstance(content, StoredLog) else None,
                     "counters": _counters(part),
                     "trace": _trace(content.trace) if isinstance(content, StoredTrace) else None,
@@ -90,6 +90,10 @@ def build(
     }
 
 
+def _has_times(part: Part) -> bool:
+    return part.content.is_timed if isinstance(part.content, StoredLog) else part.is_placed
+
+
 def _steps(log: StoredLog) -> dict[str, Any]:
     info, singles = log.info, log.singles
     each = quantiles(singles[:, 1], singles[:, 3], 0.5)[0] if len(singles) else None
@@ -100,6 +104,7 @@ def _steps(log: StoredLog) -> dict[str, Any]:
         "repeats": info.repeats,
         "first_step": info.first_step if are_steps else None,
         "last_step": info.last_step if are_steps else None,
+        "last_epoch": info.last_step if info.unit == "epoch" else None,
         "median_step_seconds": each if are_steps else None,
         "median_epoch_seconds": each * (info.epoch_steps or 1) if each and are_epochs else None,
         "median_data_seconds": (
@@ -140,7 +145,7 @@ def _timing_notes(part: Part) -> Iterator[str]:
             yield "Its samples have no times, and are taken to be 1 s apart unless --interval says."
         if not part.is_placed:
             return
-    if part.assumption:
+    if part.assumption and _has_times(part):
         yield f"{part.assumption}; --start sets it."
 
 
@@ -187,6 +192,8 @@ def _describe_contents(file: dict[str, Any]) -> Iterator[str]:
         parts = [counted(steps["records"], "record")]
         if steps["last_step"] is not None:
             parts[0] += f" of steps {steps['first_step']:,} to {steps['last_step']:,}"
+        elif steps["last_epoch"] is not None:
+            parts[0] += f" up to epoch {steps['last_epoch']:,}"
         parts += [f"in {steps['attempts']:,} attempts"] * (steps["attempts"] > 1)
         for name, words in (("step", "step"), ("epoch", "epoch"), ("data", "wait for data")):
             if (seconds := steps[f"median_{name}_seconds"]) is not None:

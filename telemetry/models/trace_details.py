@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
-from telemetry.models.traced import TimedName
+
+@dataclass(frozen=True)
+class TimedName:
+    """The time of one kernel, operator or part of the code, in an average step."""
+
+    name: str
+    seconds_per_step: float
+    calls_per_step: float | None = None
 
 
 @dataclass(frozen=True)

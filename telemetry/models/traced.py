@@ -7,19 +7,11 @@ import numpy as np
 
 from telemetry.models.counters import Floats, Span
 from telemetry.models.probed import Setup
+from telemetry.models.trace_details import TimedName
 
 IN_PROCESS, WORKERS = "in-process", "workers"
 PROFILER_STEPS, OPTIMIZER_STEPS, WHOLE_TRACE = "ProfilerStep", "Optimizer.step", "whole trace"
 BACKWARD_PASS, UNMARKED = "the backward pass", "unmarked code"  # Among `idle_places`.
-
-
-@dataclass(frozen=True)
-class TimedName:
-    """The time of one kernel, operator or part of the code, in an average step."""
-
-    name: str
-    seconds_per_step: float
-    calls_per_step: float | None = None
 
 
 @dataclass(frozen=True)

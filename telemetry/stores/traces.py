@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from telemetry.models.counters import overlap
-from telemetry.models.traced import WORKERS, TimedName, TracedCollectives, TracedRank
+from telemetry.models.trace_details import TimedName
+from telemetry.models.traced import WORKERS, TracedCollectives, TracedRank
 from telemetry.models.windows import without_probe
 from telemetry.text.units import listed
 

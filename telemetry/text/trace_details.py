@@ -3,8 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from telemetry.models.trace_details import CollectiveTime, RankBreakdown, TraceDetails
-from telemetry.models.traced import TimedName
+from telemetry.models.trace_details import CollectiveTime, RankBreakdown, TimedName, TraceDetails
 from telemetry.text.units import counted, duration, size
 
 SHOWN_NAMES = 3

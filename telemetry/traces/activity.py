@@ -16,7 +16,7 @@ def _longest_in_all(groups: Indices, events: Events) -> int:
 
 
 @dataclass(frozen=True)
-class Activity:
+class DeviceActivity:
     """On a CPU, operators stand for kernels, and gloo's calls for a collective's."""
 
     events: Events

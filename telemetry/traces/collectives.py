@@ -12,10 +12,10 @@ from collectors.probe.faults import suppress
 from telemetry.models.counters import Floats
 from telemetry.models.traced import TracedCollectives
 from telemetry.traces import names
-from telemetry.traces.activity import Activity, enclosing
+from telemetry.traces.activity import DeviceActivity, enclosing
 from telemetry.traces.batches import Arguments
 from telemetry.traces.intervals import NONE
-from telemetry.traces.steps import Steps
+from telemetry.traces.steps import StepSpans
 
 LONGEST_GROUP = 200
 
@@ -29,7 +29,10 @@ class _Call(NamedTuple):
 
 
 def find_collectives(
-    activity: Activity, arguments: Mapping[int, Arguments], on_host: Steps, steps: Steps
+    activity: DeviceActivity,
+    arguments: Mapping[int, Arguments],
+    on_host: StepSpans,
+    steps: StepSpans,
 ) -> Iterator[TracedCollectives]:
     """Yields the collectives that were launched in the steps."""
     work = activity.collectives[np.argsort(activity.collectives.starts, kind="stable")]

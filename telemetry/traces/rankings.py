@@ -5,12 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from telemetry.models.counters import Floats
-from telemetry.models.traced import BACKWARD_PASS, UNMARKED, TimedName
+from telemetry.models.trace_details import TimedName
+from telemetry.models.traced import BACKWARD_PASS, UNMARKED
 from telemetry.traces import names
-from telemetry.traces.activity import Activity, enclosing
+from telemetry.traces.activity import DeviceActivity, enclosing
 from telemetry.traces.events import Events, Kind
 from telemetry.traces.intervals import NONE, Indices, Innermost
-from telemetry.traces.steps import Steps
+from telemetry.traces.steps import StepSpans
 
 KEPT_NAMES = 20
 LONGEST_NAME = 120
@@ -39,11 +40,11 @@ def _by_caller(callers: Events, rows: Indices, seconds: Floats, steps: int) -> l
     return _by_name(callers[called], sums, steps)
 
 
-def _kernels_in(activity: Activity, steps: Steps) -> Events:
+def _kernels_in(activity: DeviceActivity, steps: StepSpans) -> Events:
     return activity.kernels[steps.row_at(activity.kernels.starts) != NONE]
 
 
-def longest_kernels(activity: Activity, steps: Steps) -> tuple[TimedName, ...]:
+def longest_kernels(activity: DeviceActivity, steps: StepSpans) -> tuple[TimedName, ...]:
     if not activity.devices:
         return ()
     kernels = _kernels_in(activity, steps)
@@ -51,7 +52,7 @@ def longest_kernels(activity: Activity, steps: Steps) -> tuple[TimedName, ...]:
     return _longest(_by_name(kernels, seconds, len(steps), names.short_kernel_name))
 
 
-def longest_operators(activity: Activity, steps: Steps) -> tuple[TimedName, ...]:
+def longest_operators(activity: DeviceActivity, steps: StepSpans) -> tuple[TimedName, ...]:
     """Ranks operators by the kernels that they launch themselves, or on a CPU by their own time."""
     kernels = _kernels_in(activity, steps)
     if not activity.devices:
@@ -63,7 +64,7 @@ def longest_operators(activity: Activity, steps: Steps) -> tuple[TimedName, ...]
     return _longest(_by_caller(activity.operators, rows, kernels.ends - kernels.starts, len(steps)))
 
 
-def synchronizations(activity: Activity, on_host: Steps) -> tuple[TimedName, ...]:
+def synchronizations(activity: DeviceActivity, on_host: StepSpans) -> tuple[TimedName, ...]:
     """Ranks the operators in which the host waits for its GPU, by how long it waits."""
     waits = activity.events.of(Kind.LAUNCH).named(names.SYNCHRONIZATION)
     waits = waits[on_host.row_at(waits.starts) != NONE]
@@ -74,7 +75,7 @@ def synchronizations(activity: Activity, on_host: Steps) -> tuple[TimedName, ...
     return _longest([*_by_caller(callers, rows, seconds, len(on_host)), *direct])
 
 
-def idle_places(activity: Activity, steps: Steps) -> tuple[TimedName, ...]:
+def idle_places(activity: DeviceActivity, steps: StepSpans) -> tuple[TimedName, ...]:
     """Ranks the innermost annotations and user's functions by the device's idle time under them.
 
     Time in a fetch is left out. The backward pass runs on a thread of its own.

@@ -19,11 +19,11 @@ from telemetry.models.traced import (
 )
 from telemetry.text.units import counted
 from telemetry.traces import names, rankings
-from telemetry.traces.activity import Activity
+from telemetry.traces.activity import DeviceActivity
 from telemetry.traces.collectives import find_collectives
 from telemetry.traces.events import Kind, TraceFile, read_events
 from telemetry.traces.intervals import NONE, Intervals
-from telemetry.traces.steps import Steps, find_steps
+from telemetry.traces.steps import StepSpans, find_steps
 
 UNIX_TIMES = (1e9, 4e9)
 LONG_GAP_SECONDS = 0.002  # A layer's own Python takes tens of microseconds.
@@ -39,7 +39,7 @@ NO_GPU_ACTIVITY = (
 def read_trace(file: IO[bytes], file_name: str) -> TracedRank:
     """Reads a trace. Raises RefusedError, with the reason, if it cannot be judged."""
     trace = read_events(file)
-    activity, header = Activity(trace.events), trace.header
+    activity, header = DeviceActivity(trace.events), trace.header
     uses_gpu = trace.events.of(Kind.LAUNCH).named(names.KERNEL_LAUNCH) or activity.host.named(
         names.GPU_COLLECTIVE_CALL
     )
@@ -83,7 +83,7 @@ def read_trace(file: IO[bytes], file_name: str) -> TracedRank:
 
 
 def _divide_steps(
-    activity: Activity, on_host: Steps, steps: Steps, origin: float
+    activity: DeviceActivity, on_host: StepSpans, steps: StepSpans, origin: float
 ) -> Iterator[TracedStep]:
     idle = steps.union - activity.busy
     in_loader = idle & activity.fetches.union
@@ -114,7 +114,7 @@ def _divide_steps(
         )
 
 
-def _long_gaps(activity: Activity) -> Intervals:
+def _long_gaps(activity: DeviceActivity) -> Intervals:
     """Returns the stretches, too long for Python between two operators, in which none runs."""
     if not len(activity.operators):  # The host was not traced.
         return activity.operators.union
@@ -145,14 +145,14 @@ def _gpu_model(header: dict[str, Any], device: object) -> str | None:
     return None
 
 
-def _loader(activity: Activity) -> str | None:
+def _loader(activity: DeviceActivity) -> str | None:
     fetches = activity.fetches
     if fetches.named(names.FETCH_FROM_WORKERS):
         return WORKERS
     return IN_PROCESS if fetches else None
 
 
-def _setup(activity: Activity, backend: str | None) -> Setup:
+def _setup(activity: DeviceActivity, backend: str | None) -> Setup:
     frameworks = (name for name, mark in names.FRAMEWORKS.items() if activity.host.named(mark))
     products = activity.kernels.named(names.PRODUCT_KERNEL)
     seconds, is_narrow = products.ends - products.starts, products.matches(names.NARROW_KERNEL)
@@ -166,7 +166,7 @@ def _setup(activity: Activity, backend: str | None) -> Setup:
     )
 
 
-def _notes(trace: TraceFile, activity: Activity, steps: Steps) -> Iterator[str]:
+def _notes(trace: TraceFile, activity: DeviceActivity, steps: StepSpans) -> Iterator[str]:
     if steps.source == OPTIMIZER_STEPS:
         yield "It marks no steps, so each update of the optimizer ends one."
     elif steps.source == WHOLE_TRACE:

@@ -7,7 +7,7 @@ import numpy as np
 from telemetry.models.counters import Floats
 from telemetry.models.traced import OPTIMIZER_STEPS, PROFILER_STEPS, WHOLE_TRACE
 from telemetry.traces import names
-from telemetry.traces.activity import Activity
+from telemetry.traces.activity import DeviceActivity
 from telemetry.traces.events import Events, Kind
 from telemetry.traces.intervals import NONE, Indices, Intervals
 
@@ -18,7 +18,7 @@ MAX_OPERATORS_UNSEEN = 0.05  # Of a step's: how many more than usual may follow 
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class StepSpans:
     source: str
     numbers: Indices
     starts: Floats
@@ -29,7 +29,7 @@ class Steps:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, rows: slice | Indices) -> "Steps":
+    def __getitem__(self, rows: slice | Indices) -> "StepSpans":
         return replace(
             self, numbers=self.numbers[rows], starts=self.starts[rows], ends=self.ends[rows]
         )
@@ -46,12 +46,12 @@ class Steps:
     def count_of(self, times: Floats) -> Indices:
         return np.bincount(self.row_at(times) + 1, minlength=len(self) + 1)[1:]
 
-    def on_device(self, activity: Activity) -> "Steps":
+    def on_device(self, activity: DeviceActivity) -> "StepSpans":
         starts, ends = map(activity.on_device_clock, (self.starts, self.ends))
         return replace(self, starts=starts, ends=ends)
 
 
-def find_steps(activity: Activity) -> Steps:
+def find_steps(activity: DeviceActivity) -> StepSpans:
     """Returns the steps to judge by, on the host's clock.
 
     The first lacks the kernels that were launched before the trace began, and holds the
@@ -67,7 +67,7 @@ def find_steps(activity: Activity) -> Steps:
     return replace(steps, numbers=steps.numbers + (steps.numbers[0] == 0))
 
 
-def _with_their_kernels(steps: Steps, activity: Activity) -> Steps:
+def _with_their_kernels(steps: StepSpans, activity: DeviceActivity) -> StepSpans:
     """Leaves out the steps from the one in which the GPU's records end while the host's go on."""
     if not activity.devices or not len(activity.kernels) or len(steps) < 2:
         return steps
@@ -82,7 +82,7 @@ def _with_their_kernels(steps: Steps, activity: Activity) -> Steps:
     return replace(steps[:kept], without_kernels=len(steps) - kept)
 
 
-def _marked_steps(marked: Events, activity: Activity) -> Steps | None:
+def _marked_steps(marked: Events, activity: DeviceActivity) -> StepSpans | None:
     spans: list[list[float]] = []
     for row in np.argsort(marked.starts).tolist():
         number, start, end = (
@@ -101,14 +101,14 @@ def _marked_steps(marked: Events, activity: Activity) -> Steps | None:
     ends[follows] = starts[follows + 1]
     # A job that calls `step()` before its first batch has two steps with the first number.
     numbers = int(stated[0]) + np.arange(len(stated))
-    steps = Steps(PROFILER_STEPS, numbers, starts, ends)
+    steps = StepSpans(PROFILER_STEPS, numbers, starts, ends)
     work = steps.count_of((activity.operators or activity.kernels).starts)
     if len(steps) > 1 and work[-1] < MIN_LAST_STEP_OPERATORS * work[:-1].min():
         return steps[:-1]
     return steps if work.any() else None
 
 
-def _updates(activity: Activity) -> Steps | None:
+def _updates(activity: DeviceActivity) -> StepSpans | None:
     """Ends a step at each optimizer's call that is the last before another backward pass."""
     ends = activity.host.named(names.UPDATE).union.ends
     if len(activity.backward.starts):
@@ -116,10 +116,10 @@ def _updates(activity: Activity) -> Steps | None:
         ends = ends[np.diff(passes_before, append=np.inf) > 0]
     if len(ends) < 2:
         return None
-    return Steps(OPTIMIZER_STEPS, np.arange(2, len(ends) + 1), ends[:-1], ends[1:])
+    return StepSpans(OPTIMIZER_STEPS, np.arange(2, len(ends) + 1), ends[:-1], ends[1:])
 
 
-def _whole(activity: Activity) -> Steps:
+def _whole(activity: DeviceActivity) -> StepSpans:
     events = activity.events.of(Kind.OPERATOR, Kind.ANNOTATION, Kind.KERNEL) or activity.events
     start, end = events.starts.min(keepdims=True), events.ends.max(keepdims=True)
-    return Steps(WHOLE_TRACE, np.array([1]), start, end)
+    return StepSpans(WHOLE_TRACE, np.array([1]), start, end)

@@ -15,7 +15,7 @@ from telemetry.models.counters import Counters, Span, Trace
 from telemetry.models.run import Node, Rank, Run
 from telemetry.models.windows import without_probe
 from telemetry.traces import names
-from telemetry.traces.activity import Activity
+from telemetry.traces.activity import DeviceActivity
 from telemetry.traces.collectives import find_collectives
 from telemetry.traces.events import read_events
 from telemetry.traces.intervals import Intervals
@@ -58,7 +58,7 @@ def as_recorded(paths):
 
 
 def _probed_steps(trace):
-    activity = Activity(trace.events)
+    activity = DeviceActivity(trace.events)
     on_host = find_steps(activity)
     steps, clock = on_host.on_device(activity), activity.on_device_clock
 

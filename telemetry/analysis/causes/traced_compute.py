@@ -8,7 +8,8 @@ from telemetry.analysis.critical_path import CriticalPath
 from telemetry.analysis.evidence.traced import TracedSteps
 from telemetry.analysis.findings import Advice, Finding
 from telemetry.models.diagnosis import Cause, Confidence
-from telemetry.models.traced import BACKWARD_PASS, UNMARKED, TimedName, TracedRank
+from telemetry.models.trace_details import TimedName
+from telemetry.models.traced import BACKWARD_PASS, UNMARKED, TracedRank
 from telemetry.text.units import counted, duration
 
 

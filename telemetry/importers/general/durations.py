@@ -23,7 +23,7 @@ from telemetry.importers.general.reading import (
     describe,
 )
 from telemetry.importers.general.sample import (
-    Sample,
+    FirstRows,
     is_cumulative,
     pace,
     rises,
@@ -57,7 +57,7 @@ class Setting:
     )
 
 
-def choose(sample: Sample, reading: Reading, by_clock: float | None, setting: Setting) -> None:
+def choose(sample: FirstRows, reading: Reading, by_clock: float | None, setting: Setting) -> None:
     """Fills in the reading's durations. `by_clock` is the timestamps' seconds a step."""
     names = sample.with_role("seconds", "interval", "epoch_time", "elapsed", "time")
     names = [name for name in names if sample.series(name) and not _is_a_count(sample, name)]
@@ -104,19 +104,19 @@ def _role_for(duration: Duration) -> str:
     return {ONE_STEP: "seconds", SINCE_START: "elapsed"}.get(duration.covers, duration.covers)
 
 
-def _is_a_count(sample: Sample, name: str) -> bool:
+def _is_a_count(sample: FirstRows, name: str) -> bool:
     """Returns whether a field moves exactly as the step does, as Composer's `time/batch` does."""
     moves = rises(sample.series(name))
     is_alike = 2 * sum(steps == rise for steps, rise in moves) > len(moves)
     return is_alike and "/" in name and name not in sample.named
 
 
-def _is_doubtful(sample: Sample, name: str) -> bool:
+def _is_doubtful(sample: FirstRows, name: str) -> bool:
     is_plain = name in sample.named or name + MEAN in sample.names
     return not is_plain and (sample.roles[name].name != "seconds" or not sample.roles[name].unit)
 
 
-def _is_since_start(sample: Sample, name: str) -> bool:
+def _is_since_start(sample: FirstRows, name: str) -> bool:
     role, series = sample.roles[name].name, sample.series(name)
     if name in sample.named or role not in ("elapsed", "time"):
         return role == "elapsed"
@@ -125,13 +125,13 @@ def _is_since_start(sample: Sample, name: str) -> bool:
     return name + MEAN not in sample.names and is_cumulative(series, role == "elapsed")
 
 
-def _counts_down(sample: Sample, name: str) -> bool:
+def _counts_down(sample: FirstRows, name: str) -> bool:
     """Returns whether a bare clock, such as `0:12:05`, is the time that remains."""
     falls = [seconds < 0 for _, seconds in rises(sample.series(name))]
     return sample.is_spelt_out(name) and len(falls) > 2 and sum(falls) > 0.7 * len(falls)
 
 
-def _units(sample: Sample, name: str) -> tuple[float, ...]:
+def _units(sample: FirstRows, name: str) -> tuple[float, ...]:
     """Returns the units that a field may have, the likeliest first."""
     if sample.is_spelt_out(name):
         return (1.0,)
@@ -143,7 +143,11 @@ def _agree(one: float, other: float, tolerance: float = AGREEMENT) -> bool:
 
 
 def _choose_elapsed(
-    sample: Sample, reading: Reading, names: list[str], by_clock: float | None, hint: float | None
+    sample: FirstRows,
+    reading: Reading,
+    names: list[str],
+    by_clock: float | None,
+    hint: float | None,
 ) -> float | None:
     """Chooses a time since the start that agrees with any timestamps, and returns its pace.
 
@@ -173,7 +177,7 @@ def _choose_elapsed(
     return own
 
 
-def _meanings(sample: Sample, reading: Reading, name: str) -> Iterator[Duration]:
+def _meanings(sample: FirstRows, reading: Reading, name: str) -> Iterator[Duration]:
     """Yields what a duration may mean, the likeliest first."""
     role = sample.roles[name].name
     is_interval = role == "interval" or (role == "epoch_time" and reading.unit != "epoch")
@@ -182,7 +186,7 @@ def _meanings(sample: Sample, reading: Reading, name: str) -> Iterator[Duration]
             yield Duration(name, unit, covers)
 
 
-def step_seconds(sample: Sample, reading: Reading, duration: Duration) -> float:
+def step_seconds(sample: FirstRows, reading: Reading, duration: Duration) -> float:
     """Returns the usual length of a step, if a duration has this meaning."""
     series = sample.series(duration.name)
     if duration.covers == ONE_STEP and duration.name + MEAN in sample.names:
@@ -196,7 +200,11 @@ def step_seconds(sample: Sample, reading: Reading, duration: Duration) -> float:
 
 
 def _agreeing(
-    sample: Sample, reading: Reading, names: list[str], witness: float, tolerance: float = AGREEMENT
+    sample: FirstRows,
+    reading: Reading,
+    names: list[str],
+    witness: float,
+    tolerance: float = AGREEMENT,
 ) -> Duration | None:
     """Returns the meaning that comes closest to the witness, if any is close."""
     meanings = [each for name in names for each in _meanings(sample, reading, name)]
@@ -205,7 +213,9 @@ def _agreeing(
     return min(close, key=lambda each: round(10 * abs(paces[each] / witness - 1)), default=None)
 
 
-def _choose_by_witness(sample: Sample, reading: Reading, names: list[str], witness: float) -> None:
+def _choose_by_witness(
+    sample: FirstRows, reading: Reading, names: list[str], witness: float
+) -> None:
     # A mean over the whole run hides every change, which the witness shows.
     names = [name for name in names if not AVERAGE.search(name)]
     has_mean = any(name + MEAN in sample.names for name in names)  # It includes the start-up.
@@ -221,7 +231,7 @@ def _choose_by_witness(sample: Sample, reading: Reading, names: list[str], witne
 
 
 def _choose_alone(
-    sample: Sample, reading: Reading, names: list[str], rates: list[Duration], setting: Setting
+    sample: FirstRows, reading: Reading, names: list[str], rates: list[Duration], setting: Setting
 ) -> None:
     """Chooses a step's time where no clock runs beside it."""
     if rates:
@@ -250,7 +260,7 @@ def _choose_alone(
     reading.seconds = first
 
 
-def _check_bare_label(sample: Sample, reading: Reading, first: Duration, length: float) -> None:
+def _check_bare_label(sample: FirstRows, reading: Reading, first: Duration, length: float) -> None:
     """Asks, or says what is assumed, where a label gives no unit or does not say what it covers."""
     name, role = first.name, sample.roles[first.name]
     if first.covers != ONE_STEP or reading.unit != "step":
@@ -292,7 +302,7 @@ def _question(subject: str, one: Duration, other: Duration, choice: str = "") ->
     )
 
 
-def _has_running_mean(sample: Sample, duration: Duration) -> bool:
+def _has_running_mean(sample: FirstRows, duration: Duration) -> bool:
     """Returns whether the bracket after a duration is its mean since the epoch began."""
     if sample.step != COUNT or duration.covers != ONE_STEP:
         return False
@@ -303,7 +313,7 @@ def _has_running_mean(sample: Sample, duration: Duration) -> bool:
 
 
 def _choose_data(
-    sample: Sample, reading: Reading, step: float | None, like: Duration | None
+    sample: FirstRows, reading: Reading, step: float | None, like: Duration | None
 ) -> None:
     """Chooses the wait for data. With no unit of its own, it is printed as the step's time is."""
     names = [name for name in sample.with_role("data") if sample.series(name)]

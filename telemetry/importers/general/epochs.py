@@ -5,7 +5,7 @@ from telemetry.importers.general.reading import Reading
 MAX_EPOCHS_KEPT = 50
 
 
-class StepCounter:
+class StepsAcrossEpochs:
     """Numbers steps through the whole run, whether or not the log's own count starts again."""
 
     def __init__(self, reading: Reading) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from telemetry.importers import cells, clock, names
 from telemetry.importers.general import durations
 from telemetry.importers.general.reading import COUNT, PREFIX, TOTAL, Reading
-from telemetry.importers.general.sample import Sample, Series, pace, usual_interval
+from telemetry.importers.general.sample import FirstRows, Series, pace, usual_interval
 from telemetry.importers.steps.columns import Role
 
 SAMPLES_IN_A_BATCH = 32  # A bare count that moves by a large multiple of this counts samples.
@@ -18,7 +18,9 @@ MIN_SAMPLES_BETWEEN_ROWS = 128
 ReadTime = Callable[[Any], float | None]
 
 
-def infer(sample: Sample, new_clock: Callable[[], ReadTime], setting: durations.Setting) -> Reading:
+def infer(
+    sample: FirstRows, new_clock: Callable[[], ReadTime], setting: durations.Setting
+) -> Reading:
     """Returns what the fields mean. Raises AmbiguousError if two readings are possible.
 
     `new_clock` gives a parser of timestamps that has read nothing yet.
@@ -48,7 +50,7 @@ def is_training_loss(name: str) -> bool:
     return "\n" not in name and names.curve_kind(name) == "loss" and not names.is_evaluation(name)
 
 
-def _counts_up(sample: Sample, name: str) -> bool:
+def _counts_up(sample: FirstRows, name: str) -> bool:
     """Returns whether a field holds whole numbers that rise more often than they fall."""
     counts = [count for _, count in sample.parsed(name, cells.whole_number)]
     filled = sum(cells.is_filled(row.get(name)) for row in sample.rows)
@@ -59,13 +61,13 @@ def _counts_up(sample: Sample, name: str) -> bool:
     return is_usual and any(changes) and 2 * sum(changes) >= len(changes)
 
 
-def _is_epoch_and_count(sample: Sample, name: str) -> bool:
+def _is_epoch_and_count(sample: FirstRows, name: str) -> bool:
     """Returns whether it is the second number of `Batch 3/100` that counts the steps."""
     first, second = ({row.get(key) for row in sample.rows} for key in (name, name + TOTAL))
     return len(second) > max(len(first), 2) and _counts_up(sample, name + TOTAL)
 
 
-def _choose_counter(sample: Sample, reading: Reading) -> None:
+def _choose_counter(sample: FirstRows, reading: Reading) -> None:
     durations_named = " ".join(sample.with_role("seconds", "rate")).lower()
 
     def preference(name: str) -> tuple[bool, ...]:
@@ -95,7 +97,7 @@ def _choose_counter(sample: Sample, reading: Reading) -> None:
         reading.interval = usual_interval(sample.series(reading.step, cells.whole_number))
 
 
-def _study_epochs(sample: Sample, reading: Reading) -> None:
+def _study_epochs(sample: FirstRows, reading: Reading) -> None:
     reading.starts_again = reading.step == COUNT
     if reading.epoch and reading.step:
         counts: dict[float, list[int]] = {}
@@ -107,7 +109,7 @@ def _study_epochs(sample: Sample, reading: Reading) -> None:
         reading.starts_again |= 2 * resets > len(pairs)
 
 
-def _is_a_length(sample: Sample, name: str) -> bool:
+def _is_a_length(sample: FirstRows, name: str) -> bool:
     """Returns whether a field such as `Batch 0.52` is a step's time, and not its number."""
     values = [value for _, value in sample.parsed(name, cells.number)]
     return 2 * sum(not value.is_integer() for value in values) > len(values) and (
@@ -115,12 +117,12 @@ def _is_a_length(sample: Sample, name: str) -> bool:
     )
 
 
-def _is_whole(sample: Sample, name: str) -> bool:
+def _is_whole(sample: FirstRows, name: str) -> bool:
     values = sample.parsed(name, lambda cell: cells.number(cell, sample.has_decimal_comma))
     return bool(values) and all(value.is_integer() for _, value in values)
 
 
-def _check_for_samples(sample: Sample, reading: Reading, by_clock: float | None) -> None:
+def _check_for_samples(sample: FirstRows, reading: Reading, by_clock: float | None) -> None:
     """Finds a bare count of samples, as in `[640/60000]`, which must not pass for steps."""
     interval = reading.interval
     if interval < MIN_SAMPLES_BETWEEN_ROWS or interval % SAMPLES_IN_A_BATCH or not interval % 1000:
@@ -144,7 +146,7 @@ def _check_for_samples(sample: Sample, reading: Reading, by_clock: float | None)
         )
 
 
-def _is_timestamp(sample: Sample, name: str) -> bool:
+def _is_timestamp(sample: FirstRows, name: str) -> bool:
     """Returns whether a field called `time`, or the like, holds dates or Unix times."""
     lengths = sample.parsed(name, lambda cell: cells.duration(cell, 1.0, sample.has_decimal_comma))
     if 2 * len(lengths) < sum(cells.is_filled(row.get(name)) for row in sample.rows):
@@ -156,7 +158,7 @@ def _is_timestamp(sample: Sample, name: str) -> bool:
 
 
 def _choose_timestamp(
-    sample: Sample, reading: Reading, new_clock: Callable[[], ReadTime]
+    sample: FirstRows, reading: Reading, new_clock: Callable[[], ReadTime]
 ) -> Series:
     named = sample.with_role("timestamp")[:1]
     found = [name for name in sample.with_role("time", "epoch_time") if _is_timestamp(sample, name)]

@@ -11,7 +11,7 @@ from telemetry.importers.cells import is_filled, whole_number
 from telemetry.importers.clock import TimestampParser
 from telemetry.importers.context import Context
 from telemetry.importers.general.durations import MEAN_ROUNDING, MIN_ROWS_TO_OVERRULE, Setting
-from telemetry.importers.general.epochs import EpochSum, StepCounter
+from telemetry.importers.general.epochs import EpochSum, StepsAcrossEpochs
 from telemetry.importers.general.inference import infer, is_training_loss
 from telemetry.importers.general.reading import (
     COUNT,
@@ -26,7 +26,7 @@ from telemetry.importers.general.reading import (
     Reading,
     Row,
 )
-from telemetry.importers.general.sample import Sample, name_given_to
+from telemetry.importers.general.sample import FirstRows, name_given_to
 from telemetry.importers.general.stretch import Columns, Stretch
 from telemetry.importers.log import StepLog
 from telemetry.importers.regular_rows import add_in_stretches
@@ -63,7 +63,7 @@ class StepRows:
         self._sample: list[Row] = []
         self._queue: list[tuple[Callable[[], object], float | None]] = []
         self._curves: dict[tuple[str, ...], list[tuple[str, str]]] = {}
-        self._counter = StepCounter(Reading())
+        self._counter = StepsAcrossEpochs(Reading())
         self._elapsed, self._waited = EpochSum(False), EpochSum(True)
         self._rank: str | None = None
         self._steps_before_epoch, self._tick = 0, 0.0  # As of the newest record.
@@ -96,7 +96,7 @@ class StepRows:
     def end_block(self) -> None:
         """Infers early beside a running job, whose steps are wanted as they come."""
         if self._context.arrival and len(self._sample) >= MIN_LIVE_ROWS:
-            sample = Sample(self._sample, self.named, self.has_decimal_comma)
+            sample = FirstRows(self._sample, self.named, self.has_decimal_comma)
             counters = [*sample.with_role("step", "epoch"), *{COUNT}.intersection(sample.names)]
             steps = (len({row.get(name) for row in self._sample}) for name in counters)
             is_open = not self.setting.is_text and sample.with_role("time")
@@ -121,7 +121,7 @@ class StepRows:
     def _infer(self, rows: list[Row], arrivals: list[float]) -> Reading:
         with_loss = [row for row in rows if self._has_loss(row)]
         training = [row for row in rows if not (with_loss and self._is_evaluation(row))]
-        sample = Sample(training or rows, self.named, self.has_decimal_comma)
+        sample = FirstRows(training or rows, self.named, self.has_decimal_comma)
 
         def new_clock() -> Callable[[Any], float | None]:
             clock = self._new_clock(self._context)
@@ -139,7 +139,7 @@ class StepRows:
             self.is_useless = True
             return
         self.reading, log = reading, self.log
-        self._counter = StepCounter(reading)
+        self._counter = StepsAcrossEpochs(reading)
         self._elapsed = EpochSum(starts_again=reading.has_running_means)
         log.unit = reading.unit
         log.is_curves_only = not (reading.is_timed or self._context.arrival)

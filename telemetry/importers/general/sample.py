@@ -21,7 +21,7 @@ def _spelling(name: str) -> list[str]:
     return [word for word in names.words(name).split() if word not in UNITS] or [name]
 
 
-class Sample:
+class FirstRows:
     """`named` maps a field to the name that the user gave it with `--columns`."""
 
     def __init__(self, rows: Sequence[Row], named: dict[str, str], has_decimal_comma: bool) -> None:

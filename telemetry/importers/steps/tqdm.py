@@ -55,7 +55,7 @@ def _epoch(description: str) -> int | None:
     return int(found[1] or found[2]) if found else None
 
 
-class Frame(NamedTuple):
+class BarFrame(NamedTuple):
     description: str
     done: int
     elapsed: float
@@ -172,7 +172,7 @@ class Tqdm(StepReader):
             description, unit = before[: counted.start()], found[5] or found[6] or "it"
             if bar := self._bar(description, total, unit):
                 is_timed = bool(rate or (done and not found[4] and "?" not in found[0]))
-                frame = Frame(description, done, elapsed, seconds, is_timed, found[7])
+                frame = BarFrame(description, done, elapsed, seconds, is_timed, found[7])
                 self._move(bar, frame, found)
 
     @on(
@@ -183,14 +183,16 @@ class Tqdm(StepReader):
         description, rate = prefix(found).rpartition(":")[0], float(found[3] or 0)
         if bar := self._bar(description, int(found[2]), "it"):
             seconds = rate and (rate if found[4] == "s/it" else 1 / rate)
-            frame = Frame(description, int(found[1]), duration(found[5]), seconds, bool(rate), "")
+            frame = BarFrame(
+                description, int(found[1]), duration(found[5]), seconds, bool(rate), ""
+            )
             self._move(bar, frame, found)
 
     @on(r"Epoch +GPU_mem +([\w ]{1,200})")
     def _names_columns(self, found: Match) -> None:
         self._columns = found[1].split()
 
-    def _move(self, bar: Bar, frame: Frame, found: Match) -> None:
+    def _move(self, bar: Bar, frame: BarFrame, found: Match) -> None:
         description, done, elapsed = frame.description, frame.done, frame.elapsed
         total, epoch = bar.total, _epoch(description)
         self._frames += 1

@@ -77,7 +77,7 @@ def test_a_stray_row_is_dropped_and_named(user, name, step):
 
 def test_a_table_of_epochs_is_not_passed_off_as_steps(user):
     steps = imported(user, "ultralytics-results.csv")["steps"]
-    assert (steps["records"], steps["median_step_seconds"]) == (30, None)
+    assert (steps["last_epoch"], steps["median_step_seconds"]) == (30, None)
     assert steps["median_epoch_seconds"] == pytest.approx(42.0, rel=0.01)
     assert user.run().curves[0].steps[-1] == 30
 
