@@ -1,10 +1,12 @@
 """Alternates between a case and its peers, and prints their figures side by side."""
 
+import compileall
 import os
 import statistics
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -23,6 +25,12 @@ def cost_of(command, **options):
         seconds = time.perf_counter() - started
         assert answer.returncode == 0, answer.stderr
         return Cost(seconds, int(peak.read()) * 1024, answer.stdout)
+
+
+def compile_source():
+    """Writes the product's bytecode, as installing does. A checkout may have none."""
+    for package in ("collectors", "dashboards", "telemetry"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
 def environment_in(folder):

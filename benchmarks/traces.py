@@ -13,7 +13,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measuring import cost_of, environment_in, interleaved, judge, show
+from benchmarks.measuring import compile_source, cost_of, environment_in, interleaved, judge, show
 
 PEER = """
 import sys
@@ -45,9 +45,9 @@ def write_repeated(source, target, times):
         json.dump(trace, file)
 
 
-def ours(folder):
+def ours(folder, then="true"):
     program = shlex.quote(str(Path(sys.executable).with_name("telemetry")))
-    line = f'{program} import job "$0" && {program} diagnose job'
+    line = f'{program} import job "$0" && {then.format(program)}'
     with tempfile.TemporaryDirectory() as home:
         return cost_of(["sh", "-c", line, folder], env=environment_in(Path(home)))
 
@@ -56,7 +56,8 @@ def compare(name, folder, python, rounds):
     size = sum(len(gzip.decompress(path.read_bytes())) for path in folder.glob("*.gz"))
     print(f"{name}: {size / 1e6:.0f} MB of JSON")
     peer = partial(cost_of, [python, "-c", PEER, folder])
-    costs = interleaved(rounds, telemetry=partial(ours, folder), HTA=peer)
+    both = partial(ours, folder, "{} diagnose job")
+    costs = interleaved(rounds, import_alone=partial(ours, folder), telemetry=both, HTA=peer)
     seconds = {key: show(key, (c.seconds for c in each), "s") for key, each in costs.items()}
     memory = {k: show(k, (c.memory_bytes for c in each), "MB", 1e-6) for k, each in costs.items()}
     judge("5 times as fast", 5 * seconds["telemetry"] <= seconds["HTA"])
@@ -70,6 +71,7 @@ def main():
     parser.add_argument("--repeat", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    compile_source()
     for folder in options.folders:
         with tempfile.TemporaryDirectory() as longer:
             if options.repeat > 1:

@@ -1,12 +1,14 @@
 """The command line. Each command imports what it needs only when it runs, to start quickly."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import re
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from collectors import VERSION
 from collectors.probe.faults import VERBOSE_VARIABLE, is_verbose, log, warn
@@ -38,6 +40,18 @@ def _settings(options: argparse.Namespace) -> Settings:
         return Settings(vars(options), {})
 
 
+def _load_command(name: str) -> ModuleType:
+    """Imports a command. What that loads lives until the exit, so collecting it only takes time."""
+    if (module := sys.modules.get(f"telemetry.cli.{name}")) is None:
+        gc.disable()
+        try:
+            module = importlib.import_module(f"telemetry.cli.{name}")
+        finally:
+            gc.freeze()
+            gc.enable()
+    return module
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(_with_times_attached(argv or sys.argv[1:]))
     if options.verbose and not is_verbose():
@@ -48,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options.settings = _settings(options)
         options.settings.export_folders()
-        status: int = importlib.import_module(f"telemetry.cli.{options.name}").main(options)
+        status: int = _load_command(options.name).main(options)
         if sys.stdout:
             sys.stdout.flush()
     except BrokenPipeError:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from telemetry.errors import TelemetryError
-from telemetry.importers.files import LINK_TEST_KEY
 from telemetry.importers.nccl_info import HOSTS_KEY
+from telemetry.importers.nccl_tests import LINK_TEST_KEY
 from telemetry.models.run import Run
 from telemetry.stores.archives.store import Archives
 from telemetry.stores.imports.assembly import Assembly

@@ -3,9 +3,8 @@
 from typing import Any
 
 from telemetry.analysis.causes.nccl import advise_on_sockets, describe_network, describe_sockets
-from telemetry.importers.files import LINK_TEST_KEY
 from telemetry.importers.nccl_info import NcclInfo
-from telemetry.importers.nccl_tests import NcclTests
+from telemetry.importers.nccl_tests import LINK_TEST_KEY, NcclTests
 from telemetry.models.given import Given
 from telemetry.stores.imports.imported_files import ImportHeader
 from telemetry.stores.serialization import given_in_settings

@@ -16,7 +16,7 @@ from telemetry.importers import events
 from telemetry.importers.context import Context
 from telemetry.importers.counters import dstat, sar
 from telemetry.importers.nccl_info import HOSTS_KEY
-from telemetry.importers.nccl_tests import NcclTests
+from telemetry.importers.nccl_tests import LINK_TEST_KEY, NcclTests
 from telemetry.importers.scanner import Scanner
 from telemetry.importers.schedules import SCHEDULE_KEY
 from telemetry.importers.steps.tensorboard import TensorBoard
@@ -29,7 +29,6 @@ GZIP = b"\x1f\x8b"
 PACKED = (b"PK\x03\x04", b"\xfd7zXZ", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0")
 TRAINING_WORDS = re.compile(r"\b(?:loss|step|iter|it/s)", re.I)
 MIN_LINES_OF_TRAINING = 3
-LINK_TEST_KEY = "nccl_tests"
 SETTINGS_KEYS = (HOSTS_KEY, SCHEDULE_KEY, "nodes", "gpus")
 NO_KNOWN_FORMAT = (
     "it holds no steps and no counters in a known format. If the job prints its steps, describe "

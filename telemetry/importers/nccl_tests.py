@@ -16,6 +16,7 @@ from telemetry.importers.context import Context
 from telemetry.importers.reader import Reader
 from telemetry.text.units import counted, size
 
+LINK_TEST_KEY = "nccl_tests"  # Of the result, among a stored file's settings.
 RANK = re.compile(r"#\s+Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?Pid\s+\d+\s+on\s+(\S{1,200})\s+device")
 HEADING = re.compile(r"#\s+size\s+count\s+type\s.*algbw\s+busbw", re.I)
 ROW = re.compile(r"(?<![\w.,])(\d+)\s+\d+\s+[a-z]\w+(?=\s|$)(?:\s+([a-z]+)\b)?(.*)", re.I)

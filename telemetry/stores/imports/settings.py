@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from telemetry.importers.files import LINK_TEST_KEY
+from telemetry.importers.nccl_tests import LINK_TEST_KEY
 from telemetry.models.given import Given
 from telemetry.models.run import Run
 from telemetry.stores.imports.imported_files import ImportHeader
