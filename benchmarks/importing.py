@@ -8,6 +8,7 @@ import time
 from itertools import count
 from pathlib import Path
 
+from benchmarks.measuring import compile_source
 from tests.commands import TELEMETRY
 
 TARGET_MEMORY_BYTES = 300e6
@@ -111,5 +112,6 @@ if __name__ == "__main__":
     parser.add_argument("logs", nargs="*", default=LOGS, help=", ".join(LOGS))
     parser.add_argument("--megabytes", type=float, default=1000)
     options = parser.parse_args()
+    compile_source()
     for name in options.logs:
         measure(name, options.megabytes * 1e6)

@@ -12,10 +12,10 @@ from collectors.storage.recording import default_home
 from telemetry import demo
 from telemetry.analysis import diagnose
 from telemetry.cli import doctor
-from telemetry.cli.diagnose import text_width
 from telemetry.errors import TelemetryError
 from telemetry.stores.recordings.store import Recordings
 from telemetry.text import report
+from telemetry.text.report import text_width
 
 
 def main(_: argparse.Namespace) -> int:

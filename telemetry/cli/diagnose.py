@@ -3,7 +3,6 @@
 import argparse
 import gc
 import json
-import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -20,10 +19,7 @@ from telemetry.sweeps import text as sweep_text
 from telemetry.sweeps.members import Members
 from telemetry.sweeps.whole import Sweep
 from telemetry.text import report
-
-
-def text_width() -> int:
-    return min(max(shutil.get_terminal_size((100, 24)).columns, 60), 100)
+from telemetry.text.report import text_width
 
 
 def main(options: argparse.Namespace) -> int:

@@ -14,9 +14,7 @@ from tqdm import tqdm
 
 from collectors.storage.recording import default_home, is_run_id
 from telemetry.cli import import_report, import_traces
-from telemetry.cli.diagnose import text_width
 from telemetry.cli.import_options import stated_facts, zone
-from telemetry.cli.import_recorded import place_in_recording, refuse_experiment
 from telemetry.errors import TelemetryError
 from telemetry.importers import files
 from telemetry.importers.context import Context
@@ -26,7 +24,7 @@ from telemetry.stores.imports.imported_files import ImportHeader
 from telemetry.stores.imports.stated_facts import with_facts
 from telemetry.stores.imports.store import ImportBatch, Imports
 from telemetry.stores.lookup import LATEST
-from telemetry.text.report import printable
+from telemetry.text.report import printable, text_width
 
 CLOCK_OPTIONS = ("zone", "start", "interval")
 BAR_AFTER_SECONDS = 0.5
@@ -65,7 +63,10 @@ def main(options: argparse.Namespace) -> int:
     named, facts = list(map(FileArgument.of, options.files)), stated_facts(options, options.nodes)
     is_recorded = store.is_recorded(run_id)
     _check(options, named, bool(facts), is_recorded or bool(store.paths(run_id)))
-    refuse_experiment(store.home, run_id)
+    if is_recorded or "/" in run_id:  # Only these need the analysis, which is slow to load.
+        from telemetry.cli.import_recorded import place_in_recording, refuse_experiment
+
+        refuse_experiment(store.home, run_id)
     with store.adding(run_id) as batch:
         outcomes = _read_all(list(_with_traces_of_folders(named)), options, batch)
     store.save_facts(run_id, facts)

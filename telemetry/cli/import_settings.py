@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from telemetry.analysis.causes.nccl import advise_on_sockets, describe_network, describe_sockets
 from telemetry.importers.nccl_info import NcclInfo
 from telemetry.importers.nccl_tests import LINK_TEST_KEY, NcclTests
 from telemetry.models.given import Given
@@ -34,10 +33,18 @@ def nccl_notes(header: ImportHeader) -> list[str]:
     """Says what a file's test measured, and which network NCCL chose unless that is a warning."""
     given, test = given_in_settings(header.settings), header.settings.get(LINK_TEST_KEY)
     notes = [test["note"]] if test else []
+    if not given.nccl_hosts:
+        return notes
+    from telemetry.analysis.causes import nccl  # The analysis is slow to load.
+
     if given.socket_hosts:
-        return [*notes, f"In this test, {describe_sockets(given)}"] if test else notes
-    return [*notes, describe_network(given)] if given.nccl_hosts else notes
+        return [*notes, f"In this test, {nccl.describe_sockets(given)}"] if test else notes
+    return [*notes, nccl.describe_network(given)]
 
 
 def socket_warnings(given: Given) -> list[str]:
-    return [f"{describe_sockets(given)} {advise_on_sockets(given)}"] if given.socket_hosts else []
+    if not given.socket_hosts:
+        return []
+    from telemetry.analysis.causes import nccl
+
+    return [f"{nccl.describe_sockets(given)} {nccl.advise_on_sockets(given)}"]

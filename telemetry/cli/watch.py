@@ -159,9 +159,9 @@ def _print_verdict(run_id: str, home: Path) -> None:
         print(f"For the verdict, fetch it and run: telemetry diagnose {words}", file=sys.stderr)
         return
     from telemetry.analysis import diagnose
-    from telemetry.cli.diagnose import text_width
     from telemetry.stores.recordings.store import Recordings
     from telemetry.text import report
+    from telemetry.text.report import text_width
 
     if sys.stdout.isatty():
         print()

@@ -1,5 +1,6 @@
 """A diagnosis as text: one screen, with the answer first."""
 
+import shutil
 import textwrap
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,6 +55,10 @@ NAMES = {
     Verdict.IO: "I/O-bound",
     Verdict.INCONCLUSIVE: "inconclusive",
 }
+
+
+def text_width() -> int:
+    return min(max(shutil.get_terminal_size((100, 24)).columns, 60), 100)
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import msgspec
+
 from collectors.probe.records import FORMAT
 from collectors.storage.recording import json_line
 from telemetry.importers import clock
@@ -71,7 +73,8 @@ class ImportedPart(Generic[C]):
 def write_import(path: Path, header: ImportHeader, lines: Iterable[dict[str, Any]]) -> None:
     with gzip.open(path, "wb", compresslevel=1) as file:
         file.write(json_line({"format": FORMAT, **CONVERTER.unstructure(header)}))
-        file.writelines(map(json_line, lines))
+        for line in lines:  # These hold up to a million numbers, which `json` is slow to write.
+            file.write(msgspec.json.encode(line) + b"\n")
 
 
 def read_header(path: Path) -> ImportHeader:
