@@ -17,7 +17,7 @@ def describe_file(header: ImportHeader, outcome: str) -> dict[str, Any]:
         "outcome": outcome,
         "format": NcclTests.name if test else NcclInfo.name,
         "node": header.node,
-        **dict.fromkeys(("start", "end", "steps", "counters")),
+        **dict.fromkeys(("start", "end", "steps", "counters", "trace")),
         "damaged": test["damaged"] if test else 0,
         "notes": [*header.notes, *nccl_notes(header)],
         "nccl_tests": nccl_test_figures(header),

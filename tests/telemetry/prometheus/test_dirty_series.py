@@ -142,7 +142,9 @@ def test_stray_utilization_is_dropped_in_text_and_json(ask, printed):
 
 
 def test_details_are_of_the_checked_run(printed):
-    assert "Utilization was 20%" in printed("diagnose", "spike-[1-2]", "--details")
+    assert "Utilization was 20%" in " ".join(
+        printed("diagnose", "spike-[1-2]", "--details").split()
+    )
     summary = json.loads(printed("diagnose", "hanghalf-[1-2]", "--json"))["summary"]
     assert summary["gpus"]["are_fully_used"] is False
 
