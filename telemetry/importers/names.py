@@ -5,13 +5,15 @@ from functools import lru_cache
 
 KINDS = {
     "learning-rate": r"lr\d*|l r|learning ?rates?",
-    "loss": r"\w*loss|nll|xent|^cost$|cross entropy",
+    "loss": r"\w*loss(es)?|nll|xent|^cost$|cross entropy|^l [a-z]+",
     "error": r"ppl|perplexity|wer|cer|mae|mse|rmse|err(or)?\d*",
     "score": r"acc\d*|\w*accuracy|\w*auc|auroc|\w*bleu|blue|f1|prec\d*|precision|recall|m?ap\d*"
     r"|m?iou|dice|rouge\w*|top ?[15]|ndcg|psnr|ssim|hit ?rate|reward",
 }
-NO_CURVE = re.compile(r"\b(scale|scaler|weight|time|runtime|second|norm|steps|grad|decay)\b")
-EVALUATION = re.compile(r"\b(val|valid|validat\w+|eval\w*|test\w*|dev)\b")
+NO_CURVE = re.compile(
+    r"\b(scale|scaler|weight|time|runtime|second|norm|steps|grad|decay|acc iter)\b"
+)
+EVALUATION = re.compile(r"\b(val|valid?|validat\w+|eval\w*|test\w*|dev|cv)\b")
 
 
 def words(name: str) -> str:

@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 
 from telemetry.importers.general.reading import (
@@ -24,6 +25,7 @@ from telemetry.importers.general.reading import (
 )
 from telemetry.importers.general.sample import (
     FirstRows,
+    Series,
     is_cumulative,
     pace,
     rises,
@@ -40,7 +42,10 @@ CLOSE_AGREEMENT = 1.1
 MIN_UNSTATED_SECONDS = 0.002  # A step's time below this, with no unit, may well be in hours.
 MIN_ROWS_TO_OVERRULE = 7  # A name, by how its values behave.
 MAX_UNSTATED_SECONDS = 200  # A step's time above this, with no unit, may well be in milliseconds.
+MAX_WAIT_IN_STEPS = 20  # A wait of more times the work than this may well be in another unit.
 MEAN_ROUNDING = 0.004  # Of a running mean, with a margin, as the error of two of them adds up.
+HUNDREDTHS_ROUNDING = 0.012
+ROWS_OF_A_FADE = 6
 AVERAGE = re.compile(r"(?i)avg|average|mean")
 TIMESTAMPS, DURATIONS = "timestamps", "durations"
 UNIT_NAMES = {1e-3: "ms", 60.0: "minutes", 3600.0: "hours"}
@@ -89,12 +94,16 @@ def choose(sample: FirstRows, reading: Reading, by_clock: float | None, setting:
     if chosen := reading.seconds:
         is_averaged = bool(AVERAGE.search(chosen.name) or re.search(r"per |/", chosen.name))
         reading.is_mean = chosen.covers != ONE_STEP or is_averaged
-        reading.has_running_means = not reading.elapsed and _has_running_mean(sample, chosen)
+        _find_running_mean(sample, reading, chosen)
         witness = step_seconds(sample, reading, chosen)
     # The wait is printed as the step's time is, even if the clock is used in place of that.
     like = witness and _agreeing(sample, reading, lengths, witness, AGREEMENT_WITH_ETA)
+    if like and like.unit > 1 and not sample.roles[like.name].unit:
+        like = None  # So loose an agreement, in minutes or hours, is chance.
     witness = witness or setting.between_arrivals / reading.interval
     _choose_data(sample, reading, witness, chosen or like or None)
+    if reading.data and witness and not chosen:
+        _allow_for_accumulation(sample, reading, reading.data, lengths, witness)
     for each in () if setting.is_text or given else (reading.elapsed, reading.seconds):
         if each and sample.roles[each.name].name != _role_for(each):
             reading.remarks.append(f"By its values, {describe(each, reading.unit)}.")
@@ -209,6 +218,12 @@ def _agreeing(
     """Returns the meaning that comes closest to the witness, if any is close."""
     meanings = [each for name in names for each in _meanings(sample, reading, name)]
     paces = {each: step_seconds(sample, reading, each) for each in meanings}
+    for each in meanings:
+        # If each step is printed, it can be held against the clock even where steps vary widely.
+        later = [value * each.unit for _, value in sample.series(each.name)[1:]]
+        is_each_step = reading.interval == 1 and each.covers == ONE_STEP and later
+        if is_each_step and _agree(median(later), witness, CLOSE_AGREEMENT):
+            paces[each] = median(later)
     close = [each for each in meanings if _agree(paces[each], witness, tolerance)]
     return min(close, key=lambda each: round(10 * abs(paces[each] / witness - 1)), default=None)
 
@@ -302,14 +317,54 @@ def _question(subject: str, one: Duration, other: Duration, choice: str = "") ->
     )
 
 
-def _has_running_mean(sample: FirstRows, duration: Duration) -> bool:
-    """Returns whether the bracket after a duration is its mean since the epoch began."""
-    if sample.step != COUNT or duration.covers != ONE_STEP:
-        return False
-    means = sample.series(duration.name + MEAN) if duration.name + MEAN in sample.names else []
+def _find_running_mean(sample: FirstRows, reading: Reading, duration: Duration) -> None:
+    """Finds whether a duration, or the bracket after it, is the mean since the epoch began."""
+    if reading.elapsed or duration.covers != ONE_STEP:
+        return
+    is_bare = duration.name + MEAN not in sample.names
+    means = sample.series(duration.name + MEAN * (not is_bare))
+    if not (_fades_as_a_mean(sample, reading, means) if is_bare else sample.step == COUNT):
+        return
+    is_in_hundredths = all(round(mean, 2) == mean for _, mean in means)
+    reading.mean_rounding = HUNDREDTHS_ROUNDING if is_bare and is_in_hundredths else MEAN_ROUNDING
     sums = [(count, (count + 1) * mean) for count, mean in means]
-    falls = [seconds < -MEAN_ROUNDING * sums[-1][0] for _, seconds in rises(sums)]
-    return bool(means) and sum(falls) <= max(len(falls) // 5, 1)
+    falls = [seconds < -reading.mean_rounding * sums[-1][0] for _, seconds in rises(sums)]
+    reading.has_running_means = bool(means) and sum(falls) <= max(len(falls) // 5, 1)
+    reading.is_mean_bare = is_bare and reading.has_running_means
+
+
+def _fades_as_a_mean(sample: FirstRows, reading: Reading, series: Series) -> bool:
+    """Returns whether values fall from a slow first step as the mean of even steps would."""
+    first = series[:ROWS_OF_A_FADE]
+    if reading.timestamp or sample.with_role("data") or len(first) < ROWS_OF_A_FADE:
+        return False
+    sums = [(count, (count + (first[0][0] == 0)) * mean) for count, mean in first]
+    paces = [seconds / steps for steps, seconds in rises(sums)]
+    is_falling = all(later < earlier for (_, earlier), (_, later) in pairwise(first))
+    is_from_slow = first[0][0] <= reading.interval and first[1][1] > AGREEMENT * first[-1][1]
+    return is_falling and is_from_slow and bool(paces) and max(paces) < 2 * min(paces)
+
+
+def _allow_for_accumulation(
+    sample: FirstRows, reading: Reading, data: Duration, lengths: list[str], step: float
+) -> None:
+    """Multiplies the wait where the times are of one batch, and a step has several."""
+    for counter in (*sample.with_role("step"), COUNT):
+        moves = rises(sample.series(counter)) if counter in sample.names else []
+        batches = round(median([rise / steps for steps, rise in moves if rise > 0] or [1]))
+        if batches > 1 and _agreeing(sample, reading, lengths, step / batches):
+            reading.data = data._replace(unit=data.unit * batches)
+            reading.remarks.append(f'A step has {batches} batches, and "{data.name}" is of one.')
+            return
+
+
+def _may_exclude(sample: FirstRows, reading: Reading, data: Duration) -> bool:
+    """Returns whether a step's time may be of the work alone: no clock has shown it to be whole."""
+    seconds = reading.seconds
+    if not seconds or reading.timestamp or reading.elapsed or reading.has_running_means:
+        return False
+    own, wait = sample.roles[seconds.name], sample.roles[data.name]
+    return own.name == "seconds" and seconds.covers == ONE_STEP and own.unit == wait.unit
 
 
 def _choose_data(
@@ -320,7 +375,7 @@ def _choose_data(
     names.sort(key=lambda name: (name not in sample.named, "last" in name.lower()))
     for name in names:
         unit = sample.roles[name].unit
-        if not (unit or name in sample.named or re.search(r"(?i)data|time|cost", name)):
+        if not (unit or name in sample.named or re.search(r"(?i)data|time|cost|^dt$", name)):
             continue
         if like is None or like.covers == RATE:
             like = Duration(name, 1.0, ONE_STEP)
@@ -329,8 +384,14 @@ def _choose_data(
             continue
         if data.covers == INTERVAL and not reading.seconds:
             continue
-        if name in sample.named or step_seconds(sample, reading, data) <= AGREEMENT * (step or 1e9):
+        wait = step_seconds(sample, reading, data)
+        if name in sample.named or wait <= AGREEMENT * (step or 1e9):
             reading.data = data
+        elif step and wait < MAX_WAIT_IN_STEPS * step and _may_exclude(sample, reading, data):
+            reading.data, reading.seconds_exclude_data = data, True
+            reading.remarks.append(
+                f'"{name}" is longer than "{like.name}", so a step is taken to be the two together.'
+            )
         else:
             reading.remarks.append(f'"{name}" is not used, as it is longer than a step.')
         return

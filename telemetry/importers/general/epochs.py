@@ -13,22 +13,38 @@ class StepsAcrossEpochs:
         self._starts_again, self._interval = reading.starts_again, reading.interval
         self._earlier: dict[int, int] = {}  # By epoch, the steps before it.
         self._last: tuple[int, int] | None = None  # An epoch and a count.
+        self._total = 0
         self._first_epoch = reading.first_epoch
-        self._unnamed_epoch = 0
+        self._unnamed_epoch, self._is_announced = 0, False
+
+    def announce_epoch(self) -> None:
+        """Notes that another kind of line has named the next epoch."""
+        self._is_announced = True
 
     def epoch_of(self, count: int, total: int | None) -> int:
-        """Numbers the epochs of a log that does not: one ends when the count reaches its total."""
-        interval = self._interval
-        if self._last and total and total - interval <= self._last[1] <= total:
-            self._unnamed_epoch += count <= interval < self._last[1]
+        """Numbers the epochs of rows that do not.
+
+        One begins when the count starts again, after it reached its total or an epoch was named.
+        """
+        interval, last = self._interval, self._last[1] if self._last else 0
+        if self._is_announced or (total and total - interval <= last <= total):
+            self._unnamed_epoch += count <= interval < last
+        self._is_announced &= count == last and self._last is not None
         return self._unnamed_epoch
 
+    def is_second_pass(self, epoch: int, total: int) -> bool:
+        """Returns whether a row counts to a smaller total in an epoch that has just ended."""
+        if not self._last or epoch != self._last[0]:
+            return False
+        return total < self._total <= self._last[1] + self._interval
+
     def step(self, epoch: int, count: int, total: int | None) -> int:
-        last, self._last = self._last, (epoch, count)
+        last, self._last, self._total = self._last, (epoch, count), total or 0
         if last and epoch == last[0]:
             self._first_epoch = min(self._first_epoch, epoch)
         if last and not self._starts_again and epoch == last[0] + 1 and count <= last[1]:
-            self._starts_again = True
+            # The rows so far were numbered as a first epoch's, though the job may have resumed.
+            self._starts_again, self._first_epoch = True, last[0]
         if not self._starts_again:
             return count
         if total:

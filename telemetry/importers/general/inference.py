@@ -13,7 +13,9 @@ from telemetry.importers.general.sample import FirstRows, Series, pace, usual_in
 from telemetry.importers.steps.columns import Role
 
 SAMPLES_IN_A_BATCH = 32  # A bare count that moves by a large multiple of this counts samples.
-MIN_SAMPLES_BETWEEN_ROWS = 128
+MIN_SAMPLES_BETWEEN_ROWS, MIN_ROUND_SAMPLES = 128, 500
+# Names of a step's time that mean the wait for data beside these others. The last is ESPnet's.
+WAIT_BESIDE = {"dt": {"bt"}, "iter time": {"forward time", "train time"}}
 
 ReadTime = Callable[[Any], float | None]
 
@@ -34,6 +36,11 @@ def infer(
     for name in sample.with_role("step") if setting.is_text else ():
         if name not in sample.named and _is_a_length(sample, name):
             sample.roles[name] = Role("seconds")
+    spelt = {names.words(name) for name in sample.names}
+    for name in sample.with_role("seconds"):
+        others = WAIT_BESIDE.get(names.words(name))
+        if others and others <= spelt and name not in sample.named:
+            sample.roles[name] = Role("data")
     _choose_counter(sample, reading)
     _study_epochs(sample, reading)
     times = _choose_timestamp(sample, reading, new_clock)
@@ -125,7 +132,10 @@ def _is_whole(sample: FirstRows, name: str) -> bool:
 def _check_for_samples(sample: FirstRows, reading: Reading, by_clock: float | None) -> None:
     """Finds a bare count of samples, as in `[640/60000]`, which must not pass for steps."""
     interval = reading.interval
-    if interval < MIN_SAMPLES_BETWEEN_ROWS or interval % SAMPLES_IN_A_BATCH or not interval % 1000:
+    is_of_batches = not interval % SAMPLES_IN_A_BATCH and interval % 1000
+    # PyTorch's MNIST example prints `Epoch: 1 [1000/60000 (2%)]`.
+    is_pytorch_example = reading.epoch and "%" in sample.names and interval >= MIN_ROUND_SAMPLES
+    if interval < MIN_SAMPLES_BETWEEN_ROWS or not (is_of_batches or is_pytorch_example):
         return
     first = int(min(count for _, count in sample.parsed(COUNT, cells.whole_number)))
     lengths = [

@@ -43,7 +43,10 @@ class Reading:
     timestamp: tuple[str, ...] = ()  # One field, or a date and a time of day.
     seconds: Duration | None = None
     is_mean: bool = False  # `seconds` is of all steps since the last row, and not just of the last.
+    seconds_exclude_data: bool = False  # A step's length is then `seconds` plus `data`.
     has_running_means: bool = False  # Of `seconds` and `data`, since the epoch began.
+    is_mean_bare: bool = False  # `seconds` is that mean itself, and has no bracket.
+    mean_rounding: float = 0.0
     elapsed: Duration | None = None
     data: Duration | None = None
     tick: float = 0.0  # The precision of `elapsed`, or else of `timestamp`.
@@ -63,7 +66,9 @@ class Reading:
         elif self.epoch:
             parts.append(f'"{self.epoch}" is the epoch')
         parts += [describe(each, self.unit) for each in (self.elapsed, self.seconds) if each]
-        if self.has_running_means:
+        if self.is_mean_bare:
+            parts[-1] += ", as a running mean"
+        elif self.has_running_means:
             parts[-1] += ", with its running mean in brackets"
         if self.timestamp and not (self.elapsed or self.seconds):
             parts.append("the timestamps give the time")

@@ -10,7 +10,7 @@ from telemetry.importers import cells, names
 from telemetry.importers.cells import is_filled, whole_number
 from telemetry.importers.clock import TimestampParser
 from telemetry.importers.context import Context
-from telemetry.importers.general.durations import MEAN_ROUNDING, MIN_ROWS_TO_OVERRULE, Setting
+from telemetry.importers.general.durations import MIN_ROWS_TO_OVERRULE, Setting
 from telemetry.importers.general.epochs import EpochSum, StepsAcrossEpochs
 from telemetry.importers.general.inference import infer, is_training_loss
 from telemetry.importers.general.reading import (
@@ -202,6 +202,10 @@ class StepRows:
             if is_own_count or (reading.seconds and reading.seconds.covers == ONE_STEP):
                 self._values(row, None, "val " * is_own_count)
                 return
+        if self._is_unnamed_validation(reading, row):
+            log.evaluated()
+            self._values(row, None, "val ")
+            return
         epoch, step = self._place(reading, row, count)
         time, printed = self._time(reading, row), self._durations(reading, row, epoch, step, count)
         if reading.is_timed and not (time or printed or self._context.arrival):
@@ -219,6 +223,12 @@ class StepRows:
         elif step == current_step:
             self._values(row, step, is_repeat=True)
 
+    def _is_unnamed_validation(self, reading: Reading, row: Row) -> bool:
+        if not (reading.epoch and (total := row.get(f"{reading.step}{TOTAL}"))):
+            return False
+        epoch, batches = row.get(reading.epoch), -(-whole_number(total) // reading.per_step)
+        return is_filled(epoch) and self._counter.is_second_pass(int(cells.number(epoch)), batches)
+
     def _count(self, reading: Reading, row: Row) -> int:
         if reading.step is None:
             self._rows += 1
@@ -231,8 +241,8 @@ class StepRows:
         total = -(-whole_number(total) // reading.per_step) if total else None
         if reading.epoch and is_filled(row.get(reading.epoch)):
             epoch = int(cells.number(row[reading.epoch], self.has_decimal_comma))
-        elif reading.step == COUNT:
-            epoch = self._counter.epoch_of(count, total)
+        elif reading.step == COUNT or (self.setting.is_text and not reading.epoch):
+            epoch = self._counter.epoch_of(count, total if reading.step == COUNT else None)
         else:
             return 0, count
         step = self._counter.step(epoch, count, total)
@@ -268,13 +278,17 @@ class StepRows:
             elif reading.seconds.covers == INTERVAL:
                 steps = self._steps_since_timed(step, reading.seconds, reading.interval)
                 seconds, data = seconds / steps, data and data / steps
+            elif reading.seconds_exclude_data:
+                seconds += data or 0.0
             printed.update(seconds=seconds, is_mean=reading.is_mean)
         if (elapsed := self._length(row, reading.elapsed)) is not None:
             printed["elapsed"] = self._elapsed.total(epoch, step, count, elapsed)
-        if reading.has_running_means and (mean := self._length(row, reading.seconds, MEAN)):
+        suffix = "" if reading.is_mean_bare else MEAN
+        if reading.has_running_means and (mean := self._length(row, reading.seconds, suffix)):
             self._counts_from_zero |= count == 0
             steps = count + self._counts_from_zero
-            printed.update(steps=steps or None, since_last=steps * mean, tick=MEAN_ROUNDING * steps)
+            tick = reading.mean_rounding * steps
+            printed.update(steps=steps or None, since_last=steps * mean, tick=tick)
             printed["elapsed"] = self._elapsed.total(epoch, step, steps, steps * mean)
             if (wait := self._length(row, reading.data, MEAN)) is not None:
                 printed["waited"] = self._waited.total(epoch, step, steps, steps * wait)
@@ -313,6 +327,9 @@ class StepRows:
         elif reading and names.curve_kind(name) not in reading.curve_kinds:
             self.log.value(name, value, step)
 
+    def announce_epoch(self) -> None:
+        self._counter.announce_epoch()
+
     def add_evaluation(self, seconds: float, values: dict[str, float]) -> None:
         if self.reading:
             is_inside = bool(self.reading.elapsed or not self.reading.seconds)
@@ -344,6 +361,8 @@ class StepRows:
         if not (reading and reading.step and (each := log.rows_per_window(self._tick))):
             return False
         if reading.per_step > 1 or self.has_decimal_comma or self._is_off_course:
+            return False
+        if reading.seconds_exclude_data or reading.is_mean_bare:
             return False
         constant = reading.epoch, reading.rank, reading.split, reading.step + TOTAL
         for name in filter(None, constant):

@@ -22,20 +22,23 @@ _NUMBER = (
 )
 _NOT_FINITE = r"[-+]?(?:nan|NaN|NAN|inf|Inf|INF)(?![A-Za-z]| iter)"
 TOKEN = re.compile(
-    r"(?=[-+\dnNiI])(?:(?<![\w.@])(?<![A-Za-z]-)|(?<=[Ss]tep|[Ii]ter|poch)(?=\d))"
+    r"(?=[-+\dnNiI])(?:(?<![A-Za-z\d_.@])(?<![A-Za-z]-)|(?<=[Ss]tep|[Ii]ter|poch)(?=\d))"
     rf"({_DATED}|{_CLOCK}|{_SPELT}|{_NUMBER}|{_NOT_FINITE})"
 )
 _UNIT = rf"(?:[\w/]*/(?:s|sec|second|{STEP})|{'|'.join(UNITS)}|µs)\b"
 # Letters that touch the number, or a unit after a space that is not the next number's name.
-UNIT = re.compile(rf"[A-Za-zµ%/][\w/%]*| {_UNIT}(?!/| ?[:=]| *$)| (?:per {STEP})\b")
+UNIT = re.compile(rf"[A-Za-zµ%/][\w/%]*| {_UNIT}(?!/| ?[:=]| *$)| per {STEP}\b| \(m?s\)")
 # Words after a unit or a number that name it, as in `2 hours left` and `100 steps,`.
 NAME_AFTER_UNIT = re.compile(r" (left|remaining|elapsed)\b(?! ?[:=]| +$)")
 NAME_AFTER = re.compile(r" (?:training )?(steps|iterations|iters|batches|updates)(?=[,;.|\n]| \|)")
 PER_STEP = re.compile(rf" ?(?:per |/ ?){STEP}\b")
-LABEL_END = re.compile(r"(?:np\.float\d+|tensor|Array)?[\s:=\[(#'\"~-]*$")
-LABEL_START = re.compile(r".*(?:[|,;\t\[\]{>*:=]|\s\s| - |\b(?:INFO|DEBUG|WARNING)\b)|^\W+", re.S)
+LABEL_END = re.compile(r"(?:np\.float\d+|tensor|Array)?[\s:\uff1a=\[(#'\"~-]*$")
+LABEL_START = re.compile(
+    r".*(?:[|,;\t\[\]{>*:=\uff0c\uff1a\uff1b]|\s\s| - |\b(?:INFO|DEBUG|WARNING)\b)|^\W+", re.S
+)
 COUNTED = re.compile(rf"epochs?|{STEP}", re.I)
 LOGGER = re.compile(r".*(?: - |\b(?:INFO|DEBUG)\b|\.py\b)", re.S)
+PHASE = re.compile(r"\[?([A-Za-z]+)[:\]] +$")  # Ahead of the timestamp, as in `Valid: 10:02:11`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,14 @@ class Shape:
     family: tuple[str, ...]
     evaluation_word: str | None  # Such as `Test`, if the line opens with one.
     curves: tuple[str, ...]
+    epoch: str | None  # The field that numbers the epoch.
+    has_step: bool
+    timings: tuple[str, ...]  # The fields that are named as a step's time or its wait for data.
+
+    @property
+    def wording(self) -> str:
+        """The line's words after its first field, without its numbers."""
+        return "".join("".join(self.literals[self.fields[0][0] + 1 :]).split())
 
     def row(self, parts: list[str]) -> dict[str, str]:
         """Returns the fields of a line that `TOKEN` has split."""
@@ -103,10 +114,11 @@ def _labels_and_units(literals: tuple[str, ...]) -> tuple[list[str], list[str]]:
         if unit.strip() in UNITS and (more := PER_STEP.match(text, len(unit))):
             unit += more[0]
         rest = text[len(unit) :]
+        unit = re.sub(" ?/ ?", "/", unit).strip(" ()")
         after = (NAME_AFTER_UNIT if unit else NAME_AFTER).match(rest)
         if after and not (_role(labels[-1]) or names.curve_kind(labels[-1])):
             labels[-1], rest = after[1], rest[after.end() :]
-        units.append(unit.strip())
+        units.append(unit)
         labels.append(_label(rest))
         # `time (data): 0.5 (0.3)` names two numbers.
         both = re.fullmatch(r"(\w+) \((\w+)\)", labels[-2])
@@ -141,6 +153,8 @@ def _shape(
     found: dict[int, str] = {}
     for place, (label, unit) in enumerate(zip(labels, units, strict=True)):
         before, name = literals[place], _name(label, unit)
+        if are_clocks[place] and name.lower() in ("tot", "total"):
+            name = "total time"
         previous = found.get(place - 1)
         if previous and re.fullmatch(r"(it| )?(/|of)\s*", before):
             found[place] = previous + TOTAL
@@ -172,11 +186,23 @@ def _shape(
     opening += names.words(literals[first_of_name.get(COUNT, first)]).split()[-2:]
     if counter and (between := re.match(r"[a-z]*:([a-z]+):$", literals[first + 1])):
         opening.append(between[1])
+    if first and re.search(rf"(?i)[ _]{STEP}$", labels[first - 1]):  # As in `val step 5`.
+        opening += names.words(labels[first - 1]).split()[-2:]
+    if phase := PHASE.match(literals[0]):
+        opening.append(phase[1])
     word = next(filter(names.is_evaluation, opening), None)
-    spelt = word and re.search(word, "".join(literals[first:]), re.I)
+    spelt = word and re.search(word, "".join((*literals[first:], *literals[:first])), re.I)
     curves = tuple(name for name in own if names.curve_kind(name))
     return Shape(
-        literals, tuple(fields), counter, tuple(family), spelt[0] if spelt else None, curves
+        literals,
+        tuple(fields),
+        counter,
+        tuple(family),
+        spelt[0] if spelt else None,
+        curves,
+        epoch=next((name for name in counters if name.lower().endswith("epoch")), None),
+        has_step=any(_role(name) != "epoch" for name in counters),
+        timings=tuple(name for name in own if _role(name) in ("seconds", "data")),
     )
 
 
@@ -195,11 +221,12 @@ def _owner(found: dict[int, str], units: list[str], unit: str) -> str | None:
 def _is_count(literals: tuple[str, ...], place: int) -> bool:
     """Returns whether a number is the 5 of `5/90`, of `[1, 5]`, or of `5 | ` at the start."""
     is_of_total = place + 2 < len(literals) and re.fullmatch(r" ?/\s*", literals[place + 1])
-    is_pair = place == 1 and literals[0].endswith("[") and re.fullmatch(r",\s+", literals[1])
+    is_first_pair = place in (1, 2) and not any(map(str.isalpha, literals[place - 1]))
+    is_pair = is_first_pair and literals[place - 1].endswith("[") and literals[place].strip() == ","
     if place == 0 and not literals[0].strip() and literals[1].startswith(" | "):
         return True
     is_date = "/" in literals[place][-1:] or (is_of_total and literals[place + 2][:1] == "/")
-    return bool(is_of_total or (is_pair and literals[2][:1] == "]")) and not is_date
+    return bool(is_of_total or (is_pair and literals[place + 1][:1] == "]")) and not is_date
 
 
 def _name_count(

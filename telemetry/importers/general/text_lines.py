@@ -5,6 +5,7 @@ iter 20: loss 2.8028, time 49.52ms, mfu 11.00%
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
@@ -19,14 +20,18 @@ from telemetry.importers.general.evaluation import Evaluation
 from telemetry.importers.general.reading import COUNT, MEAN, PREFIX, TOTAL, Reading, Row
 from telemetry.importers.general.rows import StepRows
 from telemetry.importers.general.shapes import Shape
+from telemetry.importers.general.timing_lines import TimingLines
 from telemetry.importers.reader import GENERIC, StepReader
 
-WORDS = ("loss", "step", "iter", "epoch", "batch", "update", "acc", "cost", "ppl")
+WORDS = ("loss", "step", "iter", "epoch", "batch", "update", "acc", "cost", "ppl", "_time")
 MAX_FAMILIES, MAX_EARLY_VALUES = 30, 100
+MAY_NOT_BE_TRAINING = "These lines hold no loss or score. Check that they are a training's steps."
 # Lines that other readers know better: progress bars, Keras's among them, and JSON.
 OF_OTHER_READERS = re.compile(r'\d%\||\d\d:\d\d<|\d/\d+ (\[[=>.]+\]|━|- \d+s )|% ━|\{"|^\s*"')
-# A value on an indented line of its own belongs to the line before.
-CONTINUATION = re.compile(r"\n[ \t]+(?=[A-Za-z][\w/ ()@.-]{0,80}(?:=|: )[-+\d.,eE]+ ?\n)")
+# An indented line belongs to the line before, if it is one value or opens with a step's time.
+CONTINUATION = re.compile(
+    r"\n[ \t]+(?=[A-Za-z][\w/ ()@.-]{0,80}(?:=|: )[-+\d.,eE]+ ?(?:\n|m?s/(?:iter|step|batch)\b))"
+)
 
 
 class TextLines(StepReader):
@@ -49,11 +54,13 @@ class TextLines(StepReader):
         self._named -= {""}
         self._record = re.compile(self.record)
         self._families: dict[tuple[str, ...], StepRows] = {}
-        self._evaluation = Evaluation()
+        self._evaluation, self._timing_lines = Evaluation(), TimingLines()
         self._early_values: list[tuple[str, float]] = []
         self._newest: tuple[StepRows, Shape, list[str]] | None = None  # A line of the most usual.
         self._quick: tuple[StepRows, Shape, re.Pattern[str], list[str]] | None = None
         self._block = ""
+        self._epoch: str | None = None  # As the last line that had one printed it.
+        self._wordings: defaultdict[StepRows, set[str]] = defaultdict(set)  # Of the first rows.
         self._singly = self._in_bulk = 0  # The last block's lines, by how they were read.
         if self.record:
             self._families[()] = self._new_family()
@@ -108,6 +115,8 @@ class TextLines(StepReader):
         newest, self._newest = self._newest, None
         if not newest or self.context.arrival or (self._quick and self._quick[1] is newest[1]):
             return
+        if self._timing_lines.are_in_use and not self._quick:
+            return  # The rows are made of several lines.
         rows, shape, parts = newest
         is_stale = not self._quick or self._singly > self._in_bulk
         if (reading := rows.reading) and is_stale:
@@ -166,6 +175,8 @@ class TextLines(StepReader):
 
     def _add(self, shape: Shape, parts: list[str], place: int) -> None:
         row = self.row_of(shape, parts)
+        if shape.epoch and row[shape.epoch] != self._epoch and not self.record:
+            self._name_epoch(row[shape.epoch])
         if shape.evaluation_word or (self._evaluation.has_counted and not shape.counter):
             self._evaluation.add(shape, row)
             if shape.counter and COUNT not in row:
@@ -176,13 +187,23 @@ class TextLines(StepReader):
             self._end_evaluation()
         if not self.record:
             self._share_values(shape, row, rows)
+            self._timing_lines.add(shape, row)
         if rows:
             if not rows.seen and not self.clock.read(row[PREFIX]):
                 self.anchor(self._block, place, rows.log)
+            if not (rows.reading or rows.is_useless):
+                self._wordings[rows].add(shape.wording)
             rows.add(row)
             self._singly += 1
             if not self._newest or rows.seen >= self._newest[0].seen:
                 self._newest = rows, shape, parts
+
+    def _name_epoch(self, epoch: str) -> None:
+        """Tells lines that print no epoch of the next one, so that it is not taken as a restart."""
+        before, self._epoch = self._epoch, epoch
+        if before is None or cells.number(epoch) == cells.number(before) + 1:
+            for rows in self._families.values():
+                rows.in_order(rows.announce_epoch)
 
     def _family(self, shape: Shape) -> StepRows | None:
         if self.record:
@@ -192,6 +213,7 @@ class TextLines(StepReader):
         if key and key not in self._families:
             if len(self._families) >= MAX_FAMILIES:
                 least = min(self._families, key=lambda each: self._families[each].seen)
+                self._wordings.pop(self._families[least], None)
                 self.logs.remove(self._families.pop(least).log)
             self.log = self.new_log()
             self._families[key] = self._new_family()
@@ -216,13 +238,18 @@ class TextLines(StepReader):
         rows.log.weight = (
             (4.0 if reading.has_loss else 1.0 if reading.has_curves or has_duration else 0.1)
             * (8.0 if reading.data else 1.5 if has_duration else 1.0)
+            * (0.5 if reading.step == COUNT and not reading.epoch else 1.0)  # It may be the epoch.
             * (1.0 if reading.unit == "step" else 0.25)
         )
         rows.log.note(reading.summary())
+        if reading.has_curves:
+            return reading.is_rising
+        # The steps of a build or a script each say something else. A loop repeats its words.
+        is_loop = 2 * len(self._wordings.pop(rows, ())) <= rows.seen + 1
+        if not (reading.data or reading.epoch):
+            rows.log.note(MAY_NOT_BE_TRAINING)
         is_clocked = reading.is_timed or self.context.arrival
-        return reading.is_rising and bool(
-            reading.has_curves or (is_clocked and (is_named or reading.epoch))
-        )
+        return bool(reading.is_rising and is_loop and is_clocked and (is_named or reading.epoch))
 
     def _share_values(self, shape: Shape, row: Row, own: StepRows | None) -> None:
         """Gives a line's curves to the other kinds of line, which may be the ones with times."""

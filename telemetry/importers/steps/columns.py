@@ -29,15 +29,15 @@ ROLES = {
     rf"|fetch))?( {_TIME})?|wait( for)? data|dataload(ing)?( {_TIME})?",
     "interval": rf"interval( {_TIME})?|{_TIME} (\d+|n) {STEP}|(per|for( last)?) \d+ {STEP}",
     "epoch_time": rf"epoch {_TIME}|{_TIME} (per )?epoch",
-    "seconds": rf"{STEP}(time| {_TIME})|{_TIME} (per )?{STEP}|per {STEP}|^dt|end to end",
+    "seconds": rf"{STEP}(time| {_TIME})|{_TIME} (per )?{STEP}|per {STEP}|^[bd]t|end to end",
     "timestamp": r"time ?stamp|^ts|date ?time|^date|unix time|^clock",
     "elapsed": r"elapsed?( time)?|run ?time|relative( time)?( process| wall)?|total time"
     r"|time total|since start",
-    "time": rf"wall ?(time|clock)?|time|^t|duration|took|taken|{_TIME} (used|spent)|time cost",
+    "time": rf"wall ?(time|clock)?|timer?|^t|duration|took|taken|{_TIME} (used|spent)|time cost",
     "step": rf"(global|current|total|num|optimizer) ?{STEP}|{STEP}( (num|number|no|idx|id|count))?",
     "epoch": r"epochs?|^ep|^e",
     "rank": r"^((global |local )?rank|worker)",
-    "split": r"^(mode|split|phase|stage)",
+    "split": r"^(mode|split|phase|stage|type)",
 }
 FILLERS = re.compile(r"\b(train|training|in|avg|average|mean|of)\b")
 # A part of a step, a setting, or a count of something else.
@@ -60,7 +60,7 @@ def role_of(name: str) -> Role | None:
     """Returns what a field's name suggests, such as `step` or `data`, and its unit."""
     if "%" in name or names.is_evaluation(name):
         return None
-    name = MICRO.sub("u", name)
+    name = "s/batch" if name == "s/b" else MICRO.sub("u", name)
     plain = names.words(re.sub(rf"(?i)/(?=(?:{_SECOND}|{STEP}|epoch)\b)", " per ", name))
     if re.search(rf"\b({STEP} per {_SECOND}|ups|step rate)$", plain):
         return None if NOT_THE_STEP.search(plain) else Role("rate", 1.0)

@@ -10,10 +10,11 @@ from typing import Any
 
 from telemetry.importers import cells
 from telemetry.importers.context import Context
-from telemetry.importers.general.reading import PREFIX
+from telemetry.importers.general.reading import PREFIX, TOTAL
 from telemetry.importers.general.tables import TableReader
 
 MAX_OTHER_OBJECTS = 10_000
+N_OF_TOTAL = re.compile(r"(\d{1,15})/(\d{1,15})")
 PAIR = re.compile(r'"([^"\\]*+)"(: ?)([-+.0-9eE]++|"[^"\\]*+")')
 
 
@@ -86,6 +87,8 @@ def _pattern_of(line: str) -> tuple[re.Pattern[str], tuple[str, ...]] | None:
     if not re.fullmatch(rf"\{{(?:{PAIR.pattern},? ?){{1,100}}\}}", line):
         return None
     parts = PAIR.split(line)
+    if any(N_OF_TOTAL.fullmatch(value.strip('"')) for value in parts[3::4]):
+        return None
     pieces = ["\n"]
     for before, key, colon, value in zip(*[iter(parts)] * 4, strict=False):
         group = r'"([^"\\\n]*+)"' if value[0] == '"' else "([-+.0-9eE]++)"
@@ -96,6 +99,9 @@ def _pattern_of(line: str) -> tuple[re.Pattern[str], tuple[str, ...]] | None:
 def _flat(values: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
+        if isinstance(value, str) and (count_and_total := N_OF_TOTAL.fullmatch(value)):
+            flat[key], flat[key + TOTAL] = count_and_total.groups()
+            continue
         inner = value.items() if isinstance(value, dict) else ()
         pairs = [(f"{key}/{name}", each) for name, each in inner] or [(key, value)]
         flat |= {name: each for name, each in pairs if not isinstance(each, dict | list)}
