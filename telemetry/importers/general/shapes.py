@@ -222,7 +222,8 @@ def _is_count(literals: tuple[str, ...], place: int) -> bool:
     """Returns whether a number is the 5 of `5/90`, of `[1, 5]`, or of `5 | ` at the start."""
     is_of_total = place + 2 < len(literals) and re.fullmatch(r" ?/\s*", literals[place + 1])
     is_first_pair = place in (1, 2) and not any(map(str.isalpha, literals[place - 1]))
-    is_pair = is_first_pair and literals[place - 1].endswith("[") and literals[place].strip() == ","
+    is_spaced = re.fullmatch(r",\s+", literals[place])  # Which mpirun's `[1,0]` is not.
+    is_pair = is_first_pair and literals[place - 1].endswith("[") and is_spaced
     if place == 0 and not literals[0].strip() and literals[1].startswith(" | "):
         return True
     is_date = "/" in literals[place][-1:] or (is_of_total and literals[place + 2][:1] == "/")

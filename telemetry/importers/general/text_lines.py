@@ -25,7 +25,7 @@ from telemetry.importers.reader import GENERIC, StepReader
 
 WORDS = ("loss", "step", "iter", "epoch", "batch", "update", "acc", "cost", "ppl", "_time")
 MAX_FAMILIES, MAX_EARLY_VALUES = 30, 100
-MAY_NOT_BE_TRAINING = "These lines hold no loss or score. Check that they are a training's steps."
+MAY_NOT_BE_TRAINING = "The lines of its steps hold no loss or score. Check that they are training."
 # Lines that other readers know better: progress bars, Keras's among them, and JSON.
 OF_OTHER_READERS = re.compile(r'\d%\||\d\d:\d\d<|\d/\d+ (\[[=>.]+\]|━|- \d+s )|% ━|\{"|^\s*"')
 # An indented line belongs to the line before, if it is one value or opens with a step's time.
@@ -246,7 +246,7 @@ class TextLines(StepReader):
             return reading.is_rising
         # The steps of a build or a script each say something else. A loop repeats its words.
         is_loop = 2 * len(self._wordings.pop(rows, ())) <= rows.seen + 1
-        if not (reading.data or reading.epoch):
+        if reading.unit == "step" and not (reading.data or reading.epoch):
             rows.log.note(MAY_NOT_BE_TRAINING)
         is_clocked = reading.is_timed or self.context.arrival
         return bool(reading.is_rising and is_loop and is_clocked and (is_named or reading.epoch))
