@@ -57,6 +57,7 @@ class StepLog:
         self._first_of_attempt = 0
         self._has_evaluated = False
         self._plain_seconds = 0.0  # A step's time, in the last record that held no evaluation.
+        self._plain_wait = 0.0  # Its wait for data.
         self._first: Record | None = None
         self._interval_steps, self._interval_seconds = 1, 0.0
         self._usual_seconds = inf
@@ -216,8 +217,8 @@ class StepLog:
             self._find_evaluation(since_last, steps, tick)
             self._end = end or (self._end and self._end + since_last)
             self._interval_steps, self._interval_seconds = steps, since_last
-            data = self._wait(last, record, steps, since_last)
-            lengths = since_last, (data or 0.0) * steps, self._checkpoint, self._evaluation
+            data = self._without_pauses(self._wait(last, record, steps, since_last) or 0.0, steps)
+            lengths = since_last, data * steps, self._checkpoint, self._evaluation
             self._windows.add(Interval(step, steps, self._end, *lengths), tick, record.seconds)
             self._checkpoint = self._evaluation = self._outside = 0.0
         else:
@@ -266,6 +267,15 @@ class StepLog:
         if record.data is None:
             return None
         return self._outliers.wait(record, seconds / steps, steps)
+
+    def _without_pauses(self, wait: float, steps: int) -> float:
+        """Takes a pause out of the wait for data, where a timer that runs between steps has it."""
+        if not (self._evaluation or self._checkpoint):
+            self._plain_wait = wait
+            return wait
+        inside = self._evaluation + self._checkpoint - self._outside
+        has_it = wait - self._plain_wait > inside / steps / 2 > 0
+        return max(wait - inside / steps, self._plain_wait) if has_it else wait
 
     def rows_per_window(self, tick: float) -> int:
         """Returns how many records `extend` should join, or 0 if they must come one at a time."""

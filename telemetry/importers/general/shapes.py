@@ -188,6 +188,8 @@ def _shape(
         opening.append(between[1])
     if first and re.search(rf"(?i)[ _]{STEP}$", labels[first - 1]):  # As in `val step 5`.
         opening += names.words(labels[first - 1]).split()[-2:]
+    if first and not counter and literals[first - 1].endswith("["):  # As in `Iter(val) [250]`.
+        opening += names.words(literals[first - 1]).split()[-1:]
     if phase := PHASE.match(literals[0]):
         opening.append(phase[1])
     word = next(filter(names.is_evaluation, opening), None)

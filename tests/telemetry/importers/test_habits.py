@@ -157,3 +157,19 @@ def test_the_steps_of_a_build_are_refused_and_bare_steps_are_doubted(user):
     assert user.type("import", "build", user.save("log", build))[0] == 1
     bare = user.imports(lines(f"{r.stamp} step {r.step}" for r in jobs.rows()))
     assert "no loss or score" in str(bare["notes"])
+
+
+def test_evaluation_that_a_log_counts_as_a_wait_for_data_is_taken_out_of_that_too(user):
+    text, now = "", 0.0
+    for step in range(50, 2001, 50):
+        extra = 60 / 50 * (step % 250 == 50 and step > 50)
+        now += 50 * (0.2 + extra)
+        stamp = f"2024-05-01 10:{int(now // 60):02}:{now % 60:06.3f} - INFO - "
+        text += f"{stamp}Iter [{step}/2000]\ttime: {0.2 + extra:.3f}, "
+        text += f"data_time: {0.01 + extra:.3f}, loss: {9 / step:.4f}\n"
+        text += f"{stamp}Iter(val) [{step}]\tmIoU: 0.{step // 50 + 10}\n" * (step % 250 == 0)
+    user.imports(text)
+    found = user.ask("diagnose", "job")
+    assert found["step_seconds"]["mean"] == pytest.approx(0.2, rel=0.02)
+    assert found["shares"]["io"] < 0.06
+    assert user.run().windows["data"].sum() == pytest.approx(2000 * 0.01, rel=0.05)
