@@ -236,6 +236,12 @@ JOB_DISK_BYTES = declare(
     "The tree's reads or writes that reached storage.",
     STORAGE_TRAFFIC,
 )
+JOB_IO_PRESSURE_SECONDS = declare(
+    "job_io_pressure_seconds_total",
+    "",
+    "Time in which some task of a Slurm job or pod waited for I/O. It needs cgroup v2.",
+    ELAPSED,
+)
 JOB_FILE_BYTES = declare(
     "job_file_bytes_total",
     "operation",

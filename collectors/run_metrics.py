@@ -28,6 +28,24 @@ RUN_SAMPLE_TIME = declare(
     "run_sample_timestamp_seconds", _RUN, "When the run was last seen alive, by the node's clock."
 )
 
+KEEP_SECONDS = 300  # After a run's end: five scrapes at Prometheus's default interval.
+
+# A Slurm job or a pod is served as a run without ranks, whose `started` is the scheduler's.
+ALLOCATION_INFO = declare(
+    "allocation_info",
+    f"{_RUN} scheduler job_id account nodes",
+    "Always 1. The run is a job of `slurm` or a pod of `kubernetes`, found by its cgroup.",
+)
+ALLOCATED_CORES = declare("allocation_cores", _RUN, "CPUs that Slurm gave the job on the node.")
+ALLOCATED_GPUS = declare("allocation_gpus", _RUN, "GPUs that the job holds on the node.")
+ALLOCATED_GPU = declare(
+    "allocation_gpu", f"{_RUN} gpu", "1 for each of those GPUs, and 0 if it proved not to be one."
+)
+ALLOCATIONS_SKIPPED = declare("allocations_skipped", "", "Jobs that are not served: over the limit.")
+RUN_ALLOCATION = declare(
+    "run_allocation_info", f"{_RUN} job_id", "Always 1. The job in which a run with steps runs."
+)
+
 RANK_INFO = declare("rank_info", f"{_RANK} world_size restart device gpu threads", "Always 1.")
 LAST_STEP_TIME = declare(
     "last_step_timestamp_seconds", _RANK, "When the newest step ended, by the node's clock."

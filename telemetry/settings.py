@@ -32,6 +32,8 @@ KEYS = (
             "listen",
             "node",
             "containers",
+            "no_jobs",
+            "host_root",
             "tls_cert",
             "tls_key",
             "user",

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import struct
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 from collectors.exporter.folders import OwnedFolder, Quota
@@ -13,7 +13,8 @@ from collectors.exporter.totals import StepTotals
 from collectors.metrics import METRICS, SOURCE_DURATION, SOURCE_UP, Metric, Sample
 from collectors.probe.faults import suppress
 from collectors.probe.records import LAYOUT
-from collectors.run_metrics import RANK_INFO, RUN_SAMPLE_TIME, RUN_STATE, RUN_STATES
+from collectors.run_metrics import RANK_INFO, RUN_ALLOCATION, RUN_SAMPLE_TIME, RUN_STATE, RUN_STATES
+from collectors.sources.writers import StepWriters
 from collectors.storage.recording import RUN_FILE, SILENT_SECONDS, is_run_id
 from collectors.storage.spool import JOB_COUNTERS_FILE
 from collectors.storage.step_formats import COLUMNS, FIELDS_BY_FORMAT, TRAFFIC_COLUMNS, fields_of
@@ -171,6 +172,17 @@ class RunReader:
         self._is_lock_held = False
         self._job_samples: list[Sample] = []
         self.pod = PodMeter() if facts.get("pod") else None
+        self._writers = StepWriters()
+        self._job_id: str | None = None
+
+    def find_job(self, folder: OwnedFolder, claim: Callable[[Collection[int]], str | None]) -> None:
+        """Finds the Slurm job or pod that the ranks run in. The kernel names their processes."""
+        if self._state != "running":
+            return
+        if job_id := claim(self._writers.pids):
+            self._job_id = job_id
+        else:
+            self._writers.refresh(self.ranks, folder.file)
 
     def read_job_counters(self, folder: OwnedFolder, size: Quota, series: Quota) -> None:
         with suppress(OSError, *BAD_CONTENT):  # What was read before still stands.
@@ -236,6 +248,8 @@ class RunReader:
         for each in RUN_STATES:
             yield RUN_STATE.sample(int(each == state), state=each, **self.labels)
         yield RUN_SAMPLE_TIME.sample(self._alive_at(), **self.labels)
+        if self._job_id:
+            yield RUN_ALLOCATION.sample(1, job_id=self._job_id, **self.labels)
         yield from self._job_samples
         # Two processes may claim one rank in one millisecond. The same one always wins.
         ranks = {tuple(r.labels.values()): r for r in self.ranks.values() if r.totals.step}

@@ -12,15 +12,15 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from collectors.allocations.source import Allocations
 from collectors.exporter.folders import OwnedFolder, Quota, locked_files, owned_folder
 from collectors.exporter.readers import BAD_CONTENT, RunReader
 from collectors.metrics import Sample
 from collectors.probe.faults import suppress
-from collectors.run_metrics import SPOOL_SKIPPED
+from collectors.run_metrics import KEEP_SECONDS, SPOOL_SKIPPED
 from collectors.storage.recording import SILENT_SECONDS, STEP_FILES, file_name
 from collectors.storage.spool import USER_FOLDERS
 
-KEEP_SECONDS = 300  # After a run's end: five scrapes at Prometheus's default interval.
 # Each limit is one user's, so that none can crowd out another or use up the collector's time.
 MAX_FOLDERS = 8
 MAX_RUNS = 64
@@ -65,8 +65,8 @@ def _user_name(uid: int) -> str:
 class _UserRuns:
     """Serves one user's runs, within that user's limits."""
 
-    def __init__(self, uid: int, pattern: str) -> None:
-        self._uid, self._pattern = uid, pattern
+    def __init__(self, uid: int, pattern: str, jobs: Allocations | None) -> None:
+        self._uid, self._pattern, self._jobs = uid, pattern, jobs
         self._owner = ""
         self._throttle = _SearchThrottle()
         self._chosen: list[_RunLocation] = []
@@ -89,6 +89,8 @@ class _UserRuns:
             _read_steps(runs, skipped)
             for reader, folder in runs.items():
                 reader.check_lock(folder, locked() if reader.is_silent(now) else (), now)
+                if self._jobs and self._jobs.has_jobs:
+                    reader.find_job(folder, self._jobs.claim)
         for reader in runs:
             yield from reader.samples(now)
 
@@ -195,6 +197,7 @@ class SpooledRuns:
     root: Path
     host: str | None  # Only runs that were wrapped under this host name, or None for all.
     clock: Callable[[], float] = time.time
+    jobs: Allocations | None = None
     _throttle: _SearchThrottle = field(default_factory=_SearchThrottle, init=False)
     _folders: dict[int, list[Path]] = field(default_factory=dict, init=False)
     _users: dict[int, _UserRuns] = field(default_factory=dict, init=False)
@@ -219,5 +222,5 @@ class SpooledRuns:
                         found[entry.stat(follow_symlinks=False).st_uid].append(entry.name)
         pattern = f"*@{file_name(self.host) if self.host else '*'}@*"
         self._folders = {uid: [self.root / name for name in sorted(found[uid])] for uid in found}
-        self._users = {uid: self._users.get(uid) or _UserRuns(uid, pattern) for uid in found}
+        self._users = {uid: self._users.get(uid) or _UserRuns(uid, pattern, self.jobs) for uid in found}
         self._throttle.searched(now, count)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from collectors.metrics import GPU_UP, Sample
+from collectors.metrics import GPU_INFO, GPU_UP, Sample
 from collectors.sources.amd import amd_gpus
 from collectors.sources.nvidia import nvidia_gpus
 from collectors.sources.sampler import AbsentError, MetricSource, Sampler, State
@@ -25,6 +25,7 @@ class NodeGpus:
         self._clock = clock
         self._sysfs = sysfs
         self._gpus: Sampler | None = None
+        self.uuids: dict[str, str] = {}  # By index, of every card that has answered.
 
     def read(self) -> Iterator[Sample]:
         self._gpus = self._gpus or self._find()
@@ -34,6 +35,9 @@ class NodeGpus:
         for index, reading in readings.items():
             yield GPU_UP.sample(int(reading.state is State.OK), index=index)
             yield from reading.samples
+            for (name, labels), _ in reading.samples:
+                if name == GPU_INFO.name:
+                    self.uuids[index] = dict(labels)["gpu"]
 
     def _find(self) -> Sampler:
         """Returns a sampler of all cards, with AMD's numbered after NVIDIA's."""

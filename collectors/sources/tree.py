@@ -39,9 +39,18 @@ class JobTree:
         self.members: tuple[Member, ...] = ()
         self._parents: dict[int, int] = {}
 
-    def refresh(self, roots: Collection[int], ranks: Mapping[int, int | None]) -> None:
-        """The job is `roots` and all below them. `ranks` maps a process id to its rank."""
-        alive = set(psutil.pids())
+    def refresh(
+        self,
+        roots: Collection[int],
+        ranks: Mapping[int, int | None],
+        among: Collection[int] | None = None,
+    ) -> None:
+        """The job is `roots` and all below them. `ranks` maps a process id to its rank.
+
+        With `among`, no other process is looked at, and roles follow `ranks` as it changes.
+        """
+        alive = set(psutil.pids() if among is None else among)
+        self.members = self.members if among is None else ()
         self._parents = {pid: parent for pid, parent in self._parents.items() if pid in alive}
         for pid in alive - self._parents.keys():
             with suppress(psutil.Error):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from telemetry.analysis import missing, over_time, thresholds
+from telemetry.analysis.allocation import describe_allocation, with_allocation
 from telemetry.analysis.attribution import counters, logs, phases, traces
 from telemetry.analysis.decide import decide, leader
 from telemetry.analysis.evidence import Evidence
@@ -52,7 +53,8 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
         attribution = attribution.with_gaps([missing.ONLY_PROFILED_STEPS])
     stall, failure = find_stall(run, table), find_failure(run)
     attribution = with_stall(with_failure(attribution, failure, run), stall, run, table, samples)
-    stall = stall or course.stall
+    stall, allocation = stall or course.stall, describe_allocation(run)
+    attribution = with_allocation(attribution, run, allocation)
 
     # 3. Choose the verdict and its confidence.
     decision = decide(replace(attribution, cap=least_sure(attribution.cap, checked.cap)))
@@ -107,6 +109,7 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
         wall_clock=clock,
         throughput=measure_throughput(run, clock, overview.steps.count),
         trace=describe_traces(run),
+        allocation=allocation,
         dropped=checked.dropped,
     )
 

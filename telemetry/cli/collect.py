@@ -9,16 +9,23 @@ import socket
 import ssl
 import sys
 import threading
+from pathlib import Path
 
+from collectors.allocations.kubernetes import Kubelet
+from collectors.allocations.membership import KUBERNETES, SLURM
+from collectors.allocations.slurm import Slurm
+from collectors.allocations.source import Allocations
 from collectors.exporter import DEFAULT_PORT
 from collectors.exporter.collector import NodeCollector
 from collectors.exporter.runs import SpooledRuns
 from collectors.exporter.server import Server
 from collectors.probe.faults import warn
 from collectors.sources import node_sources
+from collectors.sources.gpu import NodeGpus
 from collectors.storage.spool import spool_root
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
+from telemetry.text.hosts import expand_hosts
 
 
 def main(options: argparse.Namespace) -> int:
@@ -34,8 +41,12 @@ def main(options: argparse.Namespace) -> int:
         options.usage_error(f"{node!r} cannot be a node's name. Choose one with --node.")
     tls, accepted = _tls(settings), _accepted_headers(settings)
 
-    runs = SpooledRuns(spool_root(), None if settings.is_on("collect.containers") else own_name)
-    collector = NodeCollector(node, {**node_sources(), "runs": runs})
+    gpus = NodeGpus()
+    jobs = None if settings.is_on("collect.no_jobs") else _jobs(settings, gpus, node, own_name)
+    host_of_runs = None if settings.is_on("collect.containers") else own_name
+    runs = SpooledRuns(spool_root(), host_of_runs, jobs=jobs)
+    sources = node_sources() | {"gpu": gpus, "runs": runs}
+    collector = NodeCollector(node, (sources | {"jobs": jobs}) if jobs else sources)
     shown = f"[{host}]" if ":" in host else host
     try:
         server = Server((host, port), collector, tls, accepted)
@@ -54,6 +65,13 @@ def main(options: argparse.Namespace) -> int:
     collector.refresh_forever()
 
 
+def _jobs(settings: Settings, gpus: NodeGpus, *node_names: str) -> Allocations:
+    names = {*node_names, *(name.partition(".")[0] for name in node_names)}
+    slurm = Slurm(lambda nodes: not names.isdisjoint(expand_hosts(nodes)))
+    kubelet = Kubelet(settings.path("collect.host_root") or Path("/"))
+    return Allocations({SLURM: slurm, KUBERNETES: kubelet}, gpus.uuids)
+
+
 def listen_address(text: str, port: int = DEFAULT_PORT) -> tuple[str, int]:
     """Parses HOST:PORT. As with other exporters, `:PORT` is every address; `PORT` is loopback."""
     found = re.fullmatch(r"(?:\[(.+)\]|([\w.-]*?))(?:(?::|^)(\d{1,5}))?", text, re.ASCII)
@@ -69,7 +87,7 @@ def exposure(address: str, has_tls: bool, has_secret: bool) -> str | None:
         return None
     if has_secret:
         return "the password or token crosses the network in the clear. See --tls-cert."
-    return "anyone who can reach it can read run ids and user names. See --token-file."
+    return "anyone who can reach it can read run ids, job ids and user names. See --token-file."
 
 
 def _tls(settings: Settings) -> ssl.SSLContext | None:

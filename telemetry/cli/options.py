@@ -228,6 +228,14 @@ def _add_collect(parser: argparse.ArgumentParser) -> None:
         const=True,
         help="also serve runs that were wrapped under another host name, as in a pod",
     )
+    parser.add_argument(
+        "--no-jobs",
+        dest="collect.no_jobs",
+        action="store_const",
+        const=True,
+        help="do not look for Slurm jobs and pods, and serve only runs that were wrapped",
+    )
+    add("--host-root", "FOLDER", "in a container, where the node's /var is mounted under")
     add("--tls-cert", "FILE", "serve HTTPS with this certificate")
     add("--tls-key", "FILE", "its private key, unless the certificate's file holds it")
     add("--user", "NAME", "require basic authentication as this user (default: telemetry)")

@@ -63,9 +63,9 @@ def _row(store: Store, run: RunSummary, indent: str = "") -> tuple[str, ...]:
         report.when(run.started),
         duration(run.seconds),
         f"{run.nodes:,}",
-        f"{run.steps:,}",
+        "-" if run.scheduler else f"{run.steps:,}",
         str(run.attempts),
         run.state,
         run.owner or "-",
-        store.kind,
+        run.scheduler or store.kind,
     )

@@ -284,6 +284,21 @@ class Dropped:
     text: str
 
 
+@dataclass(frozen=True)
+class Allocation:
+    """What the scheduler gave a job that was found by its id."""
+
+    scheduler: str
+    owner: str
+    account: str | None
+    gpus: int
+    idle_gpus: int | None  # Those that never worked. None if none was measured.
+    cores: int | None
+    gpu_hours: float
+    shared_nodes: tuple[str, ...]  # Where other jobs ran meanwhile.
+    runs: tuple[str, ...]  # Those with steps that ran inside it.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
     run_id: str
@@ -319,6 +334,7 @@ class Diagnosis:
     wall_clock: WallClock | None = None
     throughput: Throughput = Throughput()
     trace: TraceDetails | None = None
+    allocation: Allocation | None = None
     dropped: tuple[Dropped, ...] = ()  # Their sentences are in `missing` too.
     # By steady window, the rank that the others waited for. It is for figures, and not in the JSON.
     critical_ranks: tuple[int, ...] = field(default=(), repr=False)

@@ -2,6 +2,7 @@
 
 import difflib
 import getpass
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar, runtime_checkable
@@ -125,7 +126,10 @@ def best_copy(copies: Sequence[tuple[C, RunSummary]]) -> tuple[C, RunSummary]:
 
 
 def find(stores: Sequence[Store], run_id: str) -> tuple[Store, RunSummary]:
-    """Returns the store with the best copy of a run, and its summary. Accepts `latest`."""
+    """Returns the store with the best copy of a run, and its summary.
+
+    It accepts `latest`, and a Slurm job's id for the longest run that is named after that job.
+    """
 
     def copies(its_id: str) -> list[tuple[Store, RunSummary]]:
         return [(store, summary) for store in stores if (summary := store.summary(its_id))]
@@ -137,9 +141,19 @@ def find(stores: Sequence[Store], run_id: str) -> tuple[Store, RunSummary]:
         newest = [best_copy(found) for ids in known if ids and (found := copies(ids[0]))]
         if newest:
             return with_imports(stores, max(newest, key=lambda pair: pair[1].started))
+    of_job = [found for ids in known for each in _runs_of_job(run_id, ids) if (found := copies(each))]
+    if of_job:
+        return with_imports(stores, max(map(best_copy, of_job), key=lambda pair: pair[1].seconds))
     place = " or ".join(dict.fromkeys(store.place for store in stores))
     hint = _hint(run_id, list(dict.fromkeys(each for ids in known for each in ids)))
     raise TelemetryError(f"there is no run {run_id!r} in {place}. {hint}")
+
+
+def _runs_of_job(job: str, known: list[str]) -> list[str]:
+    """Returns the runs that `telemetry run` named after a Slurm job, such as `lab-48213.0`."""
+    if not re.fullmatch(r"[0-9]+(_[0-9]+)?", job):
+        return []
+    return [each for each in known if re.fullmatch(rf"[a-zA-Z][\w-]*?-{job}([.-].+)?", each)]
 
 
 def _hint(run_id: str, known: list[str]) -> str:

@@ -85,7 +85,7 @@ def run_or_sweep(
         return split
     return (
         (store, listed)
-        if listed.steps
+        if listed.steps or listed.scheduler
         else _named(stores, listed.run_id, attempt) or (store, listed)
     )
 

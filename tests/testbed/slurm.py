@@ -32,9 +32,12 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 SlurmdParameters=config_overrides
 MailProg=/bin/true
 ReturnToService=2
-NodeName={hosts} CPUs=4
+GresTypes=gpu
+NodeName={hosts} CPUs=4 {gres}
 PartitionName=all Nodes=ALL Default=YES
+{more}
 """
+STAND_IN_DEVICES = ("/dev/full", "/dev/zero")
 
 
 def why_not():
@@ -44,8 +47,9 @@ def why_not():
 
 
 class Slurm:
-    def __init__(self, logins):
-        self._logins = logins
+    def __init__(self, logins, gpus=0, more_config=""):
+        """Each host is said to have `gpus`, with device files that any machine has."""
+        self._logins, self._gpus, self._more_config = logins, gpus, more_config
         self._folder = logins.folder / "slurm"
         self._freezer = CGROUPS / "freezer" / logins.cluster.prefix
         self._daemons = []
@@ -72,7 +76,15 @@ class Slurm:
         hosts, has_freezer = self._logins.cluster.hosts, self._freezer.parent.is_dir()
         (self._folder / "state").mkdir(parents=True)
         tracking = "cgroup" if has_freezer else "linuxproc"
-        config = CONFIG.format(folder=self._folder, hosts=",".join(hosts), tracking=tracking)
+        config = CONFIG.format(
+            folder=self._folder,
+            hosts=",".join(hosts),
+            tracking=tracking,
+            gres=f"Gres=gpu:{self._gpus}" * bool(self._gpus),
+            more=self._more_config,
+        )
+        devices = (f"Name=gpu File={path}\n" for path in STAND_IN_DEVICES[: self._gpus])
+        (self._folder / "gres.conf").write_text("".join(devices))
         self.variables["SLURM_CONF"].write_text(config)
         (self._folder / "cgroup.conf").write_text(
             "CgroupPlugin=cgroup/v1\nCgroupMountpoint=/run/cgroup\n"

@@ -25,6 +25,8 @@ from tests.testbed.cluster import STORE
 
 SSHD = "/usr/sbin/sshd"
 USER, UID = "ana", 61234
+OTHER_USER, SERVICE_USER = "ben", "telemetry"  # These two have no login, and no home.
+UIDS = {USER: UID, OTHER_USER: 61235, SERVICE_USER: 61236}
 REPOSITORY = Path(__file__).resolve().parents[2]
 COMMAND_SECONDS = 120
 
@@ -105,10 +107,12 @@ class Logins:
         self._public_key = new_key(self._identity)
         for host in self.cluster.addresses:
             etc = Path("/etc/netns", self.cluster.namespace(host))
-            (etc / "group").write_text(f"root:x:0:\n{USER}:x:{UID}:\n")
+            groups = "".join(f"{name}:x:{uid}:\n" for name, uid in UIDS.items())
+            (etc / "group").write_text(f"root:x:0:\n{groups}")
             (etc / "passwd").write_text(
                 "root:*:0:0::/root:/bin/sh\nsshd:*:61233:61233::/run/sshd:/bin/false\n"
                 f"{USER}:*:{UID}:{UID}::{self.home(host)}:/bin/bash\n"
+                + "".join(f"{n}:*:{u}:{u}::/:/bin/sh\n" for n, u in UIDS.items() if n != USER)
             )
         for host in self.cluster.hosts:
             for kind in ("ed25519", "ecdsa"):
@@ -186,7 +190,7 @@ class Logins:
                 continue
         return found
 
-    def start(self, host, command, environment=None, **options):
+    def start(self, host, command, environment=None, user=USER, **options):
         """Starts a command as the user, in their home, with the tests' own Python on its PATH."""
         variables = {
             "HOME": self.home(host),
@@ -194,13 +198,14 @@ class Logins:
             "TELEMETRY_SPOOL": self.spool,
             **(environment or {}),
         }
-        become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups", "env", "-i"]
+        uid = UIDS[user]
+        become = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "env", "-i"]
         words = [*become, *(f"{name}={value}" for name, value in variables.items()), *command]
         return self.start_as_root(host, words, cwd=self.home(host), **options)
 
-    def run(self, host, *command, environment=None):
+    def run(self, host, *command, environment=None, user=USER):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = self.start(host, command, environment, text=True, **pipes)
+        process = self.start(host, command, environment, user, text=True, **pipes)
         output, errors = process.communicate(timeout=COMMAND_SECONDS)
         return subprocess.CompletedProcess(command, process.returncode, output, errors)
 

@@ -113,8 +113,10 @@ class NodeLoad:
 
     @cached_property
     def disk_wait(self) -> float:
+        pressure = self.view.rate(metrics.PRESSURE_SECONDS, resource="io")
+        blocked = self.view.rate(metrics.JOB_TASK_SECONDS, role="trainer", state="blocked")
         waits = (
-            self.view.rate(metrics.PRESSURE_SECONDS, resource="io"),
+            blocked if pressure is None else pressure,
             self.view.rate(metrics.CPU_SECONDS, mode="iowait"),
             self.view.rate(metrics.JOB_TASK_SECONDS, role="loader", state="blocked"),
         )

@@ -21,7 +21,7 @@ ARCHIVE_FILES = "archive-*.jsonl.gz"
 # The fields of `Run` that Prometheus can give. Their names are the stored keys.
 ARCHIVED_FIELDS = (
     *("run_id", "world_size", "coverage", "is_wrapped", "is_finished", "has_phases"),
-    *("warnings", "step_percentiles", "ranks", "collectives", "windows", "nodes"),
+    *("warnings", "step_percentiles", "ranks", "collectives", "windows", "nodes", "job"),
 )
 IF_DAMAGED = "Remove it, and archive the run again."
 

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
+from collectors.run_metrics import ALLOCATION_INFO
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
+from telemetry.models.job import Job, RunInJob
 from telemetry.models.run import NodeState, Run, RunSummary
 from telemetry.settings import Settings
 from telemetry.stores.attempts import attempt_number
@@ -13,6 +16,8 @@ from telemetry.stores.lookup import current_user
 from telemetry.stores.prometheus.access import connect
 from telemetry.stores.prometheus.catalog import ScrapedAttempt, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
+from telemetry.stores.prometheus.job_runs import read_job, read_run_in_job
+from telemetry.stores.prometheus.jobs import describe_job, find_jobs, run_ids_with_job_id
 from telemetry.stores.prometheus.pod_names import Pods
 from telemetry.stores.prometheus.pods import read_pods
 from telemetry.stores.prometheus.unwrapped import read_nodes
@@ -31,6 +36,7 @@ class Prometheus:
         self._names = settings.table("prometheus.names")
         self._start, self._owner = start, owner
         self._found: dict[str, list[ScrapedAttempt]] = {}
+        self._jobs: dict[Job, ScrapedAttempt] = {}
         for name in self._names.values():
             if not re.fullmatch(r"[a-zA-Z_:][a-zA-Z0-9_:]*", name):
                 raise TelemetryError(f"{name!r} in [prometheus.names] is not a metric's name.")
@@ -71,8 +77,25 @@ class Prometheus:
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
         found = self._attempts(run_id)
         number = attempt_number(run_id, attempt, len(found))
-        run = read_run(self._client, found, number, self._span.end, part)
+        if found[number - 1].folders[0].scheduler:
+            job = describe_job(self._client, self._span, found, number)
+            run = read_job(self._client, job, found[number - 1], self._span.end, part)
+            run = replace(run, attempt=number, attempts=len(found))
+        else:
+            run = read_run(self._client, found, number, self._span.end, part)
         return run.during(part) if part else run
+
+    def jobs(self) -> list[Job]:
+        """Lists every attempt of the Slurm jobs and pods that collectors have seen."""
+        self._jobs = dict(find_jobs(self._client, self._span))
+        return list(self._jobs)
+
+    def load_job(self, job: Job) -> Run:
+        """Reads one of `jobs()`, with no new search."""
+        return read_job(self._client, job, self._jobs[job], self._span.end)
+
+    def load_run_in_job(self, run: RunInJob) -> Run:
+        return read_run_in_job(self._client, run, self._span.end)
 
     def cluster(self) -> list[NodeState]:
         return read_cluster(self._client, self._span.end)
@@ -92,6 +115,8 @@ class Prometheus:
         """Finds a run's attempts for one owner, so that no user can tamper with another's run."""
         if run_id not in self._found:
             runs = find_runs(self._client, self._span, run_id)
+            if not runs and (alias := self._array_task(run_id)):
+                return self._attempts(alias)
             owners = sorted(owner for _, owner in runs)
             owner = self._owner or (owners[0] if len(owners) == 1 else current_user())
             if owners and owner not in owners:
@@ -100,3 +125,10 @@ class Prometheus:
                 )
             self._found[run_id] = runs.get((run_id, owner), [])
         return self._found[run_id]
+
+    def _array_task(self, number: str) -> str | None:
+        """Returns an id such as 48210_3, if that task of an array has this number of its own."""
+        if not number.isdecimal():
+            return None
+        ids = run_ids_with_job_id(self._client, self._span, ALLOCATION_INFO, {number})
+        return next((each for each in ids if each != number), None)

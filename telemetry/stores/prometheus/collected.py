@@ -70,8 +70,10 @@ def job_traces(
     for metric, own in answers.items():
         for answer in own:
             if (key := key_of(answer, LAUNCH_KEY)) in ours and key in clocks:
-                # A job's counters start from nothing, whenever they were first scraped.
+                # A run's counters start from nothing, whenever they were first scraped. A
+                # scheduler's job is counted only from when the collector found it.
                 is_from_zero = metric.is_counter and metric.name not in LINK_OF
+                is_from_zero = is_from_zero and not ours[key].scheduler
                 times = np.append(ours[key].span.start, clocks[key])
                 values = np.append(0.0 if is_from_zero else np.nan, answer.values)
                 _add(parts[key], metric, answer, times, values)

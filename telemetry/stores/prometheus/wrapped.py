@@ -1,6 +1,6 @@
 """Builds the `Run` of a job that `telemetry run` wrapped."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -52,9 +52,17 @@ def coverage_warnings(coverages: Mapping[str, float], client: Client) -> Iterato
 
 
 def read_run(
-    client: Client, found: list[ScrapedAttempt], number: int, now: float, part: Span | None = None
+    client: Client,
+    found: list[ScrapedAttempt],
+    number: int,
+    now: float,
+    part: Span | None = None,
+    combine: Callable[[str, Traces, Traces], Traces] = lambda _, *both: with_job(*both),
 ) -> Run:
-    """Reads one attempt. With `part`, a span by the nodes' clocks, only that is queried."""
+    """Reads one attempt. With `part`, a span by the nodes' clocks, only that is queried.
+
+    `combine` makes one set of series from a node's name, its own series and the job's.
+    """
     attempt = found[number - 1]
     run_id, processes = attempt.folders[0].run_id, [each for _, each in attempt.step_files]
     names = attempt.node_names
@@ -81,7 +89,7 @@ def read_run(
         span, ends = attempt.span_on(name, windows), attempt.step_ends(name, windows)
         stepping = Span(ends.min(), ends.max()) if ends.nunique() > 1 else span
         fitted, is_sparse = _restrict_to_span(
-            with_job(of_nodes[name], of_job[name]), part or stepping
+            combine(name, of_nodes[name], of_job[name]), part or stepping
         )
         nodes.append(Node(name, span, Counters(fitted)))
         sparse += [name] * is_sparse
