@@ -41,7 +41,9 @@ ALLOCATED_GPUS = declare("allocation_gpus", _RUN, "GPUs that the job holds on th
 ALLOCATED_GPU = declare(
     "allocation_gpu", f"{_RUN} gpu", "1 for each of those GPUs, and 0 if it proved not to be one."
 )
-ALLOCATIONS_SKIPPED = declare("allocations_skipped", "", "Jobs that are not served: over the limit.")
+ALLOCATIONS_SKIPPED = declare(
+    "allocations_skipped", "", "Jobs that are not served: over the limit."
+)
 RUN_ALLOCATION = declare(
     "run_allocation_info", f"{_RUN} job_id", "Always 1. The job in which a run with steps runs."
 )

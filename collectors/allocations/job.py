@@ -44,7 +44,7 @@ class TrackedJob:
 
     @property
     def is_served(self) -> bool:
-        """Most pods are a cluster's own services, so a pod must hold a GPU or look like training."""
+        """Most pods are services, so a pod must hold a GPU or look like training."""
         is_slurms = self.group.scheduler == SLURM
         return is_slurms or bool(self.description.gpu_count) or self.trainers.has_trained
 

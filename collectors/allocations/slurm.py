@@ -103,14 +103,17 @@ def parse_job(text: str, job: str, holds_this_node: HoldsThisNode) -> JobDescrip
     )
 
 
-def _resources_here(record: str, holds_this_node: HoldsThisNode) -> tuple[int | None, int | None, tuple[str, ...]]:
+def _resources_here(
+    record: str, holds_this_node: HoldsThisNode
+) -> tuple[int | None, int | None, tuple[str, ...]]:
     """Returns the job's cores, count of GPUs and their indexes, on this node."""
     lines = re.findall(r"^ +Nodes=(\S+) CPU_IDs=([\d,-]+) .*?GRES(?:_IDX)?=(\S*)", record, re.M)
     own = [line for line in lines if len(lines) == 1 or holds_this_node(line[0])]
     if not own:
         return None, None, ()
     _, cpus, gres = own[0]
-    count, indexes = 0, []
+    count = 0
+    indexes: list[str] = []
     for kind, listed in re.findall(r"(?:^|,)gpu([^(,]*)\(IDX:([\d,-]+)\)", gres):
         count += len(numbers := list(_numbers(listed)))
         if not MIG_SLICE.search(kind):  # Those indexes count slices, and not cards.

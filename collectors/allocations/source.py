@@ -69,7 +69,7 @@ class Allocations:
         return bool(self._running)
 
     def claim(self, pids: Collection[int]) -> str | None:
-        """Returns the id of the job that holds a run's processes, and leaves measuring to the run."""
+        """Returns the id of the job that holds a run's processes. The run then measures them."""
         for job in list(self._running.values()):
             if not job.pids.isdisjoint(pids):
                 job.claimed_at, job.trainers.has_trained = time.time(), True

@@ -222,5 +222,7 @@ class SpooledRuns:
                         found[entry.stat(follow_symlinks=False).st_uid].append(entry.name)
         pattern = f"*@{file_name(self.host) if self.host else '*'}@*"
         self._folders = {uid: [self.root / name for name in sorted(found[uid])] for uid in found}
-        self._users = {uid: self._users.get(uid) or _UserRuns(uid, pattern, self.jobs) for uid in found}
+        self._users = {
+            uid: self._users.get(uid) or _UserRuns(uid, pattern, self.jobs) for uid in found
+        }
         self._throttle.searched(now, count)

@@ -7,7 +7,7 @@ from telemetry.analysis import thresholds
 from telemetry.analysis.evidence.nodes import NodeView
 from telemetry.analysis.findings import Advice, Attribution
 from telemetry.models.diagnosis import Allocation
-from telemetry.models.job import Job
+from telemetry.models.job import ScheduledJob
 from telemetry.models.run import Run
 from telemetry.text.units import counted, duration, listed
 
@@ -28,7 +28,7 @@ def describe_allocation(run: Run) -> Allocation | None:
     )
 
 
-def _idle_gpus(run: Run, job: Job) -> int | None:
+def _idle_gpus(run: Run, job: ScheduledJob) -> int | None:
     """Counts the job's GPUs that never work. Returns None if none of them is measured."""
     own = {gpu for part in job.parts for gpu in part.gpus}
     means = [
@@ -61,7 +61,7 @@ def with_allocation(found: Attribution, run: Run, allocation: Allocation | None)
     )
 
 
-def _runs_inside(run: Run, job: Job) -> list[str]:
+def _runs_inside(run: Run, job: ScheduledJob) -> list[str]:
     names = list(dict.fromkeys(each.run_id for each in job.runs))
     others = [name for name in names if name != job.steps_from]
     sentences = []

@@ -13,7 +13,7 @@ from telemetry.analysis.evidence.stated_facts import StatedExchange
 from telemetry.analysis.findings import Gap
 from telemetry.analysis.missing_ranks import describe_missing_ranks
 from telemetry.models.diagnosis import Confidence
-from telemetry.models.job import Job
+from telemetry.models.job import ScheduledJob
 from telemetry.models.run import Run
 from telemetry.text.units import counted, duration, listed
 
@@ -108,7 +108,7 @@ def _no_steps(run: Run) -> Iterator[str]:
         yield from _exporters_lacking(run)
 
 
-def _unseen_of_job(run: Run, job: Job) -> Iterator[str]:
+def _unseen_of_job(run: Run, job: ScheduledJob) -> Iterator[str]:
     """Says what is not known of a job that was measured from outside."""
 
     def lacking(metric: metrics.Metric, nodes: Collection[str]) -> str:

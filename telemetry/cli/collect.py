@@ -45,8 +45,8 @@ def main(options: argparse.Namespace) -> int:
     jobs = None if settings.is_on("collect.no_jobs") else _jobs(settings, gpus, node, own_name)
     host_of_runs = None if settings.is_on("collect.containers") else own_name
     runs = SpooledRuns(spool_root(), host_of_runs, jobs=jobs)
-    sources = node_sources() | {"gpu": gpus, "runs": runs}
-    collector = NodeCollector(node, (sources | {"jobs": jobs}) if jobs else sources)
+    sources = {**node_sources(), "gpu": gpus, "runs": runs, **({"jobs": jobs} if jobs else {})}
+    collector = NodeCollector(node, sources)
     shown = f"[{host}]" if ":" in host else host
     try:
         server = Server((host, port), collector, tls, accepted)

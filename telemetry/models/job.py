@@ -26,7 +26,7 @@ class RunInJob:
 
 
 @dataclass(frozen=True)
-class Job:
+class ScheduledJob:
     """One start of a Slurm job, or of a set of pods. A requeue is the next attempt."""
 
     run_id: str  # As its user knows it: 48213, 48210_3, or the pods' common name.

@@ -9,7 +9,7 @@ from collectors.metrics import LINK_BYTES, LINK_SPEED, LOOPBACK
 from telemetry.models.counters import Counters, Floats, Span, Trace
 from telemetry.models.failure import Failure
 from telemetry.models.given import Given
-from telemetry.models.job import Job
+from telemetry.models.job import ScheduledJob
 from telemetry.models.probed import CollectiveWait, Overhead, Setup
 from telemetry.models.stacks import SampledStack
 from telemetry.models.traced import TracedRank
@@ -176,7 +176,7 @@ class Run:
     earlier_seconds: float = 0.0  # How long that attempt had run.
     traces: tuple[TracedRank, ...] = ()  # From the PyTorch profiler, in the order of their ranks.
     has_traced_steps: bool = False  # The windows come from those, and not from the probe or a log.
-    job: Job | None = None  # If it was found by its scheduler's id.
+    job: ScheduledJob | None = None  # If it was found by its scheduler's id.
 
     @property
     def seconds(self) -> float:

@@ -141,7 +141,9 @@ def find(stores: Sequence[Store], run_id: str) -> tuple[Store, RunSummary]:
         newest = [best_copy(found) for ids in known if ids and (found := copies(ids[0]))]
         if newest:
             return with_imports(stores, max(newest, key=lambda pair: pair[1].started))
-    of_job = [found for ids in known for each in _runs_of_job(run_id, ids) if (found := copies(each))]
+    of_job = [
+        found for ids in known for each in _runs_of_job(run_id, ids) if (found := copies(each))
+    ]
     if of_job:
         return with_imports(stores, max(map(best_copy, of_job), key=lambda pair: pair[1].seconds))
     place = " or ".join(dict.fromkeys(store.place for store in stores))

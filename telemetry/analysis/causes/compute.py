@@ -186,7 +186,7 @@ def faster_kernels(setup: Setup) -> list[Advice]:
 
 
 @dataclass(frozen=True)
-class Allocation:
+class CoreAllocation:
     """What the job has and uses on the node of the rank that holds up the step."""
 
     node: NodeView
@@ -215,7 +215,7 @@ def _cpu_computes(evidence: Evidence, path: CriticalPath) -> Finding | None:
         return None
     node, columns = evidence.nodes[rank.node], table.columns_on[rank.node]
     queued = node.task(rank.rank, "trainer", "queued") or 0.0
-    allocation = Allocation(
+    allocation = CoreAllocation(
         node,
         len(columns),
         rank.threads,
@@ -262,7 +262,7 @@ def _cores(count: float) -> str:
     return f"{count:.3g} core{'s' * (count != 1)}"
 
 
-def _quota_runs_out(job: Allocation) -> Finding | None:
+def _quota_runs_out(job: CoreAllocation) -> Finding | None:
     throttled = job.node.rate(metrics.JOB_THROTTLED_SECONDS) or 0.0
     if throttled < thresholds.THROTTLED_TIME:
         return None
@@ -274,7 +274,7 @@ def _quota_runs_out(job: Allocation) -> Finding | None:
     return Finding(Cause.THROTTLED, [sentence], [Advice(f"{advice}.", saves=job.queued_part)])
 
 
-def _too_many_threads(job: Allocation) -> Finding | None:
+def _too_many_threads(job: CoreAllocation) -> Finding | None:
     is_threaded = (job.threads or 1) > 1
     if not (is_threaded and job.cores and job.wanted >= thresholds.OVERSUBSCRIBED * job.cores):
         return None
@@ -293,7 +293,7 @@ def _too_many_threads(job: Allocation) -> Finding | None:
     )
 
 
-def _others_take_the_cores(job: Allocation) -> Finding | None:
+def _others_take_the_cores(job: CoreAllocation) -> Finding | None:
     if job.queued_share < thresholds.MIN_CPU_CONTENTION or job.used is None or not job.cores:
         return None
     if job.used >= thresholds.SATURATED * job.cores:
@@ -311,7 +311,7 @@ def _others_take_the_cores(job: Allocation) -> Finding | None:
     return Finding(Cause.CPU, [sentence], [Advice(advice, saves=job.queued_part)])
 
 
-def _too_few_threads(job: Allocation) -> Finding | None:
+def _too_few_threads(job: CoreAllocation) -> Finding | None:
     fit = int(((job.cores or 0) - job.workers) // job.ranks)
     if job.threads is None or fit < 2 * job.threads or job.working_share < thresholds.MIN_WORKING:
         return None

@@ -8,7 +8,7 @@ from functools import cached_property
 from collectors.run_metrics import ALLOCATION_INFO
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
-from telemetry.models.job import Job, RunInJob
+from telemetry.models.job import RunInJob, ScheduledJob
 from telemetry.models.run import NodeState, Run, RunSummary
 from telemetry.settings import Settings
 from telemetry.stores.attempts import attempt_number
@@ -36,7 +36,7 @@ class Prometheus:
         self._names = settings.table("prometheus.names")
         self._start, self._owner = start, owner
         self._found: dict[str, list[ScrapedAttempt]] = {}
-        self._jobs: dict[Job, ScrapedAttempt] = {}
+        self._jobs: dict[ScheduledJob, ScrapedAttempt] = {}
         for name in self._names.values():
             if not re.fullmatch(r"[a-zA-Z_:][a-zA-Z0-9_:]*", name):
                 raise TelemetryError(f"{name!r} in [prometheus.names] is not a metric's name.")
@@ -85,12 +85,12 @@ class Prometheus:
             run = read_run(self._client, found, number, self._span.end, part)
         return run.during(part) if part else run
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[ScheduledJob]:
         """Lists every attempt of the Slurm jobs and pods that collectors have seen."""
         self._jobs = dict(find_jobs(self._client, self._span))
         return list(self._jobs)
 
-    def load_job(self, job: Job) -> Run:
+    def load_job(self, job: ScheduledJob) -> Run:
         """Reads one of `jobs()`, with no new search."""
         return read_job(self._client, job, self._jobs[job], self._span.end)
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from collectors.run_metrics import NODE, RUN_SAMPLE_TIME
 from telemetry.models.counters import Span, overlap
-from telemetry.models.job import Job, RunInJob
+from telemetry.models.job import RunInJob, ScheduledJob
 from telemetry.models.run import Run
 from telemetry.stores.attempts import CLOCK_SKEW_SECONDS
 from telemetry.stores.prometheus.catalog import (
@@ -25,7 +25,7 @@ MIN_SHARE_WITH_NEIGHBOURS = 0.05  # Less is one job's clean-up beside the next o
 
 
 def read_job(
-    client: Client, job: Job, attempt: ScrapedAttempt, now: float, part: Span | None = None
+    client: Client, job: ScheduledJob, attempt: ScrapedAttempt, now: float, part: Span | None = None
 ) -> Run:
     in_runs = sum(each.span.seconds for each in job.runs)
     if job.runs and in_runs >= MIN_SHARE_IN_RUNS * job.span.seconds:
@@ -53,7 +53,9 @@ def _around(span: Span, now: float) -> Span:
     return Span(span.start - CLOCK_SKEW_SECONDS, min(span.end + CLOCK_SKEW_SECONDS, now))
 
 
-def _shared_nodes(client: Client, job: Job, attempt: ScrapedAttempt, now: float) -> tuple[str, ...]:
+def _shared_nodes(
+    client: Client, job: ScheduledJob, attempt: ScrapedAttempt, now: float
+) -> tuple[str, ...]:
     """Returns the nodes on which other jobs or runs were at work during the job."""
     span, nodes = _around(job.span, now), one_of(NODE, attempt.node_names)
     query = over_time("max", RUN_SAMPLE_TIME.name, span.seconds, LAUNCH_KEY, nodes)

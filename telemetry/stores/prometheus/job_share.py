@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from collectors import metrics
 from collectors.metrics import Metric, Series
-from telemetry.models.job import Job
+from telemetry.models.job import ScheduledJob
 from telemetry.stores.prometheus.collected import LINK_OF, Traces, with_job
 
 # These add up every job on a node, and nothing of the job's own can divide them.
@@ -13,7 +13,7 @@ OF_MOUNTS = (metrics.NFS_BYTES, metrics.FILESYSTEM_BYTES)
 RDMA_PORT_MARK = "/"
 
 
-def own_traces(job: Job, node: str, of_node: Traces, of_job: Traces) -> Traces:
+def own_traces(job: ScheduledJob, node: str, of_node: Traces, of_job: Traces) -> Traces:
     """Combines a job's series with as much of its node's as is the job's own."""
     is_shared = node in job.shared_nodes
     of_node = _with_own_gpus(job, node, of_node, is_shared)
@@ -35,7 +35,7 @@ def _without(traces: Traces, unwanted: Collection[Metric]) -> Traces:
     return {series: trace for series, trace in traces.items() if series.name not in names}
 
 
-def _with_own_gpus(job: Job, node: str, traces: Traces, is_shared: bool) -> Traces:
+def _with_own_gpus(job: ScheduledJob, node: str, traces: Traces, is_shared: bool) -> Traces:
     parts = [part for part in job.parts if part.node == node]
     own = {gpu for part in parts for gpu in part.gpus}
     has_none = all(part.gpu_count == 0 for part in parts)

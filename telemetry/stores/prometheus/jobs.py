@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from collectors import run_metrics
 from collectors.metrics import Metric
 from telemetry.models.counters import Span, overlap
-from telemetry.models.job import Job, JobPart, RunInJob
+from telemetry.models.job import JobPart, RunInJob, ScheduledJob
 from telemetry.stores.prometheus.catalog import (
     LAUNCH_KEY,
     Key,
@@ -23,7 +23,7 @@ from telemetry.stores.prometheus.promql import over_time, quoted
 RunsByJob = Mapping[tuple[str, str], list[NodeLaunch]]  # By node and the scheduler's id.
 
 
-def find_jobs(client: Client, span: Span) -> list[tuple[Job, ScrapedAttempt]]:
+def find_jobs(client: Client, span: Span) -> list[tuple[ScheduledJob, ScrapedAttempt]]:
     """Returns every attempt of every job that was seen in a span."""
     launches = find_launches(client, span)
     of_jobs = group_by_run(launch for launch in launches if launch.scheduler)
@@ -35,7 +35,9 @@ def find_jobs(client: Client, span: Span) -> list[tuple[Job, ScrapedAttempt]]:
     ]
 
 
-def describe_job(client: Client, span: Span, attempts: list[ScrapedAttempt], number: int) -> Job:
+def describe_job(
+    client: Client, span: Span, attempts: list[ScrapedAttempt], number: int
+) -> ScheduledJob:
     """Describes one attempt of a job, and asks only for that job's series."""
     attempt = attempts[number - 1]
     resources = _Resources(client, span, f"run_id={quoted(attempt.folders[0].run_id)}")
@@ -91,9 +93,11 @@ def _by_job(launches: Sequence[NodeLaunch]) -> RunsByJob:
     return runs
 
 
-def _job(attempt: ScrapedAttempt, number: int, resources: _Resources, runs: RunsByJob) -> Job:
+def _job(
+    attempt: ScrapedAttempt, number: int, resources: _Resources, runs: RunsByJob
+) -> ScheduledJob:
     first = attempt.folders[0]
-    return Job(
+    return ScheduledJob(
         run_id=first.run_id,
         scheduler=first.scheduler,
         owner=first.owner,

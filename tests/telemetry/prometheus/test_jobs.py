@@ -40,8 +40,15 @@ def test_jobs_on_one_node_are_each_judged_by_their_own_gpus(server):
     assert [node["gpus"] for node in working["nodes"]] == [2, 2]
     assert starved["nodes"][0]["gpu_utilization"] == pytest.approx(0.2)
     assert starved["allocation"] == {
-        **{"scheduler": "slurm", "owner": "ben", "account": "speech", "gpus": 1, "idle_gpus": 0},
-        **{"cores": 8, "gpu_hours": 0.5, "shared_nodes": ["a"], "runs": []},
+        "scheduler": "slurm",
+        "owner": "ben",
+        "account": "speech",
+        "gpus": 1,
+        "idle_gpus": 0,
+        "cores": 8,
+        "gpu_hours": 0.5,
+        "shared_nodes": ["a"],
+        "runs": [],
     }
 
 
