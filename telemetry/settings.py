@@ -16,6 +16,7 @@ KEYS = (
         f"prometheus.{key}"
         for key in [
             "url",
+            "match",
             "user",
             "password",
             "password_file",
@@ -41,6 +42,7 @@ KEYS = (
             "token_file",
         ]
     ),
+    "fleet.ssh",
     "dashboard.listen",
     "dashboard.login_file",
 )

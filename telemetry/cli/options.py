@@ -8,6 +8,7 @@ from collectors import VERSION
 from collectors.storage.recording import LONGEST_RUN_ID, is_run_id
 from telemetry.cli.fleet_options import add_fleet_options
 from telemetry.cli.import_options import add_facts, add_import_options, add_pattern
+from telemetry.cli.report_options import add_report_options
 from telemetry.cli.run_profile import profiled_steps
 from telemetry.cli.summary_options import add_summary_options
 from telemetry.cli.watch_options import add_watch_options
@@ -56,7 +57,8 @@ def build_parser() -> argparse.ArgumentParser:
     run = command(
         "run",
         "run a job unchanged, record it, and print the verdict on stderr",
-        "telemetry run [--run-id ID] [--log FILE|-] [--profile STEPS] -- COMMAND ...",
+        "telemetry run [--run-id ID] [--log FILE|-] [--profile STEPS] [--on-stall COMMAND] "
+        "-- COMMAND ...",
     )
     run.add_argument(
         "--run-id",
@@ -71,6 +73,11 @@ def build_parser() -> argparse.ArgumentParser:
         type=_checked(profiled_steps),
         metavar="STEPS",
         help="also take a PyTorch profiler trace: of 5 steps after warm-up, or of steps 200-204",
+    )
+    run.add_argument(
+        "--on-stall",
+        metavar="COMMAND",
+        help="run this shell command when the job stalls, with the rank and node in its variables",
     )
     run.add_argument("--verbose", action="store_true", default=argparse.SUPPRESS, help=verbose)
     run.add_argument("command", nargs=argparse.REMAINDER, help="the job, as you would type it")
@@ -110,6 +117,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_estimate(command("estimate", "work out a step's traffic and time before anything is run"))
 
     _add_prometheus(command("runs", "list the runs, newest first"))
+
+    report = command("report", "add up a cluster's GPU-hours, and the share lost to each cause")
+    add_report_options(report, _checked)
+    _add_prometheus(report)
 
     archive = command("archive", "save a run from Prometheus as a recording")
     _add_choice_of_run(archive)
@@ -170,6 +181,7 @@ def _add_prometheus(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="how far back to look: -2h, 2026-03-01T14:30 or Unix seconds (default: -30d)",
     )
+    add("--match", "LABELS", "read only the series with these labels, such as cluster=east")
     add("--user", "NAME", "for basic authentication")
     add("--password-file", "FILE", "holds that user's password")
     add("--token-file", "FILE", "holds a bearer token")
