@@ -70,6 +70,11 @@ class Slurm:
             return None
 
 
+def state_of_run(job_state: str) -> str:
+    """Returns the state of a run that stands for one of Slurm's, such as TIMEOUT."""
+    return STATES.get(job_state, "killed")
+
+
 def parse_job(text: str, job: str, holds_this_node: HoldsThisNode) -> JobDescription:
     """Parses `scontrol --details show job`. Raises ValueError if the job is not in it.
 
@@ -95,7 +100,7 @@ def parse_job(text: str, job: str, holds_this_node: HoldsThisNode) -> JobDescrip
         # A job that was requeued has no start until it runs again.
         started=float(field(r"StartTime=(\d+|Unknown)").replace("Unknown", "0")),
         account=field(r"Account=(\S+)").replace("(null)", ""),
-        state=STATES.get(field(r"JobState=(\w+)"), "killed"),
+        state=state_of_run(field(r"JobState=(\w+)")),
         nodes=int(field(r"NumNodes=(\d+)")),
         cores=cores,
         gpu_count=gpu_count,

@@ -8,8 +8,10 @@ metadata:
     app.kubernetes.io/name: telemetry-collector
 spec:
   selector:
-    matchLabels:
-      app.kubernetes.io/name: telemetry-collector
+    matchExpressions:
+      - key: app.kubernetes.io/name
+        operator: In
+        values: [telemetry-collector, telemetry-gpu-collector]
   podMetricsEndpoints:
     - port: metrics
       interval: 15s

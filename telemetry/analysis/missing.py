@@ -1,6 +1,6 @@
 """What was not measured, how to get it, and how far its lack caps the confidence."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from collectors import metrics
 from collectors.probe.records import PHASES
@@ -11,9 +11,9 @@ from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.evidence.nodes import NodeView
 from telemetry.analysis.evidence.stated_facts import StatedExchange
 from telemetry.analysis.findings import Gap
+from telemetry.analysis.missing_job import unseen_of_job
 from telemetry.analysis.missing_ranks import describe_missing_ranks
 from telemetry.models.diagnosis import Confidence
-from telemetry.models.job import ScheduledJob
 from telemetry.models.run import Run
 from telemetry.text.units import counted, duration, listed
 
@@ -97,36 +97,16 @@ def _no_steps(run: Run) -> Iterator[str]:
     elif run.is_imported:
         if not run.curves:  # Or else it has a log, and a warning says what that lacks.
             yield "Steps: import the job's log or TensorBoard folder under the same id."
-    elif run.job:
+    elif run.job and not run.job.is_from_exporters:
         yield "Steps, which would settle it: put `telemetry run --` in front of the job's command."
-        yield from _unseen_of_job(run, run.job)
     else:
         yield (
             "Steps, which would settle it: put `telemetry run --` in front of the job, with "
             "`telemetry collect` on its nodes."
         )
         yield from _exporters_lacking(run)
-
-
-def _unseen_of_job(run: Run, job: ScheduledJob) -> Iterator[str]:
-    """Says what is not known of a job that was measured from outside."""
-
-    def lacking(metric: metrics.Metric, nodes: Collection[str]) -> str:
-        chosen = (node for node in run.nodes if node.name in nodes)
-        return listed([node.name for node in chosen if not node.counters.select(metric)])
-
-    if run.seconds < thresholds.MIN_SECONDS:
-        yield f"More time: a job must run for {thresholds.MIN_SECONDS} s, and for several scrapes."
-    if absent := max((job.node_count or 0) - len(run.nodes), 0):
-        yield f"{counted(absent, 'node')} of the job: no collector saw a process of it there."
-    if names := lacking(metrics.GPU_INFO, {part.node for part in job.parts if part.gpu_count}):
-        yield f"The job's GPUs on {names}: run `telemetry doctor` there."
-    if names := lacking(metrics.LINK_BYTES, job.shared_nodes):
-        yield f"The job's own traffic on {names}, where the links carry other jobs' too."
-    elif job.shared_nodes and len(run.nodes) > 1 and job.gpu_count:
-        yield f"Any RDMA traffic on {listed(list(job.shared_nodes))}, which other jobs share."
-    if names := lacking(metrics.JOB_DISK_BYTES, job.shared_nodes):
-        yield f"The job's own disk traffic on {names}. The rate is that of all jobs there."
+    if run.job and not run.is_wrapped:
+        yield from unseen_of_job(run, run.job)
 
 
 def _to_add_to_log(evidence: Evidence, is_inconclusive: bool) -> Iterator[str]:
@@ -158,17 +138,20 @@ def _to_add_to_log(evidence: Evidence, is_inconclusive: bool) -> Iterator[str]:
 
 def _exporters_lacking(run: Run) -> Iterator[str]:
     names = {series.name for node in run.nodes for series in node.counters.traces}
+    is_shared = bool(run.job and run.job.shared_nodes)  # Its nodes' totals are then left out.
     if min(node.span.seconds for node in run.nodes) < thresholds.MIN_SECONDS:
         yield f"More time: give {thresholds.MIN_SECONDS} s or more, with several scrapes."
     if metrics.LINK_BYTES.name not in names:
-        yield "Links, CPUs and disks: scrape node_exporter or `telemetry collect` on the nodes."
+        if not is_shared:
+            yield "Links, CPUs and disks: scrape node_exporter or `telemetry collect` on the nodes."
     elif metrics.LINK_SUSTAINED_BYTES.name not in names:
         yield (
             "Each link's real limit, as a capped one reports its full speed. `telemetry collect` "
             "measures it; or run iperf3 and give --link-rate."
         )
     if metrics.GPU_INFO.name not in names:
-        yield "GPUs, if there are any: scrape dcgm-exporter or `telemetry collect`."
+        if not is_shared:
+            yield "GPUs, if there are any: scrape dcgm-exporter or `telemetry collect`."
     elif names.isdisjoint({metrics.GPU_SM_ACTIVITY.name, metrics.GPU_POWER_LIMIT.name}):
         yield (
             "Whether busy GPUs work or wait: add DCGM_FI_PROF_SM_ACTIVE or "

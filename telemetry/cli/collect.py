@@ -17,6 +17,7 @@ from collectors.allocations.slurm import Slurm
 from collectors.allocations.source import Allocations
 from collectors.exporter import DEFAULT_PORT
 from collectors.exporter.collector import NodeCollector
+from collectors.exporter.expected_gpus import ExpectedGpus
 from collectors.exporter.runs import SpooledRuns
 from collectors.exporter.server import Server
 from collectors.probe.faults import warn
@@ -45,8 +46,8 @@ def main(options: argparse.Namespace) -> int:
     jobs = None if settings.is_on("collect.no_jobs") else _jobs(settings, gpus, node, own_name)
     host_of_runs = None if settings.is_on("collect.containers") else own_name
     runs = SpooledRuns(spool_root(), host_of_runs, jobs=jobs)
-    sources = {**node_sources(), "gpu": gpus, "runs": runs, **({"jobs": jobs} if jobs else {})}
-    collector = NodeCollector(node, sources)
+    sources = {**node_sources(), "gpu": ExpectedGpus(gpus), "runs": runs}
+    collector = NodeCollector(node, {**sources, "jobs": jobs} if jobs else sources)
     shown = f"[{host}]" if ":" in host else host
     try:
         server = Server((host, port), collector, tls, accepted)

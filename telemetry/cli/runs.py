@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from telemetry.cli.selection import stores
 from telemetry.errors import TelemetryError
 from telemetry.models.run import RunSummary
-from telemetry.stores.lookup import Store, best_copy, current_user, with_imports
+from telemetry.stores.lookup import KnowsExportedJobs, Store, best_copy, current_user, with_imports
 from telemetry.sweeps.members import Found, sweep_name, together
 from telemetry.text import report
 from telemetry.text.units import counted, duration
@@ -21,7 +21,7 @@ def main(options: argparse.Namespace) -> int:
     copies = defaultdict(list)
     for store in among:
         try:
-            for run in store.summaries(problems):
+            for run in _summaries(store, problems):
                 copies[run.run_id, run.owner or current_user()].append((store, run))
         except TelemetryError as error:
             problems.append(str(error))
@@ -41,6 +41,13 @@ def main(options: argparse.Namespace) -> int:
         place = " or ".join(dict.fromkeys(store.place for store in among))
         print(f"No runs in {place} yet. Record one with `telemetry run -- COMMAND`.")
     return status
+
+
+def _summaries(store: Store, problems: list[str]) -> list[RunSummary]:
+    runs = store.summaries(problems)
+    if isinstance(store, KnowsExportedJobs) and not any(run.scheduler for run in runs):
+        return [*runs, *store.exported_jobs()]
+    return runs
 
 
 def _rows(runs: Sequence[Found]) -> Iterator[tuple[str, ...]]:

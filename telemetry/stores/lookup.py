@@ -51,6 +51,15 @@ class HoldsImports(Protocol):
     def joined_to(self, store: Store, run_id: str) -> Store: ...
 
 
+@runtime_checkable
+class KnowsExportedJobs(Protocol):
+    """A store that can also read Slurm jobs that no collector has seen, as a last resort."""
+
+    def exported_job(self, run_id: str) -> RunSummary | None: ...
+
+    def exported_jobs(self) -> list[RunSummary]: ...
+
+
 @dataclass(frozen=True)
 class StoreWithImports:
     """Another store, with the files that were imported under one run's id added to that run."""
@@ -146,6 +155,9 @@ def find(stores: Sequence[Store], run_id: str) -> tuple[Store, RunSummary]:
     ]
     if of_job:
         return with_imports(stores, max(map(best_copy, of_job), key=lambda pair: pair[1].seconds))
+    for store in stores:
+        if isinstance(store, KnowsExportedJobs) and (summary := store.exported_job(run_id)):
+            return store, summary
     place = " or ".join(dict.fromkeys(store.place for store in stores))
     hint = _hint(run_id, list(dict.fromkeys(each for ids in known for each in ids)))
     raise TelemetryError(f"there is no run {run_id!r} in {place}. {hint}")

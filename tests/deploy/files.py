@@ -17,6 +17,10 @@ def documents(name):
     return list(yaml.safe_load_all((DEPLOY / name).read_text()))
 
 
+def daemon_sets():
+    return documents("kubernetes/daemonset.yml")[1]["items"]
+
+
 def rules():
     groups = (group for path in RULE_FILES for group in documents(path)[0]["groups"])
     return [rule for group in groups for rule in group["rules"]]

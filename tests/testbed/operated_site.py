@@ -9,6 +9,7 @@ from collectors.exporter import DEFAULT_PORT
 from tests import servers
 from tests.commands import eventually
 from tests.testbed import slurm, sshd
+from tests.testbed.accounting import accounting
 from tests.testbed.cluster import STORE
 from tests.testbed.troubles import running
 
@@ -46,10 +47,12 @@ class OperatedSite:
 
 
 @contextmanager
-def operated_site(cluster, collector_variables=(), **slurm_options):
+def operated_site(cluster, collector_variables=(), has_accounting=False, **slurm_options):
     """Only one host has a collector, as the testbed's hosts see each other's processes."""
     with ExitStack() as stack:
         logins = stack.enter_context(sshd.Logins(cluster, shared_home=True))
+        if has_accounting:
+            slurm_options["more_config"] = stack.enter_context(accounting(logins))
         variables = stack.enter_context(slurm.Slurm(logins, **slurm_options)).variables
         target = f"{NODE}:{DEFAULT_PORT}"
         collector = logins.start(

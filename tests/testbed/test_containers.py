@@ -18,7 +18,7 @@ from tests.collectors.exporter.scrapes import get
 from tests.collectors.exporter.users import as_user, public_copy
 from tests.collectors.jobs import has_counters, load, summaries, wrapped
 from tests.commands import TELEMETRY, diagnosed, eventually, telemetry
-from tests.deploy.files import documents
+from tests.deploy.files import daemon_sets, documents
 from tests.testbed import runtimes
 from tests.testbed.cluster import why_not
 from tests.testbed.kubelet import Pod
@@ -165,7 +165,7 @@ def test_in_doubt_the_job_runs_unchanged_with_one_warning(podman, tmp_path, capf
 
 @pytest.mark.extended
 def test_pods_with_only_the_probe_are_measured_by_the_daemonset(podman, cluster, public, tmp_path):
-    daemon = documents("kubernetes/daemonset.yml")[1]["spec"]["template"]["spec"]
+    daemon = daemon_sets()[0]["spec"]["template"]["spec"]
     job = documents("kubernetes/examples/job.yml")[0]["spec"]["template"]["spec"]
     [collector], [container] = daemon["containers"], job["containers"]
     container["command"] = train(35, 0.01)
@@ -180,7 +180,8 @@ def test_pods_with_only_the_probe_are_measured_by_the_daemonset(podman, cluster,
             command = Pod(daemon, podman, node, public / "library").command(own)
             stack.callback(stack.enter_context(subprocess.Popen(command)).terminate)
             targets.append(f"127.0.0.1:{port}")
-            pod = Pod(job, podman, node, public / "library", cluster.namespace(host))
+            name = f"wmt-worker-{len(pods)}"
+            pod = Pod(job, podman, node, public / "library", cluster.namespace(host), name)
             pod.initialize()
             pods.append(pod.command(container, "--user=1234", *variables))
         url = stack.enter_context(servers.prometheus(tmp_path / "server", targets))
@@ -194,6 +195,8 @@ def test_pods_with_only_the_probe_are_measured_by_the_daemonset(podman, cluster,
         eventually(lambda: is_true_of_both('telemetry_run_state{state="finished"} offset 2s == 1'))
         assert is_true_of_both("min_over_time(telemetry_job_cpu_limit_cores[5m]) == 0.5")
         found = diagnosed("team.wmt", "--prometheus", url)
+        by_name = diagnosed("wmt", "--prometheus", url)
+    assert (by_name["allocation"]["owner"], by_name["steps"]["count"]) == ("team", 35)
     assert_bound_by_own_link(found)
     assert found["steps"]["count"] == 35
     assert 0.03 < found["nodes"][0]["cpu_busy"] < 0.5

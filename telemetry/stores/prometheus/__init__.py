@@ -1,6 +1,7 @@
 """Runs that Prometheus, or a store like it, has scraped from the nodes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from telemetry.stores.lookup import current_user
 from telemetry.stores.prometheus.access import connect
 from telemetry.stores.prometheus.catalog import ScrapedAttempt, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
+from telemetry.stores.prometheus.job_exporters import ExportedJobs, summarize_job
 from telemetry.stores.prometheus.job_runs import read_job, read_run_in_job
 from telemetry.stores.prometheus.jobs import describe_job, find_jobs, run_ids_with_job_id
 from telemetry.stores.prometheus.pod_names import Pods
@@ -76,6 +78,9 @@ class Prometheus:
 
     def load(self, run_id: str, attempt: int | None = None, part: Span | None = None) -> Run:
         found = self._attempts(run_id)
+        if not found and (jobs := self._exported.attempts(run_id)):
+            run = self._exported.read(jobs[attempt_number(run_id, attempt, len(jobs)) - 1])
+            return replace(run.during(part) if part else run, attempts=len(jobs))
         number = attempt_number(run_id, attempt, len(found))
         if found[number - 1].folders[0].scheduler:
             job = describe_job(self._client, self._span, found, number)
@@ -86,12 +91,33 @@ class Prometheus:
         return run.during(part) if part else run
 
     def jobs(self) -> list[ScheduledJob]:
-        """Lists every attempt of the Slurm jobs and pods that collectors have seen."""
+        """Lists every attempt of the Slurm jobs and pods that collectors have seen.
+
+        If they have seen none, the jobs are those that `sacct` or dcgm-exporter knows.
+        """
         self._jobs = dict(find_jobs(self._client, self._span))
-        return list(self._jobs)
+        return list(self._jobs) or self._exported.all()
+
+    def exported_job(self, run_id: str) -> RunSummary | None:
+        """Finds a job that no collector has seen."""
+        attempts = self._exported.attempts(run_id)
+        return summarize_job(attempts) if attempts else None
+
+    def exported_jobs(self) -> list[RunSummary]:
+        """Lists the jobs that `sacct` or dcgm-exporter knows. It is too costly to repeat often."""
+        attempts = defaultdict(list)
+        for job in self._exported.all():
+            attempts[job.run_id].append(job)
+        return list(map(summarize_job, attempts.values()))
+
+    @cached_property
+    def _exported(self) -> ExportedJobs:
+        return ExportedJobs(self._client, self._span, self._names)
 
     def load_job(self, job: ScheduledJob) -> Run:
         """Reads one of `jobs()`, with no new search."""
+        if job.is_from_exporters:
+            return self._exported.read(job)
         return read_job(self._client, job, self._jobs[job], self._span.end)
 
     def load_run_in_job(self, run: RunInJob) -> Run:

@@ -16,12 +16,11 @@ from telemetry.stores.prometheus.catalog import (
     launch_of,
 )
 from telemetry.stores.prometheus.client import Client
-from telemetry.stores.prometheus.job_share import own_traces
+from telemetry.stores.prometheus.job_share import is_shared, own_traces
 from telemetry.stores.prometheus.promql import one_of, over_time
 from telemetry.stores.prometheus.wrapped import read_run
 
 MIN_SHARE_IN_RUNS = 0.5  # With less of a job in runs, their steps would not speak for it.
-MIN_SHARE_WITH_NEIGHBOURS = 0.05  # Less is one job's clean-up beside the next one's start.
 
 
 def read_job(
@@ -66,9 +65,9 @@ def _shared_nodes(
         for launch in map(launch_of, client.at({"alive": query}, span.end)["alive"])
         if launch and launch.key not in own_keys and (launch.run_id, launch.owner) not in own_runs
     ]
-    shared = set()
-    for part in job.parts:
-        beside = (overlap(each.span, part.span) for each in others if each.node == part.node)
-        if sum(max(each, 0) for each in beside) > MIN_SHARE_WITH_NEIGHBOURS * part.span.seconds:
-            shared.add(part.node)
+    shared = {
+        part.node
+        for part in job.parts
+        if is_shared(part.span, (each.span for each in others if each.node == part.node))
+    }
     return tuple(sorted(shared))

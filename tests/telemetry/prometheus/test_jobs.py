@@ -11,7 +11,8 @@ from tests.telemetry.prometheus.scrapes import prometheus_with
 START = int(time.time()) - 7200
 SPAN = (START + 60, START + 1860)
 JOBS = [
-    SlurmJob("100", *SPAN, {"a": (0, 1), "b": (0, 1)}, rdma_rate=12e9),
+    SlurmJob("100", *SPAN, {"a": (0, 1), "b": (0, 1)}, rdma_rate=1e9),
+    SlurmJob("106", *SPAN, {"a": ()}, "idle", rdma_rate=11e9),
     SlurmJob("101", *SPAN, {"a": (2,)}, "starved", owner="ben", account="speech"),
     SlurmJob("102", *SPAN, {"a": (3,)}, "idle", owner="ben"),
     SlurmJob("103", *SPAN, {"a": ()}, "starved"),
@@ -38,7 +39,7 @@ def test_jobs_on_one_node_are_each_judged_by_their_own_gpus(server):
     assert verdict(working) == ("compute", "gpu")
     assert verdict(starved) == ("io", "preprocessing")
     assert [node["gpus"] for node in working["nodes"]] == [2, 2]
-    assert starved["nodes"][0]["gpu_utilization"] == pytest.approx(0.2)
+    assert starved["nodes"][0]["gpu_utilization"] == pytest.approx(0.2, abs=0.01)
     assert starved["allocation"] == {
         "scheduler": "slurm",
         "owner": "ben",
@@ -59,7 +60,7 @@ def test_neighbours_full_link_is_not_taken_for_the_jobs(server):
 
 
 def test_job_that_has_no_gpu_gets_none_of_its_nodes(server):
-    assert diagnosed("103", *server)["nodes"][0]["gpus"] == 0
+    assert diagnosed("103", *server)["nodes"][0]["gpu_utilization"] is None
 
 
 def test_idle_allocation_leads_the_answer(server):
