@@ -4,6 +4,7 @@ import socket
 import sys
 import threading
 import time
+import uuid
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,10 +20,12 @@ from tests.collectors.jobs import recorders
 from tests.commands import TELEMETRY, eventually
 from tests.testbed import trial
 from tests.testbed.cluster import STORE, Cluster
+from tests.testbed.job_cgroups import in_group, pod_group
 from tests.testbed.scenarios import scenarios
 from tests.testbed.troubles import running
 
 ROUNDS, SECONDS, SETTLING_SECONDS = 4, 5, 10
+PODS = 8
 WAKING = "import time\nwhile True: time.sleep(0.02)"
 
 
@@ -78,6 +81,16 @@ def stepping(start, folder):
     show("steps a second", [short_steps.STEPS_A_BLOCK / seconds_a_block], "k", 1e-3)
 
 
+@contextmanager
+def unwrapped_pods():
+    rank = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+    with ExitStack() as stack:
+        for _ in range(PODS):
+            group = pod_group(str(uuid.uuid4()))
+            stack.enter_context(in_group(group, [sys.executable, "-c", WAKING], env=rank))
+        yield
+
+
 def measure(folder: Path):
     commands = {
         "collector": [TELEMETRY, "collect", "--listen", "host0:10950"],
@@ -106,6 +119,9 @@ def measure(folder: Path):
                     lambda name=name: any((folder / name).rglob("*.steps")), wrappers, folder / name
                 )
                 watch(processes | {"recorder": eventually(lambda: recorder_of(wrappers[0]))})
+        print(f" During {PODS} pods that were not wrapped")
+        with unwrapped_pods():
+            watch(processes)
         print(" During a job of very short steps")
         with stepping(start, folder) as wrapper:
             watch(processes | {"recorder": eventually(lambda: recorder_of(wrapper))})

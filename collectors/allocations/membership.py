@@ -38,21 +38,30 @@ class Membership:
 
     def __init__(self, procfs: Path = Path("/proc")) -> None:
         self._procfs = procfs
-        self._groups: dict[int, JobGroup | None] = {}
-        self._new: set[int] = set()
+        self._read: set[str] = set()  # The names in /proc.
+        self._new: set[str] = set()
+        self._members: dict[str, JobGroup] = {}
+        self._census: list[str] = []
 
-    def group_of(self, pid: int) -> JobGroup | None:
+    def group_of(self, pid: int | str) -> JobGroup | None:
         return job_group(attribute(self._procfs / str(pid) / "cgroup"))
 
     def scan(self) -> dict[JobGroup, set[int]]:
         """Returns each job's processes."""
-        alive = {int(name) for name in os.listdir(self._procfs) if name.isdecimal()}
-        new = alive - self._groups.keys()
-        # A process is moved into its cgroup just after it is born, so each is read twice.
-        self._groups |= {pid: self.group_of(pid) for pid in new | (self._new & alive)}
-        self._groups, self._new = {pid: self._groups[pid] for pid in alive}, new
+        census = attribute(self._procfs / "loadavg").partition("/")[2].split()
+        if self._new or not census or census != self._census:  # The tasks' count, and last id.
+            self._census = census
+            self._update()
         jobs = defaultdict(set)
-        for pid, group in self._groups.items():
-            if group:
-                jobs[group].add(pid)
+        for pid, group in self._members.items():
+            jobs[group].add(int(pid))
         return dict(jobs)
+
+    def _update(self) -> None:
+        alive = set(os.listdir(self._procfs))
+        new = set(filter(str.isdecimal, alive - self._read))
+        # A process is moved into its cgroup just after it is born, so each is read twice.
+        groups = {pid: self.group_of(pid) for pid in new | (self._new & alive)}
+        known = (self._members | groups).items()
+        self._members = {pid: group for pid, group in known if group and pid in alive}
+        self._read, self._new = alive, new
