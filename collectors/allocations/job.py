@@ -31,6 +31,7 @@ class TrackedJob:
         self.state = "running"
         self.seen_at = self.claimed_at = self.asked_at = self.ended_at = 0.0
         self.emptied_at: float | None = None  # When its last process here ended.
+        self.last_samples: list[Sample] = []  # Those that are served once it has ended.
         self._labels = {
             "owner": description.owner,
             "run_id": description.run_id,
@@ -62,8 +63,9 @@ class TrackedJob:
             ]
             self._cost_seconds, self.seen_at = time.thread_time() - before, now
 
-    def end(self, state: str, now: float) -> None:
+    def end(self, state: str, now: float, uuids: Mapping[str, str]) -> None:
         self.state, self.ended_at = state, now
+        self.last_samples = list(self.samples(uuids))
         self._meter.release()
 
     def samples(self, uuids: Mapping[str, str]) -> Iterator[Sample]:

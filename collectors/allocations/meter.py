@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from collectors.metrics import Sample
 from collectors.sources import job_sources
 from collectors.sources.bursts import Bursts
-from collectors.sources.networks import JobInterfaces, as_job_samples
+from collectors.sources.networks import OURS, JobInterfaces, as_job_samples, job_networks
 from collectors.sources.sampler import MetricSource, samples_and_health, take_reading
 from collectors.sources.tree import JobTree
 
@@ -27,7 +27,10 @@ class JobMeter:
 
     def read(self) -> list[Sample]:
         readings = {name: take_reading(source) for name, source in self._sources.items()}
-        samples, links = list(samples_and_health(readings)), take_reading(self._links).samples
+        samples = list(samples_and_health(readings))
+        if not self._links.has_own_namespace and job_networks(self._tree.members).keys() <= {OURS}:
+            return samples  # Its links are the node's, which are read already.
+        links = take_reading(self._links).samples
         if self._links.has_own_namespace:
             samples += as_job_samples([*links, *self._bursts.samples()])
             self._read_at = time.monotonic()

@@ -103,7 +103,9 @@ class Allocations:
 
     def _served_samples(self) -> Iterator[Sample]:
         uuids = dict(self._gpu_uuids)
-        for job in (*self._ended, *self._running.values()):
+        for job in self._ended:
+            yield from job.last_samples
+        for job in self._running.values():
             if job.is_served and job.seen_at:
                 yield from job.samples(uuids)
 
@@ -124,9 +126,9 @@ class Allocations:
         if state == "running":
             job.seen_at = now
         else:
-            job.end(state, now)
+            job.end(state, now, dict(self._gpu_uuids))
             del self._running[job.group]
-            self._ended += [job] * job.is_served
+            self._ended += [job] if job.is_served and job.seen_at else []
 
     def _follow_forever(self) -> None:
         while True:
