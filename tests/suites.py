@@ -34,6 +34,7 @@ LEFT_TO_TEST_ALL = {
     "JAX, Flax and Optax": ("collectors/probe/test_jax.py",),
     "Chromium": ("dashboards/test_pages.py",),
     "git and a package index": ("telemetry/test_install.py",),
+    "more time": ("telemetry/comparing/test_real_runs.py", "telemetry/exports/test_trackers.py"),
     "g++ and the CUDA build of PyTorch": ("simgpu",),
     "a real NVIDIA GPU": ("gpu",),
 }

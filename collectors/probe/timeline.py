@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any, Callable
 
+from .environment import describe_environment
 from .experiments import Experiments
 from .faults import warn
 from .mark_stream import MarkStream
@@ -233,6 +234,8 @@ class Timeline(MarkStream):
         self._writer = SpoolWriter(self.spool, facts, self._progress, self.notes.queue)
         at_exit(self._finish)
         allow_stack_sampler(self.spool)
+        if self.notes.is_first_rank:
+            self.notes.add("environment", 0, **describe_environment())
 
     def _write(self, record: tuple[float, ...], is_timed: bool) -> None:
         if self.may_sample:

@@ -11,7 +11,11 @@ from dashboards.pages import answer, parts
 from dashboards.pages.parts import Part
 from dashboards.repository import RunRepository
 from dashboards.resources import named_resources
-from telemetry.analysis.comparison import Comparison, compare, conclusion, signed
+from dashboards.views import View
+from telemetry.analysis.comparison import signed
+from telemetry.comparing import wording
+from telemetry.comparing.result import RunComparison, compare_runs
+from telemetry.comparing.sides import ComparedRun
 from telemetry.errors import TelemetryError
 from telemetry.models.diagnosis import Diagnosis
 from telemetry.summary.changes import compared_part
@@ -50,22 +54,25 @@ def connect(app: Dash, _: RunRepository) -> None:
 
 
 def _compared(repository: RunRepository, addresses: tuple[Address, Address]) -> Part:
-    diagnoses, sides = [], []
+    runs, sides = [], []
     for address in addresses:
         try:
             found = repository.sweep(address) or repository.open(address).view
-            diagnoses.append(replace(found.diagnosis, run_id=address.label))
-            sides.append(_side(address, diagnoses[-1]))
+            diagnosis = replace(found.diagnosis, run_id=address.label)
+            run = found.run if isinstance(found, View) else None
+            runs.append(ComparedRun.of(run, diagnosis) if run else ComparedRun(diagnosis))
+            sides.append(_side(address, diagnosis))
         except Exception as error:
             sides.append(parts.notice(describe_error(error)))
     try:
-        difference = _difference(compare(*diagnoses)) if len(diagnoses) == 2 else None
+        difference = _difference(compare_runs(runs[:1], runs[1])) if len(runs) == 2 else None
     except TelemetryError as error:
         difference = parts.notice(str(error))
     return [difference, html.Div(sides, className="sides")]
 
 
-def _difference(found: Comparison) -> Part:
+def _difference(compared: RunComparison) -> Part:
+    found = compared.step
     runs = (found.a, found.b)
     steps = [run.step_seconds.mean or 0.0 for run in runs]
     bars = []
@@ -77,18 +84,30 @@ def _difference(found: Comparison) -> Part:
     rows: list[list[Part]] = []
     for resource in named_resources(waiting.cause):
         if cells := compared_part(found, resource.key):
-            cause = parts.tag("accounts for it") if found.resource == resource.key else None
+            cause = parts.tag("accounts for it") if compared.speed.cause == resource.key else None
             name = [parts.swatch(resource.key), resource.name, cause]
             rows.append([name, *cells])
     whole = ("Whole step", *map(duration, steps), signed(found.step_change_seconds))
+    by_clock = [wording.speed_row(compared), *wording.outside_rows(compared)]
     headings = ("Part of the step", ">Before", ">After", ">Change")
     return parts.card(
-        conclusion(found),
+        wording.conclusion(compared),
+        *map(parts.notice, compared.warnings),
         html.Div(bars, className="shares lengths"),
         parts.table(headings, [*rows, list(map(html.B, whole))], "changes"),
+        _table([["By the wall clock", "", "", "Change"], *by_clock]),
+        _table(wording.setting_rows(compared)),
+        _table(wording.moved_rows(compared)),
         parts.bullets(found.differences) if found.differences else None,
         id="difference",
     )
+
+
+def _table(rows: wording.Rows) -> Part:
+    if not rows:
+        return None
+    (title, _, _, *change), *body = rows
+    return parts.table((title, ">Before", ">After", *[">Change"] * len(change)), body, "changes")
 
 
 def _side(address: Address, diagnosis: Diagnosis) -> Part:

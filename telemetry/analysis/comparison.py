@@ -1,4 +1,4 @@
-"""What changed between two runs, which resource accounts for it, and whether it is just noise."""
+"""What changed in the step, which resource accounts for it, and whether it is just noise."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 from telemetry.analysis import thresholds
 from telemetry.errors import TelemetryError
-from telemetry.models.diagnosis import SCHEMA, SHARE_NAMES, Diagnosis
+from telemetry.models.diagnosis import SCHEMA, Diagnosis
 from telemetry.text.units import bit_rate, counted, duration, size
 
 
@@ -29,7 +29,7 @@ class Comparison:
 
 
 def compare(a: Diagnosis, b: Diagnosis) -> Comparison:
-    before, after = _step_seconds(a), _step_seconds(b)
+    before, after = step_seconds_of(a), step_seconds_of(b)
     parts = {
         name: getattr(b.exposed_shares, name) * after - share * before
         for name, share in asdict(a.exposed_shares).items()
@@ -52,26 +52,11 @@ def compare(a: Diagnosis, b: Diagnosis) -> Comparison:
     )
 
 
-def conclusion(found: Comparison) -> str:
-    before = found.a.step_seconds.mean or 0.0
-    after, noise = before + found.step_change_seconds, duration(found.noise_seconds)
-    if not found.exceeds_noise:
-        change = signed(found.step_change_seconds)
-        return f"No clear difference: {change} a step is within the noise of ±{noise}."
-    how = f"{before / after:.2f}× faster" if after < before else f"{after / before:.2f}× slower"
-    sentence = f"{found.b.run_id} is {how} than {found.a.run_id}, beyond the noise of ±{noise}."
-    if found.resource is None:
-        return f"{sentence} No one resource is seen to account for it."
-    part = signed(found.change_seconds[found.resource])
-    name = SHARE_NAMES[found.resource]
-    return f"{sentence} {name[0].upper()}{name[1:]} accounts for it, with {part} a step."
-
-
 def signed(seconds: float) -> str:
     return f"{'-' if seconds < 0 else '+'}{duration(abs(seconds))}"
 
 
-def _step_seconds(run: Diagnosis) -> float:
+def step_seconds_of(run: Diagnosis) -> float:
     if not run.step_seconds.mean:
         raise TelemetryError(
             f"{run.run_id} has no steady steps to compare. `telemetry diagnose` says what it lacks."
@@ -85,7 +70,7 @@ def _differences(a: Diagnosis, b: Diagnosis) -> Iterator[str]:
             f"{counted(each.ranks, 'rank')} on {counted(len(each.nodes), 'node')}"
             for each in (a, b)
         )
-        yield f"It went from {before} to {after}, so a step may not be the same amount of work."
+        yield f"It went from {before} to {after}."
     for what, name, show in (
         ("The gradients", "gradient_bytes", size),
         ("Traffic sent in a step", "transmit_bytes_per_step", size),

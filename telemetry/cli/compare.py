@@ -2,50 +2,46 @@
 
 import argparse
 import json
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from telemetry.analysis import diagnose
-from telemetry.analysis.comparison import Comparison, compare, conclusion, signed
 from telemetry.cli.selection import found_run, stores
-from telemetry.models.diagnosis import SHARE_NAMES
-from telemetry.summary.changes import compared_part
+from telemetry.comparing import text
+from telemetry.comparing.result import compare_runs
+from telemetry.comparing.sides import ComparedRun
+from telemetry.stores.lookup import Store
 from telemetry.sweeps.members import Members, run_or_sweep
-from telemetry.text import report
-from telemetry.text.units import duration
+from telemetry.text.report import text_width
+
+SLOWER = 3  # The exit status of a gate that fails, so that a script can tell it from an error.
 
 
 def main(options: argparse.Namespace) -> int:
-    among, diagnoses = stores(options), []
-    for run_id, attempt in zip(
-        (options.a, options.b), options.attempts or (None, None), strict=True
-    ):
-        found = run_or_sweep(among, run_id, partial(found_run, among), attempt)
-        if isinstance(found, Members):
-            diagnosis = found.read().diagnosis
-        else:
-            diagnosis = diagnose(found[0].load(found[1].run_id, attempt))
-        if attempt and not options.json:
-            diagnosis = replace(diagnosis, run_id=f"{diagnosis.run_id} (attempt {attempt})")
-        diagnoses.append(diagnosis)
-    comparison = compare(*diagnoses)
+    run_ids = [options.a, options.b, *options.more]
+    if options.attempts and options.more:
+        options.usage_error("--attempts goes with two runs")
+    among = stores(options)
+    *baselines, new = (
+        _read(among, run_id, attempt, options.json)
+        for run_id, attempt in zip(run_ids, options.attempts or [None] * len(run_ids), strict=True)
+    )
+    found = compare_runs(baselines, new, options.fail_if_slower)
     if options.json:
-        print(json.dumps(comparison.to_json(), indent=2, allow_nan=False))
+        print(json.dumps(found.to_json(), indent=2, allow_nan=False))
     else:
-        print(report.printable(conclusion(comparison)), end="\n\n")
-        print(report.table(list(_rows(comparison))))
-        if comparison.differences:
-            print("", *map(report.printable, comparison.differences), sep="\n")
-    return 0
+        print(text.as_markdown(found) if options.markdown else text.as_text(found, text_width()))
+    return SLOWER if found.fails_gate else 0
 
 
-def _rows(found: Comparison) -> Iterator[list[str]]:
-    runs = (found.a, found.b)
-    steps = [run.step_seconds.mean or 0.0 for run in runs]
-    yield ["", *(run.run_id for run in runs), "change"]
-    yield ["verdict", *map(report.headline, runs), ""]
-    yield ["step", *map(duration, steps), signed(found.step_change_seconds)]
-    for key, name in SHARE_NAMES.items():
-        if cells := compared_part(found, key):
-            yield [f"  {name}", *cells]
+def _read(among: list[Store], run_id: str, attempt: int | None, keeps_id: bool) -> ComparedRun:
+    found = run_or_sweep(among, run_id, partial(found_run, among), attempt)
+    if isinstance(found, Members):
+        side = ComparedRun(found.read().diagnosis)
+    else:
+        run = found[0].load(found[1].run_id, attempt)
+        side = ComparedRun.of(run, diagnose(run))
+    if attempt and not keeps_id:
+        name = f"{side.name} (attempt {attempt})"
+        side = replace(side, diagnosis=replace(side.diagnosis, run_id=name))
+    return side

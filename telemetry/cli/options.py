@@ -106,17 +106,34 @@ def build_parser() -> argparse.ArgumentParser:
     add_facts(facts.add_argument, _checked)
     _add_prometheus(diagnose)
 
-    compare = command("compare", "say what changed between two runs, and why")
-    compare.add_argument("a", type=_run_id, metavar="A", help="a run's id, or `latest`")
-    compare.add_argument("b", type=_run_id, metavar="B")
-    compare.add_argument("--json", action="store_true", help="print JSON instead of text")
+    compare = command(
+        "compare",
+        "say whether a run is faster than one or more baselines, and why",
+        "telemetry compare [OPTIONS] BASELINE [BASELINE ...] RUN",
+    )
+    compare.add_argument("a", type=_run_id, metavar="BASELINE", help="a run's id, or `latest`")
+    compare.add_argument("b", type=_run_id, metavar="RUN", help="the last id is the run to judge")
+    compare.add_argument("more", type=_run_id, nargs="*", default=[], help=argparse.SUPPRESS)
+    output = compare.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print JSON instead of text")
+    output.add_argument("--markdown", action="store_true", help="print it for a pull request")
+    compare.add_argument(
+        "--fail-if-slower",
+        type=_checked(parsing.percentage),
+        metavar="PERCENT",
+        help="exit with 3 if the same work takes this much longer, such as 10%%, beyond the noise",
+    )
     compare.add_argument("--attempts", type=int, nargs=2, metavar="N", help="default: the newest")
     compare.add_argument("--owner", metavar="USER", help="whose runs, in Prometheus")
     _add_prometheus(compare)
 
     _add_estimate(command("estimate", "work out a step's traffic and time before anything is run"))
 
-    _add_prometheus(command("runs", "list the runs, newest first"))
+    runs = command("runs", "list the runs, newest first")
+    runs.add_argument("--json", action="store_true", help="print JSON instead of text")
+    _add_prometheus(runs)
+
+    _add_export(command("export", "write a run to CSV, TensorBoard, MLflow or Weights & Biases"))
 
     report = command("report", "add up a cluster's GPU-hours, and the share lost to each cause")
     add_report_options(report, _checked)
@@ -188,6 +205,15 @@ def _add_prometheus(parser: argparse.ArgumentParser) -> None:
     add("--ca-file", "FILE", "the certificate authority to trust")
     add("--tenant", "ID", "sent as X-Scope-OrgID")
     add("--timeout", "TIME", "for each query (default: 30s)")
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--to", choices=("csv", "tensorboard", "mlflow", "wandb"), default="csv", type=str.lower)
+    add("--output", metavar="PATH", help="the CSV file (default: stdout), or TensorBoard's folder")
+    add("--table", choices=("steps", "counters"), help="which one, for CSV (default: steps)")
+    _add_choice_of_run(parser)
+    _add_prometheus(parser)
 
 
 def _add_dashboard(parser: argparse.ArgumentParser) -> None:

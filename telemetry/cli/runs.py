@@ -1,12 +1,15 @@
 """`telemetry runs`."""
 
 import argparse
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 from telemetry.cli.selection import stores
 from telemetry.errors import TelemetryError
+from telemetry.models.diagnosis import SCHEMA
 from telemetry.models.run import RunSummary
 from telemetry.stores.lookup import KnowsExportedJobs, Store, best_copy, current_user, with_imports
 from telemetry.sweeps.members import Found, sweep_name, together
@@ -34,7 +37,10 @@ def main(options: argparse.Namespace) -> int:
     rows = list(_rows(recent))
     for problem in problems:
         print(f"telemetry: {problem}", file=sys.stderr)
-    if rows:
+    if options.json:
+        listed = [_as_json(store, run) for store, run in recent]
+        print(json.dumps({"schema": SCHEMA, "runs": listed}, indent=2, allow_nan=False))
+    elif rows:
         shown = None if any(row[-1] != "recording" for row in rows) else -2
         print(report.table([row[:shown] for row in (HEADINGS, *rows)]))
     elif not status:
@@ -48,6 +54,11 @@ def _summaries(store: Store, problems: list[str]) -> list[RunSummary]:
     if isinstance(store, KnowsExportedJobs) and not any(run.scheduler for run in runs):
         return [*runs, *store.exported_jobs()]
     return runs
+
+
+def _as_json(store: Store, run: RunSummary) -> dict[str, object]:
+    steps = None if run.scheduler else run.steps
+    return asdict(run) | {"steps": steps, "store": store.kind}
 
 
 def _rows(runs: Sequence[Found]) -> Iterator[tuple[str, ...]]:

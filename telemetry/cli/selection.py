@@ -4,6 +4,7 @@ import argparse
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from collectors.probe.faults import warn
@@ -19,6 +20,7 @@ from telemetry.stores.recordings.store import Recordings
 from telemetry.sweeps.members import Members, run_or_sweep
 from telemetry.text.hosts import expand_hosts
 from telemetry.text.report import printable
+from telemetry.text.units import listed
 
 if TYPE_CHECKING:
     from telemetry.stores.prometheus import Prometheus
@@ -26,8 +28,8 @@ if TYPE_CHECKING:
 MOST_NODES = 4096
 
 
-def local_stores() -> list[Store]:
-    return [store(default_home()) for store in (Recordings, Archives, Imports)]
+def local_stores(home: Path | None = None) -> list[Store]:
+    return [store(home or default_home()) for store in (Recordings, Archives, Imports)]
 
 
 def prometheus(options: argparse.Namespace) -> "Prometheus":
@@ -47,7 +49,10 @@ def stores(options: argparse.Namespace) -> list[Store]:
     if options.settings.flags.get("prometheus.url") or vars(options).get("owner"):
         return [prometheus(options)]
     configured = options.settings.text("prometheus.url")
-    return [*local_stores(), *([prometheus(options)] if configured else [])]
+    return [
+        *local_stores(options.settings.path("home")),
+        *([prometheus(options)] if configured else []),
+    ]
 
 
 def chosen_run(options: argparse.Namespace, among: list[Store]) -> tuple[Run, RunSummary]:
@@ -68,6 +73,24 @@ def chosen_run_or_sweep(options: argparse.Namespace, among: list[Store]) -> Run 
         return chosen_run(options, among)[0]
     found = run_or_sweep(among, _run_id(options), partial(found_run, among), options.attempt)
     return found if isinstance(found, Members) else as_stated(options, _loaded(options, *found))
+
+
+def chosen_single_run(options: argparse.Namespace, among: list[Store]) -> Run:
+    if _names_pods(options) or _names_nodes(options):
+        return chosen_run(options, among)[0]
+    found = found_single_run(among, _run_id(options), options.attempt)
+    return as_stated(options, _loaded(options, *found))
+
+
+def found_single_run(
+    among: list[Store], run_id: str, attempt: int | None
+) -> tuple[Store, RunSummary]:
+    """Finds a run, and refuses a sweep."""
+    found = run_or_sweep(among, run_id, partial(found_run, among), attempt)
+    if isinstance(found, Members):
+        names = listed([summary.run_id for _, summary in found.found], 3)
+        raise TelemetryError(printable(f"{found.name} is a sweep. Choose one of {names}."))
+    return found
 
 
 def as_stated(options: argparse.Namespace, run: Run) -> Run:

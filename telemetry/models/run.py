@@ -7,6 +7,7 @@ import pandas as pd
 
 from collectors.metrics import LINK_BYTES, LINK_SPEED, LOOPBACK
 from telemetry.models.counters import Counters, Floats, Span, Trace
+from telemetry.models.environment import Environment
 from telemetry.models.failure import Failure
 from telemetry.models.given import Given
 from telemetry.models.job import ScheduledJob
@@ -177,6 +178,7 @@ class Run:
     traces: tuple[TracedRank, ...] = ()  # From the PyTorch profiler, in the order of their ranks.
     has_traced_steps: bool = False  # The windows come from those, and not from the probe or a log.
     job: ScheduledJob | None = None  # If it was found by its scheduler's id.
+    environment: Environment = field(default_factory=Environment)
 
     @property
     def seconds(self) -> float:

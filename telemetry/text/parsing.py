@@ -66,6 +66,13 @@ def count(text: str) -> int:
     return int(value)
 
 
+def percentage(text: str) -> float:
+    """Parses `10%` as 0.1. A bare number is refused, as 0.1 could mean 10% or a tenth of 1%."""
+    if not (found := re.fullmatch(rf"\s*({NUMBER})\s*%\s*", text.replace(",", "."))):
+        raise ValueError(f"{text!r} is not a percentage, such as 10%")
+    return float(found[1]) / 100
+
+
 def moment(text: str, now: float | None = None) -> float:
     """Parses a point in time into Unix seconds.
 

@@ -51,7 +51,8 @@ def json_keys(capsys, folder):
     (folder / "trace").write_text(json.dumps(Job(ranks=2, python=9, transfer=9).traces()[0]))
     found |= printed("import", "traced", folder / "trace")
     found |= printed("estimate", "--parameters", "1M", "--nodes", 2, "--link", "1G")
-    found |= printed("compare", "job", "archived")
+    found |= printed("compare", "job", "archived", "--fail-if-slower", "1000%")
+    found |= printed("runs")
     for run_id in ("job", "imported", "new", "traced", "Sweep 1", "Sweep 1/1"):
         found |= printed("diagnose", run_id)
     for name in ("hang", "changing", "slow-rank"):

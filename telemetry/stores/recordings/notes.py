@@ -47,6 +47,10 @@ def _are_waits(value: Any) -> bool:
     )
 
 
+def _are_texts(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(each, str) for each in value.values())
+
+
 def _are_sizes(value: Any) -> bool:
     return isinstance(value, dict) and all(map(_is_amount, value.values()))
 
@@ -102,6 +106,7 @@ CHECKS: dict[str, dict[str, Callable[[Any], bool]]] = {
         **dict.fromkeys(("framework", "backend"), _is_text_or_none),
         **dict.fromkeys(("parameters", "product_bits", "tokens"), _is_amount_or_none),
     },
+    "environment": {"commit": _is_text_or_none, "versions": _are_texts, "variables": _are_texts},
     "plan": {"steps": _is_amount},
     "data": dict.fromkeys(
         ("samples", "bytes", "batch_size", "batches", "replicas"), _is_amount_or_none

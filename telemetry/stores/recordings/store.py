@@ -15,6 +15,7 @@ from telemetry.stores.attempts import Attempt, attempt_number, group_attempts
 from telemetry.stores.cache.fingerprint import CACHE, Fingerprint, fingerprint_of
 from telemetry.stores.cache.reduced_runs import CachedRun
 from telemetry.stores.cache.summaries import CachedSummary
+from telemetry.stores.recordings.environment import with_environment
 from telemetry.stores.recordings.failures import find_failure
 from telemetry.stores.recordings.folders import NodeFolder, read_watch, run_facts
 from telemetry.stores.recordings.job_facts import with_notes
@@ -171,7 +172,7 @@ class Recordings:
         chosen = tries[attempt - 1]
         run = with_stacks(read(run_id, chosen, damaged), chosen, damaged)
         run = with_log(with_notes(run, chosen, damaged), chosen, damaged)
-        run = with_traces(with_log_settings(run, chosen), chosen)
+        run = with_environment(with_traces(with_log_settings(run, chosen), chosen), chosen)
         warnings = (
             f"{path} is damaged, and what could not be read was left out."
             for path in dict.fromkeys(damaged)
