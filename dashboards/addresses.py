@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 RUNS = "?page=runs"
 COMPARE = "?page=compare"
 CLUSTER = "?page=cluster"
+REPORT = "?page=report"
 
 
 def query_of(search: str | None) -> dict[str, str]:

@@ -6,16 +6,22 @@ from wsgiref.types import WSGIApplication
 
 from dash import ClientsideFunction, Dash, Input, Output, dcc, html
 
-from dashboards import addresses
+from dashboards import addresses, report_routes
 from dashboards.addresses import Address
 from dashboards.failures import describe_error
+from dashboards.live_reports import LiveReports
 from dashboards.middleware import AccessMiddleware
-from dashboards.pages import cluster, compare, parts, run, runs, sweep
+from dashboards.pages import cluster, compare, parts, report, run, runs, sweep
 from dashboards.pages.parts import Part
 from dashboards.repository import RunRepository
 
 ANY_PREFIX = "/any-prefix/"
-SECTIONS = {"runs": addresses.RUNS, "compare": addresses.COMPARE, "cluster": addresses.CLUSTER}
+SECTIONS = {
+    "runs": addresses.RUNS,
+    "compare": addresses.COMPARE,
+    "cluster": addresses.CLUSTER,
+    "report": addresses.REPORT,
+}
 INDEX = """<!DOCTYPE html>
 <html lang="en">
 <head>{%metas%}<title>{%title%}</title><link rel="icon" href="assets/icon.svg">{%css%}</head>
@@ -34,7 +40,10 @@ class _RelativeDash(Dash):
         return page.replace(ANY_PREFIX, "./").replace(ANY_PREFIX.replace("/", r"\u002f"), "./")
 
 
-def build_app(repository: RunRepository, logins: Collection[str] = ()) -> WSGIApplication:
+def build_app(
+    repository: RunRepository, logins: Collection[str] = (), reports: LiveReports | None = None
+) -> WSGIApplication:
+    """Builds the application. Without Prometheus there are no `reports`."""
     app: Dash = _RelativeDash(
         __name__,
         title="telemetry",
@@ -64,17 +73,20 @@ def build_app(repository: RunRepository, logins: Collection[str] = ()) -> WSGIAp
     @app.callback(Output("page", "children"), Input("url", "search"))
     def route(search: str | None) -> Part:
         try:
-            return html.Div(_page(repository, search or ""), key=search)
+            return html.Div(_page(repository, search or "", reports is not None), key=search)
         except Exception as error:
             back = dcc.Link("See all runs", href=addresses.RUNS, className="button")
             return parts.empty("This cannot be shown", parts.notice(describe_error(error)), back)
 
     for page in (runs, run, sweep, compare, cluster):
         page.connect(app, repository)
+    if reports:
+        report.connect(app, reports)
+    report_routes.connect(app.server, reports)
     return AccessMiddleware(app.server, logins, app.csp_hashes())
 
 
-def _page(repository: RunRepository, search: str) -> Part:
+def _page(repository: RunRepository, search: str, has_reports: bool) -> Part:
     query = addresses.query_of(search)
     if "run" in query:
         address = Address.of(search)
@@ -82,4 +94,6 @@ def _page(repository: RunRepository, search: str) -> Part:
         return sweep.page(found, address) if found else run.page(repository, address)
     if query.get("page") == "compare":
         return compare.page(repository, *(addresses.compared_run(query, side) for side in "ab"))
+    if query.get("page") == "report":
+        return report.page() if has_reports else report.without_prometheus()
     return cluster.page() if query.get("page") == "cluster" else runs.page()

@@ -1,21 +1,18 @@
 """Diagnoses a store's runs in a background thread, and caches the results on disk."""
 
-import hashlib
 import json
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import cache
 from pathlib import Path
 
 import cattrs
 
-from collectors import VERSION
 from collectors.probe.faults import suppress
 from dashboards.entries import Entry
 from dashboards.failures import describe_error
-from telemetry import analysis
+from telemetry.stores.cache.code_version import OF_VERDICTS, code_version
 from telemetry.stores.stored_files import atomic_write
 
 PAUSE_SECONDS = 2.0  # Between two scans of the store.
@@ -32,13 +29,6 @@ CACHE_ERRORS = (
 )
 
 Entries = dict[str, Entry]
-
-
-@cache
-def _analysis_version() -> str:
-    """Returns a hash of the analysis code, so that any change to it invalidates cached verdicts."""
-    sources = sorted(Path(analysis.__file__).parent.rglob("*.py"))
-    return VERSION + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
 class Listing:
@@ -114,11 +104,11 @@ class Listing:
     def _saved(self) -> Entries:
         with suppress(*CACHE_ERRORS):
             saved = json.loads(self._file.read_bytes())
-            if saved["rules"] == _analysis_version():
+            if saved["rules"] == code_version(*OF_VERDICTS):
                 return cattrs.structure(saved["runs"], Entries)
         return {}
 
     def _save(self) -> None:
         ended = {k: asdict(e) for k, e in self._entries.items() if e.diagnosis and not e.is_live}
         with suppress(OSError), atomic_write(self._file) as file:
-            file.write(json.dumps({"rules": _analysis_version(), "runs": ended}).encode())
+            file.write(json.dumps({"rules": code_version(*OF_VERDICTS), "runs": ended}).encode())

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-OWN_PATH = re.compile(r"/(_dash-.*|assets/[^/]+)$")
+OWN_PATH = re.compile(r"/(_dash-.*|assets/[^/]+|metrics|report\.csv)$")
 
 
 class AccessMiddleware:

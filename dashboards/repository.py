@@ -1,6 +1,5 @@
 """Finds, loads and caches the runs that the pages show, from recordings, Prometheus or both."""
 
-import hashlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -69,8 +68,7 @@ class RunRepository:
         self._local: list[Store] = [Recordings(home), Archives(home), Imports(home)]
         self._listings = [Listing(self._scan_home, self._read_local, home / CACHE / "runs.json")]
         if prometheus:
-            name = hashlib.sha256(prometheus(None).url.encode()).hexdigest()[:12]
-            file = home / CACHE / f"runs-{name}.json"
+            file = home / CACHE / f"runs-{prometheus(None).cache_name}.json"
             self._listings.append(Listing(self._scan_server, self._read_scraped, file))
         self._opened = ResultCache[OpenRun](KEPT_RUNS, FRESH_SECONDS)
         self._zooms = ResultCache[View](KEPT_RUNS, FRESH_SECONDS)

@@ -5,7 +5,7 @@ window.dash_clientside = Object.assign(window.dash_clientside ?? {}, {
       const query = new URLSearchParams(search ?? "");
       const page = query.has("run") ? null : (query.get("page") ?? "runs");
       document.title = `${query.get("run") ?? page} · telemetry`;
-      return ["runs", "compare", "cluster"].map((name) => (name === page ? "current" : ""));
+      return ["runs", "compare", "cluster", "report"].map((name) => (name === page ? "current" : ""));
     },
 
     // Returns the span, and what its two fields are to show.

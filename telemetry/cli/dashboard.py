@@ -14,7 +14,9 @@ import waitress
 from collectors.probe.faults import warn
 from collectors.storage.recording import default_home
 from dashboards.app import build_app
+from dashboards.live_reports import LiveReports
 from dashboards.repository import RunRepository
+from telemetry.accounting.updating import JobUpdater
 from telemetry.cli.collect import listen_address
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
@@ -32,11 +34,12 @@ def main(options: argparse.Namespace) -> int:
         host, port = listen_address(settings.text("dashboard.listen"), DEFAULT_PORT)
     except ValueError as error:
         options.usage_error(str(error))
-    logins, prometheus = _logins(settings), None
+    logins, prometheus, reports = _logins(settings), None, None
     if settings.text("prometheus.url"):
         prometheus = partial(Prometheus, settings, options.start)
         prometheus(None)  # Wrong settings are refused now, and not on every page.
-    app = build_app(RunRepository(default_home(), prometheus), logins)
+        reports = LiveReports(JobUpdater(default_home(), partial(Prometheus, settings)))
+    app = build_app(RunRepository(default_home(), prometheus), logins, reports)
 
     shown = f"[{host}]" if ":" in host else host
     listener = _listener(host, port, shown)

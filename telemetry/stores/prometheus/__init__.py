@@ -14,12 +14,14 @@ from telemetry.settings import Settings
 from telemetry.stores.attempts import attempt_number
 from telemetry.stores.lookup import current_user
 from telemetry.stores.prometheus.access import connect
+from telemetry.stores.prometheus.cache_name import cache_name
 from telemetry.stores.prometheus.catalog import ScrapedAttempt, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
 from telemetry.stores.prometheus.job_runs import read_job, read_run_in_job
 from telemetry.stores.prometheus.jobs import describe_job, find_jobs, run_ids_with_job_id
 from telemetry.stores.prometheus.pod_names import Pods
 from telemetry.stores.prometheus.pods import read_pods
+from telemetry.stores.prometheus.run_starts import find_run_starts
 from telemetry.stores.prometheus.unwrapped import read_nodes
 from telemetry.stores.prometheus.wrapped import read_run
 from telemetry.text.units import duration, listed
@@ -35,6 +37,7 @@ class Prometheus:
         self._client = connect(settings)
         self._names = settings.table("prometheus.names")
         self._start, self._owner = start, owner
+        self.cache_name = cache_name(settings)
         self._found: dict[str, list[ScrapedAttempt]] = {}
         self._jobs: dict[ScheduledJob, ScrapedAttempt] = {}
         for name in self._names.values():
@@ -96,6 +99,21 @@ class Prometheus:
 
     def load_run_in_job(self, run: RunInJob) -> Run:
         return read_run_in_job(self._client, run, self._span.end)
+
+    def run_starts(self) -> list[ScheduledJob]:
+        """Lists every start of the wrapped runs, in a job or not, for `load_run_in_job`."""
+        return list(find_run_starts(self._client, self._span))
+
+    @property
+    def now(self) -> float:
+        """The server's time, as of the first question to it. Nothing later is read."""
+        return self._span.end
+
+    def take_warnings(self) -> list[str]:
+        """Returns and forgets what the server has said about partial answers."""
+        warnings = sorted(self._client.warnings)
+        self._client.warnings.clear()
+        return warnings
 
     def cluster(self) -> list[NodeState]:
         return read_cluster(self._client, self._span.end)

@@ -1,0 +1,19 @@
+"""Tells whether the code that made a cached result has changed."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+import telemetry
+from collectors import VERSION
+
+# A verdict depends on how a run is read and modelled, as well as on the analysis.
+OF_VERDICTS = ("analysis", "models", "stores")
+
+
+@cache
+def code_version(*packages: str) -> str:
+    """Returns a hash of the source of some packages under `telemetry`."""
+    root = Path(telemetry.__file__).parent
+    sources = sorted(path for name in packages for path in (root / name).rglob("*.py"))
+    return VERSION + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
