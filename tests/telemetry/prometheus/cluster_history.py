@@ -10,7 +10,7 @@ HOUR = 3600
 ODD_ACCOUNT = '=HYPERLINK("x"),<b>'
 # Which Slurm job each wrapped run is in. All have a straggler on their second node.
 WRAPPED = {"in-job": "210", "alone": None}
-WRAPPED_GPUS, WRAPPED_SECONDS = 2 * large_run.GPUS, 300
+WRAPPED_SECONDS = 300
 
 
 def jobs_from(start):
