@@ -24,7 +24,7 @@ class KnownReport:
 
 
 @dataclass(frozen=True)
-class _Snapshot:
+class _ListedJobs:
     period: Span
     records: list[JobRecord]
     problems: list[str]
@@ -35,7 +35,7 @@ class _Snapshot:
 class LiveReports:
     def __init__(self, updater: JobUpdater) -> None:
         self._updater = updater
-        self._snapshot: _Snapshot | None = None
+        self._snapshot: _ListedJobs | None = None
         self._working = threading.Lock()
         self._wanted_seconds = self._next_update_at = 0.0
         self.failure: str | None = None  # Why the last update failed, if it did.
@@ -88,4 +88,7 @@ class LiveReports:
 
     def _publish(self, period: Span, pending_jobs: int) -> None:
         records, problems = list(self._updater.kept), list(self._updater.problems)
-        self._snapshot, self.failure = _Snapshot(period, records, problems, pending_jobs, {}), None
+        self._snapshot, self.failure = (
+            _ListedJobs(period, records, problems, pending_jobs, {}),
+            None,
+        )

@@ -104,7 +104,7 @@ def _card(report: ClusterReport, unit: HoursUnit, by: str) -> Part:
     if hours.causes:
         sections += [html.H3("By cause"), _causes(report, unit, hours)]
     if costly := [job for job in report.costliest if job.has_gpus is unit.has_gpus]:
-        headings = ("Job", ">Lost", ">Suspected", ">Held", "Mostly", "Top fix")
+        headings = ("Job", ">Lost", ">Suspected", ">Held", "Main loss", "Top fix")
         costliest = parts.table(headings, map(_costly_row, costly), "costliest")
         sections += [html.H3("Costliest jobs"), costliest]
     headings_by, rows = tables.groups_table(report, unit, by)

@@ -20,7 +20,7 @@ COMPUTE, IDLE, STALL = Use("compute"), Use("idle"), Use("stall")
 
 
 @dataclass(frozen=True)
-class Stretch:
+class UsedSpan:
     """How many of a job's GPUs on one node went on each use, on average over a span.
 
     For a job that holds no GPU, they are its cores.
@@ -41,7 +41,7 @@ class JobVerdict:
     fix: str | None
     has_unused_gpus: bool  # For all of its time. Then the fix is about those.
     parts: tuple[JobPart, ...]  # The job's, with what only reading it tells of their resources.
-    stretches: tuple[Stretch, ...]
+    stretches: tuple[UsedSpan, ...]
     compared_nodes: tuple[str, ...]  # Those on which a slow rank would have shown.
     slow_nodes: dict[str, float]  # Each one's lag, as a share of the step.
     made_at: float  # By the server's clock.

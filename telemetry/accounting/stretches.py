@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from telemetry.accounting.idle import idle_spans_of_cores, idle_spans_of_gpu
-from telemetry.accounting.records import IDLE, STALL, Stretch, Use, count_held
+from telemetry.accounting.records import IDLE, STALL, Use, UsedSpan, count_held
 from telemetry.accounting.uses import SharedSpan, divide_run, outside_idle_time
 from telemetry.models.counters import Span, overlap
 from telemetry.models.diagnosis import Diagnosis, Verdict
@@ -27,7 +27,7 @@ class _IdleSpan:
     count: int
 
 
-def divide_job(parts: Sequence[JobPart], runs: Sequence[DiagnosedRun]) -> Iterator[Stretch]:
+def divide_job(parts: Sequence[JobPart], runs: Sequence[DiagnosedRun]) -> Iterator[UsedSpan]:
     has_gpus, counts = count_held(parts)
     held = defaultdict(list)
     for part, count in zip(parts, counts, strict=True):
@@ -39,7 +39,7 @@ def divide_job(parts: Sequence[JobPart], runs: Sequence[DiagnosedRun]) -> Iterat
         for start, end in pairwise(sorted({float(edge) for span in spans for edge in span})):
             span = Span(start, end)
             if uses := _uses(span, own, idle, shared):
-                yield Stretch(node, span, uses)
+                yield UsedSpan(node, span, uses)
 
 
 def _idle_spans(

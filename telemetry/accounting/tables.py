@@ -72,7 +72,11 @@ def causes_table(report: ClusterReport, unit: HoursUnit) -> TextTable:
 
 
 def hours_headings(unit: HoursUnit) -> list[str]:
-    return [f">{unit.name[0].upper()}{unit.name[1:]}", *(f">{n.title()}" for n in SHARES), "Mostly"]
+    return [
+        f">{unit.name[0].upper()}{unit.name[1:]}",
+        *(f">{n.title()}" for n in SHARES),
+        "Main loss",
+    ]
 
 
 def hours_cells(hours: Hours) -> list[str]:

@@ -21,7 +21,7 @@ from telemetry.stores.prometheus import Prometheus
 SAVE_SECONDS = 20  # The most work that a kill loses.
 
 
-class Progress(NamedTuple):
+class UpdateProgress(NamedTuple):
     done: int
     due: int
 
@@ -40,17 +40,18 @@ class JobUpdater:
         """Returns the server's time. It raises if the server does not answer."""
         return self._connect(None).now
 
-    def update(self, period: Span) -> Generator[Progress, None, None]:
+    def update(self, period: Span) -> Generator[UpdateProgress, None, None]:
         """Yields once the jobs are listed, and after each diagnosis. Running jobs go first."""
         self.kept.load()
         self.problems = []
         start = self.kept.start_of_listing(period)
         store = self._connect(start)
+        store.join_queries()
         due = [pair for pair in self._list(store, start) if pair[1].is_during(period)]
         due.sort(key=lambda pair: (not pair[1].is_running, -pair[0].span.end))
         jobs, save_at = [job for job, _ in due], time.monotonic() + SAVE_SECONDS
         try:
-            yield Progress(0, len(due))
+            yield UpdateProgress(0, len(due))
             with closing(judge_each(store, jobs, self._workers)) as outcomes:
                 for done, ((job, record), outcome) in enumerate(zip(due, outcomes, strict=True), 1):
                     if isinstance(outcome, str):
@@ -61,7 +62,7 @@ class JobUpdater:
                     if time.monotonic() >= save_at:
                         self._save(period)
                         save_at = time.monotonic() + SAVE_SECONDS
-                    yield Progress(done, len(due))
+                    yield UpdateProgress(done, len(due))
         finally:
             self._save(period)
 

@@ -122,12 +122,12 @@ def _utilizations(found: Diagnosis) -> list[float]:
 def outside_idle_time(shares: UseShares, idle: float) -> UseShares:
     """Returns the shares of the time that is left when a share of it is counted as idle.
 
-    Nothing is computed in idle time, so it is taken from the unknown time, and then from the waits.
+    Counters can take idle time for a wait, so it comes out of the waits, and then the unknown time.
     """
     if idle >= 1:
         return {}
     compute = shares.get(COMPUTE, 0.0)
     waits = sum(shares.values()) - compute
-    kept = min(max(1 - idle - compute, 0.0) / waits, 1.0) if waits > 0 else 0.0
+    kept = 1 - idle / waits if waits > idle else 0.0
     left = {use: share * kept / (1 - idle) for use, share in shares.items()}
     return left | {COMPUTE: min(compute / (1 - idle), 1.0)}

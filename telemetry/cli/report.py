@@ -13,7 +13,7 @@ from collectors.probe.faults import warn
 from collectors.storage.recording import default_home
 from telemetry.accounting import exports, text
 from telemetry.accounting.totals import DEFAULT_PERIOD_SECONDS, build_report
-from telemetry.accounting.updating import JobUpdater, Progress
+from telemetry.accounting.updating import JobUpdater, UpdateProgress
 from telemetry.accounting.workers import useful_workers
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
@@ -52,7 +52,7 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _follow(update: Generator[Progress, None, None]) -> None:
+def _follow(update: Generator[UpdateProgress, None, None]) -> None:
     """Runs an update to its end, and shows its progress on stderr if it is a long one."""
     with closing(update):
         due = next(update).due

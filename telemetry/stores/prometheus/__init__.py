@@ -19,6 +19,7 @@ from telemetry.stores.prometheus.catalog import ScrapedAttempt, find_runs, summa
 from telemetry.stores.prometheus.cluster import read_cluster
 from telemetry.stores.prometheus.job_runs import read_job, read_run_in_job
 from telemetry.stores.prometheus.jobs import describe_job, find_jobs, run_ids_with_job_id
+from telemetry.stores.prometheus.joining import JoiningClient
 from telemetry.stores.prometheus.pod_names import Pods
 from telemetry.stores.prometheus.pods import read_pods
 from telemetry.stores.prometheus.run_starts import find_run_starts
@@ -108,6 +109,10 @@ class Prometheus:
     def now(self) -> float:
         """The server's time, as of the first question to it. Nothing later is read."""
         return self._span.end
+
+    def join_queries(self) -> None:
+        """Makes fewer and larger requests from now on, which suits the reading of many jobs."""
+        self._client = JoiningClient.of(self._client)
 
     def take_warnings(self) -> list[str]:
         """Returns and forgets what the server has said about partial answers."""

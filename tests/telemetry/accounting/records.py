@@ -1,6 +1,6 @@
 """Made-up records of jobs."""
 
-from telemetry.accounting.records import IDLE, JobRecord, JobVerdict, Stretch
+from telemetry.accounting.records import IDLE, JobRecord, JobVerdict, UsedSpan
 from telemetry.models.counters import Span
 from telemetry.models.diagnosis import Confidence, Verdict
 from telemetry.models.job import JobPart, ScheduledJob
@@ -16,7 +16,7 @@ def job(run_id="1", start=NOW - DAY, end=NOW - DAY + HOUR, state="finished", own
 
 def judged(job, made_at=NOW, compared=(), slow=()):
     """A record that says that the job was idle."""
-    stretches = tuple(Stretch(part.node, part.span, ((IDLE, 1.0),)) for part in job.parts)
+    stretches = tuple(UsedSpan(part.node, part.span, ((IDLE, 1.0),)) for part in job.parts)
     answer = Verdict.INCONCLUSIVE, None, Confidence.LOW, "Stop it.", True
     lags = dict.fromkeys(slow, 0.2)
     return JobRecord(job, JobVerdict(*answer, job.parts, stretches, compared, lags, made_at))

@@ -80,7 +80,7 @@ def test_inconclusive_job_is_unknown_and_not_lost():
 
 def test_verdict_of_low_confidence_is_only_suspected():
     job = watched(lambda hour: 0.2, sm=0.8, loaders=4)
-    assert shares(job) == about(preprocessing_maybe=0.8, compute=0.2)
+    assert shares(job) == about(preprocessing_maybe=0.8, compute=0.02, unknown=0.18)
     assert job.hours.lost == 0
 
 
@@ -92,7 +92,7 @@ def test_allocation_that_is_left_idle_after_its_work_loses_that_time():
 
 def test_idle_time_is_not_also_counted_as_a_wait():
     job = watched(lambda hour: 0.6 * (hour < 2), sm=0.8, loaders=4)
-    assert shares(job) == about(idle=0.5, preprocessing_maybe=0.2, compute=0.3)
+    assert shares(job) == about(idle=0.5, preprocessing_maybe=0.2, compute=0.2, unknown=0.1)
 
 
 def test_short_rests_of_a_gpu_are_not_idle_time():

@@ -45,7 +45,7 @@ def wrapped_runs(folder, start):
 
 
 def afternoon(folder):
-    """Returns when it began, 90 minutes ago, and its samples."""
+    """Returns when it began, 90 minutes ago, and its samples, which go on for 15 more."""
     now = int(time.time())
     start = now - 5400
-    return start, [*history(jobs_from(start), start - 60, now), *wrapped_runs(folder, start)]
+    return start, [*history(jobs_from(start), start - 60, now + 900), *wrapped_runs(folder, start)]

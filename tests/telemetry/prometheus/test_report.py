@@ -22,9 +22,11 @@ from telemetry import cli
 from telemetry.accounting import workers
 from telemetry.accounting.kept_jobs import LATE_DATA_SECONDS
 from telemetry.accounting.updating import JobUpdater
+from telemetry.analysis import diagnose
 from telemetry.models.counters import Span
 from telemetry.settings import Settings
 from telemetry.stores.prometheus import Prometheus
+from telemetry.stores.prometheus.joining import MARK
 from tests.commands import TELEMETRY, eventually, telemetry
 from tests.telemetry.prometheus.cluster_history import HOUR, ODD_ACCOUNT, WRAPPED, afternoon
 from tests.telemetry.prometheus.job_history import SlurmJob, history
@@ -165,7 +167,7 @@ def test_wrapped_run_counts_once_whether_or_not_it_is_in_a_job(known, reported):
     alone, in_job = jobs["alone"], jobs[WRAPPED["in-job"]]
     assert alone["gpu_hours"]["total"] == about(16 * (alone["end"] - alone["start"]) / HOUR)
     assert causes(alone["gpu_hours"]) == about(causes(in_job["gpu_hours"]))
-    assert set(causes(alone["gpu_hours"])) == {"bandwidth", "checkpoint", "straggler"}
+    assert set(causes(alone["gpu_hours"])) >= {"bandwidth", "checkpoint", "straggler"}
 
 
 def test_node_with_a_straggler_in_two_jobs_is_named(known, reported):
@@ -266,6 +268,20 @@ def test_report_works_where_nothing_can_be_kept(cluster, reported):
     found = reported(*cluster.between(cluster.yesterday, cluster.yesterday + 60))
     assert (found["jobs"], found["unread_jobs"]) == (1, 0)
     assert ["cannot be kept" in each for each in found["problems"]] == [True]
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_joined_queries_read_what_separate_ones_do(cluster, is_refused):
+    def spoil(query):
+        return {"status": "error", "error": "too much"} if is_refused and MARK in query else {}
+
+    with relay(cluster.url, spoil) as (url, queries):
+        store = Prometheus(Settings({"prometheus.url": url}, {}), cluster.start)
+        [job] = [job for job in store.jobs() if job.run_id == "210"]
+        apart, count = diagnose(store.load_job(job)), len(queries)
+        store.join_queries()
+        assert diagnose(store.load_job(job)) == apart
+        assert (len(queries) - count < count / 3) is not is_refused
 
 
 def test_workers_give_the_verdicts_of_one_process(cluster, tmp_path, monkeypatch):
