@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from telemetry.models.counters import Span
 
+UNKNOWN_OWNER = "unknown"
+
 
 @dataclass(frozen=True)
 class JobPart:
@@ -38,6 +40,7 @@ class ScheduledJob:
     attempt: int = 1
     node_count: int | None = None  # By the scheduler. Nodes with no collector have no part.
     runs: tuple[RunInJob, ...] = ()
+    is_from_exporters: bool = False  # No collector of ours has seen it.
     # The rest is known only once the job has been read.
     shared_nodes: tuple[str, ...] = ()  # Where other jobs ran meanwhile.
     steps_from: str | None = None  # The run that it is judged by.
