@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from dashboards.failures import describe_error
+from dashboards.listing import BACKOFF_FACTOR
 from telemetry.accounting.records import JobRecord
 from telemetry.accounting.totals import ClusterReport, build_report
 from telemetry.accounting.updating import JobUpdater
@@ -37,7 +38,7 @@ class LiveReports:
         self._updater = updater
         self._snapshot: _ListedJobs | None = None
         self._working = threading.Lock()
-        self._wanted_seconds = self._next_update_at = 0.0
+        self._wanted_seconds = self._next_update_at = self._listing_seconds = 0.0
         self.failure: str | None = None  # Why the last update failed, if it did.
 
     def report(self, seconds: float) -> KnownReport | None:
@@ -67,6 +68,7 @@ class LiveReports:
             self.failure = describe_error(error)
         finally:
             pause = RETRY_SECONDS if self.failure else PAUSE_SECONDS
+            pause = max(pause, BACKOFF_FACTOR * self._listing_seconds)
             self._next_update_at = time.monotonic() + pause
             self._working.release()
 
@@ -74,13 +76,16 @@ class LiveReports:
         """Lists the jobs and diagnoses some. Returns whether it got through all that were due."""
         now, seconds = self._updater.now(), self._wanted_seconds
         period, publish_at = Span(now - seconds, now), 0.0
-        deadline = time.monotonic() + ROUND_SECONDS
+        started = time.monotonic()
         with closing(self._updater.update(period)) as update:
             for done, due in update:
+                elapsed = time.monotonic() - started
+                if not done:
+                    self._listing_seconds = elapsed
                 if time.monotonic() >= publish_at and done < due:
                     self._publish(period, due - done)
                     publish_at = time.monotonic() + PUBLISH_SECONDS
-                is_overdue = time.monotonic() > deadline and done > len(self._updater.problems)
+                is_overdue = elapsed > ROUND_SECONDS and done > len(self._updater.problems)
                 if is_overdue or self._wanted_seconds > seconds:
                     return False
         self._publish(period, 0)

@@ -40,6 +40,7 @@ def _read_runs(store: Prometheus, job: ScheduledJob) -> list[Run]:
 def verdict_of(job: ScheduledJob, runs: Sequence[Run], now: float) -> JobVerdict:
     """Diagnoses the runs of a job. The first gives the job its verdict and its fix."""
     diagnosed = [DiagnosedRun(check_measurements(run)[0], diagnose(run)) for run in runs]
+    job = runs[0].job or job  # Reading it may have told which GPUs are its own.
     parts = tuple(_with_resources(part, job, runs[0]) for part in job.parts)
     found, compared = diagnosed[0].diagnosis, [each for each in diagnosed if _has_peers(each)]
     return JobVerdict(

@@ -1,5 +1,6 @@
 """The jobs that earlier reports listed, with their verdicts, in one file of the cache."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from collectors.probe.faults import suppress
 from collectors.run_metrics import KEEP_SECONDS
 from telemetry.accounting.records import JobRecord
 from telemetry.models.counters import Span, overlap
-from telemetry.models.job import JobPart, RunInJob, ScheduledJob
+from telemetry.models.job import ScheduledJob
 from telemetry.stores.cache.code_version import OF_VERDICTS, code_version
 from telemetry.stores.stored_files import atomic_write
 
@@ -20,7 +21,7 @@ LATE_DATA_SECONDS = 3 * 3600
 # A running job is diagnosed again once it has run for a tenth longer, or for 15 minutes.
 MAX_UNJUDGED_SHARE, MAX_UNJUDGED_SECONDS = 0.1, 900
 
-PartKey = tuple[str, str, str, str, float]
+NodeKey = tuple[str, str, str, str]  # A scheduler, an owner, a run id and a node.
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,12 @@ class KeptJobs:
 
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._by_part: dict[PartKey, JobRecord] = {}
+        self._by_node: dict[NodeKey, list[JobRecord]] = {}
         self._seen_on_disk: int | None = None
         self.listed: Span | None = None
 
     def __iter__(self) -> Iterator[JobRecord]:
-        return iter({id(record): record for record in self._by_part.values()}.values())
+        return iter({id(each): each for own in self._by_node.values() for each in own}.values())
 
     def start_of_listing(self, period: Span) -> float:
         """Returns from when the server must list its jobs for all of a period's to be known.
@@ -70,31 +71,34 @@ class KeptJobs:
         """
         if not self.listed or not self.listed.start <= period.start <= self.listed.end:
             return period.start
-        ends = [
-            piece.span.end
+        needed = [
+            _needed_from(record.job)
             for record in self
             if record.is_running or (record.is_during(period) and not is_final(record))
-            for piece in _pieces(record.job)
         ]
-        return min([self.listed.end, *ends]) - LATE_DATA_SECONDS
+        return min([self.listed.end, *needed]) - LATE_DATA_SECONDS
 
     def add(self, record: JobRecord) -> JobRecord:
         """Adds a job in place of any earlier sight of it, and returns the record that holds."""
-        found = (self._by_part.get(key) for key in _part_keys(record.job))
-        kept = list({id(each): each for each in found if each}.values())
-        # A listing lacks the nodes and runs that ended before it began, which is no news.
-        known = {piece for each in kept if is_final(each) for piece in _pieces(each.job)}
-        if _pieces(record.job) <= known:
-            return next(filter(is_final, kept))
+        job = record.job
+        named = {id(each): each for key in _keys(job) for each in self._by_node.get(key, ())}
+        kept = [each for each in named.values() if _is_same_start(each.job, job)]
+        # A listing lacks what came before it began, which is no news.
+        final = list(filter(is_final, kept))
+        if final and _is_within(job, [each.job for each in final]):
+            return final[0]
         if kept:
             self.remove(kept)
             record = _latest([*kept, record])
-        self._by_part.update(dict.fromkeys(_part_keys(record.job), record))
+        for key in _keys(record.job):
+            self._by_node.setdefault(key, []).append(record)
         return record
 
     def remove(self, records: Iterable[JobRecord]) -> None:
-        for key in [key for record in records for key in _part_keys(record.job)]:
-            self._by_part.pop(key, None)
+        for record in records:
+            for key in _keys(record.job):
+                if others := [each for each in self._by_node.pop(key) if each is not record]:
+                    self._by_node[key] = others
 
     def note_listed(self, span: Span) -> None:
         """Notes that all the jobs of a span have been added. Of two apart, the later is kept."""
@@ -132,21 +136,56 @@ def _version() -> str:
     return code_version(*OF_VERDICTS, "accounting")
 
 
-def _part_keys(job: ScheduledJob) -> list[PartKey]:
-    """Identifies a job by its parts, as its attempt's number depends on the span that is listed."""
-    return [(job.scheduler, job.owner, job.run_id, p.node, p.span.start) for p in job.parts]
+def _keys(job: ScheduledJob) -> set[NodeKey]:
+    return {(job.scheduler, job.owner, job.run_id, part.node) for part in job.parts}
 
 
-def _pieces(job: ScheduledJob) -> set[JobPart | RunInJob]:
-    return {*job.parts, *job.runs}
+def _spans(*jobs: ScheduledJob) -> dict[tuple[str, str], list[Span]]:
+    """Returns the jobs' spans on each node, and those of each run in them."""
+    spans = defaultdict(list)
+    for job in jobs:
+        for part in job.parts:
+            spans["node", part.node].append(part.span)
+        for run in job.runs:
+            spans["run", run.run_id].append(run.span)
+    return spans
+
+
+def _is_same_start(one: ScheduledJob, other: ScheduledJob) -> bool:
+    """Tells attempts apart by their times, as their numbers depend on the span that is listed."""
+    spans = _spans(other)
+    return any(
+        span.start == part.span.start or overlap(span, part.span) > 0
+        for part in one.parts
+        for span in spans["node", part.node]
+    )
+
+
+def _is_within(job: ScheduledJob, others: Sequence[ScheduledJob]) -> bool:
+    known = _spans(*others)
+    return all(
+        any(each.start <= span.start and span.end <= each.end for each in known[name])
+        for name, spans in _spans(job).items()
+        for span in spans
+    )
+
+
+def _needed_from(job: ScheduledJob) -> float:
+    """Returns the latest time from which a listing shows all of a job.
+
+    A collector's last sample of a node or a run says when it began. Other exporters' do not.
+    """
+    if job.is_from_exporters:
+        return job.span.start
+    return min(span.end for spans in _spans(job).values() for span in spans)
 
 
 def _latest(sights: Sequence[JobRecord]) -> JobRecord:
     """Combines several sights of one job. A final verdict holds only for the job as it was seen."""
 
-    def recency(record: JobRecord) -> tuple[float, bool, int, bool]:
-        job = record.job
-        return job.span.end, not record.is_running, len(_pieces(job)), is_final(record)
+    def recency(record: JobRecord) -> tuple[float, ...]:
+        job, pieces = record.job, len(record.job.parts) + len(record.job.runs)
+        return job.span.end, not record.is_running, job.span.seconds, pieces, is_final(record)
 
     latest = max(reversed(sights), key=recency)
     if is_final(latest):

@@ -13,7 +13,7 @@ from telemetry.accounting.records import JobRecord
 from telemetry.accounting.workers import judge_each
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span, overlap
-from telemetry.models.job import ScheduledJob
+from telemetry.models.job import UNKNOWN_OWNER, ScheduledJob
 from telemetry.stores.attempts import LOST
 from telemetry.stores.cache.fingerprint import CACHE
 from telemetry.stores.prometheus import Prometheus
@@ -108,7 +108,8 @@ def _runs_inside_jobs(records: Sequence[JobRecord]) -> list[JobRecord]:
     def is_inside(run: ScheduledJob) -> bool:
         keys = [("run", run.run_id), *(("node", part.node) for part in run.parts)]
         whole = run.span
-        beside = (span for key in keys for span in spans.get((run.owner, *key), ()))
+        owners = (run.owner, UNKNOWN_OWNER)
+        beside = (span for owner in owners for key in keys for span in spans[owner, *key])
         return any(overlap(span, whole) >= whole.seconds / 2 for span in beside)
 
     return [record for record in records if not record.job.scheduler and is_inside(record.job)]

@@ -83,6 +83,16 @@ def test_listing_reaches_back_only_to_what_is_not_known(file):
     assert start(period=Span(NOW + DAY, NOW + 2 * DAY)) == NOW + DAY
 
 
+def test_job_known_from_exporters_is_listed_from_its_start_and_counted_once(file):
+    whole = job(start=NOW - DAY, end=NOW - HOUR, is_from_exporters=True)
+    cut = JobRecord(job(start=NOW - 2 * HOUR, end=NOW - HOUR, is_from_exporters=True))
+    for record in (JobRecord(whole), judged(whole)):
+        kept = holding(file, record)
+        assert (kept.add(cut), list(kept)) == (record, [record])
+    running = judged(replace(whole, state="running"))
+    assert holding(file, running).start_of_listing(WEEK) == NOW - DAY - LATE_DATA_SECONDS
+
+
 def test_gap_between_two_listings_is_not_taken_as_listed(file):
     kept = holding(file)
     kept.note_listed(Span(NOW + DAY, NOW + 2 * DAY))
