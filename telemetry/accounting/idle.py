@@ -6,10 +6,11 @@ from collectors import metrics
 from telemetry.analysis import thresholds
 from telemetry.models.counters import Span, Trace
 from telemetry.models.run import Node
-from telemetry.stores.prometheus.traces import GAP, SLACK_SECONDS, median_interval
+from telemetry.stores.prometheus.traces import GAP, median_interval
 
 # Utilization is a sample of one moment, so a GPU that waits for data can read 0 for some scrapes.
 MIN_IDLE_SECONDS = 600
+MIN_GAP_SECONDS = 150  # Samples may come in pairs, but no scrape interval is this long.
 IDLE_CORES = 0.03  # A shell or a `sleep` uses less, and a job that streams from a disk more.
 
 
@@ -31,13 +32,13 @@ def idle_spans_of_cores(node: Node) -> list[Span]:
 def _spans_at_most(trace: Trace, highest: float, span: Span) -> list[Span]:
     """Returns the long spans of low samples. A short one counts if no sample is higher.
 
-    A span reaches from its first low sample to its last, and never across missed scrapes.
+    A span reaches from its first low sample to its last, and never across a gap in them.
     """
     inside = (trace.times >= span.start) & (trace.times <= span.end)
     times, is_low = trace.times[inside], trace.values[inside] <= highest
     if len(times) < thresholds.MIN_SAMPLES:
         return []
-    longest_gap = GAP * median_interval(times) + SLACK_SECONDS
+    longest_gap = max(GAP * median_interval(times), MIN_GAP_SECONDS)
     times = np.concatenate([[span.start], times, [span.end]])
     is_low = np.concatenate([is_low[:1], is_low, is_low[-1:]])
     is_idle = is_low[:-1] & is_low[1:] & (np.diff(times) <= longest_gap)

@@ -26,6 +26,11 @@ class UpdateProgress(NamedTuple):
     due: int
 
 
+class DueJob(NamedTuple):
+    listed: ScheduledJob  # As the store knows it.
+    kept: JobRecord
+
+
 class JobUpdater:
     """`connect` makes a store that looks back to a given time, or as far as it likes."""
 
@@ -45,10 +50,12 @@ class JobUpdater:
         self.kept.load()
         self.problems = []
         start = self.kept.start_of_listing(period)
-        store = self._connect(start)
-        store.join_queries()
-        due = [pair for pair in self._list(store, start) if pair[1].is_during(period)]
-        due.sort(key=lambda pair: (not pair[1].is_running, -pair[0].span.end))
+        store, due = self._list(start, period)
+        # A store reads a job that is known from exporters only as far back as it lists.
+        earliest = min((job.span.start for job, _ in due if job.is_from_exporters), default=start)
+        if earliest < start:
+            store, due = self._list(earliest, period)
+        due.sort(key=lambda each: (not each.kept.is_running, -each.listed.span.end))
         jobs, save_at = [job for job, _ in due], time.monotonic() + SAVE_SECONDS
         try:
             yield UpdateProgress(0, len(due))
@@ -66,8 +73,10 @@ class JobUpdater:
         finally:
             self._save(period)
 
-    def _list(self, store: Prometheus, start: float) -> list[tuple[ScheduledJob, JobRecord]]:
-        """Keeps the store's jobs, and returns those that are due, as it and as we know them."""
+    def _list(self, start: float, period: Span) -> tuple[Prometheus, list[DueJob]]:
+        """Keeps the jobs since `start`. Returns their store, and the period's that are due."""
+        store = self._connect(start)
+        store.join_queries()
         jobs = [*store.jobs(), *store.run_starts()]
         if warnings := store.take_warnings():
             raise TelemetryError(
@@ -81,8 +90,8 @@ class JobUpdater:
                 self.kept.add(replace(record, job=replace(record.job, state=LOST)))
         self.kept.remove(_runs_inside_jobs(list(self.kept)))
         self.kept.note_listed(Span(start, store.now))
-        remaining = set(map(id, self.kept))
-        return [(job, each) for job, each in listed if id(each) in remaining and is_due(each)]
+        due = {id(each) for each in self.kept if each.is_during(period) and is_due(each)}
+        return store, [DueJob(job, each) for job, each in listed if id(each) in due]
 
     def _save(self, period: Span) -> None:
         try:

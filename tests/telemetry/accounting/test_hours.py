@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from collectors import metrics
+from telemetry.accounting.idle import idle_spans_of_gpu
 from telemetry.accounting.judging import verdict_of
 from telemetry.accounting.records import JobRecord
 from telemetry.accounting.totals import RELEASE_IDLE, build_report, top_fix
@@ -102,6 +103,12 @@ def test_short_rests_of_a_gpu_are_not_idle_time():
 def test_time_that_no_scrape_saw_is_unknown():
     assert shares(watched(lambda hour: 0, missed=(1, 3))) == about(idle=0.5, unknown=0.5)
     assert shares(watched(lambda hour: 1, 0.8, missed=(1, 2))) == about(compute=0.75, unknown=0.25)
+
+
+def test_idle_time_is_found_in_the_uneven_samples_of_two_scrapers():
+    times = np.sort(np.concatenate([np.arange(*WHOLE, 30), np.arange(*WHOLE, 30) + 1]))
+    idle = {metrics.GPU_UTILIZATION.series(gpu="a"): Trace(times, 0 * times)}
+    assert idle_spans_of_gpu(Node("n0", WHOLE, Counters(idle)), "a") == [WHOLE]
 
 
 def test_job_across_the_periods_edge_counts_what_it_did_inside():
