@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from typing import Any
+from uuid import uuid4
 from wsgiref.types import WSGIApplication
 
 from dash import ClientsideFunction, Dash, Input, Output, dcc, html
@@ -14,6 +15,7 @@ from dashboards.middleware import AccessMiddleware
 from dashboards.pages import cluster, compare, parts, report, run, runs, sweep
 from dashboards.pages.parts import Part
 from dashboards.repository import RunRepository
+from dashboards.view_choices import ViewChoice, ViewChoices
 
 ANY_PREFIX = "/any-prefix/"
 SECTIONS = {
@@ -22,6 +24,7 @@ SECTIONS = {
     "cluster": addresses.CLUSTER,
     "report": addresses.REPORT,
 }
+CLUSTER_CHOICES = ViewChoices({"search": ViewChoice("node-search")})
 INDEX = """<!DOCTYPE html>
 <html lang="en">
 <head>{%metas%}<title>{%title%}</title><link rel="icon" href="assets/icon.svg">{%css%}</head>
@@ -60,6 +63,7 @@ def build_app(
     app.layout = html.Div(
         [
             dcc.Location(id="url", refresh=False),
+            dcc.Store(id="opened"),  # The address of the page, as it was built.
             html.Nav(html.Div([brand, *links])),
             html.Main(parts.note("Reading…"), id="page"),
         ]
@@ -70,16 +74,21 @@ def build_app(
         Input("url", "search"),
     )
 
-    @app.callback(Output("page", "children"), Input("url", "search"))
+    app.clientside_callback(
+        ClientsideFunction("telemetry", "toOpen"), Output("opened", "data"), Input("url", "search")
+    )
+
+    @app.callback(Output("page", "children"), Input("opened", "data"))
     def route(search: str | None) -> Part:
-        try:
-            return html.Div(_page(repository, search or "", reports is not None), key=search)
+        try:  # With a new key, even the same address gets new controls and charts.
+            return html.Div(_page(repository, search or "", reports is not None), key=uuid4().hex)
         except Exception as error:
             back = dcc.Link("See all runs", href=addresses.RUNS, className="button")
             return parts.empty("This cannot be shown", parts.notice(describe_error(error)), back)
 
     for page in (runs, run, sweep, compare, cluster):
         page.connect(app, repository)
+    CLUSTER_CHOICES.connect(app)
     if reports:
         report.connect(app, reports)
     report_routes.connect(app.server, reports)
@@ -91,9 +100,11 @@ def _page(repository: RunRepository, search: str, has_reports: bool) -> Part:
     if "run" in query:
         address = Address.of(search)
         found = repository.sweep(address)
-        return sweep.page(found, address) if found else run.page(repository, address)
+        return sweep.page(found, address) if found else run.page(repository, address, query)
     if query.get("page") == "compare":
         return compare.page(repository, *(addresses.compared_run(query, side) for side in "ab"))
     if query.get("page") == "report":
-        return report.page() if has_reports else report.without_prometheus()
-    return cluster.page() if query.get("page") == "cluster" else runs.page()
+        return report.page(query) if has_reports else report.without_prometheus()
+    if query.get("page") == "cluster":
+        return CLUSTER_CHOICES.restored(cluster.page(), query)
+    return runs.page(query)

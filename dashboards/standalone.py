@@ -23,15 +23,15 @@ from telemetry.text.report import when
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 
 
-def write_page(path: Path, run: Run, diagnosis: Diagnosis, saved: Saved | None = None) -> None:
-    _write(path, page(replace(View.of(run, diagnosis), saved=saved)))
+def run_page(run: Run, diagnosis: Diagnosis, saved: Saved | None = None) -> str:
+    return page(replace(View.of(run, diagnosis), saved=saved))
 
 
-def write_sweep_page(path: Path, found: Sweep) -> None:
-    _write(path, _document(found.name, sweep.facts(found), sweep.body(found), has_charts=False))
+def sweep_page(found: Sweep) -> str:
+    return _document(found.name, sweep.facts(found), sweep.body(found), has_charts=False)
 
 
-def _write(path: Path, text: str) -> None:
+def write(path: Path, text: str) -> None:
     try:
         path.write_text(text, encoding="utf-8", errors="replace")
     except OSError as error:

@@ -64,6 +64,19 @@ class View:
         return not self.is_single_process or self.diagnosis.cause is Cause.REMOTE_STORAGE
 
     @property
+    def link(self) -> str | None:
+        """The link that the diagnosis speaks of, if any."""
+        named = self.diagnosis.link_ceiling
+        return named.link if named else self.diagnosis.network.link
+
+    def ceiling_of(self, link: str) -> float | None:
+        """Returns the link's limit in bytes a second, as the diagnosis gives it."""
+        named, found = self.diagnosis.link_ceiling, self.diagnosis.network
+        if named and named.link == link:
+            return named.bytes_per_second
+        return found.sustained_bytes_per_second if link == found.link else None
+
+    @property
     def steady(self) -> StepTable:
         return self.table.steady
 

@@ -1,6 +1,11 @@
 // The callbacks that run in the browser. Spans are in seconds since the run began.
-window.dash_clientside = Object.assign(window.dash_clientside ?? {}, {
-  telemetry: {
+(() => {
+  const DOUBLE_CLICK_MILLISECONDS = 400; // As in the figures' settings.
+  let written = null; // The address that a control has just written, and which the page shows.
+  let typedName = null; // The choice that the newest entry of the history was typed into.
+  let zooms = 0;
+
+  const telemetry = {
     navigate(search) {
       const query = new URLSearchParams(search ?? "");
       const page = query.has("run") ? null : (query.get("page") ?? "runs");
@@ -8,30 +13,76 @@ window.dash_clientside = Object.assign(window.dash_clientside ?? {}, {
       return ["runs", "compare", "cluster", "report"].map((name) => (name === page ? "current" : ""));
     },
 
-    // Returns the span, and what its two fields are to show.
-    zoom(start, end) {
-      const { callback_context, no_update } = window.dash_clientside;
-      const { prop_id, value } = callback_context.triggered[0] ?? { prop_id: "" };
-      const whole = [null, "", ""];
-      if (prop_id.startsWith("whole.")) return whole;
-      if (prop_id.startsWith("span-")) {
-        const span = [Number(start || 0), Number(end || Number.MAX_SAFE_INTEGER)];
-        return [span[0] < span[1] && (start || end) ? span : null, no_update, no_update];
-      }
-      const changed = (ending) =>
-        Object.entries(value ?? {}).find(([key]) => key.replace(/^xaxis\d*/, "") === ending)?.[1];
-      if (changed(".autorange")) return whole;
-      const span = changed(".range") ?? [changed(".range[0]"), changed(".range[1]")];
-      if (span.includes(undefined)) return [no_update, no_update, no_update];
-      return [span, ...span.map((edge) => Math.max(edge, 0).toFixed(1))];
+    // Returns the address for which to build a page, unless the page's own controls wrote it.
+    toOpen(search) {
+      const isShown = search === written;
+      written = null;
+      if (isShown) return window.dash_clientside.no_update;
+      typedName = null;
+      return search ?? "";
     },
 
-    openNode(click, figure) {
-      const { meta, y } = figure.data[0];
-      const node = meta[y.indexOf(click?.points[0].y)];
-      if (node === undefined) return window.dash_clientside.no_update;
-      document.getElementById("timeline-card").scrollIntoView();
-      return node;
+    // `defaults` has each choice's name and default. A link may follow their `values`.
+    writeAddress(defaults, values) {
+      if (document.querySelector("#page[data-dash-is-loading]")) return; // Its page is leaving.
+      const query = new URLSearchParams(location.search);
+      const changed = [];
+      defaults.forEach(([name, fallback], place) => {
+        const value = String(values[place] ?? fallback);
+        if (value !== (query.get(name) ?? fallback)) changed.push(name);
+        if (value === fallback) query.delete(name);
+        else query.set(name, value);
+      });
+      if (!changed.length) return;
+      new URLSearchParams(values[defaults.length]).forEach((value, name) => query.set(name, value));
+      // Each word that is typed is one entry of the history, and not each of its letters.
+      const typed = document.activeElement?.matches("#search, #node-search, #if-nodes") ? changed[0] : null;
+      written = `?${query.size ? query : "page=runs"}`;
+      history[typed && typed === typedName ? "replaceState" : "pushState"]({}, "", written);
+      typedName = typed;
+      window.dispatchEvent(new CustomEvent("_dashprivate_pushstate")); // Tells dcc.Location.
     },
-  },
-});
+
+    // Returns the list's page. A new search, filter or order starts at the first.
+    turnPage(...values) {
+      const { callback_context, no_update } = window.dash_clientside;
+      const [asked, shown] = values.slice(-2);
+      const turn = { previous: -1, next: 1 }[callback_context.triggered_id];
+      if (!turn) return callback_context.triggered_id ? "1" : no_update;
+      return String(Math.max(Math.min(parseInt(asked) || 1, shown.pages) + turn, 1));
+    },
+
+    // Returns from and to. Each chart's event is then cleared, or the same one would not fire again.
+    zoom(_, ...events) {
+      const { callback_context, no_update } = window.dash_clientside;
+      const cleared = events.map((event) => (event ? null : no_update));
+      const changes = callback_context.triggered.flatMap(({ value }) => Object.entries(value ?? {}));
+      const changed = (ending) => changes.find(([key]) => key.replace(/^xaxis\d*/, "") === ending)?.[1];
+      const span = changed(".range") ?? [changed(".range[0]"), changed(".range[1]")];
+      const isWhole = callback_context.triggered_id === "whole" || changed(".autorange");
+      if (!isWhole && span.includes(undefined)) return [no_update, no_update, ...cleared];
+      zooms += 1;
+      if (isWhole) return ["", "", ...cleared];
+      const digits = Math.min(Math.max(Math.ceil(-Math.log10((span[1] - span[0]) / 100)), 0), 6);
+      return [...span.map((edge) => Math.max(edge, 0).toFixed(digits)), ...cleared];
+    },
+
+    // Chooses the node of the row that was clicked, unless that was half of a double-click.
+    openNode(click, figure) {
+      const { no_update, set_props } = window.dash_clientside;
+      if (!click) return no_update;
+      const { meta, y } = figure.data[0];
+      const row = click.points?.[0]?.y ?? click.yvals?.[0];
+      const node = meta[typeof row === "number" ? Math.round(row) : y.indexOf(row)];
+      const before = zooms;
+      setTimeout(() => {
+        const card = document.getElementById("timeline-card");
+        if (node === undefined || zooms !== before || !card) return;
+        card.scrollIntoView();
+        set_props("node", { value: node });
+      }, DOUBLE_CLICK_MILLISECONDS);
+      return null;
+    },
+  };
+  window.dash_clientside = Object.assign(window.dash_clientside ?? {}, { telemetry });
+})();

@@ -14,7 +14,7 @@ from telemetry.models.counters import Floats
 from telemetry.models.run import Curve
 from telemetry.summary import schedule
 from telemetry.summary.progress import judged_curves
-from telemetry.summary.trends import LARGEST, smoothed, tidied
+from telemetry.summary.trends import LARGEST, judged_points, smoothed
 from telemetry.text.units import counted
 
 MOST_POINTS, SMOOTH_POINTS, MARKED_POINTS = 600, 60, 40
@@ -93,7 +93,7 @@ def _log_ticks(values: Floats) -> Spec:
 
 
 def _finite(curve: Curve) -> tuple[Floats, Floats]:
-    steps, values = tidied(curve)
+    steps, values = judged_points(curve)
     return steps[np.abs(values) < LARGEST], values[np.abs(values) < LARGEST]
 
 
@@ -115,7 +115,12 @@ def _traces(curve: Curve, steps: Floats, values: Floats, style: Spec) -> Iterato
         return
     yield line | {"opacity": 0.35, "line": style | {"width": 1}, "showlegend": False}
     middles, levels = smoothed(steps, values, SMOOTH_POINTS)
-    yield line | {"x": frame.numbers(middles, 12), "y": frame.numbers(levels)}
+    yield line | {
+        "name": f"{name}, smoothed",
+        "x": frame.numbers(middles, 12),
+        "y": frame.numbers(levels),
+        "hovertemplate": f"{name}, smoothed: %{{y:.4~g}} at step %{{x:,}}<extra></extra>",
+    }
 
 
 def _mark_plateau_and_overfitting(view: View, layout: Spec) -> None:

@@ -20,6 +20,7 @@ CONFIG: Spec = {
     "showSendToCloud": False,
     "showTips": False,
     "doubleClick": "autosize",
+    "doubleClickDelay": 400,
     "responsive": True,
 }
 FONT = "Inter, system-ui, sans-serif"

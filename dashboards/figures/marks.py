@@ -24,7 +24,7 @@ def to_layout(marks: Sequence[Mark]) -> Spec:
 
 def without_steps(view: View) -> Iterator[Mark]:
     """Yields shaded bands for the start-up before the steady steps, and for a stall after them."""
-    starts, ends = view.starts_and_ends(view.steady)
+    starts, _ = view.starts_and_ends(view.steady)
 
     def stretch(text: str, start: float, end: float, colour: str) -> Mark:
         shade = {
@@ -46,10 +46,25 @@ def without_steps(view: View) -> Iterator[Mark]:
     if outside.startup_seconds is not None and starts[0] > view.seconds.start:
         name = "Start-up, warm-up" if outside.warmup_steps else "Start-up"
         yield stretch(name, view.seconds.start, float(starts[0]), NEUTRAL_COLOUR)
-    if stall := view.diagnosis.stall:
-        began = float(ends[-1]) if len(ends) else view.seconds.start + (stall.start_seconds or 0.0)
-        ended = view.seconds.end if len(ends) else began + stall.seconds
-        yield stretch("Stalled", began, ended, STRAGGLER_COLOUR)
+    if view.diagnosis.stall:
+        yield stretch("Stalled", *_stall_span(view), STRAGGLER_COLOUR)
+
+
+def stalled_row(view: View, row: int) -> Mark:
+    """Returns a bar along the heat map's row of the rank that stalled, for as long as it did."""
+    start, end = _stall_span(view)
+    place = {"x0": start, "x1": end, "y0": row - 0.46, "y1": row + 0.46}
+    shade = {"fillcolor": frame.translucent(STRAGGLER_COLOUR, 0.5), "line": {"width": 0}}
+    return {"type": "rect", **place, **shade}, None
+
+
+def _stall_span(view: View) -> tuple[float, float]:
+    stall, (_, ends) = view.diagnosis.stall, view.starts_and_ends(view.steady)
+    assert stall
+    if len(ends):
+        return float(ends[-1]), view.seconds.end
+    began = view.seconds.start + (stall.start_seconds or 0.0)
+    return began, began + stall.seconds
 
 
 def transitions(view: View) -> Iterator[Mark]:

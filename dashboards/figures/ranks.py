@@ -31,16 +31,19 @@ def ranks_by_time(view: View) -> Chart:
     edges, lag = _columns(view)
     size = -(-len(table.ranks) // MOST_ROWS)
     firsts = np.arange(0, len(table.ranks), size)
-    named = {straggler.rank for straggler in view.diagnosis.stragglers}
+    stragglers, stall = {each.rank for each in view.diagnosis.stragglers}, view.diagnosis.stall
+    stalled = stall.rank if stall else None
+    named = stragglers | ({stalled} if stalled is not None else set())
     mean_lag = np.nanmean(lag, axis=0) + np.isin([r.rank for r in table.ranks], list(named)) * 1e9
     worst = [table.ranks[first + mean_lag[first : first + size].argmax()] for first in firsts]
     cells = np.maximum(np.maximum.reduceat(lag, firsts, axis=1).T, 0)
     # With no straggler the scale stays wide, or it would make one out of noise.
-    least = thresholds.STRAGGLER_LAG * table.step_seconds * (1 if named else 3)
+    least = thresholds.STRAGGLER_LAG * table.step_seconds * (1 if stragglers else 3)
     top = max(float(np.nanquantile(cells, 0.995)), least)
     scale, unit = frame.unit_for(top, frame.TIME)
     names = [frame.escaped(f"rank {rank.rank} · {rank.node[:LONGEST_NAME]}") for rank in worst]
     flagged = [row for row, rank in enumerate(worst) if rank.rank in named][:MOST_LABELS]
+    stalled_rows = [row for row, rank in enumerate(worst) if rank.rank == stalled]
     every = -(-len(worst) // MOST_LABELS)
     clear = [r for r in range(0, len(worst), every) if all(abs(r - f) >= every for f in flagged)]
     heat = {
@@ -66,12 +69,16 @@ def ranks_by_time(view: View) -> Chart:
         int(np.clip(74 + 26 * len(worst), 190, 420)),
         xaxis=frame.time_axis(view.seconds),
         yaxis=frame.axis("", autorange="reversed", automargin=True, showgrid=False, **ticks),
-        **marks.to_layout(list(marks.without_steps(view))),
+        clickanywhere=True,  # Steps may fill only a sliver of a row.
+        **marks.to_layout(
+            [*marks.without_steps(view), *(marks.stalled_row(view, row) for row in stalled_rows)]
+        ),
     )
     layout["margin"] |= {"t": 8}
     notes = ["Colour is how much longer a rank's own work took than the typical rank's."]
     notes += [f"Each row is the slowest of {size} ranks."] * (size > 1)
-    notes += ["▶ marks a straggler."] * bool(flagged)
+    marked = ["a straggler"] * bool(stragglers) + ["the rank that stalled"] * bool(stalled_rows)
+    notes += [f"▶ marks {' or '.join(marked)}."] * bool(flagged)
     return Chart({"data": [heat], "layout": layout}, notes)
 
 

@@ -9,7 +9,11 @@ from dashboards.figures import downsampling, frame
 from dashboards.figures.frame import Chart, Spec
 from dashboards.resources import NETWORK, NEUTRAL_COLOUR
 from dashboards.views import View
-from telemetry.analysis.evidence.traffic import SHORTEST_POINT_SECONDS, describe_correlation
+from telemetry.analysis.evidence.traffic import (
+    SHORTEST_POINT_SECONDS,
+    describe_correlation,
+    group_steps,
+)
 from telemetry.text.units import bit_rate
 
 MOST_POINTS = 500
@@ -32,18 +36,15 @@ def _scatter(view: View) -> Chart:
     node = next((node for node in view.run.nodes if node.name == found.node), None)
     if not len(table) or node is None or found.link is None:
         return Chart(None, ["It takes steps, and a link that was seen to carry their traffic."])
-    edges = table.edges(node.name)
-    _, rows = np.unique((edges - edges[0]) // SHORTEST_POINT_SECONDS, return_index=True)
-    steps = np.diff(np.concatenate([[0], np.cumsum(table.steps)])[rows])
+    edges, steps, lengths = group_steps(table, node.name, SHORTEST_POINT_SECONDS)
     sent, received = found.transmit_bytes_per_step or 0.0, found.receive_bytes_per_step or 0.0
     way, verb = (TRANSMIT, "Sent") if sent >= received else (RECEIVE, "Received")
-    moved = node.counters.increases(LINK_BYTES, edges[rows], link=found.link, direction=way)
-    if moved is None or not (known := np.isfinite(moved) & (steps > 0)).any():
+    moved = node.counters.increases(LINK_BYTES, edges, link=found.link, direction=way)
+    if moved is None or not (known := np.isfinite(moved) & (steps * lengths > 0)).any():
         return Chart(None, ["Too few samples of the link fell within these steps."])
-    lengths = np.diff(edges[rows])[known]
-    seconds, rates = lengths / steps[known], moved[known] / lengths
+    seconds, rates = lengths[known] / steps[known], moved[known] / lengths[known]
     shown = downsampling.extremes(seconds, MOST_POINTS)
-    ceiling = found.sustained_bytes_per_second
+    ceiling = view.ceiling_of(found.link)
     widest, tallest = 1.12 * max(rates.max(), ceiling or 0.0), 1.25 * seconds.max()
     x_scale, x_unit = frame.unit_for(widest, frame.BITS)
     y_scale, y_unit = frame.unit_for(tallest, frame.TIME)

@@ -23,6 +23,8 @@ PANEL_PIXELS, TITLE_PIXELS, TICK_PIXELS = 104, 32, 30
 MOST_CEILING_TO_PEAK = 4  # A higher ceiling would flatten the line, so it is named and not drawn.
 PERCENT: Units = ((0.01, "%"),)
 DASHES = ("solid", "dot")
+HEADROOM, LABEL_HEADROOM = 1.1, 1.3
+UNLISTED = {"hoverinfo": "skip", "showlegend": False}
 
 Reading = Callable[[Node], Trace | None]
 
@@ -47,7 +49,8 @@ class Panel:
     units: Units
     lines: list[Line]
     ceiling: tuple[str, float] | None = None
-    remark: str = ""
+    device: str = ""
+    remark: str = ""  # In place of a ceiling.
 
 
 @dataclass(frozen=True)
@@ -163,28 +166,29 @@ def _power(nodes: NodeAverages) -> Panel:
 
 
 def _network(nodes: NodeAverages) -> Panel:
-    found, first = nodes.view.diagnosis.network, nodes.nodes[0]
+    named, first = nodes.view.link, nodes.nodes[0]
     links = first.counters.labels(metrics.LINK_BYTES, "link")
 
     def traffic(link: str) -> tuple[bool, float]:
         rate = first.counters.rate(metrics.LINK_BYTES, first.span, link=link) or 0.0
         return link != LOOPBACK, rate
 
-    link = found.link if found.link in links else max(links, key=traffic, default=found.link)
+    link = named if named in links else max(links, key=traffic, default=named)
     if link is None:
         return Panel("Network", NETWORK.colour, frame.BITS, [])
     lines = nodes.lines(
         Sent=lambda node: _rate(node, metrics.LINK_BYTES, link=link, direction=TRANSMIT),
         Received=lambda node: _rate(node, metrics.LINK_BYTES, link=link, direction=RECEIVE),
     )
-    panel = Panel("Network", NETWORK.colour, frame.BITS, lines, remark=link)
-    if link == found.link and (rate := found.sustained_bytes_per_second):
-        return replace(panel, ceiling=(f"Ceiling as measured, {bit_rate(rate)}", rate))
-    if not lines or not (rate := nodes.mean(metrics.LINK_SPEED, link=link)):
-        return replace(panel, remark=f"{link}, whose ceiling is not known")
-    if rate > MOST_CEILING_TO_PEAK * max(line.peak for line in lines):
-        return replace(panel, remark=f"{link}, far below its rated {bit_rate(rate)}")
-    return replace(panel, ceiling=(f"Rated speed, {bit_rate(rate)}", rate))
+    panel = Panel("Network", NETWORK.colour, frame.BITS, lines, device=link)
+    rated, measured = nodes.mean(metrics.LINK_SPEED, link=link), nodes.view.ceiling_of(link)
+    if measured and measured != rated:
+        return replace(panel, ceiling=(f"Ceiling as measured, {bit_rate(measured)}", measured))
+    if not lines or not rated:
+        return replace(panel, remark="Its ceiling is not known")
+    if rated > MOST_CEILING_TO_PEAK * max(line.peak for line in lines):
+        return replace(panel, remark=f"Far below its rated {bit_rate(rated)}")
+    return replace(panel, ceiling=(f"Rated speed, {bit_rate(rated)}", rated))
 
 
 def _disk(nodes: NodeAverages) -> list[Line]:
@@ -220,18 +224,21 @@ def _figure(panels: list[Panel], span: Span) -> Spec:
         peak = max(*(line.peak for line in panel.lines), panel.ceiling[1] if panel.ceiling else 0)
         peak = 1.0 if panel.units == PERCENT else peak
         scale, unit = frame.unit_for(peak, panel.units)
+        remark = f"╌ {panel.ceiling[0]}" if panel.ceiling else panel.remark
         axis = frame.time_axis(span, anchor=f"y{n}", matches="x" if row else None)
         layout[f"xaxis{n}"] = axis if panel is panels[-1] else axis | {"title": {"text": ""}}
         layout[f"yaxis{n}"] = frame.axis(
             unit,
             anchor=f"x{n}",
             domain=[max(top - PANEL_PIXELS / inner, 0), top],
-            range=[0, 1.1 * peak / scale or 1],
+            range=[0, (LABEL_HEADROOM if remark else HEADROOM) * peak / scale or 1],
             nticks=5,
         )
         layout[f"legend{n}"] = frame.legend(top)
-        title = f"<b>{panel.title}</b>  {frame.escaped(panel.remark)}"
+        title = f"<b>{panel.title}</b>  {frame.escaped(panel.device)}"
         layout["annotations"].append(frame.panel_title(title, top))
+        if remark:  # In the legend, it would run into the title on a narrow screen.
+            layout["annotations"].append(frame.label(remark, 0, top, xref="paper"))
         axes = {"xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"}
         traces += [trace | axes for trace in _traces(panel, span, scale, unit)]
     return {"data": traces, "layout": layout}
@@ -249,7 +256,7 @@ def _traces(panel: Panel, span: Span, scale: float, unit: str) -> list[Spec]:
                 "mode": "lines",
             }
             shade["line"] = {"width": 0}
-            traces.append({**outline, **shade, **group, "hoverinfo": "skip", "showlegend": False})
+            traces.append({**outline, **shade, **group, **UNLISTED})
         shape = "vh" if line.least is None else "linear"  # A step's time holds while it lasts.
         is_sparse = np.isfinite(line.values).sum() <= 40
         traces.append(
@@ -269,7 +276,7 @@ def _traces(panel: Panel, span: Span, scale: float, unit: str) -> list[Spec]:
         name, level = panel.ceiling
         style = {"color": NEUTRAL_COLOUR, "width": 1.5, "dash": "dash"}
         place = {"x": list(span), "y": [level / scale] * 2}
-        traces.append({"name": name, **place, "mode": "lines", "line": style, "hoverinfo": "skip"})
+        traces.append({"name": name, **place, "mode": "lines", "line": style} | UNLISTED)
     return traces
 
 

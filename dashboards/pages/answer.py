@@ -1,9 +1,11 @@
 """A diagnosis as page content. The run's page, the report and the comparison all show these."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from dash import html
 
+from collectors.metrics import LINK_BYTES, LOOPBACK, RECEIVE, TRANSMIT
 from dashboards.entries import lost_seconds
 from dashboards.pages import findings, parts, trace
 from dashboards.pages.parts import UNKNOWN, Part
@@ -162,6 +164,14 @@ def _range_bar(seconds: float, prediction: Prediction | None, longest: float) ->
     return html.Div(marks, className="range predicted" if prediction else "range")
 
 
+def _loopback_rates(view: View, name: str) -> tuple[float | None, float | None]:
+    """Returns what a node's ranks send to each other and receive, which its totals leave out."""
+    node = next(node for node in view.run.nodes if node.name == name)
+    span = view.steady.span(name) if len(view.steady) else node.span
+    rate = partial(node.counters.rate, LINK_BYTES, span, link=LOOPBACK)
+    return rate(direction=TRANSMIT), rate(direction=RECEIVE)
+
+
 def nodes(view: View, chosen: str | None) -> Part:
     diagnosis = view.diagnosis
     if not diagnosis.stragglers and not any(map(report.is_measured, diagnosis.nodes)):
@@ -175,6 +185,7 @@ def nodes(view: View, chosen: str | None) -> Part:
 
     def row(node: NodeSummary) -> list[Part]:
         rates = (node.transmit_bytes_per_second, node.receive_bytes_per_second)
+        rates = _loopback_rates(view, node.name) if view.link == LOOPBACK else rates
         return [
             [node.name, *(parts.tag(text, "alarm") for text in slow.get(node.name, [])[:2])],
             *[node.gpus or UNKNOWN, parts.meter(node.gpu_utilization, "compute")] * has_gpus,
@@ -184,11 +195,12 @@ def nodes(view: View, chosen: str | None) -> Part:
 
     shown = [node for node in diagnosis.nodes if node.name == chosen]
     shown = shown or sorted(diagnosis.nodes, key=lambda node: node.name not in slow)
+    where = f" on {LOOPBACK}" * (view.link == LOOPBACK)
     headings = (
         "Node",
         *(">GPUs", ">GPU utilization") * has_gpus,
         ">CPU busy",
-        *(">Sent", ">Received") * view.shows_network,
+        *(f">Sent{where}", f">Received{where}") * view.shows_network,
     )
     said = f"Means over {'the steady steps' if diagnosis.step_seconds.mean else 'the whole time'}."
     more = len(shown) - MOST_NODES

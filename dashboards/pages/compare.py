@@ -23,11 +23,11 @@ from telemetry.text.units import duration
 
 
 def page(repository: RunRepository, a: Address | None, b: Address | None) -> Part:
-    known = [
-        *filter(None, (a, b)),
-        *(address for address, _ in ungroup_sweeps(repository.overview().runs)),
-    ]
-    options = {address.link: address.label for address in known}
+    options = {address.link: address.label for address in (a, b) if address}
+    for address, entry in repository.overview().runs:
+        if entry.members:
+            options[address.link] = f"{address.label} (whole sweep)"
+        options |= {each.link: each.label for each, _ in ungroup_sweeps([(address, entry)])}
     choices = [
         parts.field(
             name, parts.choice(key, options, run.link if run else None, searchable=True), "wide"

@@ -9,7 +9,7 @@ from dash import dcc, html
 from dashboards.addresses import Address
 from dashboards.figures.frame import CONFIG, Spec
 from dashboards.resources import OF_VERDICT, named_resources, verdict_title
-from telemetry.models.diagnosis import Cause, Diagnosis, Shares, Verdict
+from telemetry.models.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict
 from telemetry.text.report import NEGLIGIBLE_SHARE
 from telemetry.text.units import duration
 
@@ -93,9 +93,20 @@ def figures(values: Mapping[str, str]) -> Part:
     return html.Dl(items, className="figures")
 
 
-def verdict_name(verdict: Verdict, cause: Cause | None) -> Part:
-    name = verdict_title(verdict, cause)
-    return html.Span([swatch(OF_VERDICT[verdict].key), name], className="verdict")
+def verdict_name(verdict: Verdict, cause: Cause | None, is_stalled: bool = False) -> Part:
+    key, name = OF_VERDICT[verdict].key, verdict_title(verdict, cause)
+    shown = [swatch("stalled"), "Stalled"] if is_stalled else [swatch(key), name]
+    return html.Span(shown, className="verdict")
+
+
+def verdict_details(
+    verdict: Verdict, cause: Cause | None, confidence: Confidence, is_stalled: bool
+) -> str:
+    """Returns what follows a verdict's name in a table. It is empty if there is no verdict."""
+    if verdict is Verdict.INCONCLUSIVE:
+        return ""
+    before = f"before that {verdict_title(verdict, cause)}" * is_stalled
+    return " · ".join(filter(None, [before, cause, f"{confidence} confidence"]))
 
 
 def tag(text: str, kind: str = "") -> Part:

@@ -1,6 +1,6 @@
 """The report page: the hours that jobs held, and what they lost to each cause."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dash import Dash, Input, Output, State, dcc, html, no_update
@@ -9,6 +9,7 @@ from dashboards.addresses import Address
 from dashboards.live_reports import KnownReport, LiveReports
 from dashboards.pages import parts
 from dashboards.pages.parts import Part
+from dashboards.view_choices import ViewChoice, ViewChoices
 from telemetry.accounting import tables
 from telemetry.accounting.hours import Hours, JobHours
 from telemetry.accounting.tables import HoursUnit
@@ -20,6 +21,9 @@ REFRESH_MILLISECONDS = 2000
 MOST_ROWS, MOST_PROBLEMS = 50, 3
 PERIODS = {"1": "24 hours", "7": "7 days", "30": "30 days"}
 GROUPINGS = {key: key.title() for key in ("user", "account", "node", "job")}
+CHOICES = ViewChoices(
+    {"days": ViewChoice("report-days", "7"), "by": ViewChoice("report-by", "user")}
+)
 # By the fields of `Hours`, their classes in the style sheet.
 CLASSES = {
     "compute": "compute",
@@ -29,19 +33,20 @@ CLASSES = {
 }
 
 
-def page() -> Part:
+def page(query: Mapping[str, str]) -> Part:
     controls = [
         parts.field("Last", parts.choice("report-days", PERIODS, "7")),
         parts.field("By", parts.choice("report-by", GROUPINGS, "user")),
         html.A("Download CSV", id="report-csv", className="button"),
     ]
     title = [html.H1("Report"), html.Div(controls, className="controls")]
-    return [
+    content = [
         dcc.Interval(id="report-tick", interval=REFRESH_MILLISECONDS),
         dcc.Store(id="report-shown"),
         html.Header(title, className="title"),
         html.Div(parts.note("Listing the jobs…"), id="report"),
     ]
+    return CHOICES.restored(content, query)
 
 
 def without_prometheus() -> Part:
@@ -50,6 +55,8 @@ def without_prometheus() -> Part:
 
 
 def connect(app: Dash, reports: LiveReports) -> None:
+    CHOICES.connect(app)
+
     @app.callback(
         Output("report", "children"),
         Output("report-csv", "href"),

@@ -1,5 +1,6 @@
 """A run's page. Its controls are made once, so a refresh keeps the zoom and every choice."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,42 +12,68 @@ from dashboards.figures.frame import clock
 from dashboards.pages import answer, parts, sections, what_if
 from dashboards.pages.parts import Part
 from dashboards.repository import OpenRun, RunRepository
+from dashboards.spans import chosen_span
+from dashboards.view_choices import ViewChoice, ViewChoices
 from dashboards.views import View
-from telemetry.models.counters import Span
 from telemetry.sweeps.members import sweep_name
 from telemetry.text.report import when
 
 REFRESH_MILLISECONDS = 3000
 ZOOMABLE = ("shares", "timeline", "ranks")
+CHOICES = ViewChoices(
+    {
+        "from": ViewChoice("span-start"),
+        "to": ViewChoice("span-end"),
+        "node": ViewChoice("node"),
+        **{f"if_{kind}": ViewChoice(f"if-{kind}") for kind in what_if.KINDS},
+    },
+    base="address",
+)
 
 
-def page(repository: RunRepository, address: Address) -> Part:
+def page(repository: RunRepository, address: Address, query: Mapping[str, str]) -> Part:
     opened = repository.open(address)
-    view = opened.view
-    address = replace(address, run_id=view.run.run_id)  # `latest` must not move on under a zoom.
-    node = parts.field("Node", parts.choice("node", _node_names(view), ""))
-    is_log_alone = view.run.is_finished and not any(n.counters.traces for n in view.run.nodes)
+    whole = opened.view
+    address = replace(address, run_id=whole.run.run_id)  # `latest` must not move on under a zoom.
+    node = parts.field("Node", parts.choice("node", _node_names(whole), ""))
+    is_log_alone = whole.run.is_finished and not any(n.counters.traces for n in whole.run.nodes)
+    problem = html.Div(id="span-problem")
     controls = {
-        "shares": _zoom_controls(),
-        "predictions": what_if.controls(view),
+        "shares": html.Div([_zoom_controls(), problem]),
+        "predictions": what_if.controls(whole),
         "timeline": html.Div(node, className="controls corner", hidden=is_log_alone),
         "ranks": html.P("Click a row to open its node above.", className="note corner"),
     }
+    chosen, notices = CHOICES.restore(list(controls.values()), query)
+    view, problem.children = _zoomed(repository, opened, address, chosen["from"], chosen["to"])
+    predicted = what_if.predicted(view, [chosen[f"if_{kind}"] for kind in what_if.KINDS])
+    said = html.Span(_describe_span(view), id="span-said")
     return [
         dcc.Store(id="address", data=address.link),
         dcc.Store(id="stamp", data=opened.stamp),
-        dcc.Store(id="span"),
         dcc.Interval(id="run-tick", interval=REFRESH_MILLISECONDS, disabled=_has_ended(opened)),
         html.Div(_heading(opened, address), id="heading"),
         html.Div(id="trouble"),
+        *notices,
         html.Div(
-            [html.Span(id="span-said"), html.Button("Show the whole run", id="whole")],
+            [said, html.Button("Show the whole run", id="whole")],
             id="zoomed",
-            hidden=True,
+            hidden=not view.is_part,
             role="status",
         ),
-        *sections.body(view, controls),
+        *sections.body(view, controls, whole, chosen["node"], predicted),
     ]
+
+
+def _zoomed(
+    repository: RunRepository, opened: OpenRun, address: Address, start: str | None, end: str | None
+) -> tuple[View, Part]:
+    """Returns the view of a span. If there is no such span, returns the whole run and a notice."""
+    try:
+        span = chosen_span(start, end, opened.view.seconds.end)
+    except ValueError as error:
+        return opened.view, parts.notice(f"{error} This is the whole run.")
+    return repository.zoom(opened, address, span) if span else opened.view, None
 
 
 def _has_ended(opened: OpenRun) -> bool:
@@ -60,8 +87,11 @@ def _node_names(view: View) -> dict[str, str]:
 
 def _zoom_controls() -> Part:
     edges = [
-        parts.field(name, dcc.Input(id=key, type="text", inputMode="numeric", debounce=True))
-        for name, key in (("from (s)", "span-start"), ("to (s)", "span-end"))
+        parts.field(name, dcc.Input(id=key, type="text", placeholder=example, debounce=True))
+        for name, key, example in (
+            ("from (s)", "span-start", "or 1:30"),
+            ("to (s)", "span-end", "or 2h"),
+        )
     ]
     hint = html.Span("Drag across a chart to diagnose that span, or zoom", className="note")
     return html.Div([hint, *edges], className="controls corner zoom")
@@ -92,26 +122,26 @@ def _describe_span(view: View) -> str:
         f", steps {steps.first:,} to {steps.last:,}" if steps.count else ", in which no step ended"
     )
     start, end = map(clock, view.seconds)
-    return f"This page now diagnoses only {start} to {end}{which}."
+    return f"These figures are of only {start} to {end}{which}."
 
 
 def connect(app: Dash, repository: RunRepository) -> None:
-    def viewed(link: str, span: list[float] | None) -> tuple[OpenRun, View]:
+    def viewed(link: str, start: str | None, end: str | None) -> tuple[OpenRun, View, Part]:
         opened = repository.open(Address.of(link), renew=False)
-        return opened, repository.zoom(
-            opened, Address.of(link), Span(*span)
-        ) if span else opened.view
+        return opened, *_zoomed(repository, opened, Address.of(link), start, end)
 
+    span = [Input("span-start", "value"), Input("span-end", "value")]
+    CHOICES.connect(app)
     app.clientside_callback(
         ClientsideFunction("telemetry", "zoom"),
-        [Output("span", "data"), Output("span-start", "value"), Output("span-end", "value")],
-        [Input("span-start", "value"), Input("span-end", "value"), Input("whole", "n_clicks")]
-        + [Input(key, "relayoutData") for key in ZOOMABLE],
+        [Output("span-start", "value"), Output("span-end", "value")]
+        + [Output(key, "relayoutData") for key in ZOOMABLE],
+        [Input("whole", "n_clicks")] + [Input(key, "relayoutData") for key in ZOOMABLE],
         prevent_initial_call=True,
     )
     app.clientside_callback(
         ClientsideFunction("telemetry", "openNode"),
-        Output("node", "value"),
+        Output("ranks", "clickData"),
         Input("ranks", "clickData"),
         State("ranks", "figure"),
         prevent_initial_call=True,
@@ -137,7 +167,7 @@ def connect(app: Dash, repository: RunRepository) -> None:
             )
         return no_update if opened.stamp == stamp else opened.stamp, _has_ended(opened), None
 
-    texts = ("heading", "answer", "nodes", "span-said")
+    texts = ("heading", "answer", "nodes", "span-said", "span-problem")
     outputs = [
         *((key, "children") for key in texts),
         *((key, name) for key in sections.CHARTS for name in ("figure", "style")),
@@ -149,14 +179,15 @@ def connect(app: Dash, repository: RunRepository) -> None:
 
     @app.callback(
         [Output(*output) for output in outputs],
-        [Input("stamp", "data"), Input("span", "data"), Input("node", "value")],
+        [Input("stamp", "data"), *span, Input("node", "value")],
         State("address", "data"),
         prevent_initial_call=True,
     )
-    def redraw(_: str, span: list[float] | None, node: str, link: str) -> list[Any]:
+    def redraw(_: str, start: str | None, end: str | None, node: str, link: str) -> list[Any]:
         try:
-            opened, view = viewed(link, span)
+            opened, view, problem = viewed(link, start, end)
             values = _values(opened, view, Address.of(link), node)
+            values["span-problem", "children"] = problem
         except Exception as error:
             values = {("answer", "children"): parts.notice(describe_error(error))}
         return [values.get(output, no_update) for output in outputs]
@@ -169,20 +200,19 @@ def connect(app: Dash, repository: RunRepository) -> None:
     )
     def summarize(_: str, link: str) -> Part:
         try:
-            return sections.summary(viewed(link, None)[1])
+            return sections.summary(viewed(link, None, None)[1])
         except Exception as error:
             return parts.notice(describe_error(error))
 
     @app.callback(
         Output("predictions", "children"),
-        [Input("stamp", "data"), Input("span", "data")]
-        + [Input(f"if-{kind}", "value") for kind in what_if.KINDS],
+        [Input("stamp", "data"), *span] + [Input(f"if-{kind}", "value") for kind in what_if.KINDS],
         State("address", "data"),
         prevent_initial_call=True,
     )
-    def predict(_: str, span: list[float] | None, *values: Any) -> Part:
+    def predict(_: str, start: str | None, end: str | None, *values: Any) -> Part:
         try:
-            return what_if.predicted(viewed(values[-1], span)[1], list(values[:-1]))
+            return what_if.predicted(viewed(values[-1], start, end)[1], list(values[:-1]))
         except Exception as error:
             return parts.notice(describe_error(error))
 

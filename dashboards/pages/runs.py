@@ -1,10 +1,11 @@
 """The home page: every run, and which of them waste their hardware."""
 
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from dash import Dash, Input, Output, State, ctx, dcc, html, no_update
+from dash import ClientsideFunction, Dash, Input, Output, State, ctx, dcc, html, no_update
 
 from dashboards.addresses import Address
 from dashboards.entries import Entry, ShortDiagnosis
@@ -13,6 +14,7 @@ from dashboards.pages import parts
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.repository import Overview, RunRepository
 from dashboards.resources import OF_VERDICT, verdict_title
+from dashboards.view_choices import ViewChoice, ViewChoices
 from telemetry.analysis import thresholds
 from telemetry.models.diagnosis import Verdict
 from telemetry.text.report import verdict_name, when
@@ -37,7 +39,17 @@ VERDICTS = {
 }
 VERDICTS[Verdict.IO] = "I/O- or input-bound"
 VERDICTS |= {"stalled": "Stalled", "straggler": "With a straggler"}
-STATES = {"": "Live or ended", "live": "Live", "ended": "Ended"}
+STATES = {"": "Any state", "live": "Live", "ended": "Ended", "failed": "Failed or killed"}
+FAILED_STATES = ("failed", "killed", "lost")
+NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-\d+)?)")
+FILTERS = ("search", "verdict", "state", "order")
+CHOICES = ViewChoices(
+    {
+        **{key: ViewChoice(key) for key in ("search", "verdict", "state")},
+        "sort": ViewChoice("order", "newest"),
+        "p": ViewChoice("page-number", "1", "data"),
+    }
+)
 
 
 def _lost(entry: Entry) -> float:
@@ -52,6 +64,12 @@ def _lost_by_all(entry: Entry) -> float:
     return _lost(entry) * max(entry.diagnosis.ranks if entry.diagnosis else 1, 1)
 
 
+def _natural(entry: Entry) -> list[str | float]:
+    """Returns a key that sorts the numbers in a name by their value, as `lr/2` before `lr/10`."""
+    pieces = NUMBER.split(entry.run_id.casefold())
+    return [float(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+
+
 ORDERS: dict[str, tuple[str, Callable[[Entry], Any]]] = {
     "newest": ("Newest", lambda entry: -entry.started),
     "lost": ("Time lost", lambda entry: -_lost(entry)),
@@ -59,12 +77,12 @@ ORDERS: dict[str, tuple[str, Callable[[Entry], Any]]] = {
     "share": ("Share of time lost", lambda entry: -_lost_share(entry)),
     "step": ("Step time", lambda entry: -((entry.diagnosis and entry.diagnosis.step_seconds) or 0)),
     "nodes": ("Nodes", lambda entry: -(entry.summary.nodes if entry.summary else 0)),
-    "name": ("Name", lambda entry: entry.run_id.casefold()),
+    "name": ("Name", _natural),
 }
 
 
-def page() -> Part:
-    search = dcc.Input(id="search", type="search", placeholder="Run, owner or cause")
+def page(query: Mapping[str, str]) -> Part:
+    search = dcc.Input(id="search", type="search", placeholder="Run, owner, cause or state")
     orders = {key: name for key, (name, _) in ORDERS.items()}
     controls = [
         parts.field("Search", search, "wide"),
@@ -82,39 +100,44 @@ def page() -> Part:
         html.Div(id="rows"),
         html.Div(pager, className="pager"),
     ]
-    return [
+    content = [
         dcc.Interval(id="runs-tick", interval=REFRESH_MILLISECONDS),
         dcc.Store(id="shown", data={}),
+        dcc.Store(id="page-number"),
         html.Header(html.H1("Runs"), className="title"),
         html.Div(id="overview"),
         html.Section(listing, id="listing", className="card", hidden=True),
     ]
+    return CHOICES.restored(content, query)
 
 
 def connect(app: Dash, repository: RunRepository) -> None:
+    CHOICES.connect(app)
+    app.clientside_callback(
+        ClientsideFunction("telemetry", "turnPage"),
+        Output("page-number", "data"),
+        [Input(key, "value") for key in FILTERS]
+        + [Input(key, "n_clicks") for key in ("previous", "next")],
+        [State("page-number", "data"), State("shown", "data")],
+        prevent_initial_call=True,
+    )
+
     @app.callback(
         [Output(key, "children") for key in ("overview", "rows", "count")]
         + [Output("listing", "hidden"), Output("shown", "data")]
         + [Output(key, "disabled") for key in ("previous", "next")],
-        [Input(key, "value") for key in ("search", "verdict", "state", "order")]
-        + [Input(key, "n_clicks") for key in ("previous", "next")]
-        + [Input("runs-tick", "n_intervals")],
+        [Input(key, "value") for key in FILTERS]
+        + [Input("page-number", "data"), Input("runs-tick", "n_intervals")],
         State("shown", "data"),
     )
     def refresh(search: str | None, verdict: str, state: str, order: str, *rest: Any) -> list[Any]:
         shown, found = rest[-1], repository.overview(may_wait=not ctx.triggered_id)
         runs = chosen(found.runs, search or "", verdict, state, order)
-        # It pages by the count of clicks, since a timer's request may overtake a click's.
-        page_clicks, filters = (rest[1] or 0) - (rest[0] or 0), [search, verdict, state, order]
-        is_same_list = shown.get("filters") == filters
-        first = (
-            shown["first"] + (page_clicks - shown["page_clicks"]) * PAGE_ROWS if is_same_list else 0
-        )
-        first = max(min(first, (len(runs) - 1) // PAGE_ROWS * PAGE_ROWS), 0)
+        number = int(rest[0][:9]) if rest[0].isdecimal() else 1
+        pages, filters = max(-(-len(runs) // PAGE_ROWS), 1), [search, verdict, state, order]
+        first = (max(min(number, pages), 1) - 1) * PAGE_ROWS
         stamp = str(hash((*found.runs, *found.problems, found.is_complete)))
-        if (
-            now := {"first": first, "page_clicks": page_clicks, "filters": filters, "stamp": stamp}
-        ) == shown:
+        if (now := {"first": first, "pages": pages, "filters": filters, "stamp": stamp}) == shown:
             return [no_update] * 7
         rows = [_row(*run) for run in runs[first : first + PAGE_ROWS]]
         count = f"{first + 1:,} to {first + len(rows):,} of {counted(len(runs), 'run')}"
@@ -132,25 +155,32 @@ def connect(app: Dash, repository: RunRepository) -> None:
 
 
 def chosen(runs: Runs, search: str, verdict: str, state: str, order: str) -> Runs:
-    """Filters and sorts the list. A search or a verdict filter lists sweeps' experiments singly."""
+    """Filters and sorts the list. To find failures or verdicts, it lists experiments singly."""
 
     def matches(entry: Entry) -> bool:
         kinds = _kinds(entry.diagnosis) if entry.diagnosis else []
-        text = " ".join([entry.run_id, entry.owner or "", *kinds]).casefold()
+        text = " ".join([entry.run_id, entry.owner or "", *kinds, *_states(entry)]).casefold()
         return (
             all(word in text for word in search.casefold().split())
             and (not verdict or verdict in kinds)
-            and state in ("", "live" if entry.is_live else "ended")
+            and (not state or state in _states(entry))
         )
 
-    if search.strip() or verdict:
+    if search.strip() or verdict or state == "failed":
         runs = ungroup_sweeps(runs)
     return sorted(
         (run for run in runs if matches(run[1])), key=lambda run: ORDERS[order][1](run[1])
     )
 
 
+def _states(entry: Entry) -> list[str]:
+    state = entry.summary.state if entry.summary else ""
+    return [state, "live" if entry.is_live else "ended", *["failed"] * (state in FAILED_STATES)]
+
+
 def _kinds(diagnosis: ShortDiagnosis) -> list[str]:
+    if diagnosis.is_stalled and diagnosis.verdict is Verdict.INCONCLUSIVE:
+        return _flags(diagnosis)
     title = verdict_title(diagnosis.verdict, diagnosis.cause)
     return [diagnosis.verdict, title, diagnosis.cause or "", *_flags(diagnosis)]
 
@@ -192,24 +222,30 @@ def _tile(address: Address, entry: Entry) -> Part:
     lines = [
         html.B([address.label, parts.state_tag("running") if entry.is_live else None]),
         html.Span(f"{duration(_lost(entry))} lost", className="large"),
-        html.Span([*_verdict(diagnosis)[:-1], html.Small(f"{_lost_share(entry):.0%} of its time")]),
+        html.Span([*_verdict(entry)[:-1], html.Small(f"{_lost_share(entry):.0%} of its time")]),
     ]
     return dcc.Link(lines, href=address.link, className=f"card tile by-{tone}")
 
 
-def _verdict(diagnosis: ShortDiagnosis) -> list[Part]:
-    details = [diagnosis.cause, f"{diagnosis.confidence} confidence"]
-    is_judged = diagnosis.verdict is not Verdict.INCONCLUSIVE
+def _verdict(entry: Entry) -> list[Part]:
+    """Returns the name that the run's page leads with, its tags, and last a line of details."""
+    assert entry.diagnosis
+    found = entry.diagnosis
+    leads_with_stall = found.is_stalled and not entry.members
+    flags = [flag for flag in _flags(found) if flag != "stalled" or not leads_with_stall]
+    details = parts.verdict_details(found.verdict, found.cause, found.confidence, leads_with_stall)
     return [
-        parts.verdict_name(diagnosis.verdict, diagnosis.cause),
-        *(parts.tag(flag, "alarm") for flag in _flags(diagnosis)),
-        html.Small(" · ".join(filter(None, details)) if is_judged else "open it to see why"),
+        parts.verdict_name(found.verdict, found.cause, leads_with_stall),
+        *(parts.tag(flag, "alarm") for flag in flags),
+        html.Small(details or "open it to see why"),
     ]
 
 
 def _count_verdicts(sweep: Entry) -> str:
     found = (each.diagnosis for each in sweep.members if each.diagnosis)
-    counts = Counter(verdict_name(each.verdict, each.cause) for each in found)
+    counts = Counter(
+        "stalled" if each.is_stalled else verdict_name(each.verdict, each.cause) for each in found
+    )
     return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
 
 
@@ -222,7 +258,7 @@ def _row(address: Address, entry: Entry) -> list[Part]:
     elif diagnosis:
         lost = parts.two_lines(duration(_lost(entry)), f"{_lost_share(entry):.0%}")
         judged = [
-            _verdict(diagnosis),
+            _verdict(entry),
             parts.share_bar(diagnosis.shares, diagnosis.cause),
             duration(diagnosis.step_seconds) if diagnosis.step_seconds else UNKNOWN,
             UNKNOWN if diagnosis.lost_seconds is None else lost,
@@ -231,7 +267,7 @@ def _row(address: Address, entry: Entry) -> list[Part]:
     if entry.members:
         name.append(parts.tag(counted(len(entry.members), "experiment")))
         if diagnosis:
-            judged[0] = [*_verdict(diagnosis)[:-1], html.Small(_count_verdicts(entry))]
+            judged[0] = [*_verdict(entry)[:-1], html.Small(_count_verdicts(entry))]
     return [
         parts.two_lines(name, began),
         *judged,

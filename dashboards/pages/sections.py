@@ -34,12 +34,21 @@ def summary(view: View) -> Part:
     chart = curves_by_step(view)
     plots = [parts.graph("curves", chart.figure), parts.note(*chart.notes)] if chart.figure else []
     flags = parts.note("The flags are those of `telemetry diagnose`.")
-    return parts.card("Summary of the run", answer.details(view), flags, *plots)
+    return parts.card("Summary of the whole run", answer.details(view), flags, *plots)
 
 
-def body(view: View, controls: Mapping[str, Part]) -> list[Part]:
-    """Builds the page's sections. `controls` maps a section's id to what goes under its heading."""
-    diagnosis, drawn = view.diagnosis, charts(view)
+def body(
+    view: View,
+    controls: Mapping[str, Part],
+    whole: View | None = None,
+    node: str | None = None,
+    predictions: Part = None,
+) -> list[Part]:
+    """Builds the page's sections. `controls` maps a section's id to what goes under its heading.
+
+    If the view is of a span, `whole` is the run's. `predictions` replace the diagnosis's own.
+    """
+    diagnosis, drawn = view.diagnosis, charts(view, node)
 
     def chart(title: str, key: str, *more: Part) -> Part:
         figure = parts.graph(key, drawn[key].figure)
@@ -48,14 +57,15 @@ def body(view: View, controls: Mapping[str, Part]) -> list[Part]:
         content = (controls.get(key), legend, figure, notes, *more)
         return parts.card(title, *content, id=f"{key}-card", hidden=drawn[key].is_empty)
 
-    predictions = answer.predictions(diagnosis.what_if, diagnosis.step_seconds.mean)
-    nodes = html.Div(answer.nodes(view, None), id="nodes")
+    if predictions is None:
+        predictions = answer.predictions(diagnosis.what_if, diagnosis.step_seconds.mean)
+    nodes = html.Div(answer.nodes(view, node), id="nodes")
     return [
         html.Div(answer.verdict(diagnosis), id="answer"),
         chart("Where the step goes", "shares"),
         chart("Flame graph", "flame"),
         parts.card("What if", controls.get("predictions"), html.Div(predictions, id="predictions")),
-        html.Div(summary(view), id="summary"),
+        html.Div(summary(whole or view), id="summary"),
         chart("Steps and hardware", "timeline", nodes),
         chart("Ranks over time", "ranks"),
         chart("Step time against network I/O", "scatter"),

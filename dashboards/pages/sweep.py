@@ -7,13 +7,12 @@ from typing import Any
 
 from dash import Dash, Input, Output, State, dcc, html, no_update
 
-from dashboards.addresses import Address
+from dashboards.addresses import Address, comparison_link
 from dashboards.failures import describe_error
 from dashboards.pages import answer, parts
 from dashboards.pages.parts import UNKNOWN, Part
 from dashboards.repository import RunRepository
 from dashboards.resources import OF_VERDICT
-from telemetry.models.diagnosis import Verdict
 from telemetry.stores.lookup import LATEST
 from telemetry.sweeps import text
 from telemetry.sweeps.experiments import Experiment
@@ -78,7 +77,10 @@ def _content(sweep: Sweep, address: Address) -> list[Part]:
         [sweep.name, parts.tag("sweep"), parts.state_tag("running") if is_live else None]
     )
     title = html.Div([name, parts.note(facts(sweep))])
-    actions = html.Div(parts.attempt_links(address, sweep.diagnosis), className="actions")
+    compare = dcc.Link("Compare with…", href=comparison_link(address, None), className="button")
+    actions = html.Div(
+        [*parts.attempt_links(address, sweep.diagnosis), compare], className="actions"
+    )
     return [html.Header([title, actions], className="title"), *body(sweep, linked)]
 
 
@@ -127,7 +129,7 @@ def _strip(sweep: Sweep) -> Part:
             each.span.seconds / sweep.inner_seconds,
         )
         place = {"left": f"{left:.2%}", "width": f"{width:.2%}"}
-        key = OF_VERDICT[each.diagnosis.verdict].key
+        key = "stalled" if each.diagnosis.stall else OF_VERDICT[each.diagnosis.verdict].key
         cells.append(html.Span(className=key, style=place, title=each.run_id))
     said = "From start to end, by verdict. Gaps are idle time."
     return html.Div([html.Div(cells, className="strip"), parts.note(said)])
@@ -140,12 +142,12 @@ def _table(sweep: Sweep, named: Naming) -> list[Part]:
     def row(each: Experiment, idle: float) -> list[Part]:
         found, tags = each.diagnosis, [parts.tag("outlier", "alarm")] * (each.run_id in odd)
         tags += [parts.state_tag(each.state)] * (not each.has_ended_well)
-        details = [found.cause, f"{found.confidence} confidence"]
-        why = " · ".join(filter(None, details)) * (found.verdict is not Verdict.INCONCLUSIVE)
+        is_stalled = found.stall is not None
+        why = parts.verdict_details(found.verdict, found.cause, found.confidence, is_stalled)
         return [
             [named(each.run_id), *tags],
             [
-                parts.verdict_name(found.verdict, found.cause),
+                parts.verdict_name(found.verdict, found.cause, is_stalled),
                 html.Span(f" {why}", className="note"),
             ],
             parts.share_bar(found.shares, found.cause, each.span.seconds / longest),

@@ -98,6 +98,7 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
         critical_ranks=attribution.critical_ranks,
         stragglers=attribution.stragglers,
         network=attribution.network,
+        link_ceiling=attribution.link_ceiling,
         segments=tuple(segment for segment, _ in segments),
         timed_segments=course.segments,
         stall=stall,

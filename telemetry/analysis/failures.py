@@ -22,8 +22,7 @@ def find_failure(run: Run) -> Failure | None:
     if run.failure is None:
         return None
     own = run.windows["step"][run.windows["rank"] == run.failure.rank]
-    steps = own if len(own) else run.windows["step"]
-    return replace(run.failure, step=int(steps.max()) if len(steps) else 0)
+    return replace(run.failure, step=int(own.max()) if len(own) else run.last_step)
 
 
 def with_failure(attribution: Attribution, failure: Failure | None, run: Run) -> Attribution:
@@ -55,7 +54,7 @@ def _with_exit(attribution: Attribution, failure: Failure | None, run: Run) -> A
     if failure is None or failure.is_stop:
         return attribution
     advice = Advice(_advise(failure, run.world_size > 1), is_urgent=True)
-    if failure.step or run.seconds > thresholds.LONGEST_FAILED_START_SECONDS:
+    if failure.step != 0 or run.seconds > thresholds.LONGEST_FAILED_START_SECONDS:
         return replace(attribution, advice=[advice, *attribution.advice])
     # An exception that the probe saw shows that the probe was there.
     may_lack_probe = run.is_wrapped and failure.error is None

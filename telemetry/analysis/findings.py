@@ -9,6 +9,7 @@ from telemetry.models.diagnosis import (
     Cause,
     Confidence,
     FunctionTime,
+    LinkCeiling,
     Measurement,
     Network,
     NodeSummary,
@@ -44,6 +45,7 @@ class Finding:
     advice: Sequence[Advice] = ()
     missing: Sequence[str] = ()
     confidence: Confidence = Confidence.HIGH
+    ceiling: LinkCeiling | None = None  # If its sentences give one.
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ class Attribution:
     fitted: FittedStep | None = None
     functions: tuple[FunctionTime, ...] = ()
     measurements: tuple[Measurement, ...] = ()
+
+    @property
+    def link_ceiling(self) -> LinkCeiling | None:
+        return next((each.ceiling for each in self.findings.values() if each.ceiling), None)
 
     def with_gaps(self, gaps: Iterable[Gap]) -> "Attribution":
         """Adds what was not measured, and caps the confidence by it."""

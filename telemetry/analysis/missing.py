@@ -34,7 +34,7 @@ ONLY_PROFILED_STEPS = (
 
 def gaps_in_phases(evidence: Evidence, path: CriticalPath) -> Iterator[Gap]:
     yield from unread(evidence.run)
-    yield from _few_steps(evidence.table.step_count)
+    yield from _few_steps(evidence)
     if not any(evidence.table[phase].any() for phase in PHASES if phase != "other"):
         yield Confidence.MEDIUM, NO_PHASES
     yield from _lost_steps(evidence)
@@ -48,7 +48,7 @@ def gaps_in_step_times(evidence: Evidence, is_inconclusive: bool) -> Iterator[Ga
     yield from ((Confidence.MEDIUM, text) for text in _to_add_to_log(evidence, is_inconclusive))
     yield Confidence.MEDIUM, NO_PHASES
     yield from unread(evidence.run)
-    yield from _few_steps(evidence.table.step_count)
+    yield from _few_steps(evidence)
 
 
 def gaps_in_counters(evidence: Evidence) -> Iterator[Gap]:
@@ -57,7 +57,7 @@ def gaps_in_counters(evidence: Evidence) -> Iterator[Gap]:
     is_blind = any(rank.device == "cuda" for rank in run.ranks) and all(
         NodeView.whole(node).summary.gpu_utilization is None for node in run.nodes
     )
-    steps = _no_steps(run) if run.windows.empty else [_too_few_steps(evidence.table.step_count)]
+    steps = _no_steps(run) if run.windows.empty else [_too_few_steps(evidence)]
     yield from ((Confidence.LOW if is_blind else Confidence.MEDIUM, text) for text in steps)
     yield from ((Confidence.LOW, text) for _, text in unread(run))
 
@@ -71,7 +71,9 @@ def unseen_by_watch(run: Run) -> Iterator[str]:
     """Says what `telemetry watch` could not see from outside the job."""
     if (watch := run.watch) is None:
         return
-    if run.seconds < thresholds.MIN_SECONDS:
+    if run.seconds < thresholds.MIN_SECONDS and run.around:
+        yield f"More time: choose a span of {thresholds.MIN_SECONDS} s at the least."
+    elif run.seconds < thresholds.MIN_SECONDS:
         yield f"More time: watch for {thresholds.MIN_SECONDS} s at the least, and better for 60."
     if watch.ranks < watch.world_size:
         yield (
@@ -86,7 +88,10 @@ def unseen_by_watch(run: Run) -> Iterator[str]:
 
 
 def _no_steps(run: Run) -> Iterator[str]:
-    if run.watch:
+    if run.around and (run.ranks or run.around.last_step is not None):
+        where = ", which is before the first" * (run.last_step == 0)
+        yield f"Steps: none ended in this span{where}. Choose a longer one, or the whole run."
+    elif run.watch:
         if not run.watch.has_log and run.seconds >= thresholds.MIN_SECONDS:
             yield (
                 "Steps: the traffic shows no clear rhythm. Give the job's output with --log FILE, "
@@ -159,17 +164,18 @@ def _exporters_lacking(run: Run) -> Iterator[str]:
         )
 
 
-def _too_few_steps(steps: int) -> str:
+def _too_few_steps(evidence: Evidence) -> str:
+    how = "Choose a span with" if evidence.run.around else "Record"
     return (
-        f"More steps: {counted(steps, 'steady step')} cannot show what is typical. "
-        f"Record {thresholds.STEPS_FOR_HIGH + 5} or more."
+        f"More steps: {counted(evidence.table.step_count, 'steady step')} cannot show what is "
+        f"typical. {how} {thresholds.STEPS_FOR_HIGH + 5} or more."
     )
 
 
-def _few_steps(steps: int) -> Iterator[Gap]:
-    if steps < thresholds.STEPS_FOR_HIGH:
+def _few_steps(evidence: Evidence) -> Iterator[Gap]:
+    if (steps := evidence.table.step_count) < thresholds.STEPS_FOR_HIGH:
         few = steps < thresholds.STEPS_FOR_MEDIUM
-        yield Confidence.LOW if few else Confidence.MEDIUM, _too_few_steps(steps)
+        yield Confidence.LOW if few else Confidence.MEDIUM, _too_few_steps(evidence)
 
 
 def unread(run: Run) -> Iterator[Gap]:

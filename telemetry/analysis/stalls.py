@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+import numpy as np
+
 from collectors.metrics import JOB_PAUSED_SINCE, JOB_TASK_SECONDS
 from collectors.storage.recording import LONGEST_PAUSE_SECONDS
 from collectors.storage.stack_formats import WaitKind
@@ -23,24 +25,27 @@ EXTERNAL = ("data", "checkpoint")
 
 
 def find_stall(run: Run, table: StepTable) -> Stall | None:
-    """Returns the stall that lasts to the end of an unfinished run, with the rank to blame."""
-    if run.is_finished or not len(table):
+    """Returns the stall that lasts to the end of an unfinished run, with the rank to blame.
+
+    In a span of a run, a pause is judged by its whole length and counted only within the span.
+    """
+    step = run.last_step
+    if run.is_finished or step == 0 or not (len(table) or run.around):
         return None
-    pauses = _pauses(run)
-    steady = table.durations[1:] / table.steps[1:, None]
-    usual, longest = (steady.mean(), table.durations[1:].max()) if steady.size else (0.0, 0.0)
-    if table.steps.max() > 1:
-        longest = max(steady.max(initial=0.0), (table["checkpoint"] + table["evaluation"]).max())
+    pauses, (usual, longest) = _pauses(run), _usual_and_longest(run, table)
     least = max(thresholds.STALL_SECONDS, thresholds.STALL_STEPS * usual, 2 * longest)
-    if any(phase in ("checkpoint", "evaluation") for phase, _ in pauses.values()):
+    if step is None or any(phase in ("checkpoint", "evaluation") for phase, _ in pauses.values()):
         least = max(least, thresholds.LONG_PHASE_SECONDS)
     # One rank that is still at work, as in a long evaluation, keeps the others waiting rightly.
     silent = [rank for rank in run.ranks if rank not in pauses]
-    if not pauses or (seconds := min(s for _, s in pauses.values())) < least:
+    if not pauses or min(span.seconds for _, span in pauses.values()) < least:
+        return None
+    spans = {node.name: node.span for node in run.nodes}
+    seconds = min(np.ptp(np.clip(span, *spans[r.node])).item() for r, (_, span) in pauses.items())
+    if seconds <= longest:
         return None
     if any(_is_at_work(run, rank, seconds) for rank in silent):
         return None
-    step = int(run.windows["step"].max())
     counts = Counter(phase for phase, _ in pauses.values())
     active = [rank for rank, (phase, _) in pauses.items() if phase not in PASSIVE]
     if silent:
@@ -48,7 +53,8 @@ def find_stall(run: Run, table: StepTable) -> Stall | None:
     if not active:
         return Stall(seconds, step, None, None, counts.most_common(1)[0][0])
     rank = min(
-        active, key=lambda r: (pauses[r][0] not in EXTERNAL, counts[pauses[r][0]], -pauses[r][1])
+        active,
+        key=lambda r: (pauses[r][0] not in EXTERNAL, counts[pauses[r][0]], -pauses[r][1].seconds),
     )
     return Stall(seconds, step, rank.rank, rank.node, pauses[rank][0])
 
@@ -59,12 +65,14 @@ def with_stall(
     """Puts a stall first. The steps before it keep their verdict, unless it has outlasted them."""
     if stall is None:
         return attribution
-    sentence, advice = _describe(stall, len(run.ranks) > 1 or run.world_size > 1)
+    sentence, advice = _describe(stall, run)
     if places := _describe_stacks(stall, run, samples):
         sentence += f" {places[0]}"
         if stall.rank is not None:
             advice = f"Unless it is meant to pause there, see why {places[1]} does not return."
-    is_overruled = stall.seconds >= float(table.seconds[1:].sum())
+    if run.around and run.around.has_later_steps:
+        sentence += " The job went on after this span."
+    is_overruled = not len(table) or stall.seconds >= float(table.seconds[1:].sum())
     return replace(
         attribution,
         cap=least_sure(attribution.cap, Confidence.MEDIUM),
@@ -74,8 +82,20 @@ def with_stall(
     )
 
 
-def _pauses(run: Run) -> dict[Rank, tuple[str, float]]:
-    """Returns the phase and length of each pause that lasted until the run's end."""
+def _usual_and_longest(run: Run, table: StepTable) -> tuple[float, float]:
+    """Returns the length of the usual step and of the longest, without the first."""
+    usual = longest = 0.0
+    if len(table):
+        steady = table.durations[1:] / table.steps[1:, None]
+        usual, longest = (steady.mean(), table.durations[1:].max()) if steady.size else (0.0, 0.0)
+        if table.steps.max() > 1:
+            planned = table["checkpoint"] + table["evaluation"]
+            longest = max(steady.max(initial=0.0), planned.max())
+    return max(usual, (run.around and run.around.step_seconds) or 0.0), longest
+
+
+def _pauses(run: Run) -> dict[Rank, tuple[str, Span]]:
+    """Returns the phase and the time of each pause that lasted until the run's end."""
     found, ranks = {}, {(rank.node, str(rank.rank)): rank for rank in run.ranks}
     last_steps = run.windows.groupby("rank")["end"].max()
     for node in run.nodes:
@@ -84,13 +104,16 @@ def _pauses(run: Run) -> dict[Rank, tuple[str, float]]:
             rank = ranks.get((node.name, labels.get("rank", "")))
             if series.name != JOB_PAUSED_SINCE.name or rank is None:
                 continue
-            since, until = float(trace.values[-1]), min(float(trace.times[-1]), node.span.end)
-            is_last = since >= last_steps.get(rank.rank, 0.0) - 1
+            if not (begun := np.flatnonzero(trace.values < node.span.end)).size:
+                continue
+            since, until = float(trace.values[begun[-1]]), float(trace.times[begun[-1]])
+            until = until if run.around else min(until, node.span.end)
+            is_last = since >= last_steps.get(rank.rank, 0.0) - 1 and until > node.span.start
             slack = max(
                 thresholds.MAX_PAUSE_REPORT_AGE * (until - since), 1.2 * LONGEST_PAUSE_SECONDS
             )
             if is_last and node.span.end - until <= slack:
-                found[rank] = (labels.get("phase", ""), until - since)
+                found[rank] = (labels.get("phase", ""), Span(since, until))
     return found
 
 
@@ -134,9 +157,12 @@ def _describe_stacks(stall: Stall, run: Run, samples: JobSamples) -> tuple[str, 
     return " ".join(sentences), names[order[0]]
 
 
-def _describe(stall: Stall, has_ranks: bool) -> tuple[str, str]:
+def _describe(stall: Stall, run: Run) -> tuple[str, str]:
     """Returns a sentence of evidence, and one of advice."""
-    opening = f"No step has ended for {duration(stall.seconds)}, since step {stall.step or 0:,}."
+    since = f", since step {stall.step:,}" if stall.step else ""
+    within = " of this span" if run.around else ""
+    opening = f"No step has ended for {duration(stall.seconds)}{within}{since}."
+    has_ranks = len(run.ranks) > 1 or run.world_size > 1
     if stall.rank is None:
         return (
             f"{opening} Every rank is waiting for the others or for its GPU.",

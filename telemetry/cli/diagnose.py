@@ -2,7 +2,9 @@
 
 import argparse
 import gc
+import io
 import json
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -21,11 +23,18 @@ from telemetry.sweeps.whole import Sweep
 from telemetry.text import report
 from telemetry.text.report import text_width
 
+STDOUT = "-"
+
 
 def main(options: argparse.Namespace) -> int:
+    if options.html == STDOUT and options.json:
+        options.usage_error("--html - and --json both write to stdout: give --html a file")
     gc.set_threshold(500_000)  # Otherwise garbage collection slows the reading of a large run.
     found = chosen_run_or_sweep(options, stores(options))
-    print(_sweep(options, found) if isinstance(found, Members) else _run(options, found))
+    output = _sweep(options, found) if isinstance(found, Members) else _run(options, found)
+    if options.html == STDOUT and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # As the page declares.
+    print(output)
     return 0
 
 
@@ -40,9 +49,12 @@ def _run(options: argparse.Namespace, run: Run) -> str:
     saved = look_at(options.checkpoints, options.training_set)
     summary = summarize(run, diagnosis, saved)
     if options.html:
-        from dashboards.standalone import write_page
+        from dashboards import standalone
 
-        write_page(Path(options.html), run, diagnosis, saved)
+        page = standalone.run_page(run, diagnosis, saved)
+        if options.html == STDOUT:
+            return page
+        standalone.write(Path(options.html), page)
     if options.json:
         return _json(diagnosis, summary)
     return f"{text}\n\n{summary_text.render(summary, text_width())}" if is_detailed else text
@@ -59,9 +71,12 @@ def _sweep(options: argparse.Namespace, members: Members) -> str:
         options.usage_error(f"the summary is of one experiment, such as {example}")
     sweep = members.read(options.what_if, lambda run: as_stated(options, run))
     if options.html:
-        from dashboards.standalone import write_sweep_page
+        from dashboards import standalone
 
-        write_sweep_page(Path(options.html), sweep)
+        page = standalone.sweep_page(sweep)
+        if options.html == STDOUT:
+            return page
+        standalone.write(Path(options.html), page)
     if options.json:
         return _json(sweep.diagnosis, Summary(), sweep)
     return sweep_text.render(sweep, text_width(), options.details)

@@ -215,6 +215,14 @@ class Network:
 
 
 @dataclass(frozen=True)
+class LinkCeiling:
+    """The rate that a finding names as a link's limit."""
+
+    link: str
+    bytes_per_second: float
+
+
+@dataclass(frozen=True)
 class NodeSummary:
     name: str
     gpus: int | None
@@ -338,10 +346,11 @@ class Diagnosis:
     dropped: tuple[Dropped, ...] = ()  # Their sentences are in `missing` too.
     # By steady window, the rank that the others waited for. It is for figures, and not in the JSON.
     critical_ranks: tuple[int, ...] = field(default=(), repr=False)
+    link_ceiling: LinkCeiling | None = field(default=None, repr=False)  # Likewise.
 
     def to_json(self) -> dict[str, Any]:
         values = asdict(replace(self, critical_ranks=()))
-        del values["critical_ranks"]
+        del values["critical_ranks"], values["link_ceiling"]
         unknown = {each.name: None for kind in (Segment, TimedSegment) for each in fields(kind)}
         segments = (*values["segments"], *values.pop("timed_segments"))
         values["segments"] = tuple(unknown | segment for segment in segments)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from collectors.metrics import LINK_BYTES, LINK_SPEED, LOOPBACK
+from collectors.probe.records import PHASES
 from telemetry.models.counters import Counters, Floats, Span, Trace
 from telemetry.models.environment import Environment
 from telemetry.models.failure import Failure
@@ -116,6 +117,25 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class StepsAround:
+    """What a span of a run keeps of the steps outside it. All are None if none of them was read."""
+
+    last_step: int | None = None  # The last to end before the span does. 0 in start-up.
+    step_seconds: float | None = None  # The median.
+    has_later_steps: bool | None = None
+
+    @classmethod
+    def of(cls, windows: pd.DataFrame, span: Span) -> "StepsAround":
+        """Describes one rank's windows."""
+        if windows.empty:
+            return cls()
+        is_later = windows["end"] > span.end
+        seconds = windows[list(PHASES)].sum(axis=1) / windows["steps"]
+        last = int(windows["step"][~is_later].to_numpy().max(initial=0))
+        return cls(last, float(seconds.median()), bool(is_later.any()))
+
+
+@dataclass(frozen=True)
 class Run:
     """All the evidence about one attempt of one job.
 
@@ -154,7 +174,7 @@ class Run:
     coverage: float | None = None  # The share of its time that scrapes cover.
     is_wrapped: bool = True  # False for an import, or a stretch of time on some nodes or pods.
     is_imported: bool = False
-    is_finished: bool = True  # False while it runs, and if it failed or was killed.
+    is_finished: bool = True  # False while it runs, if it failed or was killed, and in a cut span.
     failure: Failure | None = field(default=None, kw_only=True)
     # Without phases, as from a log, `other` holds a window's time and CPU seconds mean nothing.
     has_phases: bool = True
@@ -179,10 +199,18 @@ class Run:
     has_traced_steps: bool = False  # The windows come from those, and not from the probe or a log.
     job: ScheduledJob | None = None  # If it was found by its scheduler's id.
     environment: Environment = field(default_factory=Environment)
+    around: StepsAround | None = None  # Only if this is a span of the run, and not all of it.
 
     @property
     def seconds(self) -> float:
         return max((node.span.seconds for node in self.nodes), default=0.0)
+
+    @property
+    def last_step(self) -> int | None:
+        """The last step that had ended by the end, or 0. None if a span of the run cannot tell."""
+        if not self.windows.empty:
+            return int(self.windows["step"].max())
+        return self.around.last_step if self.around else 0
 
     @property
     def has_inferred_steps(self) -> bool:
@@ -224,10 +252,10 @@ class Run:
         nodes = (
             replace(node, span=Span(*np.clip(part, *node.span).tolist())) for node in self.nodes
         )
-        is_cut = part.end < self.clock.span.end
+        is_cut, around = part.end < self.clock.span.end, StepsAround.of(lowest, part)
         curves = (
             replace(each, nan_from_step=None)
-            if is_cut and (each.nan_from_step or 0) > steps.max()
+            if is_cut and (each.nan_from_step or 0) > (around.last_step or 0)
             else each
             for each in self.curves
         )
@@ -239,7 +267,8 @@ class Run:
             step_percentiles=None,
             restart_seconds=self.restart_seconds if part.start <= self.clock.span.start else 0.0,
             failure=self.failure if part.end >= self.clock.span.end else None,
-            is_finished=self.is_finished or is_cut,
+            is_finished=self.is_finished and not is_cut,
+            around=around,
         )
 
 

@@ -11,7 +11,14 @@ from telemetry.models.run import Curve
 from telemetry.summary import schedule
 from telemetry.summary.context import SummaryContext
 from telemetry.summary.figures import CurveSummary, Progress, Trend
-from telemetry.summary.trends import FEWEST_POINTS, NEGLIGIBLE, smoothed, summarized, tidied
+from telemetry.summary.trends import (
+    FEWEST_POINTS,
+    NEGLIGIBLE,
+    is_smoothed,
+    smoothed,
+    summarized,
+    tidied,
+)
 from telemetry.text.units import counted, duration, figure
 
 MOST_CURVES, MOST_TOLD = 24, 4
@@ -117,7 +124,8 @@ def _course(curve: CurveSummary) -> str:
         Trend.FLAT: "it has not improved",
         None: unclear,
     }[curve.trend]
-    return f"{_name(curve)} went from {_value(curve.first)} to {_value(curve.last)}; {remark}."
+    last = _value(curve.last) + " (smoothed)" * is_smoothed(curve)
+    return f"{_name(curve)} went from {_value(curve.first)} to {last}; {remark}."
 
 
 def describe_levelling(context: SummaryContext, progress: Progress) -> Iterator[str]:

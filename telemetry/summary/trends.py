@@ -185,11 +185,22 @@ class OrientedCurve:
         return Trend.FLAT if is_quiet and not self.gain else None
 
 
-def summarized(curve: Curve) -> CurveSummary:
+def judged_points(curve: Curve) -> tuple[Floats, Floats]:
+    """Returns a tidied curve, without a score from before training that beats the next one."""
     steps, values = tidied(curve)
-    sign = -1 if curve.kind == "score" else 1
     if curve.kind == "score" and len(steps) > 1 and steps[0] <= 1 and values[0] > values[1]:
-        steps, values = steps[1:], values[1:]  # An untrained model's BLEU can read nearly 1.
+        return steps[1:], values[1:]  # An untrained model's BLEU can read nearly 1.
+    return steps, values
+
+
+def is_smoothed(curve: CurveSummary) -> bool:
+    """Whether its last and best values are means of several points."""
+    return not curve.is_evaluation and curve.points > BLOCKS
+
+
+def summarized(curve: Curve) -> CurveSummary:
+    steps, values = judged_points(curve)
+    sign = -1 if curve.kind == "score" else 1
     oriented = OrientedCurve(steps, sign * values)
     trend = oriented.trend() if len(steps) >= FEWEST_POINTS else None
     # An evaluation's best is a checkpoint to go back to. One lucky batch is nothing of the kind.

@@ -87,6 +87,7 @@ def describe_failure(failure: Failure, has_ranks: bool = True) -> str:
         failure.rank is not None and not failure.is_stop and has_ranks
     )
     step = f"after step {failure.step:,}" if failure.step else "before any step was seen"
+    step = "at the end of this span" if failure.step is None else step
     status = f"status {failure.status}" if failure.status else None
     how = ", ".join(filter(None, (failure.error, status, failure.signal)))
     return f"{rank}{step}{f' ({how})' * bool(how)}"

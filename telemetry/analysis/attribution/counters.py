@@ -16,7 +16,7 @@ from telemetry.analysis.decide import leader
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.evidence.node_load import NodeLoad, sampled_seconds, time_at_ceiling
 from telemetry.analysis.findings import Advice, Attribution, Finding
-from telemetry.models.diagnosis import Cause, Confidence, Shares, Verdict
+from telemetry.models.diagnosis import Cause, Confidence, LinkCeiling, Shares, Verdict
 from telemetry.models.run import Node
 from telemetry.text.units import bit_rate, listed, size
 
@@ -98,6 +98,7 @@ def _link_is_full(load: NodeLoad) -> Candidate | None:
         f"of the time{f', while {_describe_idle(load)}' if load.is_idle else ''}."
     )
     confidence = _confidence(load) if load.is_idle else Confidence.LOW
+    ceiling = LinkCeiling(link.name, rate)
     if link.is_exchange:
         if load.gpu_busy is not None and load.gpu_busy < share:
             confidence = Confidence.LOW  # In a collective it would be busy, so its host may work.
@@ -106,11 +107,11 @@ def _link_is_full(load: NodeLoad) -> Candidate | None:
             Advice(f"Use a faster link than {link.name}, or fewer nodes.", "network=2x"),
         ]
         evidence = [f"{sentence} It sends as much as it receives, as gradients do."]
-        finding = Finding(Cause.BANDWIDTH, evidence, advice, [], confidence)
+        finding = Finding(Cause.BANDWIDTH, evidence, advice, [], confidence, ceiling)
         return Candidate(Verdict.NETWORK, share, finding)
     if link.busier is link.receive and load.view.is_material(load.view.inbound_bytes):
         evidence = [f"{sentence} Nearly all of it comes in, as data does."]
-        finding = Finding(Cause.REMOTE_STORAGE, evidence, [CACHE_LOCALLY], [], confidence)
+        finding = Finding(Cause.REMOTE_STORAGE, evidence, [CACHE_LOCALLY], [], confidence, ceiling)
         return Candidate(Verdict.IO, share, finding)
     return None
 

@@ -17,7 +17,7 @@ from telemetry.analysis.evidence.stated_facts import StatedExchange, least_expos
 from telemetry.analysis.evidence.traffic import describe_traffic, relate_to_traffic
 from telemetry.analysis.findings import Advice, Attribution, Finding
 from telemetry.analysis.prediction.fitting import fit_shares
-from telemetry.models.diagnosis import Cause, Confidence, Network, Shares, Verdict
+from telemetry.models.diagnosis import Cause, Confidence, LinkCeiling, Network, Shares, Verdict
 from telemetry.models.exchange import BACKWARD, GOODPUT
 from telemetry.text.units import bit_rate, duration, size
 
@@ -130,6 +130,7 @@ def _with_link_arithmetic(found: Attribution, evidence: Evidence) -> Attribution
         [f"{sentence} That is more than compute can hide.", *notes],
         [*SEND_LESS, Advice("Use a faster link, or fewer nodes.", "network=2x")],
         confidence=Confidence.MEDIUM if is_proven else Confidence.LOW,
+        ceiling=LinkCeiling(link.name, rate) if link and not is_given else None,
     )
     io = min(found.shares.io, 1 - share)
     shares = Shares(0.0, share, io, 1 - share - io)

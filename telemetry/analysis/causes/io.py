@@ -11,7 +11,7 @@ from telemetry.analysis.evidence import Evidence, gpus
 from telemetry.analysis.evidence.activities import Activity
 from telemetry.analysis.findings import Advice, Finding
 from telemetry.analysis.hotspots import find_hotspots
-from telemetry.models.diagnosis import Cause, Confidence
+from telemetry.models.diagnosis import Cause, Confidence, LinkCeiling
 from telemetry.text.units import bit_rate, counted, duration, size
 
 
@@ -69,7 +69,8 @@ def _data_fills_the_link(evidence: Evidence, path: CriticalPath) -> Finding | No
         f"behind it for {duration(path.queued_behind_data)}."
     )
     other_link = Advice("Read it over another link than the one that the gradients use.", "io=2x")
-    return Finding(Cause.REMOTE_STORAGE, [sentence], [CACHE_LOCALLY, other_link])
+    ceiling = LinkCeiling(link.name, link.receive.sustained_rate or 0.0)
+    return Finding(Cause.REMOTE_STORAGE, [sentence], [CACHE_LOCALLY, other_link], ceiling=ceiling)
 
 
 def _copies_are_slow(evidence: Evidence, path: CriticalPath) -> Finding | None:

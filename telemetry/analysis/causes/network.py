@@ -12,7 +12,7 @@ from telemetry.analysis.critical_path import CriticalPath
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.evidence.nodes import LinkUse, ratio
 from telemetry.analysis.findings import Advice, Finding
-from telemetry.models.diagnosis import Cause, Confidence, least_sure
+from telemetry.models.diagnosis import Cause, Confidence, LinkCeiling, least_sure
 from telemetry.text.units import bit_rate, counted, duration, size
 
 
@@ -123,6 +123,7 @@ def _link_is_the_limit(evidence: Evidence, path: CriticalPath) -> Finding | None
         [f"{ceiling}{sign and ', and '}{sign}.", *(seen for seen, _ in notes)],
         [*([advice for _, advice in notes] or [_faster(fix)]), *send_less(evidence)],
         confidence=Confidence.HIGH if sign else without_sign,
+        ceiling=LinkCeiling(link.name, rate),
     )
 
 

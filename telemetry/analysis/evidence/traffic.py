@@ -8,6 +8,7 @@ from collectors import metrics
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence import Evidence
 from telemetry.analysis.evidence.nodes import LinkUse, ratio
+from telemetry.analysis.evidence.steps import StepTable
 from telemetry.models.counters import Floats
 from telemetry.models.diagnosis import Network
 from telemetry.text.units import duration, size
@@ -33,15 +34,24 @@ def relate_to_traffic(evidence: Evidence) -> Network:
     )
 
 
+def group_steps(table: StepTable, node: str, least_seconds: float) -> tuple[Floats, Floats, Floats]:
+    """Joins short steps. Returns the groups' edges, steps, and lengths without evaluation."""
+    edges = table.edges(node)
+    _, rows = np.unique((edges - edges[0]) // least_seconds, return_index=True)
+
+    def sums(values: Floats) -> Floats:
+        return np.asarray(np.diff(np.concatenate([[0], np.cumsum(values)])[rows]))
+
+    seconds = np.diff(edges[rows]) - sums(table["evaluation"].max(axis=1))
+    return edges[rows], sums(table.steps), np.maximum(seconds, 0.0)
+
+
 def _fit(evidence: Evidence, link: LinkUse) -> tuple[float | None, float | None]:
     """Returns step time's correlation with throughput, and its slope on time on the wire."""
-    edges = evidence.table.edges(link.node.name)
     newest = link.node.counters.select(metrics.LINK_BYTES, link=link.name)[0].times[-20:]
     pause = max(float(np.ptp(newest)) / len(newest), SHORTEST_POINT_SECONDS)
-    _, rows = np.unique((edges - edges[0]) // pause, return_index=True)
-    edges = edges[rows]
-    steps = np.diff(np.concatenate([[0], np.cumsum(evidence.table.steps)])[rows])
-    counters, seconds = link.node.counters, np.diff(edges)
+    edges, steps, seconds = group_steps(evidence.table, link.node.name, pause)
+    counters = link.node.counters
     moved, wire = (
         counters.increases(metric, edges, link=link.name, direction=link.busier.name)
         for metric in (metrics.LINK_BYTES, metrics.LINK_ACTIVE_SECONDS)
