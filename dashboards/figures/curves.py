@@ -18,8 +18,9 @@ from telemetry.summary.trends import LARGEST, judged_points, smoothed
 from telemetry.text.units import counted
 
 MOST_POINTS, SMOOTH_POINTS, MARKED_POINTS = 600, 60, 40
-MOST_LINES, MOST_SCORES, LONGEST_NAME = 4, 3, 32
-PANEL_PIXELS, GAP_PIXELS = 150, 62
+MOST_LINES, MOST_SCORES, LONGEST_NAME = 4, 3, 24
+PANEL_PIXELS, GAP_PIXELS, LEGEND_ROW_PIXELS = 150, 56, 19
+LISTED = {"orientation": "v", "x": 0, "xanchor": "left", "tracegroupgap": 0}
 LOG_RANGE = 5  # Over a wider one, a linear axis would show only the first fall.
 # By whether a curve is of evaluation. None of the colours is a resource's.
 COLOURS = {False: ("#7b74e6", NEUTRAL_COLOUR), True: ("#d55e00", "#c2458f")}
@@ -44,12 +45,14 @@ def curves_by_step(view: View) -> Chart:
     panels = [(title, curves) for title, curves in _panels(view) if curves]
     if not panels:
         return Chart(None)
-    each = PANEL_PIXELS + GAP_PIXELS
-    inner = len(panels) * each - GAP_PIXELS
+    # Each legend is a list between its title and its panel, so it takes the same room at any width.
+    legends = np.array([LEGEND_ROW_PIXELS * len(curves) + 10 for _, curves in panels])
+    bottoms = np.cumsum(legends + PANEL_PIXELS + GAP_PIXELS) - GAP_PIXELS
+    inner = int(bottoms[-1])
     layout = frame.layout(inner + 74, showlegend=True, annotations=[], shapes=[])
     traces: list[Spec] = []
     for row, (title, curves) in enumerate(panels):
-        n, top = str(row + 1) if row else "", 1 - row * each / inner
+        n, top = str(row + 1) if row else "", 1 - int(bottoms[row] - PANEL_PIXELS) / inner
         points = list(map(_finite, curves))
         values = np.concatenate([values for _, values in points])
         is_log = title == "Loss" and 0 < LOG_RANGE * values.min(initial=np.inf) < values.max(
@@ -72,15 +75,17 @@ def curves_by_step(view: View) -> Chart:
             tickformat="~g",
             **_log_ticks(values) if is_log else {"nticks": 6},
         )
-        layout[f"legend{n}"] = frame.legend(top)
-        layout["annotations"].append(frame.panel_title(f"<b>{title}</b>", top))
+        layout[f"legend{n}"] = frame.legend(top) | LISTED
+        layout["annotations"].append(
+            frame.panel_title(f"<b>{title}</b>", top + int(legends[row]) / inner)
+        )
         axes = {"xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"}
         styles = {role: product(DASHES, colours) for role, colours in COLOURS.items()}
         for curve, pair in zip(curves, points, strict=True):
             dash, colour = next(styles[curve.is_evaluation])
             style = {"color": colour, "width": 2, "dash": dash}
             traces += [trace | axes for trace in _traces(curve, *pair, style)]
-    _mark_plateau_and_overfitting(view, layout)
+    _mark_plateau_and_overfitting(view, layout, len(panels))
     notes = ["Thick lines are smoothed."] * any("opacity" in trace for trace in traces)
     if hidden := len(view.run.curves) - sum(len(curves) for _, curves in panels):
         notes.append(f"{counted(hidden, 'more curve')} not drawn.")
@@ -123,12 +128,16 @@ def _traces(curve: Curve, steps: Floats, values: Floats, style: Spec) -> Iterato
     }
 
 
-def _mark_plateau_and_overfitting(view: View, layout: Spec) -> None:
+def _mark_plateau_and_overfitting(view: View, layout: Spec, panels: int) -> None:
     found = view.summary.progress
     onsets = (("Level", found.level_from_step), ("Overfitting", found.overfitting_from_step))
+    last = max((each.last_step for each in found.curves), default=0)
     for row, (name, step) in enumerate(pair for pair in onsets if pair[1] is not None):
         assert step is not None
         line = {"color": NEUTRAL_COLOUR, "width": 1.5, "dash": "dash"}
-        place = {"x0": step, "x1": step, "yref": "paper", "y0": 0, "y1": 1}
-        layout["shapes"].append({"type": "line", **place, "line": line})
-        layout["annotations"].append(frame.label(f" {name} from here", step, 1, yshift=-16 * row))
+        for n in ("", *range(2, panels + 1)):
+            place = {"x0": step, "x1": step, "yref": f"y{n} domain", "y0": 0, "y1": 1}
+            layout["shapes"].append({"type": "line", **place, "line": line})
+        side = {"xanchor": "right" if step > last / 2 else "left", "yref": "y domain"}
+        label = frame.label(f" {name} from here ", step, 1, yshift=-16 * row, **side)
+        layout["annotations"].append(label)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dashboards.resources import NEUTRAL_COLOUR
-from telemetry.models.counters import Span
+from telemetry.models.counters import Floats, Span
 
 Spec = dict[str, Any]
 Units = Sequence[tuple[float, str]]
@@ -30,6 +30,7 @@ BITS: Units = tuple((1000**n / 8, f"{p}bit/s") for n, p in enumerate("kMGT", 1))
 BYTES: Units = tuple((1000**n, f"{p}B/s") for n, p in enumerate("kMGT", 1))
 TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800)
 MOST_TICKS = 10
+AXIS_LETTERS = 105  # On a narrow screen, the style sheet shows every second or third label.
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def clock(seconds: float) -> str:
 def layout(height: int, **more: Any) -> Spec:
     return {
         "height": height,
-        "margin": {"l": 72, "r": 16, "t": 28, "b": 46},
+        "margin": {"l": 60, "r": 16, "t": 28, "b": 46},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "font": {"family": FONT, "size": 12, "color": NEUTRAL_COLOUR},
@@ -108,11 +109,21 @@ def axis(title: str, **more: Any) -> Spec:
     }
 
 
+def _ticks(span: Span) -> Floats:
+    """Returns round times within a span, as many as leave room for their labels."""
+    hours = math.ceil(span.seconds / MOST_TICKS / 21600)
+    for step in (*TICK_SECONDS, *(21600 * hours * times for times in (1, 2, 4))):
+        if step >= span.seconds / MOST_TICKS:
+            ticks = np.arange(math.ceil(span.start / step), span.end // step + 1) * step
+            longest = max((len(clock(tick)) for tick in ticks.tolist()), default=0)
+            if (longest + 2) * span.seconds / step <= AXIS_LETTERS:
+                break
+    return np.asarray(ticks, float)
+
+
 def time_axis(span: Span, **more: Any) -> Spec:
     """Returns an axis whose values are seconds, labelled in the units that suit the span."""
-    least = span.seconds / MOST_TICKS
-    step = next((each for each in TICK_SECONDS if each >= least), math.ceil(least / 21600) * 21600)
-    ticks = np.arange(math.ceil(span.start / step), span.end // step + 1) * step
+    ticks = _ticks(span)
     return axis(
         "Time since the run began",
         range=list(span),
@@ -121,6 +132,7 @@ def time_axis(span: Span, **more: Any) -> Spec:
         zeroline=False,
         ticks="outside",
         tickcolor=GRID,
+        tickangle=0,
         tickvals=times(ticks),
         ticktext=list(map(clock, ticks.tolist())),
         hoverformat=",.1f",

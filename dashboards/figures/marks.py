@@ -33,7 +33,7 @@ def without_steps(view: View) -> Iterator[Mark]:
             "layer": "below",
         }
         has_room = end - start > LABELLED_SHARE * view.seconds.seconds
-        name = frame.label(text, (start + end) / 2, 0.5, xanchor="center", yanchor="middle")
+        name = frame.label(text, start, 1, xshift=2)
         return {
             "type": "rect",
             "x0": start,

@@ -11,6 +11,19 @@ from telemetry.models.counters import Floats
 
 MOST_ROWS, MOST_COLUMNS, MOST_LABELS = 64, 120, 16
 LONGEST_NAME = 18
+COLOUR_BAR = {
+    "orientation": "h",
+    "x": 1,
+    "xanchor": "right",
+    "y": 1,
+    "yanchor": "bottom",
+    "ypad": 4,
+    "lenmode": "pixels",
+    "len": 190,
+    "thickness": 8,
+    "outlinewidth": 0,
+    "nticks": 4,
+}
 
 
 def lags(view: View) -> Floats:
@@ -55,8 +68,8 @@ def ranks_by_time(view: View) -> Chart:
         "zmin": 0,
         "zmax": top / scale,
         "colorscale": [[0, frame.translucent(NEUTRAL_COLOUR, 0.14)], [1, STRAGGLER_COLOUR]],
-        "colorbar": {"title": {"text": f"Behind ({unit})", "side": "right", "font": {"size": 12}}}
-        | {"thickness": 10, "outlinewidth": 0, "ypad": 0},
+        "colorbar": {"title": {"text": f"Behind ({unit})", "side": "top", "font": {"size": 12}}}
+        | COLOUR_BAR,
         "ygap": 2 if len(worst) <= MOST_LABELS else 0,
         "hoverongaps": False,
         "hovertemplate": f"%{{y}}: %{{z:,}} {unit} a step behind<extra></extra>",
@@ -66,7 +79,7 @@ def ranks_by_time(view: View) -> Chart:
         "ticktext": [names[row] for row in clear] + [f"<b>▶ {names[row]}</b>" for row in flagged],
     }
     layout = frame.layout(
-        int(np.clip(74 + 26 * len(worst), 190, 420)),
+        int(np.clip(126 + 26 * len(worst), 230, 470)),
         xaxis=frame.time_axis(view.seconds),
         yaxis=frame.axis("", autorange="reversed", automargin=True, showgrid=False, **ticks),
         clickanywhere=True,  # Steps may fill only a sliver of a row.
@@ -74,7 +87,7 @@ def ranks_by_time(view: View) -> Chart:
             [*marks.without_steps(view), *(marks.stalled_row(view, row) for row in stalled_rows)]
         ),
     )
-    layout["margin"] |= {"t": 8}
+    layout["margin"] |= {"t": 60}
     notes = ["Colour is how much longer a rank's own work took than the typical rank's."]
     notes += [f"Each row is the slowest of {size} ranks."] * (size > 1)
     marked = ["a straggler"] * bool(stragglers) + ["the rank that stalled"] * bool(stalled_rows)

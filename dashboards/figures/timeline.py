@@ -228,15 +228,14 @@ def _figure(panels: list[Panel], span: Span) -> Spec:
         axis = frame.time_axis(span, anchor=f"y{n}", matches="x" if row else None)
         layout[f"xaxis{n}"] = axis if panel is panels[-1] else axis | {"title": {"text": ""}}
         layout[f"yaxis{n}"] = frame.axis(
-            unit,
+            frame.escaped(f"{unit} on {panel.device}") if panel.device else unit,
             anchor=f"x{n}",
             domain=[max(top - PANEL_PIXELS / inner, 0), top],
             range=[0, (LABEL_HEADROOM if remark else HEADROOM) * peak / scale or 1],
             nticks=5,
         )
         layout[f"legend{n}"] = frame.legend(top)
-        title = f"<b>{panel.title}</b>  {frame.escaped(panel.device)}"
-        layout["annotations"].append(frame.panel_title(title, top))
+        layout["annotations"].append(frame.panel_title(f"<b>{panel.title}</b>", top))
         if remark:  # In the legend, it would run into the title on a narrow screen.
             layout["annotations"].append(frame.label(remark, 0, top, xref="paper"))
         axes = {"xaxis": f"x{n}", "yaxis": f"y{n}", "legend": f"legend{n}"}

@@ -1,5 +1,6 @@
 """Small components that several pages use. They never interpret their text as HTML."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -58,7 +59,10 @@ def choice(key: str, options: dict[str, str], value: str | None, **more: Any) ->
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Part]], name: str) -> Part:
-    """Builds a table. A column whose heading starts with `>` is aligned to the right."""
+    """Builds a table. A column whose heading starts with `>` is aligned to the right.
+
+    On a narrow screen, the style sheet may put the headings beside the cells.
+    """
     kinds = ["figure" if heading.startswith(">") else None for heading in headings]
     head = [
         html.Th(heading.removeprefix(">"), className=kind, scope="col")
@@ -68,7 +72,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Part]], name: str) ->
         html.Tr([html.Td(cell, className=kind) for cell, kind in zip(row, kinds, strict=True)])
         for row in rows
     ]
-    whole = html.Table([html.Thead(html.Tr(head)), html.Tbody(body)], className=name)
+    labels = {
+        f"--heading-{number}": json.dumps(heading.removeprefix(">"), ensure_ascii=False)
+        for number, heading in enumerate(headings, 1)
+    }
+    whole = html.Table([html.Thead(html.Tr(head)), html.Tbody(body)], className=name, style=labels)
     return html.Div(whole, className="scrolls")
 
 

@@ -231,7 +231,8 @@ def _verdict(entry: Entry) -> list[Part]:
     """Returns the name that the run's page leads with, its tags, and last a line of details."""
     assert entry.diagnosis
     found = entry.diagnosis
-    leads_with_stall = found.is_stalled and not entry.members
+    newest = entry.members[0].diagnosis if entry.members else found
+    leads_with_stall = newest is not None and newest.is_stalled
     flags = [flag for flag in _flags(found) if flag != "stalled" or not leads_with_stall]
     details = parts.verdict_details(found.verdict, found.cause, found.confidence, leads_with_stall)
     return [
@@ -257,6 +258,7 @@ def _row(address: Address, entry: Entry) -> list[Part]:
         judged[0] = parts.two_lines(parts.tag("cannot be read", "alarm"), entry.problem)
     elif diagnosis:
         lost = parts.two_lines(duration(_lost(entry)), f"{_lost_share(entry):.0%}")
+        lost = lost if _lost(entry) else "none"
         judged = [
             _verdict(entry),
             parts.share_bar(diagnosis.shares, diagnosis.cause),

@@ -20,7 +20,10 @@ WORTH_NAMING = 0.005  # Of the sweep's time.
 
 
 def mix(diagnoses: Iterable[Diagnosis]) -> str:
-    names = Counter(report.verdict_name(each.verdict, each.cause) for each in diagnoses)
+    names = Counter(
+        "stalled" if each.stall else report.verdict_name(each.verdict, each.cause)
+        for each in diagnoses
+    )
     return ", ".join(f"{count:,} {name}" for name, count in names.most_common())
 
 

@@ -102,7 +102,7 @@ def test_rated_speed_far_above_the_traffic_is_named_and_not_drawn():
         metrics.LINK_BYTES.series(link="eth0", direction=d): 1e6 for d in metrics.DIRECTIONS
     }
     chart = timeline(View.of(generated(counters, compute=1.0)))
-    assert "far below its rated 10 Gbit/s" in chart.figure["layout"]["annotations"][1]["text"]
+    assert "Far below its rated 10 Gbit/s" in chart.figure["layout"]["annotations"][2]["text"]
     assert set(named(chart)) == {"Step", "Sent", "Received"}
 
 
