@@ -117,6 +117,8 @@ def _heading(opened: OpenRun, address: Address) -> Part:
 
 
 def _describe_span(view: View) -> str:
+    if not view.is_part:
+        return ""
     steps = view.diagnosis.steps
     which = (
         f", steps {steps.first:,} to {steps.last:,}" if steps.count else ", in which no step ended"

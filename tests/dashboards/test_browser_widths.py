@@ -28,8 +28,9 @@ FAULTS = """() => {
   for (const name of all(".runs a"))
     if (name.getClientRects().length > 2) faults.push(`broken up: ${name.innerText}`);
   for (const graph of all(".js-plotly-plot")) {
-    const keys = all(".legendtext, .legendlines", graph);
-    for (const key of keys) {
+    if (graph.data?.length && graph.offsetWidth > 0 && graph._fullLayout.width != graph.offsetWidth)
+      faults.push(`${graph.parentNode.id} has not been resized`);
+    for (const key of all(".legendtext, .legendlines", graph)) {
       const others = all(".nsewdrag, .annotation-text", graph);
       const isCutOff = box(key).right > box(graph).right;
       if (isCutOff || others.some((other) => overlap(box(key), box(other))))
@@ -71,17 +72,16 @@ def page():
 
 
 def assert_fits(page):
-    def are_charts_resized():
-        return page.evaluate(
-            """[...document.querySelectorAll('.js-plotly-plot')].every((graph) =>
-                !graph.offsetWidth || !graph.data?.length ||
-                Math.abs(graph._fullLayout.width - graph.offsetWidth) < 2)"""
-        )
+    """Waits at each width for Plotly, which resizes a chart and then places its legend."""
+
+    def fits():
+        faults = page.evaluate(FAULTS)
+        print(page.viewport_size["width"], *faults, sep="\n")
+        return not faults
 
     for width in (*WIDTHS, WIDTHS[0]):
         page.set_viewport_size({"width": width, "height": 800})
-        eventually(are_charts_resized, 60)
-        assert (width, page.evaluate(FAULTS)) == (width, [])
+        eventually(fits, 60)
 
 
 def test_run_is_read_from_prometheus_and_a_link_to_its_span_shows_the_same(page, url):
