@@ -1,7 +1,7 @@
 // The callbacks that run in the browser. Spans are in seconds since the run began.
 (() => {
   const DOUBLE_CLICK_MILLISECONDS = 400; // As in the figures' settings.
-  let written = null; // The address that a control has just written, and which the page shows.
+  let written = null; // The address that a control wrote last, and which the page shows.
   let typedName = null; // The choice that the newest entry of the history was typed into.
   let zooms = 0;
 
@@ -15,10 +15,8 @@
 
     // Returns the address for which to build a page, unless the page's own controls wrote it.
     toOpen(search) {
-      const isShown = search === written;
-      written = null;
-      if (isShown) return window.dash_clientside.no_update;
-      typedName = null;
+      if (location.search === written) return window.dash_clientside.no_update;
+      written = typedName = null;
       return search ?? "";
     },
 
@@ -37,7 +35,7 @@
       new URLSearchParams(values[defaults.length]).forEach((value, name) => query.set(name, value));
       // Each word that is typed is one entry of the history, and not each of its letters.
       const typed = document.activeElement?.matches("#search, #node-search, #if-nodes") ? changed[0] : null;
-      written = `?${query.size ? query : "page=runs"}`;
+      written = `?${String(query) || "page=runs"}`;
       history[typed && typed === typedName ? "replaceState" : "pushState"]({}, "", written);
       typedName = typed;
       window.dispatchEvent(new CustomEvent("_dashprivate_pushstate")); // Tells dcc.Location.

@@ -86,7 +86,8 @@ def layout(height: int, **more: Any) -> Spec:
         "plot_bgcolor": "rgba(0,0,0,0)",
         "font": {"family": FONT, "size": 12, "color": NEUTRAL_COLOUR},
         "hoverlabel": {"bgcolor": "#232935", "bordercolor": "#232935", "font": {"color": "#fff"}},
-        "legend": legend(1),
+        # If it stood on the plot, it would stay where it was when a window is widened.
+        "legend": legend(1) | {"yref": "container", "yanchor": "top"},
         **more,
     }
 

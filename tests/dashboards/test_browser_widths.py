@@ -76,7 +76,7 @@ def assert_fits(page):
 
     def fits():
         faults = page.evaluate(FAULTS)
-        print(page.viewport_size["width"], *faults, sep="\n")
+        print(page.viewport_size["width"], faults)
         return not faults
 
     for width in (*WIDTHS, WIDTHS[0]):

@@ -263,7 +263,7 @@ def test_restarted_run_leads_to_its_attempts_and_to_a_comparison(page, url):
     expect(page.locator("#difference h2")).to_have_text(said.replace("plain (attempt 1)", "plain"))
     expect(page.locator(".sides h2").last).to_have_text("Compute-bound")
     choose(page, "run-b", "no-steps")
-    expect(page.get_by_role("alert")).to_contain_text("no steady steps to compare")
+    expect(page.get_by_role("alert")).to_contain_text(["no steady steps to compare"])
 
 
 def test_missing_unknown_and_damaged_runs_get_a_sentence_under_any_prefix(page, url):
