@@ -26,14 +26,15 @@ def without_steps(view: View) -> Iterator[Mark]:
     """Yields shaded bands for the start-up before the steady steps, and for a stall after them."""
     starts, _ = view.starts_and_ends(view.steady)
 
-    def stretch(text: str, start: float, end: float, colour: str) -> Mark:
+    def stretch(text: str, start: float, end: float, colour: str, side: str) -> Mark:
         shade = {
             "fillcolor": frame.translucent(colour, 0.08),
             "line": {"width": 0},
             "layer": "below",
         }
         has_room = end - start > LABELLED_SHARE * view.seconds.seconds
-        name = frame.label(text, start, 1, xshift=2)
+        edge = start if side == "left" else end  # On a phone, the name may not fit its band.
+        name = frame.label(f" {text} ", edge, 0.5, xanchor=side, yanchor="middle")
         return {
             "type": "rect",
             "x0": start,
@@ -45,9 +46,9 @@ def without_steps(view: View) -> Iterator[Mark]:
     outside = view.diagnosis.outside_steps
     if outside.startup_seconds is not None and starts[0] > view.seconds.start:
         name = "Start-up, warm-up" if outside.warmup_steps else "Start-up"
-        yield stretch(name, view.seconds.start, float(starts[0]), NEUTRAL_COLOUR)
+        yield stretch(name, view.seconds.start, float(starts[0]), NEUTRAL_COLOUR, "left")
     if view.diagnosis.stall:
-        yield stretch("Stalled", *_stall_span(view), STRAGGLER_COLOUR)
+        yield stretch("Stalled", *_stall_span(view), STRAGGLER_COLOUR, "right")
 
 
 def stalled_row(view: View, row: int) -> Mark:
