@@ -131,7 +131,8 @@ class StepsAround:
             return cls()
         is_later = windows["end"] > span.end
         seconds = windows[list(PHASES)].sum(axis=1) / windows["steps"]
-        last = int(windows["step"][~is_later].to_numpy().max(initial=0))
+        unread = max((windows["step"] - windows["steps"]).min(), 0)  # Before the first window.
+        last = int(windows["step"][~is_later].to_numpy().max(initial=unread))
         return cls(last, float(seconds.median()), bool(is_later.any()))
 
 

@@ -80,6 +80,7 @@ def wait_for_axis(page, key, start):
 
 def test_list_keeps_its_search_filters_order_and_page_through_back_and_forward(page, url):
     page.goto(url)
+    page.get_by_label("Search").first.click()  # Unlike typing, it waits until the field shows.
     page.get_by_label("Search").first.press_sequentially("copy")
     choose(page, "state", "Ended")
     choose(page, "order", "Name")

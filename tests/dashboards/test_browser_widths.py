@@ -118,6 +118,7 @@ def test_run_on_four_simulated_gpus_shows_each_rank_and_the_gpus_at_any_width(pa
     assert_fits(page)
 
 
+@pytest.mark.extended
 def test_curves_sweep_and_comparison_fit_any_width(page, url):
     for address, last in (
         ("?run=logged", "#curves .legendtext"),

@@ -47,6 +47,12 @@ def test_span_of_start_up_says_so_and_gives_no_advice_on_setting_up(hung):
     assert missing.NO_STEPS not in found.missing
 
 
+def test_span_is_not_called_start_up_because_only_later_steps_were_read():
+    run = capped()
+    found = during(replace(run, windows=run.windows[run.windows["step"] > 20]), 10.1, 10.5)
+    assert found.missing[0].startswith("Steps: none ended in this span. ")
+
+
 def test_span_of_a_run_that_never_had_steps_still_gets_that_advice(hung):
     assert missing.NO_STEPS in during(replace(hung, ranks=(), windows=no_windows()), 1, 20).missing
 
