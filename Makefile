@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: snapshots demo test test-all test-extended test-gpu-sim lint testbed testbed-prometheus testbed-unwrapped accuracy screenshot bench benchmark-dashboard benchmark-import benchmark-traces accuracy-traces
+.PHONY: snapshots demo test test-all test-extended test-gpu-sim lint testbed testbed-prometheus testbed-unwrapped accuracy screenshot bench benchmark-dashboard benchmark-import benchmark-report benchmark-traces accuracy-traces
 
 demo: .venv/with-product
 	$(BIN)/telemetry demo
@@ -49,6 +49,9 @@ benchmark-dashboard: .venv/with-test
 
 benchmark-import: .venv/with-test
 	$(BIN)/python -m benchmarks.importing $(ARGS)
+
+benchmark-report: .venv/with-bench
+	$(BIN)/python -m benchmarks.report $(ARGS)
 
 # These two take folders of real traces, as docs/traces.md describes.
 benchmark-traces: .venv/with-test .venv-hta/bin/python

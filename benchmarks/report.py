@@ -7,6 +7,10 @@ import random
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +21,12 @@ import requests
 from benchmarks.measuring import compile_source, cost_of, environment_in, judge, show
 from benchmarks.scraped import encoded, field, wait_for_compaction
 from collectors.run_metrics import KEEP_SECONDS
+from telemetry.accounting.records import JobRecord, UsedSpan
+from telemetry.accounting.updating import JobUpdater
+from telemetry.accounting.workers import useful_workers
+from telemetry.models.counters import Span
+from telemetry.settings import Settings
+from telemetry.stores.prometheus import Prometheus
 from tests import servers
 from tests.commands import TELEMETRY
 from tests.telemetry.prometheus import job_history
@@ -100,7 +110,27 @@ def fill(url, jobs, start, end):
     print(f"  {len(jobs):,} jobs on {len(on_node)} nodes: {len(every):,} series, {count:,} samples")
 
 
-def measure(folder, count=JOBS):
+def diagnose_some(folder, url, start, count):
+    """Diagnoses the newest jobs, and keeps for each other job a verdict like one of theirs."""
+    settings = Settings({"prometheus.url": url}, {})
+    updater = JobUpdater(folder / "home", partial(Prometheus, settings), useful_workers())
+    began = time.monotonic()
+    with closing(updater.update(Span(start, updater.now()))) as update:
+        next(update)
+        listed = time.monotonic()
+        list(islice(update, count))
+        show("listing, the first time", [listed - began], "s")
+        show(f"diagnosing each of {count}", [(time.monotonic() - listed) / count], "ms", 1000)
+    models = cycle([each.verdict for each in updater.kept if each.verdict])
+    for job in [each.job for each in updater.kept if not each.verdict]:
+        model = next(models)
+        uses = model.stretches[0].uses
+        stretches = tuple(UsedSpan(part.node, part.span, uses) for part in job.parts)
+        updater.kept.add(JobRecord(job, replace(model, parts=job.parts, stretches=stretches)))
+    updater.kept.save(start)
+
+
+def measure(folder, count=JOBS, diagnosed=None):
     compile_source()
     end = int(time.time())
     start = end - WEEK - 2 * KEEP_SECONDS
@@ -118,8 +148,11 @@ def measure(folder, count=JOBS):
             assert math.isclose(found["gpu_hours"]["total"], held / 3600, rel_tol=1e-3)
             return cost
 
-        first = show("the first time", [reported().seconds], "s")
-        show("that, for each job", [first / count], "ms", 1000)
+        if diagnosed:
+            diagnose_some(folder, url, start, diagnosed)
+        else:
+            first = show("the first time", [reported().seconds], "s")
+            show("that, for each job", [first / count], "ms", 1000)
         known = [reported() for _ in range(ROUNDS)]
         seconds = show("once known", (each.seconds for each in known), "s")
         show("its memory", (each.memory_bytes for each in known), "MB", 1e-6)
@@ -130,6 +163,7 @@ def measure(folder, count=JOBS):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("--jobs", type=int, default=JOBS, metavar="N", help=f"default: {JOBS}")
-    jobs_wanted = parser.parse_args().jobs
+    parser.add_argument("--diagnose", type=int, metavar="N", help="only these; copy the others'")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
-        measure(Path(scratch), jobs_wanted)
+        measure(Path(scratch), options.jobs, options.diagnose)

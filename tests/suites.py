@@ -32,7 +32,7 @@ LEFT_TO_TEST_ALL = {
         "telemetry/prometheus",
     ),
     "JAX, Flax and Optax": ("collectors/probe/test_jax.py",),
-    "Chromium": ("dashboards/test_pages.py",),
+    "Chromium": ("dashboards/test_pages.py", "dashboards/test_report.py"),
     "git and a package index": ("telemetry/test_install.py",),
     "g++ and the CUDA build of PyTorch": ("simgpu",),
     "a real NVIDIA GPU": ("gpu",),

@@ -179,7 +179,8 @@ def _add_prometheus(parser: argparse.ArgumentParser) -> None:
         "--start",
         type=_checked(parsing.moment),
         metavar="TIME",
-        help="how far back to look: -2h, 2026-03-01T14:30 or Unix seconds (default: -30d)",
+        help="how far back to look: -2h, 2026-03-01T14:30 or Unix seconds (default: -30d, and "
+        "-7d for `report`)",
     )
     add("--match", "LABELS", "read only the series with these labels, such as cluster=east")
     add("--user", "NAME", "for basic authentication")

@@ -3,6 +3,7 @@
 Slurm is told of two GPUs that do not exist, so the jobs that run here ask for none.
 """
 
+import json
 import os
 import shlex
 import sys
@@ -84,6 +85,20 @@ def test_each_job_has_its_user_account_and_resources(site, jobs):
         (sshd.OTHER_USER, "speech", 1, 0, [NODE]),
         (sshd.USER, None, 1, 2, [NODE]),
     ]
+
+
+def test_report_has_a_line_for_each_user_and_each_job(site, jobs):
+    def lines(by):
+        answer = site.telemetry("report", "--start", "-1h", "--by", by, "--json")
+        assert answer.returncode == 0, answer.stderr
+        return json.loads(answer.stdout)["groups"]
+
+    by_user = {each["name"]: each["core_hours"] for each in lines("user")}
+    assert set(by_user) == {sshd.USER, sshd.OTHER_USER}
+    assert [each["cause"] for each in by_user[sshd.OTHER_USER]["causes"]] == ["disk"]
+    by_job = {each["run_id"]: (each["owner"], each["verdict"]) for each in lines("job")}
+    assert by_job[jobs["computes"]] == (sshd.USER, "compute")
+    assert by_job[jobs["reads"]] == (sshd.OTHER_USER, "io")
 
 
 def test_job_can_be_diagnosed_while_it_runs(jobs):

@@ -4,6 +4,7 @@ The series are generated and the server is real. `sacct` is a stand-in that prin
 the real one's form; tests/testbed/test_jobs_by_sacct.py runs the real one.
 """
 
+import json
 import os
 import time
 
@@ -127,6 +128,13 @@ def test_runs_lists_the_jobs_that_accounting_knows(server, accounting):
 
 def test_runs_lists_the_labelled_jobs_where_there_is_no_accounting(server, no_accounting):
     assert listed(server) == {name: ["finished", "-"] for name in ("200", "202", "207")}
+
+
+def test_report_adds_up_what_accounting_knows(server, accounting):
+    found = json.loads(telemetry("report", "--json", *server).stdout)
+    hours = {each["name"]: each["gpu_hours"] for each in found["groups"]}
+    assert (found["jobs"], found["unread_jobs"]) == (len(JOBS), 0)
+    assert (hours["ben"]["total"], hours["ben"]["lost"]) == pytest.approx((1 / 3, 1 / 3), rel=0.03)
 
 
 def test_accounting_that_fails_is_told(server, tmp_path, monkeypatch):
