@@ -4,11 +4,8 @@ import re
 from collections.abc import Mapping
 
 from collectors.metrics import LOOPBACK
+from telemetry.models.link_names import STACKED_LINKS
 
-STACKED_LINK = re.compile(
-    r"(veth|docker|br-|br\d|virbr|vnet|macvtap|bond|team|tun|tap|cni|cali|flannel|lxc|vxlan|ifb).*"
-    r"|.+\.\d+"
-)
 STACKED_DISK = re.compile(r"(dm-|loop|md|ram|zram|sr)\d+.*|([shv]|xv)d[a-z]+\d+|.+\dp\d+")
 
 
@@ -18,6 +15,6 @@ def stacked_links(moved: Mapping[str, float]) -> set[str]:
     In a container, such an interface may be the only one that has traffic, and then all are kept.
     """
     moved = {link: total for link, total in moved.items() if link != LOOPBACK}
-    stacked = set(filter(STACKED_LINK.fullmatch, moved))
+    stacked = {link for link in moved if re.fullmatch(STACKED_LINKS, link)}
     lower = [total for link, total in moved.items() if link not in stacked]
     return stacked if lower and 2 * sum(lower) >= max(moved.values()) else set()

@@ -9,6 +9,7 @@ import numpy as np
 
 from collectors import metrics
 from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric, Series
+from telemetry.models import link_names
 from telemetry.models.counters import Floats, Trace
 from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.collected import Traces
@@ -16,13 +17,13 @@ from telemetry.stores.prometheus.means import query_over_time
 from telemetry.stores.prometheus.promql import literal, one_of, over_time, quoted
 from telemetry.stores.prometheus.traces import sound_clock, trace_of
 
-# These repeat the bytes of the devices beneath them. Validation finds those with other names.
-STACKED_LINKS = (
-    r"(bond|br|cali|cilium|cni|docker|flannel|ib|lxc|ovs|tap|team|tun|veth|virbr|vlan|vxlan).*"
-    r"|(eni|gke|azv).*|.*\.\d+"
-)
+# IP over InfiniBand repeats an RDMA port's bytes. Validation finds stacked links with other names.
+STACKED_LINKS = f"{link_names.STACKED_LINKS}|ib.*"
 # node_exporter's own word on a bond, and on any device that took its address from one beneath it.
 BONDS, ADDRESS_ORIGIN, BORROWED = "node_bonding_slaves", "node_network_address_assign_type", 2
+# A card's two indexes are the same. The second of a veth's is its peer's.
+INDEXES = ("node_network_iface_id", "node_network_iface_link")
+NOT_OWN_END = 'device!~"(eth|net)[0-9]+"'  # A node that is a container has a veth for its card.
 STACKED_DISKS = r"(dm-|md|loop|z?ram|sr).*|(nvme|mmcblk).*p\d+|(sd|vd|xvd)[a-z]+\d+"
 NODE_NAMES = ("nodename", "node", "kubernetes_node", "instance")  # Labels, the best first.
 GPU_NODE_NAMES = ("hostname", "Hostname", "node", "kubernetes_node", "instance")
@@ -102,7 +103,8 @@ def spellings(nodes: Sequence[str]) -> dict[str, str]:
 
 def host_pattern(nodes: Sequence[str]) -> str:
     """Returns a regular expression that matches each name with or without a domain and a port."""
-    names = "|".join(map(literal, spellings(nodes)))
+    short = dict.fromkeys(re.sub(DOMAIN, "", node.lower()) for node in nodes)
+    names = "|".join(map(literal, short))
     return rf"(?i)({names})(\.[a-zA-Z][^:]*)?(:[0-9]+)?"
 
 
@@ -224,6 +226,10 @@ class Exporters:
             for name in (BONDS, ADDRESS_ORIGIN)
         )
         query = {"bonds": bonds, "borrowers": f"{origins} == {BORROWED}"}
+        query["veths"] = " != ".join(
+            over_time("last", self.names.get(name, name), seconds, labels, matcher, NOT_OWN_END)
+            for name in INDEXES
+        )
         upper = {
             (labels["instance"], labels.get("master") or labels.get("device", ""))
             for answers in self.client.at(query, self.grid.times[-1]).values()

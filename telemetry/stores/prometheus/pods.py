@@ -13,6 +13,7 @@ import numpy as np
 from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Series
 from telemetry.models.counters import Counters, Floats, Span
+from telemetry.models.link_names import POD_LINKS
 from telemetry.models.run import Run
 from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.collected import Traces
@@ -74,7 +75,7 @@ class _Pod:
     def has_hosts_network(self) -> bool:
         """Whether the pod uses the host's network, as it does if it sees other pods' interfaces."""
         links = (answer.labels.get("interface", "") for answer in self.answers[NETWORK[RECEIVE]])
-        is_seen = any(re.match("cali|cni|lxc|veth", link) for link in links)
+        is_seen = any(re.fullmatch(f"cni.*|{POD_LINKS}", link) for link in links)
         return is_seen or self.info.get("host_network") == "true"
 
     def limit(self, resource: str) -> float | None:

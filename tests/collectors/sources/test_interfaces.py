@@ -50,6 +50,11 @@ def test_host_leaves_out_its_containers_interfaces(tmp_path):
     assert counted(node(tmp_path, links, "eth0")) == {"eth0"}
 
 
+def test_host_leaves_out_a_pods_veth_whatever_its_name_and_speed(tmp_path):
+    veths = {name: {"speed": 10_000} for name in ("eni4f1c2d3e5a6", "gke0a1b2", "worker-5e6f7a")}
+    assert counted(node(tmp_path, {"ens5": CARD, **veths}, "ens5")) == {"ens5"}
+
+
 def test_tunnel_that_holds_the_default_route_is_counted_on_the_card(tmp_path):
     assert counted(node(tmp_path, {"eth0": CARD, "tun0": {"type": 65534}}, "tun0")) == {"eth0"}
 

@@ -17,6 +17,7 @@ from telemetry.stores.recordings.store import Recordings
 from tests.accuracy import recordings
 from tests.telemetry.analysis.exported import (
     COMPUTING,
+    EXCHANGING,
     GAUGES,
     RATES,
     SPEED,
@@ -186,6 +187,43 @@ def with_links(**links):
 )
 def test_stacked_links_count_once_and_parallel_cards_each(links, total):
     assert received(diagnose(with_links(**links))) == pytest.approx(total, rel=1e-3)
+
+
+def with_flows(**links):
+    """A node whose links each have a speed, and what they receive and send, in Gbit/s."""
+    run = exported(EXCHANGING, nodes=1, without=("received", "sent", "speed"))
+    (node,) = run.nodes
+    times, traces = EPOCH + np.arange(0, 3601, 30.0), dict(node.counters.traces)
+    for link, (speed, *rates) in links.items():
+        traces[metrics.LINK_SPEED.series(link=link)] = Trace(times, times * 0 + speed * 125e6)
+        for way, rate in zip(("receive", "transmit"), rates, strict=True):
+            series = metrics.LINK_BYTES.series(link=link, direction=way)
+            traces[series] = Trace(times, (times - EPOCH) * rate * 125e6)
+    return replace(run, nodes=(replace(node, counters=Counters(traces)),))
+
+
+@pytest.mark.parametrize(
+    "veth",
+    ["eni4f1c2d3e5a6", "gke0a1b2c3d4e5", "azv1a2b3c4", "cali9d8e", "lxc12ab", "worker-0-5e6f7a"],
+)
+@pytest.mark.parametrize("sent", [9.5, 6])
+def test_nodes_end_of_a_veth_is_no_link_at_its_limit(veth, sent):
+    card = {"ens5": (100, 9.5, sent)}
+    found, expected = (diagnose(with_flows(**card, **o)) for o in ({veth: (10, sent, 9.5)}, {}))
+    assert (found.verdict, found.evidence) == (expected.verdict, expected.evidence)
+    assert (received(found), reasons(found)) == (received(expected), ["duplicate"])
+
+
+def test_traffic_between_two_pods_is_not_the_nodes():
+    pods = {"eni4f1c2d3e5a6": (10, 9.5, 9.5), "eni9b8a7c6d5e4": (10, 9.5, 9.5)}
+    found = diagnose(with_flows(ens5=(100, 0.1, 0.1), **pods))
+    assert (found.verdict, received(found)) == ("inconclusive", pytest.approx(12.5e6))
+
+
+def test_veth_that_alone_was_measured_keeps_its_bytes_and_loses_its_speed():
+    found = diagnose(with_flows(eni4f1c2d3e5a6=(10, 9.5, 9.5)))
+    assert (found.verdict, received(found)) == ("inconclusive", pytest.approx(9.5 * 125e6))
+    assert diagnose(with_flows(ens5=(10, 9.5, 9.5))).verdict == "network"
 
 
 @pytest.mark.parametrize("row", [0, 21, 79])

@@ -133,6 +133,13 @@ def test_one_layer_of_stacked_links_is_counted(user):
     assert rate(user, metrics.LINK_BYTES, direction="receive") == pytest.approx(2000 * KIBIBYTE)
 
 
+@pytest.mark.parametrize("veth", ["eni4f1c2d3e5a6", "gke0a1b2c3d4e5", "azv1a2b3c4"])
+def test_nodes_end_of_a_pods_veth_is_not_counted(user, veth):
+    found = user.imports(sar(links=[(veth, 2000), ("ens5", 1990)]))
+    assert found["counters"]["busiest_interface"] == "ens5"
+    assert rate(user, metrics.LINK_BYTES, direction="receive") == pytest.approx(1990 * KIBIBYTE)
+
+
 @pytest.mark.parametrize(("own", "expected"), [(900, 900), (10, 1000)])
 def test_total_of_dstat_is_not_added_to_its_parts(user, own, expected):
     names = '"recv","send","recv","send"'

@@ -52,7 +52,24 @@ def steady(rate):
 
 # Two cards and a bond under the site's own names, which no measurement could tell apart.
 ACTIVE_BACKUP = {"uplink": steady(1e8), "left": steady(1e8), "right": lambda second: second}
+
+
+def with_veths(name, veths, has_indexes=False):
+    """A node whose two pods exchange 9.5 Gbit/s, and whose card has little to do."""
+    others = [("node_network_speed_bytes", {"device": veth}, 1.25e9) for veth in veths]
+    for index, link in enumerate(("ens5", *veths), 2) if has_indexes else ():
+        others.append(("node_network_iface_id", {"device": link}, index))
+        others.append(("node_network_iface_link", {"device": link}, 2))
+    links = {"ens5": steady(2e7)} | dict.fromkeys(veths, steady(9.5 * 125e6))
+    return host(name, {"DEV_GPU_UTIL": 100}, links, others)
+
+
 VARIATIONS = [
+    *with_veths("eks", ("eni4f1c2d3e5a6", "eni9b8a7c6d5e4")),
+    *with_veths("gke", ("gke0a1b2c3d4e5", "gke9b8a7c6d5e4")),
+    *with_veths("aks", ("azv1a2b3c4", "azv9b8a7c6")),
+    *with_veths("container", ("eth0",), has_indexes=True),
+    *with_veths("antrea", ("worker-0-5e6f7a", "worker-1-0c1d2e"), has_indexes=True),
     *host("smeared", {"DEV_GPU_UTIL": once(20, 250)}, interval=2),
     *host("nan", {"DEV_GPU_UTIL": once(20, math.nan)}),
     *host("mig", {"DEV_GPU_UTIL": 0, "PROF_GR_ENGINE_ACTIVE": once(0.9, 2.0**47)}),
@@ -196,6 +213,17 @@ def test_one_bad_sample_leaves_no_trace_in_the_mean(ask, node, utilization, reas
 )
 def test_traffic_is_right_despite_a_bad_sample_or_a_bond(ask, node, rate):
     assert of_nodes(ask(node), "receive_bytes_per_second") == [pytest.approx(rate, rel=0.01)]
+
+
+@pytest.mark.parametrize("node", ["eks", "gke", "aks", "antrea"])
+def test_pods_veth_is_no_link_at_its_limit(ask, node):
+    found = ask(node)
+    assert found["verdict"] == "inconclusive"
+    assert of_nodes(found, "receive_bytes_per_second") == [pytest.approx(2e7, rel=0.01)]
+
+
+def test_node_that_is_a_container_keeps_its_own_end_of_a_veth(ask):
+    assert of_nodes(ask("container"), "receive_bytes_per_second")[0] > 9.5 * 125e6
 
 
 def test_default_series_of_dcgm_exporter_show_compute(ask):

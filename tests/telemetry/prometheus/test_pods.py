@@ -40,7 +40,7 @@ def pod(name, host="spare", life=(0, 900), cores=0.4, limit=4, traffic=1e3, **mo
         rates.append(
             ("container_fs_reads_bytes_total", train | {"device": device}, more.get("read", 0))
         )
-    links = {"eth0": traffic, "tunl0": 0} | ({"cali1": traffic} if "host_network" in more else {})
+    links = {"eth0": traffic, "tunl0": 0} | ({more["veth"]: traffic} if "veth" in more else {})
     rates += [
         (f"container_network_{way}_bytes_total", labels | {"interface": link}, moved)
         for link, moved in links.items()
@@ -96,6 +96,8 @@ HISTORY = [
     *pod("full-0", namespace="other", cores=3.9),
     *pod("shared-0", "a", traffic=0.85 * GIGABIT, host_network="true"),
     *pod("shared-1", "a", traffic=0.85 * GIGABIT, host_network="true"),
+    *pod("eks-0", "a", traffic=0.85 * GIGABIT, veth="eni4f1c2d3e5a6"),
+    *pod("eks-1", "a", traffic=0.85 * GIGABIT, veth="eni4f1c2d3e5a6"),
     *node("a", traffic=0.9 * GIGABIT),
     *node("b", traffic=0.9 * GIGABIT),
     *pod("local-0", "quiet", traffic=0.9 * GIGABIT),
@@ -173,8 +175,9 @@ def test_pause_containers_sidecars_launchers_and_second_scrapers_are_left_out(as
         assert each["cpu_busy"] == pytest.approx(0.1, rel=0.02)
 
 
-def test_pods_on_the_hosts_network_count_its_traffic_once(ask):
-    found = ask("shared-0, shared-1")
+@pytest.mark.parametrize("pods", ["shared-0, shared-1", "eks-*"])
+def test_pods_on_the_hosts_network_count_its_traffic_once(ask, pods):
+    found = ask(pods)
     received = sum(each["receive_bytes_per_second"] for each in found["nodes"])
     assert (found["verdict"], received) == ("network", pytest.approx(0.85 * GIGABIT, rel=0.02))
     assert "host's network" in " ".join(found["missing"])

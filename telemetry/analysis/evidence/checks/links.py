@@ -14,6 +14,7 @@ from telemetry.analysis.evidence.checks.faults import Fault, Reason, Traces
 from telemetry.analysis.evidence.nodes import RDMA_PORT_MARK
 from telemetry.models.counters import Counters, Floats, Span
 from telemetry.models.diagnosis import Confidence
+from telemetry.models.link_names import POD_LINKS
 
 # As the kernel and udev name hardware. Cards that share a job's traffic evenly look like copies.
 HARDWARE_NAME = re.compile(r"(en[abcdiopsvxP]|eth|em|p|ib|hsn)\d[^.]*|enx\w+")
@@ -22,13 +23,15 @@ MAX_LINKS, MAX_MEMBERS = 12, 8
 
 
 def check_links(node: str, traces: Traces, span: Span) -> tuple[Traces, list[Fault]]:
-    """Drops bonds, bridges and VLANs, whatever they are called."""
-    counters, checked, faults = Counters(traces), traces, []
-    for link, members in _stacked_links(counters, span):
+    """Drops bonds, bridges, VLANs and the node's ends of veths, whatever they are called."""
+    counters, checked, faults = Counters(traces), dict(traces), []
+    veths = [k for k in counters.labels(metrics.LINK_BYTES, "link") if re.fullmatch(POD_LINKS, k)]
+    for link in veths:  # Even where one is all that was measured, its speed means nothing.
+        checked.pop(metrics.LINK_SPEED.series(link=link), None)
+    for link, why in _repeating_links(counters, veths, span):
         own = {series for series in traces if ("link", link) in series.labels}
         checked = {series: trace for series, trace in checked.items() if series not in own}
         count = sum(len(trace.times) for trace in counters.select(metrics.LINK_BYTES, link=link))
-        why = f"it repeats the bytes of {' and '.join(members)}, as a bond, bridge or VLAN does"
         faults.append(
             Fault(Reason.DUPLICATE, node, metrics.LINK_BYTES.name, f"link {link}", count, why)
         )
@@ -45,10 +48,17 @@ def uncounted_ports(counters: Counters) -> list[str]:
     return [link for link in rated if RDMA_PORT_MARK in link and link not in counted]
 
 
-def _stacked_links(counters: Counters, span: Span) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Yields each link that carries what some others do together, with those others."""
+def _repeating_links(counters: Counters, veths: list[str], span: Span) -> Iterator[tuple[str, str]]:
+    """Yields each link that is not to be counted, with the reason."""
     names = counters.labels(metrics.LINK_BYTES, "link")
-    names = [link for link in names if link != LOOPBACK and RDMA_PORT_MARK not in link]
+    names = [k for k in names if k != LOOPBACK and RDMA_PORT_MARK not in k and k not in veths]
+    if veths and any(counters.rate(metrics.LINK_BYTES, span, link=link) for link in names):
+        yield from ((link, "it is the node's end of a pod's veth") for link in veths)
+    yield from _stacked_links(counters, names, span)
+
+
+def _stacked_links(counters: Counters, names: list[str], span: Span) -> Iterator[tuple[str, str]]:
+    """Yields each link that carries what some others do together, with the reason."""
     if len(names) < 2 or all(map(HARDWARE_NAME.fullmatch, names)):
         return
     moved = {link: _bytes_by_part(counters, link, span) for link in names}
@@ -62,11 +72,14 @@ def _stacked_links(counters: Counters, span: Span) -> Iterator[tuple[str, tuple[
         totals = np.array([[each in own for each in others] for own in sets], float)
         if not sets:
             return
-        errors = np.abs(totals @ np.array([moved[each] for each in others]) - moved[link])
-        for row in np.flatnonzero(errors.sum(axis=1) <= thresholds.SAME_BYTES * moved[link].sum()):
+        together = totals @ np.array([moved[each] for each in others])
+        # The node receives on a veth what it then sends on a card, so the directions are swapped.
+        errors = np.abs(together[:, None] - [moved[link], np.roll(moved[link], PARTS)]).sum(axis=2)
+        for row, is_swapped in np.argwhere(errors <= thresholds.SAME_BYTES * moved[link].sum()):
             if _may_lie_on(link, sets[row], speeds):
                 links.remove(link)
-                yield link, sets[row]
+                kind = "a pod's veth" if is_swapped else "a bond, bridge or VLAN"
+                yield link, f"it repeats the bytes of {' and '.join(sets[row])}, as {kind} does"
                 break
 
 
