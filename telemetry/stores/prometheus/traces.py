@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from telemetry.models.counters import Floats, Span, Trace
+from telemetry.models.sampling import usual_intervals
 
 # A pause this many times the usual one between samples means that scrapes were missed.
 GAP = 2.5
@@ -66,11 +67,17 @@ def median_interval(times: Floats) -> float:
     return float(np.quantile(np.diff(times), 0.5, method="lower")) if len(times) > 1 else 0.0
 
 
+def longest_silence(times: Floats) -> float:
+    """Returns how long the next sample may take to come before it counts as missing."""
+    usual = usual_intervals(times)[-1] if len(times) > 1 else 0.0
+    return float(GAP * usual + 5 * SLACK_SECONDS)
+
+
 def coverage(times: Floats, span: Span) -> float:
     """Returns the share of the span that is not in a gap between samples."""
     if len(times) < 2:
         return 0.0
-    usual = median_interval(times)
+    usual = np.pad(usual_intervals(times), 1, "edge")
     edges = np.concatenate([[min(span.start, times[0])], times, [max(span.end, times[-1])]])
     missed = np.diff(np.clip(edges, *span))[np.diff(edges) > GAP * usual + SLACK_SECONDS]
     return 1 - float(missed.sum()) / span.seconds if span.seconds else 1.0

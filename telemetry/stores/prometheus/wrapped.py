@@ -105,9 +105,7 @@ def read_run(
         )
     for launch in attempt.folders:
         silent = now - server_times.last_heard.get(launch.node, now)
-        max_silence = (
-            traces.GAP * traces.median_interval(scraped_at[launch.node]) + 5 * traces.SLACK_SECONDS
-        )
+        max_silence = traces.longest_silence(scraped_at[launch.node])
         if launch.state in ("running", LOST) and silent > max_silence:
             warnings.append(
                 f"The end of the run: {launch.node} was last heard from {duration(silent)} ago, "

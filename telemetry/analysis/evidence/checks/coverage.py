@@ -21,6 +21,7 @@ from telemetry.analysis.evidence.levels import (
 )
 from telemetry.models.counters import Floats, Span, Trace
 from telemetry.models.diagnosis import Confidence
+from telemetry.models.sampling import usual_intervals
 from telemetry.text.units import duration
 
 INTERVALS = 200
@@ -84,8 +85,8 @@ def _by_coverage(traces: Traces, edges: Floats) -> list[tuple[Mask, list[Series]
     # A store may cut a counter at the last sample inside the span, and its gauges not at all.
     slack = max(thresholds.COUNTER_LAG_SECONDS, min(filter(None, intervals), default=0.0))
     return [
-        (is_sampled(times, edges, max(interval, slack)), group)
-        for times, interval, group in zip(sampled, intervals, groups.values(), strict=True)
+        (is_sampled(times, edges, usual_intervals(times).max(initial=slack)), group)
+        for times, group in zip(sampled, groups.values(), strict=True)
     ]
 
 
