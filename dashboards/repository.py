@@ -69,7 +69,7 @@ class RunRepository:
         self._local: list[Store] = [Recordings(home), Archives(home), Imports(home)]
         self._listings = [Listing(self._scan_home, self._read_local, home / CACHE / "runs.json")]
         if prometheus:
-            name = hashlib.sha256(prometheus(None).url.encode()).hexdigest()[:12]
+            name = hashlib.sha256(prometheus(None).identity.encode()).hexdigest()[:12]
             file = home / CACHE / f"runs-{name}.json"
             self._listings.append(Listing(self._scan_server, self._read_scraped, file))
         self._opened = ResultCache[OpenRun](KEPT_RUNS, FRESH_SECONDS)

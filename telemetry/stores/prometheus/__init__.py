@@ -46,10 +46,14 @@ class Prometheus:
         return self._client.url
 
     @property
+    def identity(self) -> str:
+        return self._client.identity
+
+    @property
     def place(self) -> str:
         days = self._span.seconds / 86_400
         length = f"{days:.0f} days" if days >= 2 else duration(self._span.seconds)
-        return f"the last {length} of {self._client.url}"
+        return f"the last {length} of {self._client.place}"
 
     @cached_property
     def _span(self) -> Span:

@@ -7,7 +7,9 @@ from urllib.parse import unquote, urlsplit
 from collectors.probe.faults import warn
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
-from telemetry.stores.prometheus.client import Client
+from telemetry.stores.prometheus.client import TENANT_HEADER, Client
+from telemetry.stores.prometheus.endpoint import Endpoint
+from telemetry.stores.prometheus.match import parse_match
 from telemetry.text import parsing
 
 # What comes along when the address is copied from a browser or from another tool's settings.
@@ -48,7 +50,7 @@ def connect(settings: Settings) -> Client:
     if pair or token:
         headers["Authorization"] = f"Basic {pair}" if pair else f"Bearer {token}"
     if tenant := settings.text("prometheus.tenant"):
-        headers["X-Scope-OrgID"] = tenant
+        headers[TENANT_HEADER] = tenant
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             raise TelemetryError(f"the value for the header {name} must be one line of ASCII.")
@@ -57,13 +59,14 @@ def connect(settings: Settings) -> Client:
     if ca_file and not ca_file.exists():
         raise TelemetryError(f"there is no CA file {ca_file}.")
     path = re.sub(PASTED_ENDINGS, "", url.path, count=1)
-    return Client(
+    endpoint = Endpoint(
         f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}",
         headers,
         str(ca_file) if ca_file else None,
         _timeout(settings),
         (password, pair, token, *own_headers.values()),
     )
+    return Client(endpoint, parse_match(settings.text("prometheus.match")))
 
 
 def _origin(url: str) -> tuple[str, str]:

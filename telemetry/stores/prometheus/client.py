@@ -1,33 +1,26 @@
-"""Queries Prometheus's HTTP API. Every failure is a one-line error with no secret in it."""
+"""Runs PromQL queries. Each is narrowed by `--match`, and checked for clashing names."""
 
 import math
 import multiprocessing
-import re
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import requests
 
-from telemetry.errors import TelemetryError
 from telemetry.models.counters import Floats
+from telemetry.stores.prometheus import name_clashes
+from telemetry.stores.prometheus.endpoint import Endpoint, QueryTooLongError
+from telemetry.stores.prometheus.match import LabelMatcher
 from telemetry.stores.prometheus.promql import own_labels
+from telemetry.stores.prometheus.rewriting import narrowed, selectors, split_until
 
 Key = TypeVar("Key", bound=Hashable)
-CONNECT_SECONDS = 5.0
 CONCURRENT_QUERIES = 4
-HINTS = {
-    401: "Give --user with --password-file, or --token-file, and --tenant if it has tenants.",
-    403: "Check the credentials and --tenant.",
-    404: "Check the URL's path prefix, such as /prometheus or /select/0/prometheus.",
-    422: "Ask for less with a later --start.",
-    503: "Try again, or ask for less with a later --start.",
-}
-# Thanos would give partial answers, and VictoriaMetrics would shift the times to suit its cache.
-STRICT = {"partial_response": "false", "nocache": "1"}
+MAX_STEP_STRETCH = 1.25
+TENANT_HEADER = "X-Scope-OrgID"
 
 
 class Grid(NamedTuple):
@@ -39,11 +32,18 @@ class Grid(NamedTuple):
 
     @classmethod
     def over(cls, start: float, end: float, most_points: int) -> "Grid":
-        """Returns a grid that covers a span. Keep `most_points` below Prometheus's 11,000."""
-        seconds = max(end - start, 1)
-        step = math.ceil(seconds / (most_points - 1))
-        steps = math.ceil(seconds / step)
-        return cls(math.floor(end) - steps * step, step, steps + 1)
+        """Returns a grid that covers a span. It may have one point over `most_points`.
+
+        Its times are multiples of its step, as Thanos rounds any others down and so loses the end.
+        Of the steps that are nearly the finest, it has the one that overshoots the end least.
+        """
+        last = math.floor(end)
+        finest = math.ceil(max(end - start, 1) / (most_points - 1))
+        choices = np.arange(finest, math.floor(MAX_STEP_STRETCH * finest) + 1)
+        step = int(choices[np.argmin(-last % choices)])
+        last += -last % step
+        steps = max(math.ceil((last - start) / step), 1)
+        return cls(last - steps * step, step, steps + 1)
 
     @property
     def times(self) -> Floats:
@@ -55,28 +55,55 @@ class ResultSeries(NamedTuple):
     values: Floats  # One for each point that was asked for, and NaN where there is none.
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class Client:
-    url: str  # Without credentials.
-    headers: Mapping[str, str] = field(default_factory=dict)
-    ca_file: str | None = None
-    timeout_seconds: float = 30.0
-    secrets: tuple[str, ...] = ()
-    warnings: set[str] = field(default_factory=set)  # The server's, about partial results.
+    """Several threads may use one client at once."""
+
+    endpoint: Endpoint
+    match: tuple[LabelMatcher, ...] = ()
+
+    @property
+    def url(self) -> str:
+        return self.endpoint.url
+
+    @property
+    def warnings(self) -> set[str]:
+        """What was said or seen so far about answers that may be partial."""
+        return self.endpoint.warnings
+
+    @property
+    def place(self) -> str:
+        """Where it reads, as text for a message."""
+        return f"{self.url} matching {{{self._matchers}}}" if self.match else self.url
+
+    @property
+    def identity(self) -> str:
+        """The URL, tenant and match, which decide what it reads. It holds no secret."""
+        headers = {name.lower(): value for name, value in self.endpoint.headers.items()}
+        tenant = headers.get(TENANT_HEADER.lower())
+        return f"{self.place} as tenant {tenant}" if tenant else self.place
+
+    @property
+    def _matchers(self) -> str:
+        return ",".join(map(str, self.match))
 
     def now(self) -> float:
         """Returns the server's current time."""
         found = self.at({"now": "vector(time())"}, None)["now"]
         if not found:
-            raise self._error("gave an answer that is not Prometheus's.")
+            raise self.endpoint.error("gave an answer that is not Prometheus's.")
         return float(found[0].values[0])
 
     def at(self, queries: Mapping[Key, str], time: float | None) -> dict[Key, list[ResultSeries]]:
         """Runs instant queries at one time, or at the server's present if that is None."""
         when = {} if time is None else {"time": f"{time:.3f}"}
-        return self._all(
-            queries, "query", when, lambda found: np.array([[float(s["value"][1])] for s in found])
+        answers = self._all(
+            queries.values(),
+            "query",
+            when,
+            lambda found: np.array([[float(series["value"][1])] for series in found]),
         )
+        return dict(zip(queries, map(self._merged, answers), strict=True))
 
     def over(self, queries: Mapping[Key, str], grid: Grid) -> dict[Key, list[ResultSeries]]:
         """Runs range queries. Each series has a value, or NaN, for every point of the grid."""
@@ -87,98 +114,87 @@ class Client:
             numbers = map(float, chain.from_iterable(chain.from_iterable(pairs)))
             times, values = np.fromiter(numbers, float).reshape(len(rows), 2).T
             places = np.rint((times - grid.start) / grid.step).astype(int)
+            if (np.abs(times - grid.start - places * grid.step) >= 1).any():
+                self.endpoint.warnings.add("its answers are for other times than were asked for.")
             inside = (places >= 0) & (places < grid.points) & np.isfinite(values)
             filled = np.full((len(found), grid.points), np.nan)
             filled[rows[inside], places[inside]] = values[inside]
             return filled
 
+        unmerged = _unmerged_counters(queries.values(), grid.step)
         when = {"start": str(grid.start), "end": f"{grid.times[-1]:.0f}", "step": str(grid.step)}
-        return self._all(queries, "query_range", when, on_grid)
+        answers = self._all([*queries.values(), *unmerged.values()], "query_range", when, on_grid)
+        merged = dict(zip(queries, map(self._merged, answers), strict=False))
+        for metric, copies in zip(unmerged, answers[len(queries) :], strict=True):
+            name_clashes.check_counters(self.place, metric, copies, grid.times)
+        return merged
 
     def _all(
         self,
-        queries: Mapping[Key, str],
+        queries: Collection[str],
         route: str,
         when: dict[str, str],
         rows_of: Callable[[list[Any]], Floats],
-    ) -> dict[Key, list[ResultSeries]]:
+    ) -> list[list[ResultSeries]]:
+        """Returns each query's series as the server labels them."""
+
         def ask(query: str) -> list[ResultSeries]:
-            body = self._post(route, {"query": query, **when, **STRICT})
-            merged: dict[frozenset[tuple[str, str]], Floats] = {}
+            body = self.endpoint.post(route, {"query": query, **when})
             try:
                 found = body["data"]["result"] or []
-                for series, values in zip(found, rows_of(found) if found else (), strict=True):
-                    key = frozenset(own_labels(series["metric"]).items())
-                    merged[key] = np.fmax(values, merged[key]) if key in merged else values
+                rows = zip(found, rows_of(found) if found else (), strict=True)
+                return [ResultSeries(dict(series["metric"]), values) for series, values in rows]
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
-                raise self._error("gave an answer that is not Prometheus's.") from None
-            return [ResultSeries(dict(key), values) for key, values in merged.items()]
+                raise self.endpoint.error("gave an answer that is not Prometheus's.") from None
 
+        parts = list(map(self._parts, queries))
+        while True:
+            try:
+                return self._in_parallel(ask, parts)
+            except QueryTooLongError:
+                refused, parts = parts, list(map(self._parts, queries))
+                if parts == refused:
+                    raise
+
+    def _in_parallel(
+        self, ask: Callable[[str], list[ResultSeries]], parts: list[list[str]]
+    ) -> list[list[ResultSeries]]:
         # Its threads are daemons, so a server that answers drop by drop cannot hold up our exit.
         with ThreadPool(CONCURRENT_QUERIES) as pool:
-            answers = pool.imap(ask, queries.values())
+            answers, seconds = pool.imap(ask, chain(*parts)), self.endpoint.timeout_seconds
             try:
-                return {key: answers.next(self.timeout_seconds) for key in queries}
+                return [[each for _ in own for each in answers.next(seconds)] for own in parts]
             except multiprocessing.TimeoutError:
-                raise self._too_slow() from None
+                raise self.endpoint.too_slow() from None
 
-    def _post(self, route: str, form: dict[str, str]) -> Any:
-        try:
-            response = requests.post(
-                f"{self.url}/api/v1/{route}",
-                data=form,
-                headers=self.headers,
-                # Given any, requests leaves our Authorization header alone and .netrc unread.
-                auth=(lambda request: request) if "Authorization" in self.headers else None,
-                verify=self.ca_file or True,
-                timeout=(min(CONNECT_SECONDS, self.timeout_seconds), self.timeout_seconds),
-                allow_redirects=False,  # They would carry the headers to another host.
-            )
-        except requests.exceptions.ReadTimeout:
-            raise self._too_slow() from None
-        except requests.exceptions.SSLError as error:
-            hint = "Give its authority with --ca-file, and check that it speaks HTTPS."
-            raise self._error(f"failed the TLS check: {_root_cause(error)}. {hint}") from None
-        except (OSError, ValueError) as error:
-            raise self._error(f"cannot be reached: {_root_cause(error)}.") from None
-        try:
-            body = dict(response.json())
-        except (ValueError, TypeError):
-            body = {}
-        if response.status_code != requests.codes.ok or body.get("status") != "success":
-            raise self._http_error(response, body)
-        partial = ["a storage node did not answer"] * bool(body.get("isPartial"))
-        self.warnings.update(map(self._redact, [*(body.get("warnings") or ()), *partial]))
-        return body
+    def _parts(self, query: str) -> list[str]:
+        """Returns what is sent for a query: several shorter ones, if the server needs that."""
 
-    def _http_error(self, response: requests.Response, body: dict[str, Any]) -> TelemetryError:
-        if response.is_redirect:
-            target = response.headers["Location"].split("?")[0]
-            return self._error(f"redirects to {self._redact(target)}. Use its own URL, or a token.")
-        if response.ok and "error" not in body:
-            return self._error(f"gave an answer that is not Prometheus's. {HINTS[404]}")
-        is_plain = response.headers.get("Content-Type", "").startswith("text/plain")
-        message = self._redact(body.get("error") or response.text * is_plain or response.reason)
-        hint = HINTS.get(response.status_code, "")
-        return self._error(f"refused with {response.status_code}: {message.rstrip('.')}. {hint}")
+        def sent(part: str) -> str:
+            return narrowed(part, self._matchers, name_clashes.KEPT_LABELS)
 
-    def _too_slow(self) -> TelemetryError:
-        return self._error(f"did not answer within {self.timeout_seconds:g} s. See --timeout.")
+        room = self.endpoint.max_query_bytes - len(sent(query).encode()) + len(query.encode())
+        return list(map(sent, split_until(query, lambda part: len(part.encode()) <= room)))
 
-    def _redact(self, message: object) -> str:
-        """Makes a server's message safe to print: one short line, with our secrets masked."""
-        text = str(message)
-        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
-            text = text.replace(secret, "***")
-        return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:200]
-
-    def _error(self, what: str) -> TelemetryError:
-        return TelemetryError(f"Prometheus at {self.url} {what}".rstrip())
+    def _merged(self, found: list[ResultSeries]) -> list[ResultSeries]:
+        """Merges the copies of each series, once it is known that they are copies."""
+        joined = [each.label for each in self.match if each.operator == "=~"]
+        name_clashes.check_labels(self.place, [series.labels for series in found], joined)
+        merged: dict[frozenset[tuple[str, str]], Floats] = {}
+        for labels, values in found:
+            own = own_labels(labels)
+            for label in own.keys() & name_clashes.KEPT_LABELS:
+                del own[label]
+            key = frozenset(own.items())
+            merged[key] = np.fmax(values, merged[key]) if key in merged else values
+        return [ResultSeries(dict(key), values) for key, values in merged.items()]
 
 
-def _root_cause(error: BaseException) -> str:
-    while (cause := error.__cause__ or error.__context__) is not None:
-        error = cause
-    if not isinstance(error, OSError) or isinstance(error, requests.RequestException):
-        return type(error).__name__  # Its text may quote a header or a proxy's URL.
-    return re.sub(r"\[SSL.*?\] | \(_ssl.c:\d+\)", "", error.strerror or str(error)).rstrip(".")
+def _unmerged_counters(queries: Iterable[str], step: int) -> dict[str, str]:
+    """Builds a query for each scraper's copy of the compared counters that these queries read."""
+    text = " ".join(queries)
+    return {
+        metric: " or ".join(f"last_over_time({each}[{step}s])" for each in dict.fromkeys(found))
+        for metric in name_clashes.COMPARED_COUNTERS
+        if (found := selectors(text, metric))
+    }

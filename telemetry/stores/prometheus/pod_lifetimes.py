@@ -52,7 +52,7 @@ def find_job(client: Client, pods: Pods, span: Span, names: Mapping[str, str]) -
             break
     else:
         raise TelemetryError(
-            f"{client.url} has nothing from cAdvisor or dcgm-exporter on pods named "
+            f"{client.place} has nothing from cAdvisor or dcgm-exporter on pods named "
             f"{pods.pattern} in {pods.namespace} at that time. {_known_pods(client, pods, span)}"
         )
     window = span
@@ -112,7 +112,7 @@ def _lifetimes(
         and (seen := grid.times[np.isfinite(answer.values)]).size
     }
     if not lifetimes:
-        raise TelemetryError(f"{client.url} has too few scrapes of {pods.pattern} so far.")
+        raise TelemetryError(f"{client.place} has too few scrapes of {pods.pattern} so far.")
     return lifetimes
 
 

@@ -13,6 +13,7 @@ from telemetry.stores.prometheus import traces
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.collected import Traces, node_traces
 from telemetry.stores.prometheus.exporters import Exporters, host_pattern, node_named, spellings
+from telemetry.stores.prometheus.name_clashes import NameClashError
 from telemetry.stores.prometheus.promql import over_time, quoted
 from telemetry.stores.prometheus.wrapped import CLOCK, coverage_warnings, points_for
 from telemetry.text.units import listed
@@ -32,7 +33,7 @@ def read_nodes(client: Client, nodes: Sequence[str], span: Span, names: Mapping[
         found[node] = own if has_gpus else own | gpus[node]
     if not any(found.values()):
         raise TelemetryError(
-            f"{client.url} has nothing from node_exporter, dcgm-exporter or telemetry on "
+            f"{client.place} has nothing from node_exporter, dcgm-exporter or telemetry on "
             f"{listed(list(nodes))} at that time. {_known_nodes(client, span)}"
         )
     return unwrapped_run(client, listed(list(nodes), 3), found, span)
@@ -81,6 +82,9 @@ def _from_our_collectors(client: Client, nodes: Sequence[str], grid: Grid) -> di
 
 def _known_nodes(client: Client, span: Span) -> str:
     query = f"count by (instance) (count_over_time(up[{round(span.seconds) + 1}s]))"
-    answers = client.at({"up": query}, span.end)["up"]
+    try:
+        answers = client.at({"up": query}, span.end)["up"]
+    except NameClashError:  # Of targets that were not asked for.
+        return "Check the names, --start and --end."
     known = sorted(answer.labels.get("instance", "") for answer in answers)
     return f"It was scraping {listed(known)}." if known else "Check --start and --end."

@@ -3,17 +3,15 @@
 import json
 import socket
 import subprocess
-import threading
 import time
 import urllib.request
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from telemetry.settings import settings_file
 from tests import servers
 from tests.commands import diagnosed, telemetry
+from tests.telemetry.prometheus.gateways import gateway
 from tests.telemetry.prometheus.scrapes import prometheus_with, scrapes
 from tests.telemetry.stores.folders import write_run
 from tests.testbed import kept
@@ -68,29 +66,6 @@ def test_password_in_the_url_works_and_is_never_shown(guarded, monkeypatch):
     monkeypatch.setenv("TELEMETRY_PROMETHEUS_URL", url.replace("//", f"//ana:{SECRET}@"))
     assert "there is no run" in one_line(telemetry("diagnose", "x", "--ca-file", authority))
     assert "TLS" in one_line(telemetry("diagnose", "x"))
-
-
-@contextmanager
-def gateway(answer):
-    """`answer` takes the request's headers, path and body, and gives a status and a body."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            status, text = answer(self.headers, self.path, body)
-            self.send_response(status)
-            self.send_header("Content-Type", "text/plain")
-            self.send_header("Location", "https://login.invalid/?next=x")
-            self.end_headers()
-            self.wfile.write(text.encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")
