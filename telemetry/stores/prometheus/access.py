@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from collectors.probe.faults import warn
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
-from telemetry.stores.prometheus.client import TENANT_HEADER, Client
+from telemetry.stores.prometheus.client import Client
 from telemetry.stores.prometheus.endpoint import Endpoint
 from telemetry.stores.prometheus.match import parse_match
 from telemetry.text import parsing
@@ -50,7 +50,7 @@ def connect(settings: Settings) -> Client:
     if pair or token:
         headers["Authorization"] = f"Basic {pair}" if pair else f"Bearer {token}"
     if tenant := settings.text("prometheus.tenant"):
-        headers[TENANT_HEADER] = tenant
+        headers["X-Scope-OrgID"] = tenant
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             raise TelemetryError(f"the value for the header {name} must be one line of ASCII.")

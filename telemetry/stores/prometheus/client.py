@@ -20,7 +20,6 @@ from telemetry.stores.prometheus.rewriting import narrowed, selectors, split_unt
 Key = TypeVar("Key", bound=Hashable)
 CONCURRENT_QUERIES = 4
 MAX_STEP_STRETCH = 1.25
-TENANT_HEADER = "X-Scope-OrgID"
 
 
 class Grid(NamedTuple):

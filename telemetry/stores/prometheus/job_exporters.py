@@ -17,9 +17,8 @@ from telemetry.models.run import Node, Run, RunSummary
 from telemetry.stores.prometheus.client import Client
 from telemetry.stores.prometheus.exporters import DOMAIN
 from telemetry.stores.prometheus.job_accounting import AccountedJob, accounted_jobs
-from telemetry.stores.prometheus.job_labels import JOB, HeldGpu, JobLabels
+from telemetry.stores.prometheus.job_labels import HeldGpu, JobLabels
 from telemetry.stores.prometheus.job_share import is_shared, own_traces
-from telemetry.stores.prometheus.promql import one_of
 from telemetry.stores.prometheus.unwrapped import read_nodes
 
 JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
@@ -56,8 +55,8 @@ class ExportedJobs:
         span = Span(max(job.span.start, self._span.start), min(job.span.end, self._span.end))
         run = read_nodes(self._client, [part.node for part in job.parts], span, self._names)
         if job.run_id in self._job_ids:  # A list tells an attempt's GPUs only roughly.
-            matcher = one_of(JOB, {job.run_id, self._job_ids[job.run_id]})
-            job = replace(job, parts=_with_gpus(job.parts, self._labels.roughly(span, matcher)))
+            held = self._labels.during(span, {job.run_id, self._job_ids[job.run_id]})
+            job = replace(job, parts=_with_gpus(job.parts, held))
         parts = tuple(map(_with_all_gpus_if_held, job.parts, run.nodes))
         job = replace(job, parts=parts)
         job = replace(job, shared_nodes=tuple(self._shared_nodes(job, run.nodes)))

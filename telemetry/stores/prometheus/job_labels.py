@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from telemetry.models.counters import Span
 from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.exporters import GPU_LABELS, GPU_NODE_NAMES
-from telemetry.stores.prometheus.promql import RENAMED, over_time, quoted
+from telemetry.stores.prometheus.promql import RENAMED, one_of, over_time, quoted
 
 JOB = "hpc_job"
 LABELS = (JOB, *GPU_NODE_NAMES, *GPU_LABELS)
@@ -31,6 +31,11 @@ class HeldGpu(NamedTuple):
 class JobLabels:
     client: Client
     names: Mapping[str, str]  # The site's own name for a metric, by its usual one.
+
+    def during(self, span: Span, job_ids: Iterable[str]) -> list[HeldGpu]:
+        """Returns the GPUs that had one of these labels at any time in a span."""
+        query = over_time("count", self._marker, span.seconds, LABELS, one_of(JOB, job_ids))
+        return [_held(each, span) for each in self.client.at({"held": query}, span.end)["held"]]
 
     def roughly(self, span: Span, *matchers: str) -> list[HeldGpu]:
         """Returns the GPUs that jobs held, each with every part of the span in which one did."""

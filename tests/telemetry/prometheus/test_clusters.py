@@ -8,6 +8,7 @@ import pytest
 from dashboards.repository import RunRepository
 from telemetry.settings import Settings, settings_file
 from telemetry.stores.prometheus import Prometheus
+from telemetry.stores.prometheus.cache_name import cache_name
 from tests.telemetry.prometheus.gateways import form_of, forwarded, gateway
 from tests.telemetry.prometheus.job_history import SlurmJob, history
 from tests.telemetry.prometheus.scrapes import prometheus_with, scrapes, victoria_with

@@ -97,6 +97,12 @@ def test_requeued_job_has_each_attempts_own_gpus(server, either):
     assert (second["verdict"], second["attempts"]) == ("compute", 2)
 
 
+def test_match_narrows_the_search_for_labels_too(server, no_accounting):
+    assert (
+        diagnosed("200", "--match", "Hostname=gpu2.example.org", *server)["allocation"]["gpus"] == 2
+    )
+
+
 def test_accounting_gives_the_user_and_the_account(server, accounting):
     found = diagnosed("201_4", *server)["allocation"]
     assert (found["owner"], found["account"], found["cores"]) == ("ben", "speech", 8)
