@@ -8,6 +8,12 @@ from typing import Any
 
 from collectors.probe.faults import suppress
 
+# As `-P -m`, which keeps the current folder off the import path, for Pythons that have no `-P`.
+RUN_MODULE = (
+    "import sys; del sys.path[0]; import runpy; "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
+
 
 def is_running(pid: int) -> bool:
     """Whether the process exists and is no zombie, which a container with no init never reaps."""
@@ -37,5 +43,6 @@ def own_environment() -> dict[str, str]:
 def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
     """Runs one of our modules on our own import path, whatever the job's folder holds."""
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command = [sys.executable, "-P", "-m", module, *arguments]
+    flags = ("-P", "-m") if sys.version_info >= (3, 11) else ("-c", RUN_MODULE)
+    command = [sys.executable, *flags, module, *arguments]
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, **options)

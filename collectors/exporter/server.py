@@ -157,5 +157,5 @@ class Server(ThreadingTCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Warns, unless it is an OSError: the client left, was cut off, or does not speak TLS."""
-        if not isinstance(error := sys.exception(), OSError):
+        if not isinstance(error := sys.exc_info()[1], OSError):
             warn(f"a request failed with {type(error).__name__}. The collector goes on.")

@@ -41,7 +41,7 @@ def _join() -> str | None:
     for python in dict.fromkeys((context.python, sys.executable)):
         try:
             answer = subprocess.run(
-                [python, "-E", "-P", context.entry, "attend", str(os.getpid())],
+                [python, "-E", context.entry, "attend", str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 start_new_session=True,

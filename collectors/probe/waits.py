@@ -107,7 +107,7 @@ class WaitTracker:
         if not self._in_flight:
             return []
         gradients = [launch for launch in self._in_flight if launch.flow.carries == GRADIENTS]
-        if gradients and self._in_flight[last := gradients[-1]] and not last.blocking_share:
+        if gradients and self._in_flight[(last := gradients[-1])] and not last.blocking_share:
             last.blocking_share = 1.0
         self._in_flight.update(dict.fromkeys(gradients, False))
         self._hold_events()

@@ -44,7 +44,7 @@ class StackChange(NamedTuple):
 
 def find_py_spy() -> str:
     """Returns the program that was installed with us, or else the one on the PATH."""
-    user_scripts = sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))
+    user_scripts = sysconfig.get_path("scripts", "posix_user")
     folders = (os.path.dirname(sys.executable), sysconfig.get_path("scripts"), user_scripts)
     if found := shutil.which("py-spy", path=os.pathsep.join(folders)) or shutil.which("py-spy"):
         return found

@@ -33,7 +33,8 @@ def index_of(pid: int, file: str) -> SourceIndex:
 
 @lru_cache(maxsize=128)
 def index_source(source: bytes) -> SourceIndex:
-    with warnings.catch_warnings(action="ignore"):  # Of the user's code, on the user's terminal.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of the user's code, on the user's terminal.
         tree = ast.parse(source)
     calls: dict[int, list[str]] = defaultdict(list)
     generator_lines: set[int] = set()
@@ -42,7 +43,7 @@ def index_source(source: bytes) -> SourceIndex:
         if isinstance(node, ast.Call) and (name := _dotted_name(node.func)):
             own = calls[node.func.end_lineno or node.lineno]
             own += [name] * (name not in own and len(own) < MAX_CALLS)
-        elif isinstance(node, ast.Yield | ast.YieldFrom) and function:
+        elif isinstance(node, (ast.Yield, ast.YieldFrom)) and function:
             generator_lines.update(range(function.lineno, (function.end_lineno or 0) + 1))
         inner = node if isinstance(node, ast.FunctionDef) else function
         waiting += [(child, inner) for child in ast.iter_child_nodes(node)]

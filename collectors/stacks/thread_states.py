@@ -75,22 +75,20 @@ class ThreadStates:
         return ThreadState(WaitKind.OTHER)
 
     def _in_call(self, number: int, first: int, second: int) -> ThreadState:
-        match KIND_OF_CALL.get(number):
-            case "descriptor":
-                return self._on_descriptor(first & 0xFFFFFFFF)
-            case "poll" if second:
-                return self._on_descriptor(struct.unpack("i", self._memory(first, 4))[0])
-            case "poll":
-                return ThreadState(WaitKind.SLEEP)
-            case "select":  # Before Python 3.11, `time.sleep` selects on no descriptor.
-                return ThreadState(WaitKind.OTHER if first & 0xFFFFFFFF else WaitKind.SLEEP)
-            case "path":
-                return self._on_path(AT_CURRENT_FOLDER, first)
-            case "relative path":
-                return self._on_path(struct.unpack("i", struct.pack("I", first % 2**32))[0], second)
-            case WaitKind() as state:
-                return ThreadState(state)
-        return ThreadState(WaitKind.OTHER)
+        kind = KIND_OF_CALL.get(number)
+        if kind == "descriptor":
+            return self._on_descriptor(first & 0xFFFFFFFF)
+        if kind == "poll" and second:
+            return self._on_descriptor(struct.unpack("i", self._memory(first, 4))[0])
+        if kind == "poll":
+            return ThreadState(WaitKind.SLEEP)
+        if kind == "select":  # Before Python 3.11, `time.sleep` selects on no descriptor.
+            return ThreadState(WaitKind.OTHER if first & 0xFFFFFFFF else WaitKind.SLEEP)
+        if kind == "path":
+            return self._on_path(AT_CURRENT_FOLDER, first)
+        if kind == "relative path":
+            return self._on_path(struct.unpack("i", struct.pack("I", first % 2**32))[0], second)
+        return ThreadState(kind if isinstance(kind, WaitKind) else WaitKind.OTHER)
 
     def _on_descriptor(self, descriptor: int) -> ThreadState:
         target = os.readlink(f"{self._proc}/fd/{descriptor}")

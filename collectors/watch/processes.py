@@ -13,6 +13,7 @@ import pynvml
 
 from collectors.probe.faults import suppress
 from collectors.probe.identity import LAUNCHERS
+from collectors.process import RUN_MODULE
 from collectors.sources.kernel import attribute
 from collectors.sources.networks import network_of
 
@@ -59,7 +60,7 @@ class ProcessInfo:
             return self.command[0]
         arguments = iter(self.command[1:])
         for argument in arguments:
-            if argument in ("-W", "-X"):
+            if argument in ("-W", "-X") or (argument == "-c" and RUN_MODULE in self.command):
                 next(arguments, None)
             elif argument in ("-c", "-") or not argument.startswith("-"):
                 return argument

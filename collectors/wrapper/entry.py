@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 if __name__ == "__main__":
+    del sys.path[0]  # This folder.
     if (root := str(Path(__file__).parents[2])) not in sys.path:
         sys.path.insert(0, root)
 

@@ -87,7 +87,7 @@ def with_context(start: JobCommand, context: RunContext) -> JobCommand:
     if start.is_contained or not os.access(SHELL[0], os.X_OK):  # An image may have no such shell.
         kept = {name: value for name, value in environment.items() if not openmpi.is_ours(value)}
         return JobCommand(start.command, kept)
-    ours = shlex.join([context.python, "-E", "-P", context.entry])
+    ours = shlex.join([context.python, "-E", context.entry])
     job = shlex.quote(context.slurm_job)
     names = [name for name in (CONTEXT_VARIABLE, PROFILE_VARIABLE) if name in environment]
     variables = " ".join(f"{name}={shlex.quote(environment[name])}" for name in names)

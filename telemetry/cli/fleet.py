@@ -11,6 +11,7 @@ import cattrs
 from collectors import VERSION
 from collectors.exporter import DEFAULT_PORT
 from collectors.storage.recording import default_home
+from telemetry.cli.fleet_options import ssh_access
 from telemetry.errors import TelemetryError
 from telemetry.fleet.bundle import Psutil
 from telemetry.fleet.node.records import CollectorStatus, DeployResult
@@ -27,8 +28,7 @@ T = TypeVar("T")
 
 def main(options: argparse.Namespace) -> int:
     hosts = _hosts(options)
-    if options.ssh_config and not options.ssh_config.exists():
-        raise TelemetryError(f"there is no {options.ssh_config}. Check --ssh-config.")
+    options.access = ssh_access(options)
     action = {"deploy": _deploy, "status": _status, "pull": _pull, "remove": _remove}
     return 0 if action[options.action](options, hosts) == len(hosts) else 1
 
@@ -172,7 +172,7 @@ def _on_hosts(
     results, failed, waiting = [], [], dict.fromkeys(hosts)
     width = max(map(len, hosts))
     _say(f"Connecting to {counted(len(hosts), 'host')}...")
-    for outcome in run_on_hosts(hosts, job, options.ssh_config, options.python):
+    for outcome in run_on_hosts(hosts, job, options.access):
         del waiting[outcome.host]
         _show_progress("")
         if outcome.value is None:

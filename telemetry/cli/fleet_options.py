@@ -3,8 +3,15 @@
 import argparse
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from collectors.exporter import DEFAULT_PORT
+from telemetry.errors import TelemetryError
+
+if TYPE_CHECKING:
+    from telemetry.fleet.access import SshAccess
+
+SSH_CLIENTS = ("paramiko", "system")  # The first is the default.
 
 
 def _path(text: str) -> Path:
@@ -52,8 +59,23 @@ def _add_hosts(parser: argparse.ArgumentParser) -> None:
 
 def add_ssh_options(group: argparse._ActionsContainer) -> None:
     add = group.add_argument
+    text = "`system` runs your own ssh, for Kerberos, host-based login or a ControlMaster"
+    add("--ssh", dest="fleet.ssh", choices=SSH_CLIENTS, help=f"default: paramiko. {text}")
     add("--ssh-config", type=_path, metavar="FILE", help="instead of ~/.ssh/config")
     add("--python", metavar="PATH", help="on the hosts (default: the last deploy's, or python3)")
+
+
+def ssh_access(options: argparse.Namespace) -> "SshAccess":
+    """Checks the flags of `add_ssh_options`, and returns the way to hosts that they describe."""
+    from telemetry.fleet.access import SshAccess
+
+    if options.ssh_config and not options.ssh_config.exists():
+        raise TelemetryError(f"there is no {options.ssh_config}. Check --ssh-config.")
+    if (client := options.settings.text("fleet.ssh") or SSH_CLIENTS[0]) not in SSH_CLIENTS:
+        raise TelemetryError(
+            f"the setting fleet.ssh is {client!r}. Make it {' or '.join(SSH_CLIENTS)}."
+        )
+    return SshAccess(client == "system", options.ssh_config, options.python)
 
 
 def add_psutil_wheel(group: argparse._ActionsContainer) -> None:

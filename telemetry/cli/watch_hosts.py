@@ -7,9 +7,11 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
+from typing import Union
 
 from collectors.probe.faults import suppress
 from collectors.watch.records import Found, Update, WatchError
+from telemetry.cli.fleet_options import ssh_access
 from telemetry.errors import TelemetryError
 from telemetry.text.hosts import expand_hosts
 
@@ -21,7 +23,7 @@ class WatchEnded:
     failure: str = ""
 
 
-Report = Found | Update | WatchEnded
+Report = Union[Found, Update, WatchEnded]
 
 
 class HostWatchers:
@@ -76,8 +78,7 @@ class HostWatchers:
         from telemetry.fleet.watch import watch_on
 
         options, hosts = self._options, self.hosts
-        if options.ssh_config and not options.ssh_config.exists():
-            raise TelemetryError(f"there is no {options.ssh_config}. Check --ssh-config.")
+        access = ssh_access(options)
         builds = [*map(Psutil.from_wheel, options.psutil_wheel), Psutil.installed()]
 
         def on_host(remote: Remote) -> None:
@@ -86,9 +87,7 @@ class HostWatchers:
             self._forward(host, reports)
 
         def run() -> None:
-            for each in run_on_hosts(
-                hosts, on_host, options.ssh_config, options.python, len(hosts)
-            ):
+            for each in run_on_hosts(hosts, on_host, access, len(hosts)):
                 self._reports.put((each.host, WatchEnded(each.failure)))
 
         return run

@@ -14,7 +14,13 @@ from collectors import VERSION
 from telemetry.errors import TelemetryError
 from telemetry.fleet.node.records import Platform
 
-PACKAGES = ("telemetry", "collectors", "prometheus_client", "pynvml")
+OLDEST_PYTHON = (3, 9)  # RHEL 9's and Amazon Linux 2023's.
+OWN_PACKAGES = ("telemetry", "collectors")
+LIBRARIES = ("prometheus_client", "pynvml", "tomli")  # Only their Python files are sent.
+BACKPORTS = "_telemetry_backports"
+# These two go at the start of a file's first line, so that line numbers stay as they are.
+POSTPONE_ANNOTATIONS = b"from __future__ import annotations; "
+INSTALL_BACKPORTS = f"import {BACKPORTS}; {BACKPORTS}.install(); ".encode()
 MAIN = b"""import sys
 
 from telemetry.cli import main
@@ -36,6 +42,8 @@ NODE_PROGRAM = (
     "collectors/probe/",
     "telemetry/fleet/__init__.py",
     "telemetry/fleet/node/",
+    f"{BACKPORTS}.py",
+    "tomli/",
 )
 
 
@@ -96,20 +104,38 @@ def bundle_for(node: Platform, builds: Sequence[Psutil]) -> Bundle:
 @functools.cache
 def node_program() -> bytes:
     """Returns the zip of `telemetry.fleet.node`, which is sent with every command."""
-    files = {**_files("telemetry"), **_files("collectors")}
+    files = _python_files()
     return _zipped({name: data for name, data in files.items() if name.startswith(NODE_PROGRAM)})
 
 
 @functools.cache
 def _bundle(psutil: Psutil | None) -> Bundle:
-    files = dict(psutil.files) if psutil else {}
-    for package in PACKAGES:
-        files |= _files(package)
+    files = {**(psutil.files if psutil else {}), **_python_files()}
     files["__main__.py"] = files["telemetry/__main__.py"] = MAIN
     digest = hashlib.sha256()
     for name, data in sorted(files.items()):
         digest.update(f"{name} {len(data)}\n".encode() + data)
     return Bundle(f"{VERSION}-{digest.hexdigest()[:12]}", _zipped(files))
+
+
+def _python_files() -> dict[str, bytes]:
+    """Returns our code and its pure-Python libraries, in the form that runs on OLDEST_PYTHON."""
+    files = {
+        name: _backported(name, source) if package in OWN_PACKAGES else source
+        for package in OWN_PACKAGES + LIBRARIES
+        for name, source in _files(package).items()
+        if name.endswith(".py")
+    }
+    files[f"{BACKPORTS}.py"] = files.pop("telemetry/fleet/node/backports.py")
+    return files
+
+
+def _backported(name: str, source: bytes) -> bytes:
+    """Makes one of our files run on older Pythons, which cannot evaluate `int | None`."""
+    if name.startswith("collectors/probe/") or b"\nfrom __future__ import " in source:
+        return source  # It is written for them. The probe also runs inside jobs.
+    is_first_import = name in (f"{package}/__init__.py" for package in OWN_PACKAGES)
+    return POSTPONE_ANNOTATIONS + (INSTALL_BACKPORTS if is_first_import else b"") + source
 
 
 @functools.cache

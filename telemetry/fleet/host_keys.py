@@ -1,106 +1,124 @@
-"""Verifies host keys against known_hosts. ssh-keygen matches hashed names and wildcards."""
+"""Decides whether to trust a host's key, as OpenSSH would with the same ssh_config."""
 
 import base64
 import hashlib
-import shlex
+import ipaddress
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 import paramiko
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
-from collectors.probe.faults import suppress
+from collectors.probe.faults import suppress, warn
 from telemetry.errors import TelemetryError
-from telemetry.fleet.routes import Route, run_openssh
+from telemetry.fleet.key_repair import repair_advice
+from telemetry.fleet.known_hosts import (
+    AUTHORITY,
+    REVOKED,
+    KnownHostsEntry,
+    ShownKey,
+    entries_for,
+    own_keys,
+    remember,
+)
+from telemetry.fleet.routes import KeyChecking, Route, run_openssh
 
-AUTHORITY, REVOKED = "@cert-authority", "@revoked"
 CERTIFICATE_SUFFIX = "-cert-v01@openssh.com"
 
 
-@dataclass(frozen=True)
-class _Entry:
-    file: Path
-    name: str
-    marker: str
-    kind: str
-    key: str  # In base64.
+def preferred_algorithms(
+    algorithms: Sequence[str], entries: Sequence[KnownHostsEntry]
+) -> list[str]:
+    """Orders host key algorithms so that those that we can verify come first."""
+    kinds = {entry.kind for entry in entries if not entry.marker}
+    if "ssh-rsa" in kinds:
+        kinds |= {"rsa-sha2-512", "rsa-sha2-256"}
+    has_authority = any(entry.marker == AUTHORITY for entry in entries)
+    certified = [name + CERTIFICATE_SUFFIX for name in algorithms if has_authority]
+    return certified + sorted(algorithms, key=lambda name: name not in kinds)
 
 
-def _entries(name: str, files: Sequence[Path]) -> Iterator[_Entry]:
-    for file in filter(Path.is_file, files):
-        for line in run_openssh(["ssh-keygen", "-F", name, "-f", str(file)]).stdout.splitlines():
-            words = line.split() if line.lstrip().startswith("@") else ["", *line.split()]
-            if len(words) >= 4 and not line.startswith("#"):
-                yield _Entry(file, name, words[0], words[2], words[3])
-
-
-class KnownKeys:
-    """The known_hosts entries for one host."""
-
-    def __init__(self, route: Route) -> None:
-        self._route = route
-        self._principal = name = route.host_key_alias or route.address
-        if route.port != 22 and not route.host_key_alias:
-            name = f"[{name}]:{route.port}"
-        self._entries = list(_entries(name, route.known_hosts))
-        if name != self._principal and all(entry.marker for entry in self._entries):
-            self._entries += _entries(self._principal, route.known_hosts)  # As ssh falls back.
-
-    def preferred(self, algorithms: Sequence[str]) -> list[str]:
-        """Orders host key algorithms so that those that we can verify come first."""
-        kinds = {entry.kind for entry in self._marked("")}
-        if "ssh-rsa" in kinds:
-            kinds |= {"rsa-sha2-512", "rsa-sha2-256"}
-        certified = [name + CERTIFICATE_SUFFIX for name in algorithms if self._marked(AUTHORITY)]
-        return certified + sorted(algorithms, key=lambda name: name not in kinds)
-
-    def check(self, key: paramiko.PKey) -> None:
-        """Raises TelemetryError if the host's key is revoked, changed or unknown."""
-        shown, authority = key.get_base64(), self._signer(key)
-        digest = base64.b64encode(hashlib.sha256(key.asbytes()).digest()).decode().rstrip("=")
-        fingerprint = f"SHA256:{digest}"
-        for entry in self._marked(REVOKED):
-            if entry.key in (shown, authority):
-                raise TelemetryError(
-                    f"its host key {fingerprint} is revoked in {entry.file}. "
-                    "Ask the host's administrator for a new one."
-                )
-        if any(entry.key == shown for entry in self._marked("")):
-            return
-        if any(entry.key == authority for entry in self._marked(AUTHORITY)):
-            return
-        accept = self._route.manual_command("-o", "StrictHostKeyChecking=ask")
-        for entry in self._marked(""):
-            forget = shlex.join(["ssh-keygen", "-R", entry.name, "-f", str(entry.file)])
-            raise TelemetryError(
-                f"its host key has changed, to {fingerprint}. Someone may be posing as it. "
-                f"If its administrator confirms that key, run: {forget} && {accept}"
-            )
+def check_host_key(route: Route, key: paramiko.PKey) -> None:
+    """Raises TelemetryError unless the key is known, or ssh_config says to accept it anyway."""
+    if route.trusts_loopback and _is_loopback(route):
+        return
+    digest = base64.b64encode(hashlib.sha256(key.asbytes()).digest()).decode().rstrip("=")
+    shown = ShownKey(key.get_name(), key.get_base64(), f"SHA256:{digest}")
+    entries, authority = entries_for(route, shown), _signer(route, key)
+    sources = {(entry.marker, entry.key): entry.source for entry in entries}
+    revoked_in = sources.get((REVOKED, shown.key)) or sources.get((REVOKED, authority))
+    if source := revoked_in or _revoking_file(route, key):
         raise TelemetryError(
-            f"its host key {fingerprint} is unknown. To check and accept it, run: {accept}"
+            f"its host key {shown.fingerprint} is revoked in {source}. "
+            "Ask the host's administrator for a new one."
         )
+    if ("", shown.key) in sources or (AUTHORITY, authority) in sources:
+        return
+    if own_keys(route, entries):
+        changed = f"host key has changed, to {shown.fingerprint}. Someone may be posing as it."
+        if route.key_checking is not KeyChecking.NO:
+            raise TelemetryError(f"its {changed} {repair_advice(route, entries)}")
+        warn(f"{route.host}: its {changed} Going on, as ssh_config has StrictHostKeyChecking no.")
+    elif route.key_checking in (KeyChecking.NO, KeyChecking.ACCEPT_NEW) and route.user_known_hosts:
+        remember(route, shown)
+    else:
+        # Where ssh trusts the host on other grounds, it would store no key.
+        if route.verifies_hosts_by:
+            advice = f"ssh_config has {route.verifies_hosts_by}, which needs --ssh system."
+        else:
+            advice = "If ssh takes its certificate, add --ssh system. " if key.public_blob else ""
+            advice += repair_advice(route, entries)
+        raise TelemetryError(f"its host key {shown.fingerprint} is unknown. {advice}")
 
-    def _marked(self, marker: str) -> list[_Entry]:
-        return [entry for entry in self._entries if entry.marker == marker]
 
-    def _signer(self, key: paramiko.PKey) -> str | None:
-        """Returns the key that signed this one, if its certificate is valid now for this host."""
-        if key.public_blob is None:
-            return None
-        text = f"{key.public_blob.key_type} {base64.b64encode(key.public_blob.key_blob).decode()}"
-        with suppress(ValueError, InvalidSignature, UnsupportedAlgorithm):
-            certificate = serialization.load_ssh_public_identity(text.encode())
-            if (
-                isinstance(certificate, serialization.SSHCertificate)
-                and certificate.type is serialization.SSHCertificateType.HOST
-                and certificate.valid_after <= time.time() < certificate.valid_before
-                and self._principal.encode() in certificate.valid_principals
-                and not certificate.critical_options
-            ):
-                certificate.verify_cert_signature()
-                openssh = (serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
-                return certificate.signature_key().public_bytes(*openssh).split()[1].decode()
-        return None
+def _is_loopback(route: Route) -> bool:
+    if route.proxy or route.host_key_alias:
+        return False
+    with suppress(ValueError):
+        return route.address == "localhost" or ipaddress.ip_address(route.address).is_loopback
+    return False
+
+
+def _revoking_file(route: Route, key: paramiko.PKey) -> Path | None:
+    """Returns the file of RevokedHostKeys that lists the key or its certificate, if any."""
+    blob = key.public_blob
+    kind, data = (blob.key_type, blob.key_blob) if blob else (key.get_name(), key.asbytes())
+    for path in route.revoked_keys:
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise TelemetryError(
+                f"cannot read {path}, the RevokedHostKeys of ssh_config: {error.strerror}."
+            ) from None
+        if not content.startswith(b"SSHKRL"):  # Then it is a list of public keys.
+            if {key.get_base64(), _signer(route, key)} & set(content.decode("latin-1").split()):
+                return path
+            continue
+        with tempfile.NamedTemporaryFile("w") as file:
+            print(kind, base64.b64encode(data).decode(), file=file, flush=True)
+            if run_openssh(["ssh-keygen", "-Q", "-f", str(path), file.name]).returncode:
+                return path
+    return None
+
+
+def _signer(route: Route, key: paramiko.PKey) -> str:
+    """Returns the key that signed this one if its certificate is valid for this host, else ""."""
+    if key.public_blob is None:
+        return ""
+    text = f"{key.public_blob.key_type} {base64.b64encode(key.public_blob.key_blob).decode()}"
+    with suppress(ValueError, InvalidSignature, UnsupportedAlgorithm):
+        certificate = serialization.load_ssh_public_identity(text.encode())
+        if (
+            isinstance(certificate, serialization.SSHCertificate)
+            and certificate.type is serialization.SSHCertificateType.HOST
+            and certificate.valid_after <= time.time() < certificate.valid_before
+            and route.host_key_name.encode() in certificate.valid_principals
+            and not certificate.critical_options
+        ):
+            certificate.verify_cert_signature()
+            openssh = (serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+            return certificate.signature_key().public_bytes(*openssh).split()[1].decode()
+    return ""

@@ -27,11 +27,14 @@ def log_in(transport: paramiko.Transport, route: Route) -> None:
                     break
             if transport.is_authenticated():
                 return
+    hint = ""
     if skipped:
-        hint = f"{skipped[0]} has a passphrase or cannot be read here, so add it with ssh-add."
-    else:
-        hint = f"Check that `{route.manual_command()}` works with a key alone, and no password."
-    raise TelemetryError(f"it took none of your keys for the user {route.user}. {hint}")
+        hint = f"{skipped[0]} has a passphrase or cannot be read here, so add it with ssh-add. "
+    raise TelemetryError(
+        f"it took none of your keys for the user {route.user}. {hint}If "
+        f"`{route.manual_command()}` logs in without a prompt, as by Kerberos, host-based login or "
+        "a ControlMaster, add --ssh system."
+    )
 
 
 def _keys(route: Route, agent: socket.socket, skipped: list[Path]) -> Iterator[paramiko.PKey]:

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
-from pathlib import Path
 from typing import Generic, TypeVar
 
 from telemetry.errors import TelemetryError
-from telemetry.fleet.connection import connect
+from telemetry.fleet.access import SshAccess
 from telemetry.fleet.remote import Remote
-from telemetry.fleet.routes import find_route
 
 HOSTS_AT_ONCE = 48  # Each holds up to four descriptors, and macOS allows 256.
 
@@ -26,16 +24,15 @@ class HostResult(Generic[T]):
 def run_on_hosts(
     hosts: Sequence[str],
     job: Callable[[Remote], T],
-    ssh_config: Path | None = None,
-    python: str | None = None,
+    access: SshAccess,
     at_once: int = HOSTS_AT_ONCE,
 ) -> Iterator[HostResult[T]]:
     """Connects to each host and runs the job there, yielding results as they finish."""
 
     def attempt(host: str) -> HostResult[T]:
         try:
-            with connect(find_route(host, ssh_config)) as connection:
-                return HostResult(host, job(Remote(connection, python)))
+            with access.connect(host) as remote:
+                return HostResult(host, job(remote))
         except TelemetryError as error:
             return HostResult(host, failure=str(error))
         except (ConnectionError, TimeoutError) as error:

@@ -11,14 +11,25 @@ import shlex
 import socket
 import subprocess
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 
 from telemetry.errors import TelemetryError
 
 CONNECT_SECONDS = 15  # Unless ssh_config has a ConnectTimeout.
 TOOL_SECONDS = 30
+OTHER_HOST_CHECKS = ("GSSAPIKeyExchange", "VerifyHostKeyDNS")  # These need no known_hosts.
+
+
+class KeyChecking(Enum):
+    """The values of StrictHostKeyChecking, as `ssh -G` prints them."""
+
+    YES = "true"
+    ASK = "ask"
+    ACCEPT_NEW = "accept-new"
+    NO = "false"
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,27 @@ class Route:
     identities_only: bool
     agent: str
     host_key_alias: str
-    known_hosts: tuple[Path, ...]
+    user_known_hosts: tuple[Path, ...]  # New keys go in the first.
+    global_known_hosts: tuple[Path, ...]
+    known_hosts_command: str  # With its tokens, as some depend on the key that the host shows.
+    revoked_keys: tuple[Path, ...]
+    key_checking: KeyChecking
+    hashes_names: bool
+    trusts_loopback: bool
+    verifies_hosts_by: str  # One of OTHER_HOST_CHECKS, or "".
+    has_control_path: bool
+    tokens: Mapping[str, str]
+
+    @property
+    def host_key_name(self) -> str:
+        """The name that a host's certificate must have."""
+        return self.host_key_alias or self.address
+
+    @property
+    def known_hosts_name(self) -> str:
+        """The name that a host's key is stored under."""
+        has_port = self.port != 22 and not self.host_key_alias
+        return f"[{self.address}]:{self.port}" if has_port else self.host_key_name
 
     def manual_command(self, *options: str) -> str:
         """Returns an ssh command that the user can type to try the same login."""
@@ -59,6 +90,10 @@ def run_openssh(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
         raise TelemetryError(f"`{shlex.join(command)}` took over {TOOL_SECONDS} s.") from None
 
 
+def expand_tokens(text: str, tokens: Mapping[str, str]) -> str:
+    return re.sub("%(.)", lambda found: tokens.get(found[1], found[0]), text)
+
+
 def find_route(host: str, ssh_config: Path | None = None) -> Route:
     ssh = ("ssh", "-F", str(ssh_config)) if ssh_config else ("ssh",)
     answer = run_openssh([*ssh, "-G", "-T", "--", host])
@@ -71,12 +106,13 @@ def find_route(host: str, ssh_config: Path | None = None) -> Route:
     values = defaultdict(str, {key: found[0] for key, found in lists.items()})
     tokens = _tokens(host, values)
 
-    def expanded(text: str) -> str:
-        return re.sub("%(.)", lambda found: tokens.get(found[1], found[0]), text)
-
     def paths(texts: list[str]) -> tuple[Path, ...]:
-        named = (os.path.expandvars(expanded(text)) for text in texts if text not in ("", "none"))
-        return tuple(Path(os.path.expanduser(text)) for text in named)
+        named = (expand_tokens(text, tokens) for text in texts if text not in ("", "none"))
+        return tuple(Path(os.path.expanduser(os.path.expandvars(text))) for text in named)
+
+    def paths_on_line(key: str) -> tuple[Path, ...]:
+        """ssh prints these unquoted, though a path may have a space in it."""
+        return paths(re.split(r" (?=[/~])", values[key]))
 
     timeout = values["connecttimeout"]
     seconds = (int(timeout) if timeout.isdigit() else 0) or CONNECT_SECONDS
@@ -84,9 +120,7 @@ def find_route(host: str, ssh_config: Path | None = None) -> Route:
     if values["proxyjump"]:
         proxy = _jump_command(ssh, values["proxyjump"], f"[{tokens['h']}]:{tokens['p']}")
     elif values["proxycommand"]:
-        proxy = ("sh", "-c", f"exec {expanded(values['proxycommand'])}")
-    # ssh prints these on one line and unquoted, though a path may have a space in it.
-    known_hosts = f"{values['userknownhostsfile']} {values['globalknownhostsfile']}"
+        proxy = ("sh", "-c", f"exec {expand_tokens(values['proxycommand'], tokens)}")
     return Route(
         ssh=ssh,
         host=host,
@@ -101,7 +135,18 @@ def find_route(host: str, ssh_config: Path | None = None) -> Route:
         identities_only=values["identitiesonly"] == "yes",
         agent=_agent_socket(values["identityagent"]),
         host_key_alias=values["hostkeyalias"],
-        known_hosts=paths(re.split(r" (?=[/~]|none$)", known_hosts.strip())),
+        user_known_hosts=paths_on_line("userknownhostsfile"),
+        global_known_hosts=paths_on_line("globalknownhostsfile"),
+        known_hosts_command=values["knownhostscommand"],
+        revoked_keys=paths(lists["revokedhostkeys"]),
+        key_checking=KeyChecking(values["stricthostkeychecking"]),
+        hashes_names=values["hashknownhosts"] == "yes",
+        trusts_loopback=values["nohostauthenticationforlocalhost"] == "yes",
+        verifies_hosts_by=next(
+            (name for name in OTHER_HOST_CHECKS if values[name.lower()] in ("yes", "true")), ""
+        ),
+        has_control_path=values["controlpath"] not in ("", "none"),
+        tokens=tokens,
     )
 
 
@@ -115,6 +160,7 @@ def _tokens(host: str, values: defaultdict[str, str]) -> dict[str, str]:
         "d": os.path.expanduser("~"),
         "h": values["hostname"],
         "i": str(os.getuid()),
+        "j": values["proxyjump"],
         "k": values["hostkeyalias"] or name,
         "L": here.partition(".")[0],
         "l": here,
@@ -133,8 +179,8 @@ def _jump_command(ssh: tuple[str, ...], jumps: str, destination: str) -> tuple[s
     earlier, _, last = jumps.rpartition(",")
     through = ("-J", earlier) if earlier else ()
     # It may use a master connection but not become one, or its end would cut off the other hosts.
-    strict = ("-oBatchMode=yes", "-oStrictHostKeyChecking=yes", "-oControlMaster=no")
-    return (*ssh, *strict, *through, "-W", destination, f"ssh://{last.removeprefix('ssh://')}")
+    options = ("-oBatchMode=yes", "-oControlMaster=no")
+    return (*ssh, *options, *through, "-W", destination, f"ssh://{last.removeprefix('ssh://')}")
 
 
 def _agent_socket(setting: str) -> str:

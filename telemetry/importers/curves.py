@@ -9,7 +9,7 @@ from telemetry.importers.points import DownsampledSeries, with_whole_numbers
 
 MAX_CURVES, CURVE_IN_FULL = 64, 5_000
 
-Parse = Callable[[Any], float | None]
+Parse = Callable[[Any], "float | None"]
 
 
 class Curves:

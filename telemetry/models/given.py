@@ -82,4 +82,4 @@ class Given:
 
 
 def _is_single_value(value: object) -> bool:
-    return isinstance(value, int | float | str) and not isinstance(value, bool)
+    return isinstance(value, (int, float, str)) and not isinstance(value, bool)

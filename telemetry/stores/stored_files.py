@@ -22,7 +22,7 @@ class DamagedFileError(Exception):
 
 def is_time(value: Any) -> bool:
     """Returns whether a value is a plausible Unix time."""
-    return isinstance(value, int | float) and 1 <= value <= LATEST_TIME
+    return isinstance(value, (int, float)) and 1 <= value <= LATEST_TIME
 
 
 def check_format(header: dict[str, Any], path: Path) -> None:

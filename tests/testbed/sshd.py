@@ -44,14 +44,15 @@ def new_key(path, kind="ed25519", passphrase=""):
     return Path(f"{path}.pub").read_text()
 
 
-def _mounts():
-    """Shell lines that give a host its own /run, and let any user read the tests' Python.
+def _mounts(other_pythons):
+    """Shell lines that give a host its own /run, and let any user read the tests' Pythons.
 
     A closed folder above it, such as root's home, is covered by one that holds only what we need.
     """
     lines, covers = ["mount -t tmpfs -o mode=755 tmpfs /run", "mkdir /run/sshd"], {}
     lines.append("mkdir -m 1777 /run/lock")  # The one folder that no other host or login can see.
-    for needed in sorted({Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), REPOSITORY}):
+    prefixes = (sys.base_prefix, sys.prefix, *(python.parents[1] for python in other_pythons))
+    for needed in sorted({*(Path(prefix).resolve() for prefix in prefixes), REPOSITORY}):
         closed = [above for above in needed.parents if not above.stat().st_mode & stat.S_IXOTH]
         if closed:
             cover = covers.setdefault(closed[-1], Path(f"/run/cover{len(covers)}"))
@@ -63,10 +64,14 @@ def _mounts():
 
 
 class Logins:
-    """The hosts have a bare `python3`, and `store`, the operator's machine, has the product."""
+    """The hosts have a bare `python3`, and `store`, the operator's machine, has the product.
 
-    def __init__(self, cluster, shared_home=False):
+    `pythons` gives some hosts another Python than the tests' own, as {host: path}.
+    """
+
+    def __init__(self, cluster, shared_home=False, pythons=None):
         self.cluster = cluster
+        self._pythons = pythons or {}
         self._shared_home = shared_home
         self._servers = []
 
@@ -103,6 +108,9 @@ class Logins:
         self.spool.mkdir()
         self.spool.chmod(0o1777)
         venv.create(self.folder / "python", symlinks=True)
+        for host, python in self._pythons.items():
+            bare = [python, "-m", "venv", "--without-pip", self.folder / f"python-{host}"]
+            subprocess.run(bare, check=True)
         self._identity = self.folder / "identity"
         self._public_key = new_key(self._identity)
         for host in self.cluster.addresses:
@@ -143,9 +151,13 @@ class Logins:
                 os.kill(pid, signal.SIGKILL)
         return pids
 
-    def serve(self, host, port=22, *lines):
-        """Starts an sshd. `lines` of sshd_config overrule the usual ones."""
-        folders = [self.home(host) / ".local/bin", self.bin, self.folder / "python/bin"]
+    def serve(self, host, port=22, *lines, environment=()):
+        """Starts an sshd. `lines` of sshd_config overrule the usual ones.
+
+        `environment` has further variables of its own, each as NAME=VALUE.
+        """
+        python = self.folder / (f"python-{host}" if host in self._pythons else "python")
+        folders = [self.home(host) / ".local/bin", self.bin, python / "bin"]
         path = ":".join([*map(str, folders), "/usr/bin", "/bin"])
         config, log = (self.folder / f"sshd-{host}-{port}.{end}" for end in ("conf", "log"))
         usual = [
@@ -154,15 +166,15 @@ class Logins:
             f"AuthorizedKeysFile {self.authorized_keys}",
             f"SetEnv PATH={path} TELEMETRY_SPOOL={self.spool}",
             "StrictModes no",
+            "MaxStartups 100",
             "PasswordAuthentication no",
             "KbdInteractiveAuthentication no",
             "PidFile none",
         ]
         config.write_text("\n".join([*lines, *usual, ""]))
         log.write_text("")
-        server = self.start_as_root(
-            host, [SSHD, "-D", "-f", config, "-E", log], stdin=subprocess.DEVNULL
-        )
+        command = ["env", *environment, SSHD, "-D", "-f", config, "-E", log]
+        server = self.start_as_root(host, command, stdin=subprocess.DEVNULL)
         self._servers.append(server)
         eventually(lambda: "Server listening" in log.read_text() or server.poll() is not None)
         assert server.poll() is None, log.read_text()
@@ -217,5 +229,5 @@ class Logins:
 
     def start_as_root(self, host, command, **options):
         """`ip netns exec` gives each command a mount namespace of its own."""
-        script = " && ".join([*_mounts(), 'exec "$@"'])
+        script = " && ".join([*_mounts(self._pythons.values()), 'exec "$@"'])
         return self.cluster.start(host, ["sh", "-c", script, "sh", *command], **options)

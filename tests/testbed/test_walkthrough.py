@@ -1,4 +1,7 @@
-"""The README's cluster walk-through, typed as it stands by a user who is not root."""
+"""The README's cluster walk-through, typed as it stands by a user who is not root.
+
+The nodes' own Pythons are 3.9 and 3.10, and the job runs in another environment.
+"""
 
 import re
 import shlex
@@ -10,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import servers
+from tests import old_pythons, servers
 from tests.commands import eventually
 from tests.testbed import sshd
 from tests.testbed.cluster import STORE
@@ -32,7 +35,7 @@ def test_deploy_scrape_run_diagnose_remove(cluster):
         pytest.skip(reason)
     deploy, scrape, run, diagnose, remove = walk_through()
     servers.program("prometheus")
-    with sshd.Logins(cluster) as logins:
+    with sshd.Logins(cluster, pythons=old_pythons.for_hosts(cluster.hosts)) as logins:
         shutil.copytree(sshd.REPOSITORY / "deploy", logins.home(STORE) / "deploy")
         subprocess.run(["chown", "-R", str(sshd.UID), logins.home(STORE)], check=True)
         deployed = logins.run(STORE, *deploy)

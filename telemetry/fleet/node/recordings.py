@@ -15,7 +15,7 @@ from telemetry.settings import Settings
 
 CHUNK_BYTES = 1 << 19
 NAMES_PER_LINE = 1000
-Chunk = tuple[str, int, str | None]  # Name, offset and base64. None if it cannot be continued.
+Chunk = tuple[str, int, "str | None"]  # Name, offset and base64. None if it cannot be continued.
 
 
 def is_recording_file(name: str) -> bool:

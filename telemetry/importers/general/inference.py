@@ -17,7 +17,7 @@ MIN_SAMPLES_BETWEEN_ROWS, MIN_ROUND_SAMPLES = 128, 500
 # Names of a step's time that mean the wait for data beside these others. The last is ESPnet's.
 WAIT_BESIDE = {"dt": {"bt"}, "iter time": {"forward time", "train time"}}
 
-ReadTime = Callable[[Any], float | None]
+ReadTime = Callable[[Any], "float | None"]
 
 
 def infer(

@@ -4,6 +4,7 @@ Lines that differ only in their numbers have one shape, which is worked out once
 """
 
 import re
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,7 +18,7 @@ _DATED = r"(?:\d{1,4}[-/.]){1,2}\d{1,4}[ T_-]\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _CLOCK = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?![\d/]|\.\d)"
 _SPELT = r"(?:\d+[dhm][ :]?){1,3}\d+(?:\.\d+)?[ms]\b"
 _NUMBER = (
-    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d++)(?:\.\d++)?(?:[eE][-+]?\d++|[Kk]\b)?"
+    r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?!\d)(?:\.\d+(?!\d))?(?:[eE][-+]?\d+(?!\d)|[Kk]\b)?"
     r"(?! (?:iters?|steps)\))"  # As in `Time(100 iters)`, which is a name.
 )
 _NOT_FINITE = r"[-+]?(?:nan|NaN|NAN|inf|Inf|INF)(?![A-Za-z]| iter)"
@@ -74,16 +75,22 @@ class Shape:
             pieces.append(")" * (place == self.fields[0][0]))
             following = self.literals[place + 1][:1]
             extra = "".join(sorted((set(".eE+-") - {following} | set(token)) - set("0123456789")))
-            number = f"[0-9{re.escape(extra)}]+" + "+" * (not following or following not in extra)
+            digit = f"[0-9{re.escape(extra)}]"
+            number = f"{digit}+" if following and following in extra else _all_of(digit, "+")
             pieces.append(f"({number})" if place in named else number)
         pieces.append(_literal_pattern(self.literals[-1]) + "(?=\n)")
         return "".join(pieces), [PREFIX, *named.values()]
 
 
+def _all_of(character: str, repeat: str) -> str:
+    """Repeats a character class, and gives nothing back. Before 3.11, there is no `++` or `*+`."""
+    return character + repeat + ("+" if sys.version_info >= (3, 11) else f"(?!{character})")
+
+
 def _literal_pattern(text: str) -> str:
     """Matches the text, with any padding and with other ranks' or hosts' numbers."""
-    pattern = re.sub(r"\d+", "[0-9]++", re.escape(text))
-    return re.sub(r"(?:\\ ){2,}|(?:\\ )+$|(?<=[\[(/=:])$", " *+", pattern)
+    pattern = re.sub(r"\d+", _all_of("[0-9]", "+"), re.escape(text))
+    return re.sub(r"(?:\\ ){2,}|(?:\\ )+$|(?<=[\[(/=:])$", _all_of(" ", "*"), pattern)
 
 
 def split(line: str, named: frozenset[str] = frozenset()) -> tuple["Shape | None", list[str]]:

@@ -15,7 +15,7 @@ from telemetry.importers.general.tables import TableReader
 
 MAX_OTHER_OBJECTS = 10_000
 N_OF_TOTAL = re.compile(r"(\d{1,15})/(\d{1,15})")
-PAIR = re.compile(r'"([^"\\]*+)"(: ?)([-+.0-9eE]++|"[^"\\]*+")')
+PAIR = re.compile(r'"([^"\\]*)"(: ?)([-+.0-9eE]+|"[^"\\]*")')
 
 
 class JsonLines(TableReader):
@@ -91,7 +91,7 @@ def _pattern_of(line: str) -> tuple[re.Pattern[str], tuple[str, ...]] | None:
         return None
     pieces = ["\n"]
     for before, key, colon, value in zip(*[iter(parts)] * 4, strict=False):
-        group = r'"([^"\\\n]*+)"' if value[0] == '"' else "([-+.0-9eE]++)"
+        group = r'"([^"\\\n]*)"' if value[0] == '"' else "([-+.0-9eE]+)"
         pieces += re.escape(f'{before}"{key}"{colon}'), group
     return re.compile("".join(pieces) + r"\}(?=\n)"), tuple(parts[1::4])
 
@@ -104,5 +104,5 @@ def _flat(values: dict[str, Any]) -> dict[str, Any]:
             continue
         inner = value.items() if isinstance(value, dict) else ()
         pairs = [(f"{key}/{name}", each) for name, each in inner] or [(key, value)]
-        flat |= {name: each for name, each in pairs if not isinstance(each, dict | list)}
+        flat |= {name: each for name, each in pairs if not isinstance(each, (dict, list))}
     return flat

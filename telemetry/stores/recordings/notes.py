@@ -18,7 +18,7 @@ LARGEST = 1e18
 
 
 def _is_amount(value: Any) -> bool:
-    return isinstance(value, int | float) and 0 <= value < LARGEST
+    return isinstance(value, (int, float)) and 0 <= value < LARGEST
 
 
 def _is_amount_or_none(value: Any) -> bool:
@@ -61,7 +61,7 @@ GROUP_CHECKS: dict[str, Callable[[Any], bool]] = {
     "kind": _is_text,
     "ranks": _is_text,
     "size": lambda value: isinstance(value, int) and 0 < value < LARGEST,
-    "leaves_node": lambda value: isinstance(value, bool | None),
+    "leaves_node": lambda value: value is None or isinstance(value, bool),
     "carries": lambda value: value in ("gradients", "parameters", "activations"),
     "bits": _is_amount_or_none,
     "calls": _is_amount,

@@ -1,5 +1,6 @@
 import pytest
 
+from tests import old_pythons
 from tests.testbed import sshd
 from tests.testbed.cluster import Cluster
 
@@ -9,8 +10,11 @@ def servers(request):
     if reason := sshd.why_not():
         pytest.skip(reason)
     shared_home = getattr(request.module, "SHARED_HOME", False)
-    with Cluster() as cluster, sshd.Logins(cluster, shared_home) as logins:
-        yield logins
+    has_old_pythons = getattr(request.module, "OLD_PYTHONS", False)
+    with Cluster() as cluster:
+        pythons = old_pythons.for_hosts(cluster.hosts) if has_old_pythons else {}
+        with sshd.Logins(cluster, shared_home, pythons) as logins:
+            yield logins
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from tests.testbed.cluster import STORE
 
 ROOT = ".local/lib/telemetry-fleet"
+CLIENTS = ("paramiko", "system")
+REACHED = "nothing to remove"
 FETCH = """
 import ssl, sys, urllib.request as web
 url, header, authority = sys.argv[1:]
@@ -49,6 +51,15 @@ def collectors(logins, host):
 def files(folder):
     found = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return sorted(str(path.relative_to(folder)) for path in found)
+
+
+def public(logins, host, kind="ed25519"):
+    return logins.host_key(host, kind).with_suffix(".pub").read_text()
+
+
+def try_hosts(logins, *words, status=0, **options):
+    """`remove` is the action that succeeds on a bare node."""
+    return results(logins.fleet("remove", *words, **options), status)
 
 
 def results(answer, status=0):

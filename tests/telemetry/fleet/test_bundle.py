@@ -44,4 +44,5 @@ def test_the_wheel_that_fits_the_node_is_bundled(tmp_path):
 def test_a_nodes_own_psutil_serves_when_none_here_fits(tmp_path):
     bundle = bundle_for(node(psutil_major=7), [wheel(tmp_path, MAC)])
     tops = {name.split("/")[0] for name in zipfile.ZipFile(io.BytesIO(bundle.data)).namelist()}
-    assert tops == {"__main__.py", "collectors", "prometheus_client", "pynvml.py", "telemetry"}
+    libraries = {"prometheus_client", "pynvml.py", "tomli"}
+    assert tops == {"__main__.py", "_telemetry_backports.py", "collectors", "telemetry", *libraries}

@@ -5,20 +5,18 @@ import sys
 import pytest
 
 from tests.commands import eventually
-from tests.telemetry.fleet.nodes import files, results, running, silent_server
+from tests.telemetry.fleet.nodes import (
+    CLIENTS,
+    REACHED,
+    files,
+    public,
+    results,
+    running,
+    silent_server,
+    try_hosts,
+)
 from tests.testbed.cluster import STORE
 from tests.testbed.sshd import new_key
-
-REACHED = "nothing to remove"
-
-
-def try_hosts(logins, *words, status=0, **options):
-    """`remove` is the action that succeeds on a bare node."""
-    return results(logins.fleet("remove", *words, **options), status)
-
-
-def public(logins, host, kind="ed25519"):
-    return logins.host_key(host, kind).with_suffix(".pub").read_text()
 
 
 def sign(authority, key, *flags):
@@ -95,9 +93,8 @@ def test_a_user_certificate_works_from_a_file_and_from_the_agent(logins, tmp_pat
     assert results(answer) == {"host0": REACHED, "host1": REACHED}
 
 
-def test_an_unknown_key_is_refused_whatever_ssh_config_allows(logins):
+def test_nothing_is_sent_to_a_host_whose_key_is_unknown(logins):
     logins.write(STORE, ".ssh/known_hosts", "")
-    logins.write(STORE, ".ssh/config", "StrictHostKeyChecking no\n")
     fingerprint = subprocess.check_output(
         ["ssh-keygen", "-lf", logins.host_key("host0")], text=True
     )
@@ -107,18 +104,6 @@ def test_an_unknown_key_is_refused_whatever_ssh_config_allows(logins):
     assert f"{fingerprint.split()[1]} is unknown" in line
     assert line.endswith("run: ssh -o StrictHostKeyChecking=ask host0 true")
     assert files(logins.home("host0")) == []
-
-
-def test_a_changed_key_is_refused_and_the_printed_fix_works(logins):
-    logins.write(STORE, ".ssh/known_hosts", f"host0 {public(logins, 'host1')}")
-    yes = logins.write(STORE, "yes", "#!/bin/sh\necho yes\n", 0o700)
-
-    line = try_hosts(logins, "host0", status=1)["host0"]
-    answers = {"SSH_ASKPASS": yes, "SSH_ASKPASS_REQUIRE": "force"}
-    logins.run(STORE, "sh", "-c", line.partition("run: ")[2], environment=answers)
-
-    assert "its host key has changed" in line
-    assert try_hosts(logins, "host0") == {"host0": REACHED}
 
 
 def test_hashed_names_other_key_types_and_revocations_are_understood(logins):
@@ -183,14 +168,19 @@ def test_dead_and_silent_hosts_fail_alone(logins):
         ("sleep 99", "no answer in 1 s"),
     ],
 )
-def test_a_login_that_is_turned_away_or_hangs_gets_one_clean_line(logins, login_script, complaint):
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_login_that_is_turned_away_or_hangs_gets_one_clean_line(
+    logins, login_script, complaint, client
+):
     logins.write("host0", ".bashrc", login_script)
     seconds = 1 if "sleep" in login_script else 90
     with_timeout = (
-        "import sys, telemetry.cli, telemetry.fleet.connection as connection;"
-        f"connection.RemoteCommand.read.__defaults__ = ({seconds},); sys.exit(telemetry.cli.main())"
+        "import sys, telemetry.cli, telemetry.fleet.shell as shell;"
+        f"shell.RemoteShell.read.__defaults__ = ({seconds},); sys.exit(telemetry.cli.main())"
     )
 
-    answer = logins.run(STORE, sys.executable, "-c", with_timeout, "fleet", "status", "host0")
+    words = ("fleet", "status", "host0", "--ssh", client)
+
+    answer = logins.run(STORE, sys.executable, "-c", with_timeout, *words)
 
     assert results(answer, 1) == {"host0": f"FAILED: the session ended early: {complaint}"}

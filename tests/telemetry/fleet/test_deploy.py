@@ -133,7 +133,7 @@ def test_an_old_python_is_named_before_anything_is_copied(logins):
 
     lines = results(logins.fleet("deploy", "host[0-1]", "--python", "~/old python"), 1)
 
-    assert "its Python is 3.8.10, and telemetry needs 3.11" in lines["host0"]
+    assert "its Python is 3.8.10, and telemetry needs 3.9" in lines["host0"]
     assert "it has no ~/old python that runs" in lines["host1"]
     assert os.listdir(logins.home("host0")) == ["old python"]
 

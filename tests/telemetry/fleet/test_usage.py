@@ -13,6 +13,7 @@ from tests.commands import telemetry
         ("status --hostfile missing", 1, "cannot read the hostfile missing"),
         ("status --hostfile comment", 1, "comment names no host"),
         ("status a --ssh-config missing", 1, "there is no missing"),
+        ("status a --ssh putty", 2, "invalid choice"),
         ("deploy a --targets missing/targets.json", 1, "its folder is missing"),
         ("deploy a --tls-cert missing", 1, "cannot read missing"),
         ("deploy a --psutil-wheel comment", 1, "it is not a wheel"),
@@ -28,3 +29,18 @@ def test_bad_input_stops_the_command_before_any_host_is_tried(
 
     assert (answer.returncode, answer.stdout) == (status, "")
     assert complaint in answer.stderr
+
+
+@pytest.mark.parametrize("words", ["fleet status a", "watch --hosts a"])
+@pytest.mark.parametrize(
+    ("client", "complaint"),
+    [("putty", "fleet.ssh is 'putty'. Make it paramiko or system"), ("system", "there is no ssh")],
+)
+def test_a_client_that_cannot_be_used_is_named(tmp_path, monkeypatch, words, client, complaint):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("TELEMETRY_FLEET_SSH", client)
+
+    answer = telemetry(*words.split())
+
+    assert answer.returncode == 1
+    assert complaint in answer.stdout + answer.stderr
