@@ -5,6 +5,7 @@ The fresh environments borrow this one's dependencies, so only the build backend
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,19 @@ from pathlib import Path
 
 import pytest
 
+from tests import old_pythons
+
 CHECKOUT = Path(__file__).parents[2]
 NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "tests", "venv")
+JOB = """
+import importlib.util, marks, sys, time
+assert sys.version_info[:2] == (3, 9)
+assert not any(map(importlib.util.find_spec, ("telemetry", "dash", "psutil")))
+for _ in range(30):
+    with marks.phase("data"):
+        time.sleep(0.01)
+    marks.step()
+"""
 
 
 def output(*command, **options):
@@ -97,3 +109,40 @@ def test_installed_demo_gives_its_three_verdicts(installs, tmp_path):
     page = tmp_path / "page.html"  # It needs the style sheet and the scripts from the wheel.
     output(installs["wheel"] / "bin/telemetry", "diagnose", "demo-io", "--html", page, cwd=tmp_path)
     assert "<h2>I/O-bound</h2>" in page.read_text()
+
+
+def assert_probes_a_job_on_python_39(telemetry, folder):
+    output(old_pythons.find("3.9"), "-m", "venv", "--without-pip", folder / "training")
+    shutil.copy(CHECKOUT / "telemetry/marks.py", folder)
+    (folder / "train.py").write_text(JOB)
+
+    output(telemetry, "run", "--", folder / "training/bin/python", "train.py", cwd=folder)
+
+    assert "1 rank, 30 steps" in output(telemetry, "diagnose", "latest", cwd=folder)
+
+
+def test_a_job_in_another_environment_on_python_39_is_probed(installs, tmp_path):
+    assert_probes_a_job_on_python_39(installs["wheel"] / "bin/telemetry", tmp_path)
+
+
+@pytest.mark.extended  # It downloads every dependency.
+@pytest.mark.parametrize("installer", ["uv", "pipx"])
+def test_the_readmes_install_works_where_python3_is_39(installer, tmp_path, monkeypatch):
+    readme = (CHECKOUT / "README.md").read_text()
+    first_line = re.search(r"```sh\n(.*)", readme)[1]
+    command = shlex.split(re.search(rf"{installer} (tool )?install [^#]*", first_line)[0])
+    clone = shutil.copytree(CHECKOUT, tmp_path / "clone", ignore=NOT_SOURCE)
+    (path := tmp_path / "path").mkdir()
+    (path / "python3").symlink_to(old_pythons.find("3.9"))
+    (path / "python3.11").symlink_to(Path(sys.executable).resolve())
+    (path / installer).symlink_to(Path(sys.executable).with_name(installer))
+    for name in [name for name in os.environ if name.startswith(("XDG_", "VIRTUAL_ENV"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", str(path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+
+    output(*command, cwd=clone)
+
+    shutil.rmtree(clone)
+    assert_probes_a_job_on_python_39(tmp_path / ".local/bin/telemetry", tmp_path)

@@ -95,7 +95,7 @@ def install() -> None:
     sys.modules["tomllib"] = tomli
     sys.modules.update(dict.fromkeys(NOT_BACKPORTED))  # Importing one raises ModuleNotFoundError.
     datetime.UTC = datetime.timezone.utc
-    enum.StrEnum = StrEnum
+    enum.StrEnum = StrEnum  # type: ignore[misc]
     termios.tcgetwinsize, termios.tcsetwinsize = tcgetwinsize, tcsetwinsize
     if sys.version_info < (3, 10):
         builtins.zip = zip_with_strict

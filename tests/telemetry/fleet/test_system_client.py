@@ -168,6 +168,7 @@ def test_hosts_fail_alone_with_sshs_reason_and_nothing_prompts(logins):
     eventually(lambda: not logins.processes(STORE))
 
 
+@pytest.mark.extended
 def test_a_killed_watch_leaves_no_process_here_or_on_the_node(logins):
     job = (sys.executable, "-uc", "import time; print(); time.sleep(300)")
     command = ["telemetry", "watch", "--hosts", "host0", *SYSTEM]
