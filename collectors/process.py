@@ -40,6 +40,16 @@ def own_environment() -> dict[str, str]:
     return environment
 
 
+def open_unnamed_file(label: str) -> int:
+    """Returns the descriptor of a new file. It is in memory if possible, as /tmp may be noexec."""
+    if hasattr(os, "memfd_create"):  # Conda's Pythons may lack it.
+        return os.memfd_create(label)
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
 def start_python(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
     """Runs one of our modules on our own import path, whatever the job's folder holds."""
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

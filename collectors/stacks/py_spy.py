@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from collectors.probe.faults import suppress
+from collectors.process import open_unnamed_file
 
 IN_OPEN = 0x20  # From linux/inotify.h.
 CPU_CLOCK = 2  # With a process id, as `clock_getcpuclockid` combines them.
@@ -73,7 +74,7 @@ class PySpy:
         command += [f"--duration={longest_seconds}", f"--output=/proc/self/fd/{OUTPUT_DESCRIPTOR}"]
         with ExitStack() as stack:
             stack.callback(os.close, notices := _notify_on_open(f"/proc/{pid}/task"))
-            stack.callback(os.close, output := os.memfd_create("stacks"))
+            stack.callback(os.close, output := open_unnamed_file("stacks"))
             messages, their_messages = os.pipe()
             stack.callback(os.close, messages)
             try:

@@ -37,7 +37,7 @@ OLDEST_PSUTIL = 6
 # All that `telemetry.fleet.node` imports. It is sent with every command, so it is kept small.
 NODE_PROGRAM = (
     *(f"telemetry/{name}.py" for name in ("__init__", "errors", "marks", "settings")),
-    *(f"collectors/{name}.py" for name in ("__init__", "metrics")),
+    *(f"collectors/{name}.py" for name in ("__init__", "metrics", "process")),
     *(f"collectors/storage/{name}.py" for name in ("__init__", "recording")),
     "collectors/probe/",
     "telemetry/fleet/__init__.py",

@@ -3,16 +3,15 @@
 import base64
 import io
 import math
-import os
 import signal
 import sys
-import tempfile
 import time
 import zipfile
 from collections.abc import Iterator
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from typing import Any
 
+from collectors.process import open_unnamed_file
 from telemetry.errors import TelemetryError
 
 GRACE_SECONDS = 60  # A connection that drops may say nothing, so this process ends itself.
@@ -20,15 +19,8 @@ MIN_CLOCK_OFFSET_SECONDS = 1.0  # One message cannot measure a smaller offset.
 
 
 def _anonymous_file(data: bytes) -> str:
-    """Puts data in a file with no name, and returns a path that lasts as long as this process.
-
-    The file is in memory if possible, as /tmp may be mounted noexec.
-    """
-    if hasattr(os, "memfd_create"):  # Conda's Pythons may lack it.
-        descriptor = os.memfd_create("telemetry")
-    else:
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
+    """Puts data in a file with no name, and returns a path that lasts as long as this process."""
+    descriptor = open_unnamed_file("telemetry")
     with open(descriptor, "wb", closefd=False) as opened:
         opened.write(data)
     return f"/proc/self/fd/{descriptor}"

@@ -209,6 +209,28 @@ def test_a_job_in_a_terminal_is_recorded_whatever_its_folder_holds(release, old_
     assert '"records":30' in log.read_text().replace(" ", "")
 
 
+def test_stacks_are_sampled_by_a_python_with_no_memfd(release, old_python):
+    script = f"""
+import os, sys
+vars(os).pop("memfd_create", None)  # As in conda-forge's.
+os.environ["PATH"] = {str(Path(sys.executable).parent)!r}
+from collectors.stacks.py_spy import PySpy
+with PySpy.recording(int(sys.argv[1]), 100, 1) as spy:
+    while not spy.has_ended:
+        spy.wait_for_sample(1)
+    print(spy.read_changes())
+"""
+    spin = "def spin():\n    print()\n    while True: pass\nspin()"
+    with subprocess.Popen([old_python, "-uc", spin], stdout=subprocess.PIPE) as job:
+        try:
+            job.stdout.readline()
+            (changes,) = printed(old_python, release, script, str(job.pid))
+        finally:
+            job.kill()
+
+    assert "'spin'" in changes
+
+
 def test_other_commands_work_or_say_that_this_copy_only_records(release, old_python):
     def run(*words):
         command = [old_python, "-E", "-S", release, *words]

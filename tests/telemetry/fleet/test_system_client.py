@@ -7,6 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.commands import eventually
 from tests.servers import program
 from tests.telemetry.fleet.nodes import (
