@@ -49,7 +49,7 @@ def open_shell(route: Route) -> Iterator[RemoteShell]:
             reason = message or getattr(error, "strerror", None) or str(error)
             raise TelemetryError(
                 f"cannot reach {route.address} port {route.port}{through}: {reason.rstrip('.')}. "
-                f"If `{route.manual_command()}` works, add --ssh system."
+                f"If `{route.manual_command()}` logs in without a prompt, add --ssh system."
             ) from None
         with deadline(RESPONSE_SECONDS, sock):
             channel = transport.open_session()
