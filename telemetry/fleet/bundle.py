@@ -27,9 +27,10 @@ from telemetry.cli import main
 
 try:
     sys.exit(main())
-except ModuleNotFoundError as error:
+except (ModuleNotFoundError, SyntaxError) as error:  # The rest of the code is for newer Pythons.
+    lacks = getattr(error, "name", "newer Python")
     sys.exit(
-        f"telemetry: this node's copy only records (it has no {error.name}). "
+        f"telemetry: this node's copy only records (it has no {lacks}). "
         "Run that command where telemetry is installed in full."
     )
 """

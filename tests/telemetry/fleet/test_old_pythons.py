@@ -11,6 +11,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 import termios
@@ -39,6 +40,8 @@ IMPORT_EACH = """
 import importlib, sys
 for name in sys.argv[1:]:
     try:
+        # A package that fails leaves behind the modules that it had imported.
+        importlib.import_module(name.rpartition(".")[0] or name)
         importlib.import_module(name)
         print(name)
     except ModuleNotFoundError:
@@ -112,26 +115,26 @@ def printed(python, release, script, *arguments):
     return answer.stdout.splitlines()
 
 
-def node_modules(python, release):
+def node_modules(release):
     """The modules that import on a bare node."""
     paths = (path for top in ("collectors", "telemetry") for path in (release / top).rglob("*.py"))
     names = (".".join(path.relative_to(release).with_suffix("").parts) for path in paths)
     left_out = (*NOT_BACKPORTED, "telemetry.__main__", "collectors.probe.boot")
     wanted = sorted(n.removesuffix(".__init__") for n in names if not n.startswith(left_out))
-    return printed(python, release, IMPORT_EACH, *wanted)
+    return printed(sys.executable, release, IMPORT_EACH, *wanted)
 
 
 @pytest.fixture(scope="module")
 def node_files(release):
-    paths = [REPOSITORY / name.replace(".", "/") for name in node_modules(sys.executable, release)]
+    paths = [REPOSITORY / name.replace(".", "/") for name in node_modules(release)]
     return [path / "__init__.py" if path.is_dir() else path.with_suffix(".py") for path in paths]
 
 
 def test_every_module_that_a_bare_node_can_import_imports(release, old_python):
-    modules = node_modules(sys.executable, release)
+    modules = node_modules(release)
 
     assert {"collectors.recorder.daemon", "telemetry.cli.collect"} < set(modules)
-    assert node_modules(old_python, release) == modules
+    assert printed(old_python, release, IMPORT_EACH, *modules) == modules
 
 
 def test_node_side_code_calls_nothing_newer_than_the_backports(node_files):
@@ -229,6 +232,15 @@ with PySpy.recording(int(sys.argv[1]), 100, 1) as spy:
             job.kill()
 
     assert "'spin'" in changes
+
+
+def test_a_command_whose_syntax_is_too_new_gives_no_traceback(release, old_python, tmp_path):
+    copy = shutil.copytree(release, tmp_path / "copy")
+    (copy / "telemetry/cli/runs.py").write_text("{}[0, *()]")
+
+    answer = subprocess.run([old_python, "-E", copy, "runs"], capture_output=True, text=True)
+
+    assert answer.stderr.startswith("telemetry: this node's copy only records (it has no newer")
 
 
 def test_other_commands_work_or_say_that_this_copy_only_records(release, old_python):
