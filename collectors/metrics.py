@@ -42,6 +42,9 @@ LINK_TRAFFIC = Range(highest_rate=200e9)  # 1.6 Tbit/s.
 STORAGE_TRAFFIC = Range(highest_rate=100e9)
 MEMORY_TRAFFIC = Range(highest_rate=4e12)  # Between GPUs, or out of the page cache.
 PACKETS = Range(highest_rate=1e9)
+ERRORS = Range(highest=2**31 - 17)  # DCGM's blanks begin just above.
+LANES = Range(1, 32)
+UNIX_TIME = Range(ABOVE_ZERO, 4e9)
 ELAPSED = Range(highest_rate=1)  # Time that is counted once, however many tasks share it.
 TASK_TIME = Range(highest_rate=10_000)  # Time that is summed over cores or threads.
 
@@ -171,6 +174,53 @@ LINK_SUSTAINED_BYTES = declare(
     LINK_TRAFFIC,
 )
 
+GPU_XID_TIME = declare(
+    "gpu_xid_timestamp_seconds",
+    "gpu xid",
+    "When the driver last reported this Xid, by the node's clock. Absent until it has.",
+    UNIX_TIME,
+)
+GPU_ERRORS = declare(
+    "gpu_errors_total",
+    "gpu kind",
+    "ecc_corrected, ecc_uncorrected, remapped_rows, pcie_replay, nvlink_crc or nvlink_recovery.",
+    ERRORS,
+)
+GPU_ROW_REMAPPING = declare(
+    "gpu_row_remapping", "gpu state", "1 if a memory row's remapping is pending, or failed.", SHARE
+)
+GPU_PCIE_LANES = declare("gpu_pcie_lanes", "gpu", "Width of the PCIe link now.", LANES)
+GPU_PCIE_LANES_LIMIT = declare("gpu_pcie_lanes_limit", "gpu", "The most that it can have.", LANES)
+PORT_UP = declare(
+    "rdma_port_up", "port", "1 while the port is active, else 0, as when it has no cable.", SHARE
+)
+PORT_SPEED = declare(
+    "rdma_port_speed_bytes_per_second",
+    "port",
+    "The rate that the port has agreed with its switch.",
+    LINK_SPEED.possible,
+)
+PORT_ERRORS = declare(
+    "rdma_port_errors_total",
+    "port kind",
+    "Times that the link was `downed`, and `symbol` and `receive` errors.",
+    ERRORS,
+)
+# These tell of faults, and not of load: they are neither divided among jobs nor cut to the steps.
+HEALTH = {
+    metric.name
+    for metric in (
+        GPU_XID_TIME,
+        GPU_ERRORS,
+        GPU_ROW_REMAPPING,
+        GPU_PCIE_LANES,
+        GPU_PCIE_LANES_LIMIT,
+        PORT_UP,
+        PORT_SPEED,
+        PORT_ERRORS,
+    )
+}
+
 CPU_SECONDS = declare(
     "cpu_seconds_total", "mode", "Time of all CPUs: busy, idle, iowait, steal.", TASK_TIME
 )
@@ -271,7 +321,7 @@ JOB_PAUSED_SINCE = declare(
     "job_pause_timestamp_seconds",
     "rank phase",
     "Since when a rank has done nothing that is timed. Absent while it makes progress.",
-    Range(ABOVE_ZERO, 4e9),
+    UNIX_TIME,
 )
 # By the metric that each stands in for. A recording holds a container's links under those names.
 JOB_LINKS = {

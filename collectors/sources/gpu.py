@@ -7,9 +7,11 @@ from pathlib import Path
 from collectors.metrics import GPU_INFO, GPU_UP, Sample
 from collectors.sources.amd import amd_gpus
 from collectors.sources.nvidia import nvidia_gpus
+from collectors.sources.nvidia_health import NvidiaHealth
 from collectors.sources.sampler import AbsentError, MetricSource, Sampler, State
 
 TIMEOUT_SECONDS = 0.35  # Less than the sampler's, so that one hung GPU does not hide the rest.
+HEALTH_SHARE = 0.3  # Of that, which is then waited for faults. Both fit in the sampler's.
 
 
 class NodeGpus:
@@ -25,6 +27,8 @@ class NodeGpus:
         self._clock = clock
         self._sysfs = sysfs
         self._gpus: Sampler | None = None
+        self._health: NvidiaHealth | None = None
+        self._nvidia_indexes: list[str] = []
         self.uuids: dict[str, str] = {}  # By index, of every card that has answered.
 
     def read(self) -> Iterator[Sample]:
@@ -38,6 +42,9 @@ class NodeGpus:
             for (name, labels), _ in reading.samples:
                 if name == GPU_INFO.name:
                     self.uuids[index] = dict(labels)["gpu"]
+        if self._health:
+            up = (i for i in self._nvidia_indexes if i in readings and readings[i].state is State.OK)
+            yield from self._health.read({index: self.uuids[index] for index in up})
 
     def _find(self) -> Sampler:
         """Returns a sampler of all cards, with AMD's numbered after NVIDIA's."""
@@ -45,6 +52,8 @@ class NodeGpus:
         reason = ""
         try:
             gpus += nvidia_gpus(self._clock)
+            self._nvidia_indexes = list(map(str, range(len(gpus))))
+            self._health = NvidiaHealth(HEALTH_SHARE * self._timeout_seconds, self._clock)
         except AbsentError as absence:
             reason = str(absence)
         gpus += amd_gpus(self._sysfs, first_index=len(gpus))

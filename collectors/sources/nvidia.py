@@ -39,7 +39,7 @@ BUS_FIELDS = (
 )
 
 
-def _call_nvml(query: Callable[..., Any] | None, *arguments: Any) -> Any:
+def call_nvml(query: Callable[..., Any] | None, *arguments: Any) -> Any:
     """Calls NVML. Returns None for whatever this card, driver, binding or user cannot have."""
     try:
         return query(*arguments) if query else None
@@ -47,6 +47,15 @@ def _call_nvml(query: Callable[..., Any] | None, *arguments: Any) -> Any:
         if error.value in LOST:
             raise
         return None
+
+
+def field_value(field: Any) -> int | None:
+    """Returns the count in one of NVML's field values, or None if it holds none."""
+    if field.nvmlReturn != pynvml.NVML_SUCCESS:
+        return None
+    narrow = field.valueType == pynvml.NVML_VALUE_TYPE_UNSIGNED_INT
+    value: int = field.value.uiVal if narrow else field.value.ullVal
+    return value if value < BLANK else None
 
 
 class NvidiaGpu:
@@ -65,7 +74,7 @@ class NvidiaGpu:
         except pynvml.NVMLError_NoPermission as error:
             raise AbsentError("this GPU is another job's") from error
         uuid = pynvml.nvmlDeviceGetUUID(handle)  # The index differs from CUDA's, and between boots.
-        model = _call_nvml(pynvml.nvmlDeviceGetName, handle) or "unknown"
+        model = call_nvml(pynvml.nvmlDeviceGetName, handle) or "unknown"
         yield metrics.GPU_INFO.sample(1, gpu=uuid, index=str(self._index), model=model)
         parts = (self._load, self._memory, self._clocks)
         basics = [sample for part in parts for sample in part(handle, uuid)]
@@ -79,17 +88,19 @@ class NvidiaGpu:
             if identifier in activity:
                 yield metric.sample(activity[identifier] / 100, gpu=uuid)
         yield from self._buses(handle, uuid, activity)
-        generation = _call_nvml(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle)
-        width = _call_nvml(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle)
+        generation = call_nvml(pynvml.nvmlDeviceGetCurrPcieLinkGeneration, handle)
+        width = call_nvml(pynvml.nvmlDeviceGetCurrPcieLinkWidth, handle)
         if speed := link_bytes_per_second(generation, width):
             yield metrics.GPU_BUS_SPEED.sample(speed, gpu=uuid, bus="pcie")
+        if width:
+            yield metrics.GPU_PCIE_LANES.sample(width, gpu=uuid)
 
     def _load(self, handle: Any, uuid: str) -> Iterator[Sample]:
-        if (rates := _call_nvml(pynvml.nvmlDeviceGetUtilizationRates, handle)) is not None:
+        if (rates := call_nvml(pynvml.nvmlDeviceGetUtilizationRates, handle)) is not None:
             yield metrics.GPU_UTILIZATION.sample(rates.gpu / 100, gpu=uuid)
-        if (milliwatts := _call_nvml(pynvml.nvmlDeviceGetPowerUsage, handle)) is not None:
+        if (milliwatts := call_nvml(pynvml.nvmlDeviceGetPowerUsage, handle)) is not None:
             yield metrics.GPU_POWER.sample(milliwatts / 1e3, gpu=uuid)
-        if (milliwatts := _call_nvml(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)) is not None:
+        if (milliwatts := call_nvml(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)) is not None:
             yield metrics.GPU_POWER_LIMIT.sample(milliwatts / 1e3, gpu=uuid)
         celsius = _call_first_available(
             ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"),
@@ -101,18 +112,18 @@ class NvidiaGpu:
 
     def _memory(self, handle: Any, uuid: str) -> Iterator[Sample]:
         # Version 2 leaves the driver's own reserve out of `used`.
-        memory = _call_nvml(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-        memory = memory or _call_nvml(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        memory = call_nvml(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+        memory = memory or call_nvml(pynvml.nvmlDeviceGetMemoryInfo, handle)
         if memory and memory.total:  # A card that shares the host's memory may claim to have none.
             yield metrics.GPU_MEMORY_USED.sample(memory.used, gpu=uuid)
             yield metrics.GPU_MEMORY_SIZE.sample(memory.total, gpu=uuid)
 
     def _clocks(self, handle: Any, uuid: str) -> Iterator[Sample]:
         for clock, kind in CLOCKS.items():
-            if (megahertz := _call_nvml(pynvml.nvmlDeviceGetClockInfo, handle, kind)) is not None:
+            if (megahertz := call_nvml(pynvml.nvmlDeviceGetClockInfo, handle, kind)) is not None:
                 yield metrics.GPU_CLOCK.sample(megahertz * 10**6, gpu=uuid, clock=clock)
             if (
-                megahertz := _call_nvml(pynvml.nvmlDeviceGetMaxClockInfo, handle, kind)
+                megahertz := call_nvml(pynvml.nvmlDeviceGetMaxClockInfo, handle, kind)
             ) is not None:
                 yield metrics.GPU_CLOCK_LIMIT.sample(megahertz * 10**6, gpu=uuid, clock=clock)
         reasons = _call_first_available(
@@ -131,19 +142,17 @@ class NvidiaGpu:
         """
         now = self._clock()
         seconds, self._buses_at = now - self._buses_at, now
-        fields = _call_nvml(pynvml.nvmlDeviceGetFieldValues, handle, [row[2] for row in BUS_FIELDS])
+        fields = call_nvml(pynvml.nvmlDeviceGetFieldValues, handle, [row[2] for row in BUS_FIELDS])
         seen = set()
         for (bus, direction, _, unit), field in zip(BUS_FIELDS, fields or (), strict=False):
             key = (bus, direction)
             if field.nvmlReturn != pynvml.NVML_SUCCESS or key in seen:
                 continue
             seen.add(key)
-            narrow = field.valueType == pynvml.NVML_VALUE_TYPE_UNSIGNED_INT
-            reading = field.value.uiVal if narrow else field.value.ullVal
-            if reading >= BLANK:
+            if (reading := field_value(field)) is None:
                 continue
             moved = reading - self._bus_readings.get(key, reading)
-            if narrow:
+            if field.valueType == pynvml.NVML_VALUE_TYPE_UNSIGNED_INT:
                 moved %= WRAP
                 if bus == "pcie" and key in self._bus_readings:
                     rate = activity.get(PCIE_RATES[direction], 0.0) * BYTES_PER_MEBIBYTE
@@ -158,18 +167,18 @@ class NvidiaGpu:
     def _activity(self, handle: Any) -> dict[int, float]:
         """GPM's figures since the last read, by their id, on Hopper and later."""
         if not self._activity_samples:
-            support = _call_nvml(pynvml.nvmlGpmQueryDeviceSupport, handle)
+            support = call_nvml(pynvml.nvmlGpmQueryDeviceSupport, handle)
             if support is None or not support.isSupportedDevice:
                 return {}
         while len(self._activity_samples) < 2:
-            if (sample := _call_nvml(pynvml.nvmlGpmSampleAlloc)) is None:
+            if (sample := call_nvml(pynvml.nvmlGpmSampleAlloc)) is None:
                 return {}
             self._activity_samples.append(sample)
         now, before = self._clock(), self._activity_at
         if before is not None and now - before <= ACTIVITY_SECONDS:
             return {}
         older, newer = self._activity_samples
-        if _call_nvml(pynvml.nvmlGpmSampleGet, handle, newer) is None:
+        if call_nvml(pynvml.nvmlGpmSampleGet, handle, newer) is None:
             return {}
         self._activity_samples, self._activity_at = [newer, older], now
         if before is None:
@@ -181,7 +190,7 @@ class NvidiaGpu:
         slots = request.metrics[: len(identifiers)]
         for slot, identifier in zip(slots, identifiers, strict=True):
             slot.metricId = identifier
-        if _call_nvml(pynvml.nvmlGpmMetricsGet, request) is None:
+        if call_nvml(pynvml.nvmlGpmMetricsGet, request) is None:
             return {}
         return {
             slot.metricId: slot.value for slot in slots if slot.nvmlReturn == pynvml.NVML_SUCCESS
@@ -190,7 +199,7 @@ class NvidiaGpu:
 
 def _call_first_available(names: tuple[str, ...], *arguments: Any) -> Any:
     """Tries each name of a renamed query. Old drivers lack the new one, and CUDA 14 the old."""
-    answers = (_call_nvml(getattr(pynvml, name, None), *arguments) for name in names)
+    answers = (call_nvml(getattr(pynvml, name, None), *arguments) for name in names)
     return next((answer for answer in answers if answer is not None), None)
 
 

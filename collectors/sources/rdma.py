@@ -1,7 +1,8 @@
 """Traffic on InfiniBand, RoCE and EFA ports, which /proc/net/dev does not count."""
 
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +12,14 @@ from collectors.metrics import (
     LINK_SPEED,
     LINK_TRANSMIT_WAIT,
     LINK_TRANSMIT_WAIT_SECONDS,
+    PORT_SPEED,
     RECEIVE,
     TRANSMIT,
     Sample,
 )
 from collectors.sources.bursts import CounterSnapshot
 from collectors.sources.kernel import attribute, count
+from collectors.sources.rdma_health import PortHealth
 from collectors.sources.sampler import AbsentError
 
 BYTES_PER_WORD = 4  # At any link width.
@@ -80,16 +83,30 @@ def _tick_seconds(port: Path, speed: float | None, lanes: int | None) -> float |
     return None if attribute(port / "link_layer") == "Ethernet" else BYTES_PER_TICK / speed
 
 
+def _name(port: Path) -> str:
+    return f"{port.parents[1].name}/{port.name}"
+
+
+def _not_down(states: dict[Path, str]) -> dict[str, Path]:
+    return {_name(port): port for port, state in states.items() if not state.endswith("DOWN")}
+
+
 class RdmaPorts:
     """Reads RDMA ports. Each is named `device/number`, which no network interface can be."""
 
-    def __init__(self, sysfs: Path = Path("/sys")) -> None:
+    def __init__(
+        self, sysfs: Path = Path("/sys"), clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._sysfs = sysfs
+        self._health = PortHealth(clock)
         self._counters: dict[str, tuple[_ByteCounter, _ByteCounter]] | None = None
         self._waits: dict[str, tuple[int, float]] = {}  # Ticks and seconds at the last read.
 
     def read(self) -> Iterator[Sample]:
-        ports = self._ports()
+        states = self._states()
+        for port, state in states.items():
+            yield from self._health.read(_name(port), port, state)
+        ports = _not_down(states)
         yield from self._traffic(ports)
         for link, port in ports.items():
             for direction, drops in ((RECEIVE, "rcv"), (TRANSMIT, "xmit")):
@@ -99,6 +116,7 @@ class RdmaPorts:
             speed, lanes = _rate(port)
             if speed is not None:
                 yield LINK_SPEED.sample(speed, link=link)
+                yield PORT_SPEED.sample(speed, port=link)
             if (ticks := _counter(port / "counters/port_xmit_wait")) is not None:
                 yield LINK_TRANSMIT_WAIT.sample(ticks, link=link)
                 if tick_seconds := _tick_seconds(port, speed, lanes):
@@ -108,7 +126,9 @@ class RdmaPorts:
     def snapshot(self) -> CounterSnapshot:
         """Reads only the counters that the last read found: each may cost a firmware command."""
         if self._counters is None:
-            self._traffic(self._ports())
+            self._traffic(_not_down(self._states()))
+            if self._counters is None:
+                raise AbsentError("no RDMA port is up")
         counts = {
             link: (received, sent)
             for link, (receive, transmit) in (self._counters or {}).items()
@@ -124,7 +144,7 @@ class RdmaPorts:
             samples += [LINK_BYTES.sample(n, link=link, direction=d) for d, (_, n) in found.items()]
             if RECEIVE in found and TRANSMIT in found:
                 counters[link] = (found[RECEIVE][0], found[TRANSMIT][0])
-        self._counters = counters
+        self._counters = counters if ports else None
         return samples
 
     def _waited_seconds(self, link: str, ticks: int, tick_seconds: float) -> float:
@@ -134,13 +154,9 @@ class RdmaPorts:
         self._waits[link] = (ticks, seconds)
         return seconds
 
-    def _ports(self) -> dict[str, Path]:
-        ports = {
-            f"{port.parents[1].name}/{port.name}": port
-            for port in sorted(self._sysfs.glob("class/infiniband/*/ports/*"))
-            if not attribute(port / "state").endswith("DOWN")
-        }
+    def _states(self) -> dict[Path, str]:
+        ports = sorted(self._sysfs.glob("class/infiniband/*/ports/*"))
         if not ports:
             self._counters = None
             raise AbsentError("no InfiniBand, RoCE or EFA port")
-        return ports
+        return {port: attribute(port / "state") for port in ports}

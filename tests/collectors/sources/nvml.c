@@ -6,14 +6,14 @@
 #include <unistd.h>
 
 enum { SUCCESS, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, VERSION_MISMATCH = 25, HANG = -1 };
-enum { INSUFFICIENT_SIZE = 7 };
+enum { INSUFFICIENT_SIZE = 7, TIMEOUT = 10, XID_EVENT = 8 };
 enum { UNSIGNED_INT = 1, UNSIGNED_LONG_LONG = 3 };
 enum { MOST_GPUS = 16, MOST_FAULTS = 32, NVLINKS = 4 };
 #define GIB (1ULL << 30)
 #define VERSION(type, number) (sizeof(type) | (number) << 24)
 
 typedef unsigned long long u64;
-typedef struct { unsigned index; u64 field_reads, gpm_reads; int calls[MOST_FAULTS]; } Gpu;
+typedef struct { unsigned index; u64 field_reads, gpm_reads, error_reads, xids_taken; int calls[MOST_FAULTS]; } Gpu;
 typedef struct { unsigned gpu, memory; } Utilization;
 typedef struct { unsigned pid; u64 memory; unsigned instances[2]; } Process;
 typedef struct { u64 total, free, used; } Memory;
@@ -25,6 +25,8 @@ typedef struct {
     unsigned type, status;
     union { unsigned narrow; u64 wide; } value;
 } Field;
+typedef struct { Gpu *gpu; } EventSet;
+typedef struct { Gpu *gpu; u64 type, data; unsigned instances[2]; } Event;
 typedef struct { unsigned version, supported; } GpmSupport;
 typedef struct { Gpu *gpu; u64 serial; } GpmSample;
 typedef struct { unsigned id, status; double value; char *names[3]; } GpmMetric;
@@ -141,8 +143,49 @@ int nvmlDeviceGetCurrPcieLinkGeneration(Gpu *gpu, unsigned *generation) {
 
 int nvmlDeviceGetCurrPcieLinkWidth(Gpu *gpu, unsigned *lanes) {
     ENTER(gpu);
-    *lanes = setting("NVML_PCIE_LANES", 16);
+    char name[32];
+    snprintf(name, sizeof name, "NVML_PCIE_LANES_%u", gpu->index);
+    *lanes = setting(name, setting("NVML_PCIE_LANES", 16));
     return SUCCESS;
+}
+
+int nvmlDeviceGetMaxPcieLinkWidth(Gpu *gpu, unsigned *lanes) {
+    ENTER(gpu);
+    *lanes = 16;
+    return SUCCESS;
+}
+
+int nvmlEventSetCreate(EventSet **set) {
+    ENTER(&driver);
+    *set = calloc(1, sizeof **set);
+    return SUCCESS;
+}
+
+int nvmlEventSetFree(EventSet *set) {
+    free(set);
+    return SUCCESS;
+}
+
+int nvmlDeviceRegisterEvents(Gpu *gpu, u64 types, EventSet *set) {
+    ENTER(gpu);
+    set->gpu = types & XID_EVENT ? gpu : NULL;
+    return SUCCESS;
+}
+
+/* Gives the next line of the file NVML_XIDS that is about the set's card. */
+int nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned milliseconds) {
+    ENTER(set->gpu);
+    FILE *file = getenv("NVML_XIDS") ? fopen(getenv("NVML_XIDS"), "r") : NULL;
+    unsigned index, code, seen = 0;
+    int status = TIMEOUT;
+    while (file && status && fscanf(file, "%u %u", &index, &code) == 2) {
+        if (index != set->gpu->index || seen++ < set->gpu->xids_taken) continue;
+        set->gpu->xids_taken++;
+        *event = (Event){set->gpu, XID_EVENT, code};
+        status = SUCCESS;
+    }
+    if (file) fclose(file);
+    return status;
 }
 
 /* Clocks are numbered graphics, SM, memory, video. */
@@ -180,9 +223,36 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(Gpu *gpu, u64 *reasons) {
 }
 #endif
 
+/* NVML_FIELD_<id> gives a field's value on card 0. Errors grow by it at each call. */
+static int error_fields(Gpu *gpu, int count, Field *fields) {
+    ENTER(gpu);
+    u64 nvlink = setting("NVML_NVLINK", 4);
+    gpu->error_reads += fields->id != 91;
+    for (Field *field = fields; field < fields + count; field++) {
+        char name[32];
+        snprintf(name, sizeof name, "NVML_FIELD_%u", field->id);
+        u64 given = gpu->index ? 0 : setting(name, 0);
+        int is_known = 1;
+        field->type = UNSIGNED_LONG_LONG;
+        field->value.wide = given * gpu->error_reads;
+        switch (field->id) {
+        case 3: case 4: case 94: case 143: break;
+        case 144: case 145: field->value.wide = given; break;
+        case 91: field->value.wide = nvlink ? NVLINKS : 0; break;
+        case 38: case 59: is_known = nvlink == 4; break;
+        case 162: case 163: is_known = nvlink == 4 && field->scope < NVLINKS; break;
+        case 215: is_known = nvlink == 5 && field->scope < NVLINKS; break;
+        default: is_known = 0;
+        }
+        field->status = is_known ? SUCCESS : NOT_SUPPORTED;
+    }
+    return SUCCESS;
+}
+
 /* Every counter advances by one step at each call. */
 int nvmlDeviceGetFieldValues(Gpu *gpu, int count, Field *fields) {
     ENTER(gpu);
+    if (fields->id != 197) return error_fields(gpu, count, fields);
     u64 reads = ++gpu->field_reads, pcie = reads * setting("NVML_PCIE_BYTES", 2000);
     u64 nvlink = setting("NVML_NVLINK", 4);
     if (reads > setting("NVML_RESET_AFTER", -1)) reads -= setting("NVML_RESET_AFTER", 0);

@@ -17,6 +17,9 @@
 | pcie_bytes        | 2000   | sent between two reads; half as much is received       |
 | reset_after       |        | reads after which the NVLink counters start again      |
 | pid_on_N          |        | the process that computes on card N                    |
+| pcie_lanes_N      | 16     | the width of card N's link, of 16                      |
+| xids              |        | a file whose lines, `CARD CODE`, are Xid events        |
+| field_N           | 0      | card 0's field N. A count grows by this at each read   |
 """
 
 import os

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,7 @@ def test_healthy_card_gives_every_metric_in_base_units(driver):
     assert bus(gpu, "pcie") == {"transmit": 2000, "receive": 1000}
     declared = {name for name in metrics.METRICS if name.startswith("telemetry_gpu_")}
     elsewhere = (metrics.GPU_DRIVERS, metrics.GPU_DRAM_ACTIVITY, metrics.GPU_ENGINE_ACTIVITY)
+    declared.remove(metrics.GPU_XID_TIME.name)
     assert {series.name for series, _ in gpu.samples} == declared - {m.name for m in elsewhere}
 
 
@@ -278,3 +280,67 @@ def test_renamed_calls_work_on_a_driver_that_has_only_one_name(tmp_path, age, us
     assert gpu.one(metrics.GPU_TEMPERATURE) == 64
     assert gpu.one(metrics.GPU_THROTTLED, reason="power_cap") == 1
     assert gpu.one(metrics.GPU_MEMORY_USED) == used
+
+
+def errors(gpu):
+    return gpu.by(metrics.GPU_ERRORS, "kind", gpu=nvml.uuid(0))
+
+
+def test_errors_remapping_and_lanes_come_from_their_own_fields(driver):
+    fields = {3: 7, 4: 1, 143: 2, 94: 30, 38: 50, 59: 3, 144: 1}
+    gpus = last(driver, gpus=2, pcie_lanes_1=4, **{f"field_{n}": v for n, v in fields.items()})
+    assert errors(gpus) == {
+        "ecc_corrected": 7,
+        "ecc_uncorrected": 1,
+        "remapped_rows": 2,
+        "pcie_replay": 30,
+        "nvlink_crc": 50,
+        "nvlink_recovery": 3,
+    }
+    remapping = gpus.by(metrics.GPU_ROW_REMAPPING, "state", gpu=nvml.uuid(0))
+    assert remapping == {"pending": 1, "failed": 0}
+    assert gpus.by(metrics.GPU_PCIE_LANES, "gpu") == {nvml.uuid(0): 16, nvml.uuid(1): 4}
+    assert gpus.one(metrics.GPU_PCIE_LANES_LIMIT, gpu=nvml.uuid(1)) == 16
+
+
+@pytest.mark.parametrize(
+    ("generation", "counts"),
+    [(4, {"nvlink_crc": 4 * 5, "nvlink_recovery": 4}), (5, {"nvlink_recovery": 4 * 2}), (0, {})],
+)
+def test_nvlink_errors_are_summed_over_links_where_the_totals_read_zero(driver, generation, counts):
+    found = errors(last(driver, nvlink=generation, field_163=5, field_162=1, field_215=2))
+    assert {kind: n for kind, n in found.items() if kind.startswith("nvlink")} == counts
+
+
+def test_error_counters_are_read_twice_a_minute_and_served_in_between(driver):
+    found = readings(driver, reads=5, seconds_apart=10, field_94=1)
+    assert [errors(Values(each.samples))["pcie_replay"] for each in found] == [1, 1, 1, 2, 2]
+
+
+def test_xid_is_dated_and_outlasts_its_card(driver, tmp_path):
+    (xids := tmp_path / "xids").write_text("0 48\n0 79\n1 13\n")
+    began = time.time()
+    gpus = last(driver, fault("Handle", nvml.LOST, 0, 2), gpus=2, xids=xids)
+    assert gpus.by(metrics.GPU_UP, "index") == {"0": 0, "1": 1}
+    times = gpus.by(metrics.GPU_XID_TIME, "xid", gpu=nvml.uuid(0))
+    assert times.keys() == {"48", "79"}
+    assert began < times["48"] <= times["79"] < time.time()
+    assert gpus.by(metrics.GPU_XID_TIME, "xid", gpu=nvml.uuid(1)).keys() == {"13"}
+
+
+def test_a_card_has_a_bounded_number_of_xid_series(driver, tmp_path):
+    (xids := tmp_path / "xids").write_text("".join(f"0 {code}\n" for code in range(1, 101)))
+    codes = last(driver, xids=xids).by(metrics.GPU_XID_TIME, "xid")
+    assert sorted(map(int, codes)) == list(range(85, 101))
+
+
+def test_card_without_events_keeps_its_counters(driver):
+    gpu = last(driver, fault("RegisterEvents", nvml.NOT_SUPPORTED), field_4=1)
+    assert errors(gpu)["ecc_uncorrected"] == 1
+
+
+def test_query_for_errors_that_hangs_costs_neither_the_load_nor_the_xids(driver, tmp_path):
+    (xids := tmp_path / "xids").write_text("0 119\n")
+    gpu = last(driver, fault("error_fields", nvml.HANG), timeout=5, xids=xids)
+    assert (gpu.one(metrics.GPU_UP), gpu.one(metrics.GPU_UTILIZATION), errors(gpu)) == (1, 0.97, {})
+    assert gpu.by(metrics.GPU_XID_TIME, "xid").keys() == {"119"}

@@ -6,6 +6,9 @@ from collectors.metrics import (
     LINK_SPEED,
     LINK_TRANSMIT_WAIT,
     LINK_TRANSMIT_WAIT_SECONDS,
+    PORT_ERRORS,
+    PORT_SPEED,
+    PORT_UP,
 )
 from collectors.sources import kernel
 from collectors.sources.rdma import RdmaPorts
@@ -99,7 +102,8 @@ def test_saturated_counters_are_unknown_and_not_idle(tmp_path):
         "counters/port_xmit_discards": 2**16 - 1,
     }
     source = port(tmp_path, stuck)
-    assert (read(source).samples, source.snapshot()()) == ([], {})
+    assert read(source).samples == [PORT_UP.sample(1, port="mlx5_0/1")]
+    assert source.snapshot()() == {}
 
 
 def test_old_stack_is_read_from_its_64_bit_counters(tmp_path):
@@ -143,3 +147,24 @@ def test_port_that_comes_up_joins_fast_sampling_at_the_next_read(tmp_path):
     port(tmp_path, WORDS, number=2)
     read(source)
     assert set(source.snapshot()()) == {"mlx5_0/1", "mlx5_0/2"}
+
+
+@pytest.mark.parametrize(("state", "is_up"), [("4: ACTIVE", 1), ("2: INIT", 0), ("1: DOWN", 0)])
+def test_every_port_says_whether_it_is_up_and_how_often_it_went_down(tmp_path, state, is_up):
+    values = read(port(tmp_path, {"state": state, "counters/link_downed": 2}))
+    assert values.by(PORT_UP, "port") == {"mlx5_0/1": is_up}
+    assert values.by(PORT_ERRORS, "kind") == {"downed": 2}
+
+
+def test_port_that_is_down_has_no_traffic_and_not_the_rate_that_its_driver_makes_up(tmp_path):
+    values = read(port(tmp_path, {**WORDS, "state": "1: DOWN", "rate": "10 Gb/sec (4X SDR)"}))
+    assert [values.one(metric) for metric in (LINK_BYTES, LINK_SPEED, PORT_SPEED)] == [None] * 3
+
+
+def test_errors_are_read_twice_a_minute_and_when_the_state_changes(tmp_path):
+    now = [0.0]
+    source, seen = RdmaPorts(tmp_path, lambda: now[0]), []
+    for now[0], state in [(0, "ACTIVE"), (29, "ACTIVE"), (30, "ACTIVE"), (31, "DOWN")]:
+        port(tmp_path, {"state": state, "counters/symbol_error": now[0]})
+        seen.append(read(source).one(PORT_ERRORS, kind="symbol"))
+    assert seen == [0, 0, 30, 31]
