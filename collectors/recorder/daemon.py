@@ -23,6 +23,7 @@ from collectors.probe.ptrace import SAMPLER_FILE
 from collectors.probe.records import FORMAT
 from collectors.process import is_running, start_python
 from collectors.recorder.orphans import find_leftovers, infer_status
+from collectors.recorder.stall_reports import StallReporter
 from collectors.sources import job_sources, node_sources
 from collectors.sources.networks import JobInterfaces, as_job_samples
 from collectors.sources.pauses import Pauses
@@ -67,6 +68,7 @@ class Recorder:
         self._guard = CleaningGuard(spool.folder)
         self._outliving: set[Path] = set()  # The files of ranks that have outlived the commands.
         self._misses: Counter[str] = Counter()
+        self._stall_reporter = StallReporter(spool)
         self._first_offset = _clock_offset()
 
     def run(self) -> None:
@@ -102,6 +104,7 @@ class Recorder:
                 self._stacks.stop()
             self._publish(now, readings, self._end_state() if is_over else "running")
             saved = self._save(now, readings, is_last=is_over)
+            self._stall_reporter.update(self._folder.parent, is_over)
             if is_over:
                 break
             early = time.monotonic() - started < EARLY_SECONDS

@@ -64,6 +64,11 @@ class StepWriters:
         writers = sorted(self._writers.values(), key=lambda writer: writer.holds_lock)
         return {writer.pid: writer.rank for writer in writers}
 
+    @property
+    def by_file(self) -> dict[str, tuple[int, int]]:
+        """The process id and rank of each steps file's writer."""
+        return {name: (writer.pid, writer.rank) for name, writer in self._writers.items()}
+
     def refresh(self, step_files: Iterable[str], open_file: Callable[[str], BinaryIO]) -> None:
         locks = cache(file_locks)
         self._lookups = Counter({name: self._lookups[name] for name in step_files})

@@ -239,10 +239,12 @@ def record(
     home: Path,
     outer: RunContext | None = None,
     capture: OutputCapture | None = None,
+    watch: Callable[[RunSpool, threading.Event], None] | None = None,
     **facts: Any,
 ) -> WrapperResult:
     """Runs and records a command. `facts` go in the job's file.
 
+    `watch` runs beside it on a thread that is never waited for, until its event is set.
     Raises OSError only if the command itself cannot be started.
     """
     too_late = threading.Event()
@@ -259,7 +261,8 @@ def record(
         )
     except OSError as error:
         too_late.set()
-        warn(f"the job runs unrecorded: {error}. Set TELEMETRY_SPOOL to a local folder.")
+        how = "unrecorded, and without --on-stall" if watch else "unrecorded"
+        warn(f"the job runs {how}: {error}. Set TELEMETRY_SPOOL to a local folder.")
         return WrapperResult(Job(command, own_environment()).wait(lambda: None))
     try:
         context = outer or propagation.new_context(run_id, recording.spool, home)
@@ -286,6 +289,8 @@ def record(
     keeper = threading.Thread(target=keep, daemon=True)
     with suppress(RuntimeError):  # The user may start no more.
         keeper.start()
+        if watch:
+            threading.Thread(target=watch, args=(recording.spool, ended), daemon=True).start()
     if capture:
         capture.start(job.pid, folder)
     status = job.wait(capture.supervise if capture else lambda: None)

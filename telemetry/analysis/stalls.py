@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from collectors.metrics import JOB_PAUSED_SINCE, JOB_TASK_SECONDS
+from collectors.recorder.culprit import find_culprit
 from collectors.storage.recording import LONGEST_PAUSE_SECONDS
 from collectors.storage.stack_formats import WaitKind
 from telemetry.analysis import thresholds
@@ -16,10 +17,6 @@ from telemetry.models.counters import Span
 from telemetry.models.diagnosis import Confidence, Stall, least_sure
 from telemetry.models.run import Rank, Run
 from telemetry.text.units import duration, listed
-
-# Ranks in these phases may only be waiting for another: a collective holds up the GPU's stream too.
-PASSIVE = ("communication", "gpu")
-EXTERNAL = ("data", "checkpoint")
 
 
 def find_stall(run: Run, table: StepTable) -> Stall | None:
@@ -41,15 +38,11 @@ def find_stall(run: Run, table: StepTable) -> Stall | None:
     if any(_is_at_work(run, rank, seconds) for rank in silent):
         return None
     step = int(run.windows["step"].max())
-    counts = Counter(phase for phase, _ in pauses.values())
-    active = [rank for rank, (phase, _) in pauses.items() if phase not in PASSIVE]
     if silent:
         return Stall(seconds, step, silent[0].rank, silent[0].node, None)
-    if not active:
+    if (rank := find_culprit(pauses)) is None:
+        counts = Counter(phase for phase, _ in pauses.values())
         return Stall(seconds, step, None, None, counts.most_common(1)[0][0])
-    rank = min(
-        active, key=lambda r: (pauses[r][0] not in EXTERNAL, counts[pauses[r][0]], -pauses[r][1])
-    )
     return Stall(seconds, step, rank.rank, rank.node, pauses[rank][0])
 
 

@@ -23,6 +23,7 @@ from collectors.wrapper.output_capture import OWN_OUTPUT, OutputCapture
 from collectors.wrapper.session import how_to_diagnose, record, report_start_failure
 from telemetry.cli.run_hosts import launch_facts
 from telemetry.cli.run_profile import request_profile, warn_if_no_trace
+from telemetry.cli.run_stalls import stall_watcher
 
 VERDICT_SECONDS = 30  # A large run is better diagnosed when its nodes have been given back.
 STDERR = 2
@@ -46,10 +47,11 @@ def main(options: argparse.Namespace) -> int:
     )
     log = options.log or (OWN_OUTPUT if options.pattern else None)
     capture = OutputCapture(log, LOG_READER, options.pattern) if log else None
+    watch = None if options.on_stall is None else stall_watcher(options, run_id, home)
     if options.profile:
         request_profile(options.profile)
     try:
-        outcome = record(run_id, command, home, outer, capture, **launch_facts(line))
+        outcome = record(run_id, command, home, outer, capture, watch, **launch_facts(line))
     except OSError as error:
         return report_start_failure(command, error)
     if outcome.spool:
