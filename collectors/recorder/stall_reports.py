@@ -133,7 +133,8 @@ class StallReporter:
 
     def _publish(self, path: Path) -> None:
         if not (states := self._meter.read()):
-            return self._withdraw()
+            self._withdraw()
+            return
         draft = path.with_name(f".{path.name}")
         draft.write_bytes(json_line({"time": time.time(), "ranks": states}))
         self._report = draft.replace(path)

@@ -43,7 +43,9 @@ class NodeGpus:
                 if name == GPU_INFO.name:
                     self.uuids[index] = dict(labels)["gpu"]
         if self._health:
-            up = (i for i in self._nvidia_indexes if i in readings and readings[i].state is State.OK)
+            up = (
+                i for i in self._nvidia_indexes if i in readings and readings[i].state is State.OK
+            )
             yield from self._health.read({index: self.uuids[index] for index in up})
 
     def _find(self) -> Sampler:

@@ -122,9 +122,7 @@ class NvidiaGpu:
         for clock, kind in CLOCKS.items():
             if (megahertz := call_nvml(pynvml.nvmlDeviceGetClockInfo, handle, kind)) is not None:
                 yield metrics.GPU_CLOCK.sample(megahertz * 10**6, gpu=uuid, clock=clock)
-            if (
-                megahertz := call_nvml(pynvml.nvmlDeviceGetMaxClockInfo, handle, kind)
-            ) is not None:
+            if (megahertz := call_nvml(pynvml.nvmlDeviceGetMaxClockInfo, handle, kind)) is not None:
                 yield metrics.GPU_CLOCK_LIMIT.sample(megahertz * 10**6, gpu=uuid, clock=clock)
         reasons = _call_first_available(
             ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"),

@@ -89,7 +89,7 @@ class StallHook:
         return {pid: log}
 
     def _claim(self, spool: RunSpool, name: str) -> tuple[Path, int]:
-        """Creates a stall's log, which only one wrapper can. If the home fails, the spool has it."""
+        """Creates a stall's log, which only one wrapper can: in the home, or else the spool."""
 
         def create(in_home: bool) -> tuple[Path, int]:
             path = (spool.recording_folder(self.home).parent if in_home else spool.folder) / name

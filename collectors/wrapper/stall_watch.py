@@ -76,4 +76,7 @@ class StallWatch:
 
     def _has_moved(self, state: RankState) -> bool:
         last = self._states.get(state.steps_file, state)
-        return state.is_at_work or (last.step, last.paused_since) != (state.step, state.paused_since)
+        return state.is_at_work or (last.step, last.paused_since) != (
+            state.step,
+            state.paused_since,
+        )

@@ -14,6 +14,7 @@ from telemetry.analysis.evidence.steps import StepTable
 from telemetry.analysis.evidence.validation import validate
 from telemetry.analysis.failures import find_failure, with_failure
 from telemetry.analysis.findings import Attribution
+from telemetry.analysis.hardware import with_hardware_faults
 from telemetry.analysis.overview import describe_run
 from telemetry.analysis.prediction.outside_steps import SUGGESTED
 from telemetry.analysis.prediction.what_if import predict_each, suggest
@@ -55,6 +56,7 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
     attribution = with_stall(with_failure(attribution, failure, run), stall, run, table, samples)
     stall, allocation = stall or course.stall, describe_allocation(run)
     attribution = with_allocation(attribution, run, allocation)
+    attribution, hardware_faults = with_hardware_faults(attribution, run, stall)
 
     # 3. Choose the verdict and its confidence.
     decision = decide(replace(attribution, cap=least_sure(attribution.cap, checked.cap)))
@@ -102,6 +104,7 @@ def diagnose(run: Run, what_if: Sequence[Scenario] = ()) -> Diagnosis:
         timed_segments=course.segments,
         stall=stall,
         failure=failure,
+        hardware_faults=hardware_faults,
         what_if=predictions,
         functions=attribution.functions,
         findings=ordered_findings(attribution.measurements, losses, overview.steps.count),

@@ -213,3 +213,17 @@ MAX_PAUSE_REPORT_AGE = 0.25  # Of the pause. If its last report is older, the pa
 MIN_RUNNING_CORES = 0.05  # A stopped process uses none.
 # A job that fails later than this with no step seen may have trained in a loop that we cannot see.
 LONGEST_FAILED_START_SECONDS = 600
+
+# Faulty hardware. The alert rules use the same limits.
+
+DEGRADED_LINK = 0.75  # Of a link's usual width or rate. Each step down takes a quarter or more.
+BUSY_LINK_UTILIZATION = 0.8  # Of a GPU. Its link's idle spells then lower a mean by less than that.
+LOST_GPU_SECONDS = 10  # A healthy card may be slow to answer while CUDA starts.
+MAX_PCIE_REPLAYS = 8  # A minute, as in DCGM's health check.
+MAX_NVLINK_CRC_ERRORS = 6000  # A minute, likewise.
+MAX_PORT_ERRORS = 10  # A minute. A sound cable goes for hours without one.
+MIN_BAD_MINUTES = 3  # One burst of errors that are corrected, as when a link trains, is no fault.
+MIN_FAULTY_SHARE = 0.5  # Of the run. A fault that lasts less cannot explain its usual step.
+FAULT_MARGIN_SECONDS = 90  # Around a job's stop. Counters are read twice a minute, then scraped.
+ERROR_DELAY_SECONDS = 30  # Errors are read twice a minute, so one may show after the run it ended.
+COLLECTIVE_TIMEOUT_SECONDS = 600  # PyTorch aborts a job this long after a rank has stopped.

@@ -18,11 +18,13 @@ from collectors.sources.tree import JobTree
 from collectors.storage.recording import STEP_FILES, default_home
 from collectors.storage.spool import spool_root, user_folder
 from collectors.wrapper.command import probed_environment
+from telemetry.cli.doctor_faults import faulty_parts
 from telemetry.text import report
 from telemetry.text.units import bit_rate, counted, listed, size
 
 Row = tuple[str, str, str]  # State, subject, detail.
 
+FAULTY = "faulty"  # The state of a part that can be measured, and is broken.
 PURPOSES = {
     "interface_bursts": "the rate that interfaces sustain",
     "rdma_bursts": "the rate that RDMA ports sustain",
@@ -47,6 +49,7 @@ GPU_SIGNALS = {
     "memory": metrics.GPU_MEMORY_USED,
     "throttle reasons": metrics.GPU_THROTTLED,
     "bus traffic": metrics.GPU_BUS_BYTES,
+    "error counts": metrics.GPU_ERRORS,
 }
 PROBE_TRIAL = "import sys; sys.modules['_cluster_telemetry_probe'].timeline.step()"
 
@@ -92,6 +95,7 @@ def _sources() -> Iterator[Row]:
     for name, reading in sampler.read().items():
         if reading.state is State.OK:
             yield from _details(name, reading)
+            yield from ((FAULTY, *each) for each in faulty_parts(reading.samples))
         elif not (name.endswith("_bursts") and reading.state is State.ABSENT):
             yield reading.state, name, f"{reading.reason}. {FIXES.get(name, '')}"
 
@@ -119,7 +123,11 @@ def _details(name: str, reading: SourceReading) -> Iterator[Row]:
         speeds = _values(reading, metrics.LINK_SPEED, "link")
         links = _values(reading, metrics.LINK_BYTES, "link")
         detail = listed([f"{n} ({bit_rate(speeds[n])})" if n in speeds else n for n in links])
-        detail = detail or "its ports have no byte counters, so their traffic goes unseen"
+        states = _values(reading, metrics.PORT_UP, "port")
+        down = [port for port, is_up in states.items() if not is_up]
+        if not detail and (not states or len(down) < len(states)):
+            detail = "its ports have no byte counters, so their traffic goes unseen"
+        detail = "; ".join(filter(None, (detail, f"not active: {listed(down)}" * bool(down))))
     elif name == "disks":
         detail = listed(list(_values(reading, metrics.DISK_BYTES, "disk")))
     elif name == "memory":

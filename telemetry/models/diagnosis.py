@@ -274,6 +274,18 @@ class Stall:
 
 
 @dataclass(frozen=True)
+class HardwareFault:
+    """One thing that is wrong with a GPU or an RDMA port of the job's."""
+
+    kind: str
+    node: str
+    part: str  # Such as "GPU 3" or "RDMA port mlx5_0/1".
+    start_seconds: float | None  # Since the run's start. None if it was there before.
+    explains: str | None  # "stall", "failure", "straggler" or "network", if it fits one.
+    text: str
+
+
+@dataclass(frozen=True)
 class Dropped:
     """The evidence that was taken out for one reason, before anything was judged."""
 
@@ -325,6 +337,7 @@ class Diagnosis:
     timed_segments: tuple[TimedSegment, ...] = ()  # The JSON has them under `segments`.
     stall: Stall | None = None
     failure: Failure | None = None
+    hardware_faults: tuple[HardwareFault, ...] = ()
     # Differs from `shares` where hidden time counts as that of the activity that hides it.
     exposed_shares: Shares = Shares()
     steps_inferred: bool = False  # From the period of the traffic.

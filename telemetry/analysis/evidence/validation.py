@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from collectors.metrics import HEALTH
 from collectors.probe.records import PHASES
 from telemetry.analysis import thresholds
 from telemetry.analysis.evidence.checks.coverage import check_coverage
 from telemetry.analysis.evidence.checks.faults import Fault, cap_of, summarize_faults
+from telemetry.analysis.evidence.checks.health import check_health
 from telemetry.analysis.evidence.checks.increases import check_increases
 from telemetry.analysis.evidence.checks.links import check_links
 from telemetry.analysis.evidence.checks.profiling import check_profiling, with_one_utilization
@@ -68,13 +70,15 @@ def check_node(node: Node, stepping: Span | None = None) -> tuple[Node, list[Fau
     """Checks one node's series. Each check relies on those before it."""
     name, span = node.name, stepping or node.span
     traces = {series: trace for series, trace in node.counters.traces.items() if trace.times.size}
+    health = check_health({s: traces.pop(s) for s in list(traces) if s.name in HEALTH})
     traces, impossible = check_values(name, traces, span)
     traces, jumps = check_increases(name, traces, span)
     traces, contradicted = check_profiling(name, traces)
     traces, repeated = check_links(name, traces, span)
     faults = [*impossible, *jumps, *contradicted, *repeated]
     traces, partial = check_coverage(name, traces, span, {fault.name for fault in faults})
-    return replace(node, counters=Counters(with_one_utilization(traces))), [*faults, *partial]
+    counters = Counters(with_one_utilization(traces) | health)
+    return replace(node, counters=counters), [*faults, *partial]
 
 
 def _with_usable_steps(run: Run, watch: Watch) -> Run:

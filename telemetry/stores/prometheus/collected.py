@@ -22,7 +22,9 @@ _OF_SOURCES = [m for m in vars(metrics).values() if isinstance(m, Metric)]
 LINK_OF = {own.name: link for link, own in metrics.JOB_LINKS.items()}
 JOB_METRICS = [m for m in _OF_SOURCES if m.name.startswith("telemetry_job_")]
 NOT_READ = (metrics.SOURCE_DURATION, metrics.GPU_ENGINE_ACTIVITY, metrics.GPU_DRAM_ACTIVITY)
-NODE_METRICS = [m for m in _OF_SOURCES if m not in (*JOB_METRICS, *NOT_READ)]
+# These are many, and say nothing of a healthy node, so they are read only where they do.
+MOSTLY_QUIET = (metrics.GPU_ERRORS, metrics.PORT_ERRORS, metrics.GPU_ROW_REMAPPING)
+NODE_METRICS = [m for m in _OF_SOURCES if m not in (*JOB_METRICS, *NOT_READ, *MOSTLY_QUIET)]
 SUMMED_OVER_PODS = (
     metrics.JOB_CPU_SECONDS,
     metrics.JOB_DISK_BYTES,
@@ -40,6 +42,8 @@ def node_traces(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, T
     """
     clock, matchers = run_metrics.SAMPLE_TIME, (one_of(NODE, nodes), 'started=""')
     answers = _query_metrics(client, [clock, *NODE_METRICS], (NODE,), grid, *matchers)
+    for metric, own_nodes in _nodes_with_errors(client, grid, *matchers).items():
+        answers |= _query_metrics(client, [metric], (NODE,), grid, one_of(NODE, own_nodes))
     clocks = {
         answer.labels.get(NODE, ""): sound_clock(grid.times, answer.values)
         for answer in answers.pop(clock)
@@ -53,6 +57,21 @@ def node_traces(client: Client, nodes: Sequence[str], grid: Grid) -> dict[str, T
             if (node := answer.labels.get(NODE, "")) in clocks:
                 _add(found[node], metric, answer, clocks[node], answer.values)
     return found
+
+
+def _nodes_with_errors(client: Client, grid: Grid, *matchers: str) -> dict[Metric, list[str]]:
+    """Returns the nodes on which a count of errors changed, or a GPU's row awaited remapping."""
+
+    def query(metric: Metric) -> str:
+        seconds, labels = grid.step * grid.points, (NODE, *metric.labels)
+        highest, lowest = (
+            over_time(function, metric.name, seconds, labels, *matchers)
+            for function in ("max", "min")
+        )
+        return f"{highest} > {lowest if metric.is_counter else 0}"
+
+    found = client.at({metric: query(metric) for metric in MOSTLY_QUIET}, grid.times[-1])
+    return {m: sorted({a.labels.get(NODE, "") for a in own}) for m, own in found.items() if own}
 
 
 def job_traces(

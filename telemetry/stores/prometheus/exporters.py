@@ -34,6 +34,8 @@ NODE_EXPORTER_MARKERS = (
 )
 DOMAIN = r"\.[a-z][^:]*$"
 MEBIBYTE = 1 << 20
+PORT_ACTIVE = 4  # Lower states are down, or wait for a subnet manager.
+HIGHEST_XID = 999  # DCGM's blanks are far higher.
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class MetricMapping:
     device_label: str | None = None  # Our label for what the exporter calls a device.
     labels: Mapping[str, str] = field(default_factory=dict)
     scale: float = 1.0
+
+    @property
+    def function(self) -> str:
+        """How the samples in one step of a query become one, as in `avg_over_time`."""
+        if self.metric is metrics.PORT_UP:
+            return "min"
+        return "last" if self.metric.is_counter or self.metric is metrics.GPU_XID_TIME else "avg"
 
 
 NODE_EXPORTER = (
@@ -59,6 +68,16 @@ NODE_EXPORTER = (
     ),
     MetricMapping("node_network_speed_bytes", metrics.LINK_SPEED, "link"),
     MetricMapping("node_infiniband_rate_bytes_per_second", metrics.LINK_SPEED, "link"),
+    MetricMapping("node_infiniband_rate_bytes_per_second", metrics.PORT_SPEED, "port"),
+    MetricMapping("node_infiniband_state_id", metrics.PORT_UP, "port"),
+    *(
+        MetricMapping(f"node_infiniband_{name}_total", metrics.PORT_ERRORS, "port", {"kind": kind})
+        for name, kind in (
+            ("link_downed", "downed"),
+            ("symbol_error", "symbol"),
+            ("port_errors_received", "receive"),
+        )
+    ),
     MetricMapping("node_disk_read_bytes_total", metrics.DISK_BYTES, "disk", {"operation": "read"}),
     MetricMapping(
         "node_disk_written_bytes_total", metrics.DISK_BYTES, "disk", {"operation": "write"}
@@ -86,7 +105,25 @@ DCGM_EXPORTER = (
     MetricMapping("DCGM_FI_DEV_POWER_MGMT_LIMIT", metrics.GPU_POWER_LIMIT),
     MetricMapping("DCGM_FI_DEV_FB_USED", metrics.GPU_MEMORY_USED, scale=MEBIBYTE),
     MetricMapping("DCGM_FI_DEV_GPU_TEMP", metrics.GPU_TEMPERATURE),
+    MetricMapping("DCGM_FI_DEV_XID_ERRORS", metrics.GPU_XID_TIME),
+    *(
+        MetricMapping(f"DCGM_FI_DEV_{name}", metrics.GPU_ERRORS, labels={"kind": kind})
+        for name, kind in (
+            ("ECC_DBE_VOL_TOTAL", "ecc_uncorrected"),
+            ("UNCORRECTABLE_REMAPPED_ROWS", "remapped_rows"),
+            ("PCIE_REPLAY_COUNTER", "pcie_replay"),
+            ("NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL", "nvlink_crc"),
+            ("NVLINK_RECOVERY_ERROR_COUNT_TOTAL", "nvlink_recovery"),
+        )
+    ),
+    *(
+        MetricMapping(f"DCGM_FI_DEV_{name}", metrics.GPU_ROW_REMAPPING, labels={"state": state})
+        for name, state in (("ROW_REMAP_PENDING", "pending"), ("ROW_REMAP_FAILURE", "failed"))
+    ),
+    MetricMapping("DCGM_FI_DEV_PCIE_LINK_WIDTH", metrics.GPU_PCIE_LANES),
+    MetricMapping("DCGM_FI_DEV_PCIE_MAX_LINK_WIDTH", metrics.GPU_PCIE_LANES_LIMIT),
 )
+DCGM_FUNCTIONS = {each.exporter_name: each.function for each in DCGM_EXPORTER}
 HIGHEST_GPU_LOADS = {
     each.exporter_name: each.metric.possible.highest / each.scale
     for each in DCGM_EXPORTER
@@ -124,12 +161,32 @@ def gpu_traces(answers: Mapping[str, list[ResultSeries]], times: Floats) -> Trac
         for answer in answers[each.exporter_name]:
             card = answer.labels.get("UUID") or answer.labels.get("gpu", "")
             gpu = "/".join(filter(None, (card, answer.labels.get("GPU_I_ID"))))
-            series = each.metric.series(gpu=gpu)
-            if series not in found and (trace := trace_of(times, answer.values * each.scale)):
+            series = each.metric.series(gpu=gpu, **each.labels)
+            info = metrics.GPU_INFO.series(gpu=gpu, index=answer.labels.get("gpu", ""))
+            if series in found or not (trace := trace_of(times, answer.values * each.scale)):
+                continue
+            if each.metric is metrics.GPU_XID_TIME:
+                found |= _new_xids(gpu, trace, found.get(info, trace).times[0])
+            else:
                 found[series] = trace
-                info = metrics.GPU_INFO.series(gpu=gpu, index=answer.labels.get("gpu", ""))
+            if info not in found or each.metric.name not in metrics.HEALTH:
                 found[info] = Trace(trace.times, np.ones(len(trace.times)))
     return found
+
+
+def _new_xids(gpu: str, last_codes: Trace, first_scrape: float) -> Traces:
+    """Dates the changes in DCGM's gauge, which holds a GPU's last Xid for good.
+
+    A code that it held at the GPU's first scrape is an old one. Until a GPU's first Xid, the gauge
+    is 0 or absent, by the exporter's version.
+    """
+    times, codes = (each[last_codes.values <= HIGHEST_XID] for each in last_codes)
+    is_new = (np.diff(codes, prepend=0) != 0) & (codes > 0) & (times > first_scrape)
+    return {
+        metrics.GPU_XID_TIME.series(gpu=gpu, xid=f"{code:g}"): Trace(own, own)
+        for code in np.unique(codes[is_new])
+        for own in [times[is_new & (codes == code)]]
+    }
 
 
 @dataclass(frozen=True)
@@ -152,9 +209,8 @@ class Exporters:
             is_rdma = "infiniband" in each.exporter_name
             left_out = [] if is_rdma else [stacked[each.device_label]] if each.device_label else []
             matchers = [matcher, *(f"device!~{quoted(pattern)}" for pattern in left_out)]
-            function = "last" if each.metric.is_counter else "avg"
             queries[each.exporter_name] = self._query(
-                function, each.exporter_name, labels, *matchers
+                each.function, each.exporter_name, labels, *matchers
             )
         cpus = self._query("last", "node_cpu_seconds_total", ("instance", "cpu", "mode"), matcher)
         queries["cpu"] = f"sum by (instance,exported_instance,mode) ({cpus})"
@@ -181,6 +237,8 @@ class Exporters:
                 known = answer.values
                 if each.metric is metrics.LINK_SPEED:  # This is how it says that it knows none.
                     known = np.where(known > 0, known, np.nan)
+                elif each.metric is metrics.PORT_UP:
+                    known = np.where(np.isnan(known), np.nan, known >= PORT_ACTIVE)
                 values[answer.labels["instance"], each.metric.series(**each.labels, **own)] = known
         for answer in answers["cpu"]:
             mode = answer.labels.get("mode", "")
@@ -201,7 +259,7 @@ class Exporters:
         found = query_over_time(
             self.client,
             self.grid,
-            {each.exporter_name: "avg" for each in DCGM_EXPORTER},
+            DCGM_FUNCTIONS,
             lambda function, name: self._on_nodes(function, name, labels, GPU_NODE_NAMES),
             HIGHEST_GPU_LOADS,
         )
