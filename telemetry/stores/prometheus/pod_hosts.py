@@ -22,6 +22,7 @@ def add_host_counters(
     if have_hosts_network:
         pods = {name: own | _scaled(_links(own), part) for name, own in pods.items()}
     shared = _scaled({s: t for s, t in _links(host).items() if "/" in dict(s.labels)["link"]}, part)
+    shared |= {series: trace for series, trace in host.items() if series.name in metrics.HEALTH}
     read = sum(_usual_rate(Counters(own), metrics.JOB_DISK_BYTES, span) for own in pods.values())
     if read >= MIN_OWN_SHARE * (_usual_rate(node, metrics.DISK_BYTES, span) or np.inf):
         waits = metrics.PRESSURE_SECONDS.series(resource="io")

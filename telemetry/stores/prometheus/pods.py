@@ -18,6 +18,7 @@ from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.collected import Traces
 from telemetry.stores.prometheus.exporters import (
     DCGM_EXPORTER,
+    DCGM_FUNCTIONS,
     GPU_LABELS,
     HIGHEST_GPU_LOADS,
     STACKED_LINKS,
@@ -174,7 +175,7 @@ def _query_metrics(
         return pods.query(function, names.get(name, name), grid.step, *LABELS[name])
 
     functions = {name: "last" if name.endswith("_total") else "avg" for name in LABELS}
-    found = query_over_time(client, grid, functions, query, HIGHEST_GPU_LOADS)
+    found = query_over_time(client, grid, functions | DCGM_FUNCTIONS, query, HIGHEST_GPU_LOADS)
     by_pod: dict[str, dict[str, list[ResultSeries]]] = defaultdict(lambda: defaultdict(list))
     for name, answers in found.items():
         for answer in answers:

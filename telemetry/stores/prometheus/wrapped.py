@@ -162,7 +162,7 @@ def _restrict_to_span(found: Traces, span: Span) -> tuple[Traces, bool]:
     ways = (traces.around, traces.within) if is_sparse else (traces.within, traces.around)
     fitted = {}
     for series, trace in found.items():
-        is_counter = metrics.METRICS[series.name].is_counter
+        is_counter = metrics.METRICS[series.name].is_counter and series.name not in metrics.HEALTH
         if kept := (ways[0](trace, span) or ways[1](trace, span)) if is_counter else trace:
             fitted[series] = kept
     return fitted, is_sparse
