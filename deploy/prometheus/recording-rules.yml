@@ -64,3 +64,40 @@ groups:
             max by (owner, run_id, node, started) (telemetry_last_step_timestamp_seconds)
             and on (owner, run_id, node, started) node_run:telemetry_run_state:running
           )
+
+      # A rank reports a pause once it has fetched, computed and exchanged nothing for 2 s.
+      - record: run:telemetry_pause_seconds:min
+        expr: |
+          min by (owner, run_id) (
+            max by (node) (telemetry_sample_timestamp_seconds)
+            - on (node) group_right ()
+            max by (owner, run_id, node, started) (telemetry_job_pause_timestamp_seconds)
+            and on (owner, run_id, node, started) node_run:telemetry_run_state:running
+          )
+
+      # Work other than steps: a rank runs and reports no pause, as in an evaluation, or the job
+      # writes or sends 1 MB/s, as in a checkpoint. Slurm's jobs have no steps, and are left out.
+      - record: run:telemetry_at_work:bool
+        expr: |
+          group by (owner, run_id) (
+            (
+              sum by (owner, run_id, node, started, rank, instance) (
+                rate(telemetry_job_task_seconds_total{state="running", rank!=""}[3m])
+              ) > 0.02
+              unless on (owner, run_id, node, started, rank) telemetry_job_pause_timestamp_seconds
+              or rate(telemetry_job_file_bytes_total{operation="write"}[3m]) > 1e6
+              or rate(telemetry_job_tcp_bytes_total{path="remote", direction="transmit"}[3m]) > 1e6
+            )
+            and on (owner, run_id, node, started) node_run:telemetry_run_state:running
+            and on (owner, run_id, node, started) telemetry_last_step_timestamp_seconds
+          )
+
+      # The scheduler's `killed` is a job that was cancelled, preempted or out of time. A run's is
+      # one whose wrapper died without a word, as when memory runs out.
+      - record: node_run:telemetry_run_state:failed
+        expr: |
+          max by (owner, run_id, node, started) (
+            telemetry_run_state{state="failed"} == 1
+            or telemetry_run_state{state="killed"} == 1
+            unless on (owner, run_id, node, started) telemetry_allocation_info
+          )

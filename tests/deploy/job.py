@@ -1,4 +1,7 @@
-"""One rank, which talks over loopback and steps for good. Rank 1 is slow. `stall` stops it."""
+"""One rank, which talks over loopback and steps for good. Rank 1 is slow.
+
+After three steps, `stall` stops it and `fail` ends it.
+"""
 
 import os
 import socket
@@ -20,9 +23,11 @@ def talk():
 
 
 def main():
-    if "stall" in sys.argv:
+    if sys.argv[1:]:
         for _ in range(3):
             telemetry.step()
+        if "fail" in sys.argv:
+            sys.exit(1)
         threading.Event().wait()
     threading.Thread(target=talk, daemon=True).start()
     work_seconds = 0.1 if os.environ["RANK"] == "1" else 0.01

@@ -7,25 +7,32 @@ import re
 import shutil
 import socket
 import sys
+import threading
 import time
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 
+from collectors.exporter.collector import NodeCollector
 from collectors.metrics import METRICS
+from collectors.sources.rdma import RdmaPorts
+from tests.collectors.exporter import scrapes
 from tests.collectors.exporter.scrapes import collecting, get
 from tests.collectors.jobs import wrapped
 from tests.collectors.sources import nvml
+from tests.collectors.sources.readings import write
 from tests.commands import eventually
+from tests.deploy.dashboard import DASHBOARD, GRAFANAS_OWN, filled
 from tests.deploy.files import DEPLOY, RULE_FILES, rules
 from tests.servers import answers, free_port, prometheus_command, serving
 
-DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
 PANEL_QUERIES = [t["expr"] for panel in DASHBOARD["panels"] for t in panel.get("targets", ())]
 JOB = [sys.executable, Path(__file__).with_name("job.py")]
 
 
 def with_short_intervals(text):
-    return re.sub(r"(_interval|for): \d+[sm]", r"\1: 1s", text).replace("> 600", "> 2")
+    text = re.sub(r"(_interval|for): \d+[sm]", r"\1: 1s", text)
+    return re.sub(r"([<>]) 420", r"\1 2", text).replace("[3m]", "[5s]").replace("[4m]", "[1s]")
 
 
 @contextmanager
@@ -49,29 +56,62 @@ def shipped_prometheus(folder, targets):
 
 
 @contextmanager
+def node_with_ports(folder):
+    """Yields a collector of made-up ports, and an event that breaks them."""
+    broken, ended = threading.Event(), threading.Event()
+    collector = NodeCollector("ports", {"rdma": RdmaPorts(folder, count(0, 60).__next__)})
+
+    def keep_up():
+        for tick in count():
+            worn = {"counters/link_downed": tick, "rate": "100 Gb/sec"} if broken.is_set() else {}
+            fine = {"state": "4: ACTIVE", "rate": "400 Gb/sec", "counters/link_downed": 0}
+            down = {"state": "1: DOWN"}
+            for number, changes in enumerate((worn, down if broken.is_set() else {}, down)):
+                write(folder / f"class/infiniband/mlx5_{number}/ports/1", fine | changes)
+            collector.refresh()
+            if ended.wait(0.2):
+                return
+
+    write(folder / "class/infiniband/mlx5_2/ports/1", {"state": "1: DOWN"})
+    thread = threading.Thread(target=keep_up)
+    thread.start()
+    try:
+        with scrapes.serving(collector) as running:
+            yield running, broken
+    finally:
+        ended.set()
+        thread.join()
+
+
+@contextmanager
 def cluster(folder):
-    """A run with a straggler, a stalled run, and a target that refuses every scrape."""
+    """A run with a straggler, one that stalls, one that fails, faulty parts, and a dead target."""
     with ExitStack() as stack:
-        gpus = nvml.environment(nvml.build(folder), gpus=2)
+        (xids := folder / "xids").write_text("1 13\n")
+        faults = {"xids": xids, "field_4": 1, "field_144": 1, "pcie_lanes_1": 4}
+        lost = nvml.fault("Handle", nvml.LOST, gpu=2)
+        gpus = nvml.environment(nvml.build(folder), lost, gpus=3, **faults)
+        ports, broken = stack.enter_context(node_with_ports(folder / "sys"))
         collector = stack.enter_context(collecting("--node", "gpu1", env=gpus))
         dead = stack.enter_context(socket.socket())
         dead.bind(("127.0.0.1", 0))
-        targets = [collector.address, f"127.0.0.1:{dead.getsockname()[1]}"]
+        targets = [collector.address, f"127.0.0.1:{dead.getsockname()[1]}", ports.address]
         ask = stack.enter_context(shipped_prometheus(folder / "prometheus", targets))
         for rank in "01":
             environment = {**os.environ, "RANK": rank, "WORLD_SIZE": "2"}
             stack.enter_context(wrapped(JOB, "lopsided", env=environment))
         stack.enter_context(wrapped([*JOB, "stall"], "stalled"))
+        stack.enter_context(wrapped([*JOB, "fail"], "ruined"))
+        for name in ("telemetry_gpu_errors_total", "telemetry_rdma_port_speed_bytes_per_second"):
+            eventually(lambda name=name: ask("query", query=name)["result"])
+        xids.write_text("1 13\n0 48\n")  # That has the card's errors read again at once.
+        broken.set()
         yield ask, targets[1]
-
-
-def filled(query, variables):
-    return re.sub(r"\$(\w+)", lambda found: variables[found[1]], query)
 
 
 def chosen_variables(ask):
     """Grafana asks for each variable's values in turn. This picks the first."""
-    variables = {"__rate_interval": "1m"}
+    variables = dict(GRAFANAS_OWN)
     for variable in DASHBOARD["templating"]["list"]:
         if variable["type"] == "query":
             query = filled(variable["query"], variables)
@@ -99,14 +139,26 @@ def test_every_rule_and_panel_has_data_and_each_alert_finds_its_culprit(tmp_path
         assert without_data(ask, queries) == []
         variables = chosen_variables(ask)
         assert (variables["run_id"], variables["node"]) == ("lopsided", "gpu1")
-        assert without_data(ask, [filled(query, variables) for query in PANEL_QUERIES]) == []
+        # Only a container has links of its own. test_panels.py has one.
+        queries = [query for query in PANEL_QUERIES if "telemetry_job_link" not in query]
+        variables["node"] = "gpu1|ports"
+        assert without_data(ask, [filled(query, variables) for query in queries]) == []
 
         def summaries():
             firing = [alert for alert in ask("alerts")["alerts"] if alert["state"] == "firing"]
             return "\n".join(sorted(alert["annotations"]["summary"] for alert in firing))
 
         expected = (
+            "GPU 2 on gpu1 does not answer.\n"
+            f"{nvml.uuid(0)} on gpu1 has a bad memory row, whose .* pending.\n"
+            f"{nvml.uuid(0)} on gpu1 has ecc_uncorrected errors.\n"
+            f"{nvml.uuid(0)} on gpu1 has reported Xid 48.\n"
+            f"{nvml.uuid(1)} on gpu1 has only 4 PCIe lanes.\n"
+            "RDMA port mlx5_0/1 on ports has fallen to 12.5GB/s.\n"
+            "RDMA port mlx5_0/1 on ports keeps going down.\n"
+            "RDMA port mlx5_1/1 on ports is down.\n"
             r"Rank 1 on gpu1 holds up run lopsided of \S+ by [\d.]+% of each step.\n"
+            r"Run ruined of \S+ has failed.\n"
             r"Run stalled of \S+ has taken no step for \d.*s.\n"
             f"The collector at {dead} cannot be scraped."
         )
