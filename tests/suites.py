@@ -38,6 +38,7 @@ LEFT_TO_TEST_ALL = {
     "JAX, Flax and Optax": ("collectors/probe/test_jax.py",),
     "Chromium": ("dashboards/test_pages.py", "dashboards/test_report.py"),
     "git and a package index": ("telemetry/test_install.py",),
+    "more time": ("collectors/test_stall_hook.py",),
     "g++ and the CUDA build of PyTorch": ("simgpu",),
     "a real NVIDIA GPU": ("gpu",),
 }
