@@ -12,12 +12,12 @@ from pathlib import Path
 from collectors.launchers import rendezvous
 from collectors.launchers.commands import LaunchCommand
 from collectors.probe.faults import suppress
+from collectors.probe.location import USUAL_PORTS, slurm_job, slurm_step
 from collectors.probe.timeouts import call_with_timeout
 from collectors.storage.recording import LONGEST_RUN_ID, is_run_id
 from collectors.storage.spool import count_start, spool_root
 
 NAMESPACE_FILE = "var/run/secrets/kubernetes.io/serviceaccount/namespace"
-FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's batch, extern and interactive steps.
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,6 @@ def _short_hash(*texts: str) -> str:
 
 def _joined(*parts: str) -> str:
     return "-".join(filter(None, parts))
-
-
-def _slurm_job(variables: Mapping[str, str]) -> str:
-    job = variables.get("SLURM_JOB_ID", "")
-    array = [variables.get(f"SLURM_ARRAY_{name}_ID", "") for name in ("JOB", "TASK")]
-    job = "_".join([array[0] or job, array[1]]) if array[1] else job
-    return job and f"{variables.get('SLURM_CLUSTER_NAME') or 'slurm'}-{job}"
-
-
-def _slurm_step(variables: Mapping[str, str]) -> str:
-    job, step = _slurm_job(variables), variables.get("SLURM_STEP_ID", "")
-    return f"{job}.{step}" if job and step.isdecimal() and int(step) < FIRST_SPECIAL_STEP else ""
 
 
 def _hydra_port() -> str:
@@ -84,7 +72,7 @@ def tasks_of(variables: Mapping[str, str]) -> Tasks | None:
 
     def named(kind: str, *keys: str | None) -> str:
         known = list(filter(None, keys))
-        return _joined(_slurm_job(variables), kind, _short_hash(*known)) if known else ""
+        return _joined(slurm_job(variables), kind, _short_hash(*known)) if known else ""
 
     get = variables.get
     server = get("HOROVOD_GLOO_RENDEZVOUS_ADDR", "")
@@ -94,7 +82,7 @@ def tasks_of(variables: Mapping[str, str]) -> Tasks | None:
     key = get("OMPI_MCA_orte_precondition_transports")
     open_mpi = named("mpi", get("PMIX_NAMESPACE"), get("OMPI_MCA_ess_base_jobid"), key)
     hydra = named("mpi", get("I_MPI_HYDRA_UUID") or _hydra_port()) if get("PMI_RANK") else ""
-    step = "" if _is_typed_at_a_prompt(variables) else _slurm_step(variables)
+    step = "" if _is_typed_at_a_prompt(variables) else slurm_step(variables)
     return (
         tasks(horovod, "HOROVOD_RANK", "HOROVOD_SIZE")
         or tasks(open_mpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
@@ -122,12 +110,12 @@ def _name(command: LaunchCommand, host: str, root: Path) -> str:
     endpoint, tasks = rendezvous.find(command), tasks_of(variables)
     is_indexed = "JOB_COMPLETION_INDEX" in variables
     is_pod = is_indexed or "KUBERNETES_SERVICE_HOST" in variables
-    scope = _slurm_job(variables) or (_namespace(variables, root) if is_pod else "")
+    scope = slurm_job(variables) or (_namespace(variables, root) if is_pod else "")
     if endpoint is not rendezvous.ALONE:
         # Before the rendezvous, whose host changes when a job is requeued.
         if tasks and (endpoint is None or endpoint.members == tasks.count):
             port = endpoint.port if endpoint else ""
-            return _joined(tasks.name, "" if port in rendezvous.USUAL_PORTS else port)
+            return _joined(tasks.name, "" if port in USUAL_PORTS else port)
         if endpoint:
             return _joined(scope, endpoint.name(host))
         has_peers = "RANK" in variables and variables.get("WORLD_SIZE", "1") != "1"
@@ -139,8 +127,8 @@ def _name(command: LaunchCommand, host: str, root: Path) -> str:
             return _joined(scope, re.sub(r"(-(master|chief|worker))?-\d+$", "", host))
         if has_peers and scope:
             return scope
-    if _slurm_job(variables):
-        name = _joined(_slurm_step(variables) or scope, f"task{tasks.own}" if tasks else "")
+    if slurm_job(variables):
+        name = _joined(slurm_step(variables) or scope, f"task{tasks.own}" if tasks else "")
         return _numbered_by_start(name, variables.get("SLURM_RESTART_COUNT", "0"))
     return _numbered_by_start(_joined(scope, host), "") if is_indexed else ""
 

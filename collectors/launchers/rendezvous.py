@@ -11,7 +11,6 @@ from pathlib import Path
 from collectors.launchers.commands import LaunchCommand
 from collectors.probe.faults import suppress
 
-USUAL_PORTS = ("", "29400", "29500")
 LOOPBACK = re.compile(r"localhost(\..*)?|127(\.\d+){3}|0\.0\.0\.0|\[?::1?\]?|")
 
 

@@ -8,6 +8,8 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 
+from collectors.containers.command_line import CannotAddProbeError
+from collectors.launchers import pyxis
 from collectors.probe.faults import suppress
 
 # Of srun(1). A line with any other option, such as a plug-in's, is left as it is.
@@ -25,35 +27,76 @@ BARE = """contiguous disable-status exact exclusive hold immediate kill-on-bad-e
 no-allocate no-kill overcommit overlap oversubscribe preserve-env propagate quiet quit-on-interrupt
 reboot resv-ports spread-job unbuffered use-min-nodes verbose x11"""
 # With these the program is not one of the node's own, and a shell there may be neither.
-FOREIGN_PROGRAM_VARIABLES = re.compile(
-    r"SLURM_BCAST|SLURM_CONTAINER|PYXIS_CONTAINER_IMAGE|.*_container_image"
-)
+FOREIGN_PROGRAM_VARIABLES = ("SLURM_BCAST", "SLURM_CONTAINER", "SRUN_CONTAINER")
+FOREIGN_PROGRAM_OPTIONS = ("bcast", "container", "multi-prog")
+
+
+def _is_srun(command: Sequence[str]) -> bool:
+    return bool(command) and os.path.basename(command[0]) == "srun"
+
+
+def starts_container(command: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """Tells whether the command is an srun whose tasks run in containers, of pyxis or Slurm's."""
+    if not _is_srun(command):
+        return False
+    options = command[1 : _program_index(command, in_container=True)]
+    is_oci = "--container" in (option.partition("=")[0] for option in options) or any(
+        name in environment for name in FOREIGN_PROGRAM_VARIABLES if "CONTAINER" in name
+    )
+    return is_oci or pyxis.starts_container(options, environment)
+
+
+def split_container_command(
+    command: Sequence[str], environment: Mapping[str, str]
+) -> tuple[Sequence[str], Sequence[str]]:
+    """Returns srun's options and its program, or raises if nothing may go between them."""
+    start = _program_index(command, in_container=True)
+    if not pyxis.starts_container(command[1:start], environment):
+        raise CannotAddProbeError("only the containers of pyxis can be given the probe")
+    if ":" in command:
+        raise CannotAddProbeError("it starts a heterogeneous job")
+    if start is None or any(name in environment for name in FOREIGN_PROGRAM_VARIABLES):
+        raise CannotAddProbeError(
+            "its program cannot be told from its options. Write each as --name=value, and leave "
+            "out --multi-prog and --bcast"
+        )
+    return command[1:start], command[start:]
 
 
 def with_tasks_wrapped(
     command: Sequence[str], environment: Mapping[str, str], wrapper: Sequence[str]
 ) -> Sequence[str]:
     """Inserts `wrapper` before srun's program, where that is both needed and certain to work."""
-    start = _program_index(command) if os.path.basename(command[0]) == "srun" else None
+    start = _program_index(command) if _is_srun(command) else None
     if (
         start is None
         or ":" in command
-        or any(map(FOREIGN_PROGRAM_VARIABLES.fullmatch, environment))
+        or any(name in environment for name in FOREIGN_PROGRAM_VARIABLES)
+        or starts_container(command, environment)
     ):
         return command
     options, program = command[1:start], command[start]
     exports = re.findall(r"--export[=\0]([^\0]*)", "\0".join(options))
-    exported = exports[-1] if exports else environment.get("SLURM_EXPORT_ENV", "ALL")
-    if exported.upper() == "ALL" and _is_python(program):
+    inherited = environment.get("SRUN_EXPORT_ENV") or environment.get("SLURM_EXPORT_ENV", "ALL")
+    if (exports[-1] if exports else inherited).upper() == "ALL" and _is_python(program):
         return command
-    # A new job is named after its program. In an allocation the flag would rename the job's tasks.
-    is_named = "SLURM_JOB_ID" in environment or "SLURM_JOB_NAME" in environment
-    name = [] if is_named else [f"--job-name={os.path.basename(program)}"]
+    name = job_name_option(program, environment)
     return [command[0], *name, *options, *wrapper, *command[start:]]
 
 
-def _program_index(command: Sequence[str]) -> int | None:
-    """Returns the index of srun's program, or None if an option is unknown."""
+def job_name_option(program: str, environment: Mapping[str, str]) -> list[str]:
+    """Keeps a new job named after its program. In an allocation, it would rename the tasks."""
+    is_named = "SLURM_JOB_ID" in environment or "SLURM_JOB_NAME" in environment
+    return [] if is_named else [f"--job-name={os.path.basename(program)}"]
+
+
+def _program_index(command: Sequence[str], in_container: bool = False) -> int | None:
+    """Returns the index of srun's program, or None if an option is unknown.
+
+    With `in_container`, it also knows pyxis's options, and passes over any that has its value.
+    """
+    valued = [*VALUED.split(), *(pyxis.VALUED if in_container else ())]
+    bare = [*BARE.split(), *((*pyxis.BARE, "pty") if in_container else ())]
     index = 1
     while index < len(command) and (argument := command[index]).startswith("-"):
         if argument == "--":
@@ -65,12 +108,17 @@ def _program_index(command: Sequence[str]) -> int | None:
             if rest and rest[0] not in SHORT_VALUED + SHORT_OPTIONAL:
                 return None
             index += len(rest) == 1 and rest in SHORT_VALUED
-        elif name in VALUED.split():
+        elif name in valued:
             index += not has_value
-        elif name not in BARE.split():
+        elif name not in bare and not (in_container and has_value and _is_harmless(name)):
             return None
         index += 1
     return index if index < len(command) else None
+
+
+def _is_harmless(name: str) -> bool:
+    """Tells whether an unknown option is none of those that matter, which may be abbreviated."""
+    return not any(known.startswith(name) for known in (*FOREIGN_PROGRAM_OPTIONS, *pyxis.VALUED))
 
 
 def _is_python(program: str) -> bool:

@@ -11,12 +11,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .spool_lookup import LateSpool
     from .timeline import Timeline
 
 SPOOL_VARIABLE = "TELEMETRY_RUN_SPOOL"
+RAY_TRAIN_RUNNER = "ray.train.v2._internal.execution.worker_group.thread_runner"
 
 
-def install(spool: str) -> None:
+def install(spool: str | LateSpool) -> None:
     """Hooks frameworks as they are imported. Every Python of a job runs it, so it loads little."""
     from .exits import watch_exit
     from .imports import after_import
@@ -57,11 +59,23 @@ def install(spool: str) -> None:
 
         return hook
 
-    watch_exit(spool)
+    def hook_ray_driver(module: object) -> None:
+        from .ray_jobs import hook_driver
+
+        hook_driver(module)
+
+    def hook_ray_train(module: object, timeline: Timeline) -> None:
+        from .ray_jobs import hook_training_thread
+
+        hook_training_thread(module, timeline)
+
+    watch_exit(loader.current_spool)
     after_import("torch", loader.with_timeline(hook_pytorch))
     after_import("nvidia.dali.plugin.pytorch", loader.with_timeline(hook_iterators("dali")))
     after_import("grain", loader.with_timeline(hook_iterators("grain")))
     after_import("ray.data.iterator", loader.with_timeline(hook_iterators("ray")))
+    after_import("ray._private.worker", hook_ray_driver)
+    after_import(RAY_TRAIN_RUNNER, loader.with_timeline(hook_ray_train))
     after_import("datasets", loader.with_timeline(hook_iterators("datasets")))
     after_import("transformers.trainer", loader.with_timeline(hook_hugging_face))
     after_import("lightning.pytorch", loader.with_timeline(hook_lightning))

@@ -12,7 +12,7 @@ from .transparency import drop_own_frame, make_transparent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
 _status = 0  # That of the main thread's newest call of `sys.exit`.
 
@@ -34,7 +34,7 @@ def _uncaught_error() -> BaseException | None:
     return getattr(sys, "last_value", None)
 
 
-def watch_exit(spool: str) -> None:
+def watch_exit(spool: Callable[[], str]) -> None:
     """Wraps `sys.exit` to learn the status, which exit handlers lack, and reports a failure.
 
     It runs as Python starts, so that the job never holds two different `sys.exit`.
@@ -61,13 +61,13 @@ def _forget_status() -> None:
     _status = 0
 
 
-def _report_failure(spool: str) -> None:
+def _report_failure(spool: Callable[[], str]) -> None:
     uncaught = None if hasattr(sys, "ps1") else _uncaught_error()  # A prompt outlives its errors.
-    if uncaught is not None or _status:
+    if (uncaught is not None or _status) and spool():
         try:
             from .failures import write_failure
 
-            write_failure(spool, uncaught, _status)
+            write_failure(spool(), uncaught, _status)
         except Exception as error:
             log_error(error)
 

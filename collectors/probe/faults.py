@@ -16,6 +16,7 @@ VERBOSE_VARIABLE = "TELEMETRY_VERBOSE"
 STDERR = 2
 
 _warned: set[str] = set()
+_is_silent = False
 _logged: dict[tuple[str, int, type], int] = {}
 
 
@@ -29,11 +30,20 @@ def _write_to_stderr(line: str) -> None:
         return
 
 
+def silence_warnings() -> None:
+    """Sends warnings to the verbose log alone, for a job whose user did not ask for the probe."""
+    global _is_silent
+    _is_silent = True
+
+
 def warn(message: str) -> None:
     """Prints a message on stderr, once. Not with `warnings`, which a job may make fatal."""
     if message not in _warned:
         _warned.add(message)
-        _write_to_stderr(f"telemetry: {message}\n")
+        if _is_silent:
+            log(message)
+        else:
+            _write_to_stderr(f"telemetry: {message}\n")
 
 
 def is_verbose() -> bool:

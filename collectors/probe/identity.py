@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from typing import Any
 
 from .faults import suppress
@@ -42,13 +43,22 @@ def _tensorflow_rank() -> tuple[int, int] | None:
     return None
 
 
+def _ray_rank() -> tuple[int, int] | None:
+    """Returns the rank and world size of a Ray Train worker. Only PyTorch's get variables."""
+    module: Any = sys.modules.get("ray.train.v2._internal.execution.context")
+    with suppress(AttributeError, RuntimeError):  # It is no worker.
+        context = module and module.get_train_context()
+        return context and (int(context.get_world_rank()), int(context.get_world_size()))
+    return None
+
+
 def identify() -> dict[str, Any]:
     """Returns the facts about this rank that head its steps file.
 
     Call it at the first step, as some launchers set their variables after the process starts.
     """
     pairs = ((_number(rank), _number(size)) for rank, size in LAUNCHERS)
-    given = _tensorflow_rank() or next((pair for pair in pairs if None not in pair), None)
+    given = _ray_rank() or _tensorflow_rank() or next((p for p in pairs if None not in p), None)
     rank, size = given or (0, 1)
     sizes = {size, _number("GROUP_WORLD_SIZE")} - {None, 1}  # Of ranks, or of torchruns.
     names = (

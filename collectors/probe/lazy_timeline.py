@@ -11,13 +11,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+    from .spool_lookup import LateSpool
     from .timeline import Timeline
 
 
 class TimelineLoader:
     """Gives `package` the attribute `timeline`, which `telemetry.step` and `phase` look for."""
 
-    def __init__(self, package: Any, spool: str) -> None:
+    def __init__(self, package: Any, spool: str | LateSpool) -> None:
         self._package, self._spool = package, spool
         self._timeline: Timeline | None = None
         self._is_loaded = False
@@ -28,6 +29,12 @@ class TimelineLoader:
         self._plain_class = type(package)
         package.__class__ = type("module", (self._plain_class,), {"timeline": lazy})
 
+    def current_spool(self) -> str:
+        """Returns the spool's folder, or nothing while a late one is yet to be made."""
+        if isinstance(self._spool, str):
+            return self._spool
+        return self._timeline.spool if self._timeline else ""
+
     def load(self) -> Timeline | None:
         """Returns the timeline, or None if the probe is broken."""
         with self._lock:
@@ -36,7 +43,8 @@ class TimelineLoader:
                     from .ptrace import allow_stack_sampler
                     from .timeline import Timeline
 
-                    allow_stack_sampler(self._spool)  # For start-up. The first step asks again.
+                    if spool := self.current_spool():
+                        allow_stack_sampler(spool)  # For start-up. The first step asks again.
                     self._timeline = Timeline(self._spool)
                     self._timeline.thread = self._main_thread
                     os.register_at_fork(after_in_child=self._timeline.reset)

@@ -16,6 +16,17 @@ def _identify(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _floor() -> int:
+    return max(min(os.sysconf("SC_OPEN_MAX"), USUAL_LIMIT) - RESERVED, 3)
+
+
+def move_descriptor_up(descriptor: int) -> None:
+    """Gives a high number to a descriptor that only has to stay open, if one is free."""
+    with suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _floor())
+        os.close(descriptor)
+
+
 class OwnedFile:
     """Checks before each use that its descriptor still refers to the file that it opened."""
 
@@ -43,8 +54,7 @@ class OwnedFile:
         self._identity = _identify(os.lstat(self.path))
         self._descriptor = low
         with suppress(OSError):  # With no high number free, the low one serves.
-            floor = max(min(os.sysconf("SC_OPEN_MAX"), USUAL_LIMIT) - RESERVED, 3)
-            self._descriptor = fcntl.fcntl(self._checked(), fcntl.F_DUPFD_CLOEXEC, floor)
+            self._descriptor = fcntl.fcntl(self._checked(), fcntl.F_DUPFD_CLOEXEC, _floor())
             if self._is_ours(low):
                 os.close(low)
         if is_new:

@@ -79,7 +79,7 @@ class SpoolWriter:
         self._flushing: list[tuple[float, ...]] = []  # The records of the newest write.
         self._wake, self._job_waits, self._opened = _Event(), _Event(), _Event()
         self._wants_to_open = False
-        self._is_stopping = self._is_closing = self._has_failed = False
+        self._is_stopping = self.is_closing = self._has_failed = False
         self._pid = os.getpid()
         self._job_waits.set()
         self._thread: HiddenThread | None = HiddenThread(self._run)
@@ -98,9 +98,9 @@ class SpoolWriter:
             self._wait_for_opening()
 
     def close(self) -> None:
-        if self._is_closing:
+        if self.is_closing:
             return
-        self._is_closing = True
+        self.is_closing = True
         self._job_waits.set()
         self._wake.set()
         if self._thread is None:
@@ -136,12 +136,12 @@ class SpoolWriter:
     def _run(self) -> None:
         try:
             while True:
-                is_last, is_stopping = self._is_closing, self._is_stopping
+                is_last, is_stopping = self.is_closing, self._is_stopping
                 self._write_queued()
                 if is_last:
                     self._pauses.withdraw()
                     return self._files.close()
-                if is_stopping and not self._is_closing:
+                if is_stopping and not self.is_closing:
                     self._pauses.withdraw()
                     self._job_waits.take(0)
                     self._thread, self._is_stopping = None, False

@@ -8,26 +8,102 @@ import sys
 import time
 
 from . import SPOOL_VARIABLE
-from .faults import log, suppress, warn
-from .location import CONTEXT_VARIABLE, current_location, read_context_fields
+from .faults import log, silence_warnings, suppress, warn
+from .location import (
+    AT_FIRST_STEP,
+    CONTEXT_VARIABLE,
+    IN_CONTAINER,
+    current_location,
+    read_context_fields,
+    slurm_job,
+)
 from .timeouts import call_with_timeout
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    # Makes a spool at a rank's first step, given the header of its steps file.
+    LateSpool = Callable[[dict[str, Any]], str]
+
+JOB_VARIABLE = "TELEMETRY_JOB_SPOOL"  # The spool's root, from the task prolog.
+# Slurm passes on variables with its prefix even under --export=NONE.
+OPT_OUT_VARIABLE, OPTED_OUT = "SLURM_TELEMETRY", ("off", "0", "no", "false")
 JOIN_SECONDS = 20.0  # Hundreds of nodes may be loading one install over NFS.
 LEAVE_SECONDS = 8.0  # Longer than a sidecar takes to give up on a hung disk.
 # Spool files, named by the sidecar's pid. The second holds its messages for the user.
 LEAVING_FILE, LEFT_FILE = "leaving-{}", "left-{}"
 
 
-def find_spool() -> str | None:
-    """Returns the spool to write to, after joining this node to the run if that is needed."""
+def find_spool() -> str | LateSpool | None:
+    """Returns the spool to write to, after joining this node to the run if that is needed.
+
+    Returns a function instead if the spool is to be made only for a process that takes a step.
+    """
+    if os.path.basename(getattr(sys, "argv", [""])[0]) == "telemetry":
+        return None if CONTEXT_VARIABLE in os.environ else os.environ.get(SPOOL_VARIABLE) or None
+    return _spool_of_wrapper() or _spool_of_job()
+
+
+def _spool_of_wrapper() -> str | LateSpool | None:
     spool = os.environ.get(SPOOL_VARIABLE, "")
     if CONTEXT_VARIABLE not in os.environ:
         return spool or None
-    fields = read_context_fields()
-    if not fields or os.path.basename(getattr(sys, "argv", [""])[0]) == "telemetry":
+    if not (fields := read_context_fields()):
         return None
+    if fields[-1] == AT_FIRST_STEP:
+        return _join_at_first_step
+    if fields[-1] == IN_CONTAINER:
+        return _join() or _without_recorder()
     usable = spool if call_with_timeout(lambda: os.path.isdir(spool), spool) else None
     return usable if usable and fields[-1] == current_location() else _join() or usable
+
+
+def _spool_of_job() -> LateSpool | None:
+    """Returns what makes the spool of a job that the task prolog has put the probe in."""
+    root, at_start = os.environ.get(JOB_VARIABLE), dict(os.environ)
+    if not root or not slurm_job(at_start) or at_start.get(OPT_OUT_VARIABLE) in OPTED_OUT:
+        return None
+    silence_warnings()
+    starts = [time.time()]
+    os.register_at_fork(after_in_child=lambda: starts.append(time.time()))
+
+    def make(rank: dict[str, Any]) -> str:
+        from .job_spool import open_job_spool, run_id_for
+
+        # Some jobs delete Slurm's variables, to keep a framework from acting on them.
+        run_id, is_alone = run_id_for(rank, {**at_start, **os.environ}), rank["world_size"] == 1
+        return str(
+            call_with_timeout(lambda: open_job_spool(root, run_id, is_alone, starts[-1]), root)
+        )
+
+    return make
+
+
+def _join_at_first_step(_: dict[str, Any]) -> str:
+    if spool := _join():
+        return spool
+    raise OSError(f"no recorder could be started on {os.uname().nodename}")
+
+
+def _without_recorder() -> str | LateSpool | None:
+    from .direct_recording import find_wrappers_spool, open_recording
+    from .run_context import RunContext
+
+    if (context := RunContext.from_environment()) is None:
+        return None
+    started = time.time()
+
+    def make(_: dict[str, Any]) -> str:
+        if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
+            warn(
+                f"{os.uname().nodename} records steps and no counters, as no Python in its "
+                "container can run the recorder. Use an image with Python 3.11 or later."
+            )
+        return str(call_with_timeout(lambda: open_recording(context, started), context.home))
+
+    found = call_with_timeout(lambda: find_wrappers_spool(context), context.spool_root)
+    return found or make
 
 
 def _join() -> str | None:

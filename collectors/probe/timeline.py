@@ -18,6 +18,7 @@ from .sampling import Sampling
 
 if TYPE_CHECKING:
     from .spool import SpoolWriter
+    from .spool_lookup import LateSpool
 
 SHORT_STEP_SECONDS = 0.005  # Untimed steps that are shorter share a record,
 SHARED_RECORD_SECONDS = 0.1  # up to this length.
@@ -31,9 +32,9 @@ class Timeline(MarkStream):
     `leave_phase`, so those must keep their names.
     """
 
-    def __init__(self, spool: str) -> None:
+    def __init__(self, spool: str | LateSpool) -> None:
         super().__init__()
-        self.spool = spool
+        self.spool, self._make_spool = (spool, None) if isinstance(spool, str) else ("", spool)
         # Each returns facts about this rank, for the header of its steps file.
         self.header_sources: list[Callable[[], dict[str, Any]]] = []
         # Called after a step now and then, and told whether it was an experiment's first.
@@ -228,10 +229,12 @@ class Timeline(MarkStream):
         facts = identify()
         for describe in self.header_sources:
             facts.update(describe())
+        if self._make_spool:
+            self.spool = self._make_spool(facts)
         self.notes.rank = facts["rank"]
         self._exit = ExitWatch()
         self._writer = SpoolWriter(self.spool, facts, self._progress, self.notes.queue)
-        at_exit(self._finish)
+        at_exit(self.finish)
         allow_stack_sampler(self.spool)
 
     def _write(self, record: tuple[float, ...], is_timed: bool) -> None:
@@ -242,8 +245,9 @@ class Timeline(MarkStream):
         if self._writer is not None:
             self._writer.add(record)
 
-    def _finish(self) -> None:
-        if self._writer is None:  # A forked child has its parent's exit handlers.
+    def finish(self) -> None:
+        """Writes the last steps and how the rank ended. Later calls do nothing."""
+        if self._writer is None or self._writer.is_closing:  # A forked child has no writer.
             return
         try:
             if self._shared:

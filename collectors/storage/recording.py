@@ -1,10 +1,8 @@
 """Where recordings live, and how a node appends to one. docs/recordings.md gives the format."""
 
 import errno
-import hashlib
 import json
 import os
-import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,8 +11,9 @@ from typing import Any, BinaryIO
 from collectors.metrics import Sample, Series
 from collectors.probe.faults import suppress
 from collectors.probe.records import FAILURE_SUFFIX, FORMAT, NOTES_SUFFIX, TRACE_SUFFIX
+from collectors.probe.spool_layout import RUN_FILE as RUN_FILE
+from collectors.probe.spool_layout import file_name as file_name
 
-RUN_FILE = "run.json"
 JOB_FILES = "job-*.jsonl"
 COMMAND_FILES = "command-*.json"  # For the owner alone: a command line may hold a token.
 FAILURE_FILES = f"*{FAILURE_SUFFIX}"
@@ -42,14 +41,6 @@ def default_home() -> Path:
 
 def is_run_id(text: str) -> bool:
     return 0 < len(text) <= LONGEST_RUN_ID and text.isprintable()
-
-
-def file_name(text: str) -> str:
-    """Returns a name for the text that any file system takes, and that no other text maps to."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", text):
-        return text
-    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
-    return f"{re.sub(r'[^A-Za-z0-9]+', '_', text)[:40]}~{digest}"
 
 
 def run_folder(home: Path, run_id: str) -> Path:

@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from collectors.probe.faults import suppress
+from collectors.probe.folder_locks import is_guarded
 from collectors.probe.records import FORMAT
+from collectors.probe.spool_layout import KEEP_SECONDS, make_readable_folder, publish, user_folder
 from collectors.process import is_running
 from collectors.storage.lost_steps import copy_lost_steps
 from collectors.storage.recording import (
@@ -32,9 +34,7 @@ from collectors.storage.recording import (
     open_to_append,
     run_folder,
 )
-from collectors.storage.tmp_cleaners import is_guarded
 
-USER_FOLDERS = "telemetry-spool-*"
 JOB_COUNTERS_FILE = "job-counters.json"  # The job's newest sample, for the node's collector.
 CONTAINER_STEPS = "containers/steps"  # Where ranks in containers write.
 COPIED_FILES = (
@@ -47,7 +47,6 @@ COPIED_FILES = (
     STEP_FILES,
     TRACE_FILES,
 )
-KEEP_SECONDS = 600  # After its run, so that a collector can still read the end of it.
 LONGEST_HEADER = 1 << 16
 MAX_UNCOPIED_BYTES = 4 << 30  # Some 50 million steps of one rank.
 REMEMBERED_STARTS = 10_000
@@ -57,24 +56,6 @@ LAST_SAMPLE_SECONDS = 3.0  # Enough for a recorder to see that its job is gone, 
 def spool_root() -> Path:
     """Returns TELEMETRY_SPOOL or /tmp. Not TMPDIR, which schedulers set for each job."""
     return Path(os.environ.get("TELEMETRY_SPOOL") or "/tmp").absolute()
-
-
-def user_folder(root: Path) -> Path:
-    """This user's own folder. If another user has taken its name, the next name serves."""
-    root.mkdir(parents=True, exist_ok=True)
-    for suffix in ("", *(f"-{n}" for n in range(1, 100)), f"-{os.urandom(4).hex()}"):
-        folder = root / USER_FOLDERS.replace("*", f"{os.getuid()}{suffix}")
-        with suppress(FileExistsError):
-            _make_readable_folder(folder)
-        status = folder.lstat()
-        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid():
-            return folder
-    raise PermissionError(f"other users hold every spool folder in {root}")
-
-
-def _make_readable_folder(folder: Path) -> None:
-    folder.mkdir(mode=0o755)
-    folder.chmod(0o755)  # Whatever the umask: the node's collector runs as another user.
 
 
 def open_plain_file(path: Path) -> BinaryIO:
@@ -140,7 +121,7 @@ class RunSpool:
             spool = spool or next((spool for spool in spools if spool._stays_live()), None)
             if spool is None:
                 spool = cls(user / f"{prefix}{time.time_ns()}")
-                _make_readable_folder(spool.folder)
+                make_readable_folder(spool.folder)
                 facts = {"format": FORMAT, "run_id": run_id, "node": node, "started": time.time()}
                 spool.publish(RUN_FILE, json_line(facts | ({"origin": origin} if origin else {})))
             return spool, spool.keep_live()
@@ -192,10 +173,7 @@ class RunSpool:
 
     def publish(self, name: str, data: bytes) -> None:
         """Writes a file that any user can read, and that none sees half-written."""
-        draft = self.folder / f".{name}"
-        draft.write_bytes(data)
-        draft.chmod(0o644)
-        draft.replace(self.folder / name)
+        publish(self.folder / name, data)
 
     def write_job_facts(self, **facts: Any) -> None:
         """Appends facts to this wrapper's job file."""

@@ -6,27 +6,10 @@ import time
 from pathlib import Path
 
 from collectors.probe.faults import suppress
+from collectors.probe.folder_locks import lock_folder
 from collectors.storage.recording import STEP_FILES
 
 TOUCH_SECONDS = 3600
-
-
-def _lock_folder(folder: Path, mode: int) -> int:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
-
-
-def is_guarded(folder: Path) -> bool:
-    try:
-        os.close(_lock_folder(folder, fcntl.LOCK_EX))
-    except BlockingIOError:
-        return True
-    return False
 
 
 class CleaningGuard:
@@ -41,7 +24,7 @@ class CleaningGuard:
         """Locks the folder if that is yet to do, and touches its files once an hour."""
         if self._lock is None:
             with suppress(OSError):  # A cleaner holds it just now.
-                self._lock = _lock_folder(self._folder, fcntl.LOCK_SH)
+                self._lock = lock_folder(self._folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
         if time.monotonic() - self._touched_at >= TOUCH_SECONDS:
             self._touched_at = time.monotonic()
             with suppress(OSError):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from collectors import probe
 from collectors.containers.commands import calls_container_engine, container_command
+from collectors.probe.faults import warn
 from collectors.process import own_environment
 
 BOOT = Path(probe.__file__).with_name("boot")
@@ -31,8 +32,17 @@ def probed_environment(spool: Path) -> dict[str, str]:
     }
 
 
+def _submits_ray_job(command: Sequence[str]) -> bool:
+    return os.path.basename(command[0]) == "ray" and list(command[1:3]) == ["job", "submit"]
+
+
 def with_probe_added(command: Sequence[str], spool: Path) -> JobCommand:
     """Adds the probe to a command. The run's context and output capture are added later."""
+    if _submits_ray_job(command):
+        warn(
+            "this only submits the job, so no steps are recorded. Wrap its entry point instead: "
+            "ray job submit -- telemetry run -- python train.py"
+        )
     if contained := container_command(command, spool):
         return JobCommand(contained, own_environment(), is_contained=True)
     # Compose or `exec -e` could put our path in place of the image's.

@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from collectors.launchers import slurm
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.faults import suppress
 from collectors.probe.location import CONTEXT_VARIABLE
 from collectors.process import read_proc_list
+from collectors.wrapper import srun_containers
 
 OLDEST_PYTHON = (3, 9)
 PYTHON_NAME = re.compile(r"(?:platform-)?(?:python|pypy)(?:(\d)(?:\.(\d+))?[a-z]?)?")
@@ -36,6 +38,11 @@ def _find_isolating_flag(arguments: Sequence[str]) -> str | None:
     return None
 
 
+def _environment(pid: int) -> dict[str, str]:
+    settings = (each.partition("=") for each in read_proc_list(pid, "environ"))
+    return {variable: value for variable, _, value in settings}
+
+
 def explain_missing_probe(pid: int) -> str | None:
     """Says why this process has no probe and what to do. None if it has one, or is no Python."""
     command = read_proc_list(pid, "cmdline")
@@ -48,12 +55,31 @@ def explain_missing_probe(pid: int) -> str | None:
         return f"it is {name[0]}. Use Python 3.9 or later"
     if flag := _find_isolating_flag(command[1:]):
         return f"it runs with {flag}. Leave that out"
-    settings = (each.partition("=") for each in read_proc_list(pid, "environ"))
-    variables = {variable: value for variable, _, value in settings}
+    variables = _environment(pid)
     if "probe/boot" not in variables.get("PYTHONPATH", ""):
         return "its PYTHONPATH was dropped or replaced. Add to that variable instead"
     if not (variables.get(SPOOL_VARIABLE) or variables.get(CONTEXT_VARIABLE)):
         return f"{SPOOL_VARIABLE} was dropped from its environment. Pass that on"
+    return None
+
+
+def _is_srun_with_bare_container(pid: int) -> bool:
+    command = read_proc_list(pid, "cmdline")
+    is_container = slurm.starts_container(command, _environment(pid))
+    return is_container and not any(srun_containers.BOOT in word for word in command)
+
+
+def _warning_for(pid: int) -> str | None:
+    if reason := explain_missing_probe(pid):
+        return (
+            f"the steps of Python process {pid} will not be recorded, as {reason}, "
+            "or read its steps from its output with `--log -`."
+        )
+    if _is_srun_with_bare_container(pid):
+        return (
+            "the steps in srun's containers will not be recorded, as the probe is added only where "
+            "srun is the command itself. Put `telemetry run --` right before srun."
+        )
     return None
 
 
@@ -87,11 +113,8 @@ class MissingProbeSearch:
         earlier, self._suspects = self._suspects, set()
         for pid in _list_tree(self._root):
             with suppress(OSError):  # It has ended, or is another user's.
-                if reason := explain_missing_probe(pid):
+                if warning := _warning_for(pid):
                     if pid in earlier:
-                        return (
-                            f"the steps of Python process {pid} will not be recorded, as {reason}, "
-                            "or read its steps from its output with `--log -`."
-                        )
+                        return warning
                     self._suspects.add(pid)
         return None

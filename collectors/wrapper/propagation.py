@@ -14,8 +14,10 @@ from collectors.launchers import openmpi, slurm
 from collectors.probe import SPOOL_VARIABLE
 from collectors.probe.location import CONTEXT_VARIABLE, PROFILE_VARIABLE, current_location
 from collectors.probe.run_context import RunContext
+from collectors.process import own_environment
 from collectors.storage.recording import default_home
 from collectors.storage.spool import RunSpool, spool_root
+from collectors.wrapper import srun_containers
 from collectors.wrapper.command import JobCommand
 
 # -p keeps it from running the user's BASH_ENV. Unlike dash, it passes on exported functions.
@@ -83,6 +85,10 @@ def outer_context() -> RunContext | None:
 def with_context(start: JobCommand, context: RunContext) -> JobCommand:
     """Returns the command and environment with which a launcher passes the context to its tasks."""
     context = context._replace(location=current_location())
+    if slurm.starts_container(start.command, start.environment):
+        own = own_environment()  # Our path would take the place of an image's that has none.
+        inside = srun_containers.with_probe(start.command, own, context, home_for(context))
+        return JobCommand(inside, own)
     environment = {**start.environment, CONTEXT_VARIABLE: context.encoded()}
     if start.is_contained or not os.access(SHELL[0], os.X_OK):  # An image may have no such shell.
         kept = {name: value for name, value in environment.items() if not openmpi.is_ours(value)}

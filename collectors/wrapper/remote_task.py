@@ -9,6 +9,7 @@ import signal
 import sys
 
 from collectors.probe.faults import suppress
+from collectors.probe.location import IN_CONTAINER
 from collectors.probe.run_context import RunContext
 from collectors.probe.spool_lookup import LEAVING_FILE, LEFT_FILE
 from collectors.process import is_running, read_proc_list
@@ -64,6 +65,8 @@ def main(action: str, *arguments: str) -> int:
     sys.path += [folder for folder in context.libraries.split(os.pathsep) if folder not in sys.path]
     if action == "wrap":
         return _wrap(context, list(arguments))
+    if context.location == IN_CONTAINER:  # py-spy is mounted among the libraries.
+        os.environ["PATH"] = os.pathsep.join([context.libraries, *os.get_exec_path()])
     with suppress(OSError):
         return _run_sidecar(context, int(arguments[0]))
     return 1

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from collectors import metrics
 from collectors.metrics import Metric
+from collectors.probe.spool_layout import user_folder
 from collectors.sources import job_sources, node_sources
 from collectors.sources.sampler import Sampler, SourceReading, State
 from collectors.sources.tree import JobTree
 from collectors.storage.recording import STEP_FILES, default_home
-from collectors.storage.spool import spool_root, user_folder
+from collectors.storage.spool import spool_root
 from collectors.wrapper.command import probed_environment
 from telemetry.text import report
 from telemetry.text.units import bit_rate, counted, listed, size

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectors.probe.records import FORMAT
+from collectors.probe.spool_layout import USER_FOLDERS
 from collectors.storage.recording import JOB_FILES, RUN_FILE
-from collectors.storage.spool import USER_FOLDERS, RunSpool, read_facts, spool_root
+from collectors.storage.spool import RunSpool, read_facts, spool_root
 from telemetry.stores.cache.fingerprint import CACHE, Fingerprint
 
 # A job on another node may be suspended, or cut off from this disk, and yet come back.

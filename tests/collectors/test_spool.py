@@ -5,13 +5,12 @@ import time
 
 import pytest
 
+from collectors.probe.spool_layout import KEEP_SECONDS, user_folder
 from collectors.storage.recording import RUN_FILE
 from collectors.storage.spool import (
-    KEEP_SECONDS,
     RunSpool,
     open_plain_file,
     read_facts,
-    user_folder,
 )
 
 

@@ -1,6 +1,7 @@
 """Loads the probe into each Python that the job starts, then hands over to the job's own hook.
 
-`telemetry run` puts this folder first on PYTHONPATH. It must import on any Python, 2.7 included.
+`telemetry run` or Slurm's task prolog puts this folder first on PYTHONPATH. It must import on any
+Python, 2.7 included.
 """
 
 import os
@@ -8,6 +9,7 @@ import sys
 
 _PRIVATE_NAME = "_cluster_telemetry_probe"
 _VARIABLES = ("TELEMETRY_RUN_SPOOL", "PYTHON_TELEMETRY_TICKET")
+_JOB_VARIABLE = "TELEMETRY_JOB_SPOOL"  # Set by the task prolog, and not at the user's wish.
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -38,11 +40,15 @@ def _hand_over():
         sys.modules.setdefault("sitecustomize", ours)
 
 
-if sys.version_info >= (3, 9) and any(map(os.environ.get, _VARIABLES)):
+_is_asked_for = any(map(os.environ.get, _VARIABLES))
+if sys.version_info >= (3, 9) and (_is_asked_for or os.environ.get(_JOB_VARIABLE)):
     try:
         if _PRIVATE_NAME not in sys.modules:
             _load_probe()
     except Exception as error:
         sys.modules.pop(_PRIVATE_NAME, None)
-        sys.stderr.write("telemetry: steps are not recorded, as the probe failed: %r\n" % (error,))
+        if _is_asked_for:
+            sys.stderr.write(
+                "telemetry: steps are not recorded, as the probe failed: %r\n" % (error,)
+            )
 _hand_over()
