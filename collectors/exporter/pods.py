@@ -1,4 +1,4 @@
-"""Measures a run that has a probe and no recorder, as in a pod."""
+"""Measures a run that has a probe and no recorder, as in a pod or under Slurm's task prolog."""
 
 from collections.abc import Iterable
 

@@ -18,7 +18,8 @@ from .timeouts import call_with_timeout
 def find_wrappers_spool(context: RunContext) -> str | None:
     """Returns the first wrapper's spool if that is on this node. Its recorder finds the ranks."""
     folder = user_folder(Path(context.spool_root)) / f"{file_name(context.run_id)}@{context.origin}"
-    return str(folder) if folder.is_dir() else None
+    is_here = context.origin.startswith(f"{file_name(os.uname().nodename)}@")
+    return str(folder) if is_here and folder.is_dir() else None
 
 
 def open_recording(context: RunContext, started: float) -> str:

@@ -40,8 +40,6 @@ def find_spool() -> str | LateSpool | None:
 
     Returns a function instead if the spool is to be made only for a process that takes a step.
     """
-    if os.path.basename(getattr(sys, "argv", [""])[0]) == "telemetry":
-        return None if CONTEXT_VARIABLE in os.environ else os.environ.get(SPOOL_VARIABLE) or None
     return _spool_of_wrapper() or _spool_of_job()
 
 
@@ -49,7 +47,8 @@ def _spool_of_wrapper() -> str | LateSpool | None:
     spool = os.environ.get(SPOOL_VARIABLE, "")
     if CONTEXT_VARIABLE not in os.environ:
         return spool or None
-    if not (fields := read_context_fields()):
+    fields = read_context_fields()
+    if not fields or os.path.basename(getattr(sys, "argv", [""])[0]) == "telemetry":
         return None
     if fields[-1] == AT_FIRST_STEP:
         return _join_at_first_step

@@ -34,7 +34,8 @@ class Timeline(MarkStream):
 
     def __init__(self, spool: str | LateSpool) -> None:
         super().__init__()
-        self.spool, self._make_spool = (spool, None) if isinstance(spool, str) else ("", spool)
+        self.spool = spool if isinstance(spool, str) else ""
+        self._make_spool = None if isinstance(spool, str) else spool
         # Each returns facts about this rank, for the header of its steps file.
         self.header_sources: list[Callable[[], dict[str, Any]]] = []
         # Called after a step now and then, and told whether it was an experiment's first.

@@ -19,8 +19,9 @@ from telemetry.text.units import counted, duration, listed
 
 NO_STEPS = (
     "Steps: none were seen. PyTorch, JAX and Keras 3 are found by themselves, unless Python runs "
-    "with -I, -E or -S or loses PYTHONPATH. For a job that prints its steps, give `--log -`. In "
-    "any other loop, call `telemetry.step()` once a step."
+    "with -I, -E or -S, loses PYTHONPATH, or is in a container that the wrapped command did not "
+    "start itself. For a job that prints its steps, give `--log -`. In any other loop, call "
+    "`telemetry.step()` once a step."
 )
 NO_PHASES = (
     "Where each step's time goes, which would settle it: run PyTorch, JAX or Keras under "

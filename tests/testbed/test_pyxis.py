@@ -51,7 +51,10 @@ def test_containers_on_two_nodes_give_every_step_and_keep_the_images_path(site):
     "line",
     [
         "{wrap} srun --container-image $IMAGE --container-mounts $DATA",
-        "PYXIS_CONTAINER_IMAGE=$IMAGE PYXIS_CONTAINER_MOUNTS=$DATA {wrap} srun",
+        pytest.param(
+            "PYXIS_CONTAINER_IMAGE=$IMAGE PYXIS_CONTAINER_MOUNTS=$DATA {wrap} srun",
+            marks=pytest.mark.extended,
+        ),
         "salloc -Q --container-mounts=$DATA {wrap} srun --container-image=$IMAGE",
         pytest.param(
             "salloc -Q --container-image=$IMAGE --container-mounts=$DATA {wrap} srun",
@@ -78,6 +81,7 @@ def test_mounts_of_a_batch_script_are_kept_and_export_none_gives_steps(site, fol
     assert_is_whole(site.only_run(), 1)
 
 
+@pytest.mark.extended
 def test_node_that_lacks_the_recording_runs_its_task_and_says_what_to_do(site):
     line = "telemetry run -- srun -w host1 --container-image=$IMAGE python3 /train.py"
     answer = site.run(line, TELEMETRY_HOME="/run/lock/home")

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests import offline_ray
 from tests.commands import eventually
 from tests.testbed import sshd
 from tests.testbed.launching import STEPS, Site, assert_is_whole, recipe, verdicts
@@ -12,11 +13,7 @@ from tests.testbed.launching import STEPS, Site, assert_is_whole, recipe, verdic
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(600)]
 
 SETTINGS = {"RAY_AUTH_MODE": "token", "RAY_DEDUP_LOGS": "0", "GLOO_SOCKET_IFNAME": "eth0"}
-# Ray's reporting is off. So is its search for the node's address, which aims at a public server.
-OFFLINE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-# Without this file, Ray asks the clouds' metadata services where it is, even with reporting off.
-CLUSTER_FILE = ("ray_bootstrap_config.yaml", "provider: {type: local}\n")
-# `ray start --address` refuses to run with that search off, so it is told the answer.
+# `ray start --address` refuses to run with Ray's search for its address off, so it is told.
 JOIN = """
 import sys
 from ray._private import ray_constants, services
@@ -74,8 +71,8 @@ def ray_site(cluster):
         pytest.skip(reason)
     with sshd.Logins(cluster, shared_home=True) as logins:
         head, home = cluster.addresses["host0"], logins.home("host0")
-        site = Site(logins, RAY_ADDRESS=f"{head}:6379", **SETTINGS, **OFFLINE)
-        site.put(*CLUSTER_FILE)
+        site = Site(logins, RAY_ADDRESS=f"{head}:6379", **SETTINGS, **offline_ray.VARIABLES)
+        site.put(offline_ray.CLUSTER_FILE, offline_ray.CLUSTER_TEXT)
         site.put("of_the_cluster/on_raylets_path.py", "")
         site.put("of_the_job/on_jobs_path.py", "")
         site.put("join.py", JOIN.format(address=cluster.addresses["host1"]))

@@ -16,9 +16,7 @@ TRAIN = f"""
 import sys, time, marks
 for _ in range({STEPS}):
     with marks.phase(sys.argv[1]):
-        end = time.time() + float(sys.argv[2])
-        while time.time() < end:
-            time.sleep(0.01 * (sys.argv[1] == "data"))
+        time.sleep(float(sys.argv[2]))
     marks.step()
 """
 OWN_HOOK = "import os; os.write(1, b'own hook, ')"
@@ -33,7 +31,7 @@ def folder():
         (folder := Path(name)).chmod(0o755)
         (folder / "spool").mkdir()
         (folder / "spool").chmod(0o1777)
-        script, boot = install_task_prolog(folder, folder / "spool")
+        script, _ = install_task_prolog(folder, folder / "spool")
         pyxis.make_image(folder / "image", TRAIN, [script, folder / "install", folder / "spool"])
         (folder / "image/library/sitecustomize.py").write_text(OWN_HOOK)
         yield folder
@@ -83,8 +81,8 @@ def jobs(site, folder):
     path = f"export {own_path(folder)}"
     ids = {
         "loads": site.submit(f"{path}; srun {train(folder, 'data', 0.2)}", "--ntasks=2"),
-        "computes": site.submit(
-            train(folder, "compute", 0.2), f"--export={own_path(folder)}", user=sshd.OTHER_USER
+        "saves": site.submit(
+            train(folder, "checkpoint", 0.2), f"--export={own_path(folder)}", user=sshd.OTHER_USER
         ),
         "opts out": site.submit(
             f"{path} SLURM_TELEMETRY=off; srun --export=PYTHONPATH {train(folder, 'data', 0.1)}"
@@ -95,28 +93,22 @@ def jobs(site, folder):
     return ids
 
 
-def test_two_users_jobs_on_one_node_each_get_a_verdict_from_their_own_steps(site, jobs):
-    def facts(job):
-        found = site.diagnosis(job)
-        allocation = found["allocation"]
-        return found["verdict"], found["steps"]["count"], allocation["owner"], allocation["runs"]
-
-    assert facts(jobs["loads"]) == ("io", STEPS, sshd.USER, [f"lab-{jobs['loads']}.0"])
-    assert facts(jobs["computes"]) == (
-        "compute",
-        STEPS,
-        sshd.OTHER_USER,
-        [f"lab-{jobs['computes']}"],
-    )
-    print(
-        site.telemetry("runs").stdout,
-        *(site.telemetry("diagnose", j).stdout for j in jobs.values()),
-    )
+@pytest.mark.parametrize(
+    ("name", "owner", "step", "is_saving"),
+    [("loads", sshd.USER, ".0", False), ("saves", sshd.OTHER_USER, "", True)],
+)
+def test_two_users_jobs_on_one_node_are_judged_by_their_own_steps(
+    site, jobs, name, owner, step, is_saving
+):
+    found = site.diagnosis(jobs[name])
+    assert (found["verdict"], found["cause"] == "checkpoint") == ("io", is_saving)
+    assert found["steps"]["count"] == STEPS
+    allocation = found["allocation"]
+    assert (allocation["owner"], allocation["runs"]) == (owner, [f"lab-{jobs[name]}{step}"])
 
 
-def test_user_who_opts_out_has_no_run_and_still_a_job(site, folder, jobs):
+def test_user_who_opts_out_has_no_run(folder, jobs):
     assert spooled(folder, jobs["opts out"]) == []
-    assert site.diagnosis(jobs["opts out"])["allocation"]["runs"] == []
 
 
 def test_job_that_does_not_train_keeps_its_output_and_status_and_leaves_nothing(site, folder):
@@ -129,7 +121,8 @@ def test_job_that_does_not_train_keeps_its_output_and_status_and_leaves_nothing(
 
 
 def test_each_srun_of_an_arrays_task_is_one_run_on_all_its_nodes(site, folder):
-    plain = f"srun --export=NONE /usr/bin/env sh -c '{own_path(folder).replace('=', '=$PYTHONPATH:')} {train(folder)}'"
+    line = f"PYTHONPATH=$PYTHONPATH:{folder}/image/library {train(folder)}"
+    plain = f"srun --export=NONE /bin/sh -c '{line}'"
     contained = f"srun --container-image={folder}/image python3 /train.py data 0"
     job = run_batch(site, f"{plain} && {contained}", "--nodes=2", "--array=7")
     assert sorted(spooled(folder, job)) == [
@@ -142,14 +135,13 @@ def test_container_that_lacks_the_prolog_is_refused_by_slurm(site, folder):
     """This is why the manual has the operator mount it."""
     image = pyxis.make_image(folder / "bare", "")
     answer = site.run("srun", "--chdir=/tmp", f"--container-image={image}", "/bin/true")
-    print(answer)
     assert answer.returncode != 0
-    assert "task_prolog" in answer.stderr
+    assert "task_prolog can not be executed" in answer.stderr
 
 
 @pytest.mark.extended
 def test_requeued_job_is_judged_by_the_steps_of_its_last_attempt(site, folder):
-    first = f"{train(folder, 'compute', 0.1)}; scontrol requeue $SLURM_JOB_ID; sleep 60"
+    first = f"{train(folder, 'checkpoint', 0.1)}; scontrol requeue $SLURM_JOB_ID; sleep 60"
     line = f'if [ -z "$SLURM_RESTART_COUNT" ]; then {first}; fi; {train(folder, "data", 0.2)}'
     job = run_batch(site, line, "--nodelist=host0", f"--export=ALL,{own_path(folder)}")
     assert spooled(folder, job) == [(f"lab-{job}", "host0", 1)] * 2

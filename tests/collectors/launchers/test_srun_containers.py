@@ -8,10 +8,11 @@ import pytest
 from collectors.launchers import pyxis, slurm
 from collectors.probe.location import CONTEXT_VARIABLE, IN_CONTAINER
 from collectors.probe.run_context import RunContext
-from collectors.storage.recording import default_home
+from collectors.storage.recording import JOB_FILES, default_home
+from collectors.storage.spool import read_facts
 from collectors.wrapper import srun_containers
 from collectors.wrapper.command import BOOT
-from tests.collectors.jobs import has_counters, load, stepping, summaries, wrapped
+from tests.collectors.jobs import has_counters, load, stepping, wrapped
 from tests.commands import eventually
 
 CONTEXT = RunContext._make(RunContext._fields)._replace(spool_root="/tmp")
@@ -84,7 +85,7 @@ def test_task_runs_in_a_container_that_took_no_mounts():
 
 @pytest.mark.parametrize("is_wrappers_node", [True, False])
 def test_steps_are_recorded_where_no_recorder_can_start(is_wrappers_node, tmp_path, monkeypatch):
-    with wrapped(["sh", "-c", f"echo ${CONTEXT_VARIABLE}; read done"]) as wrapper:
+    with wrapped(["sh", "-c", f"echo ${CONTEXT_VARIABLE}; read done; exit 143"]) as wrapper:
         monkeypatch.setenv(CONTEXT_VARIABLE, wrapper.stdout.readline().strip())
         context = RunContext.from_environment()._replace(entry="/absent", location=IN_CONTAINER)
         if not is_wrappers_node:
@@ -94,4 +95,5 @@ def test_steps_are_recorded_where_no_recorder_can_start(is_wrappers_node, tmp_pa
         answer = subprocess.run(stepping(3), env=variables, capture_output=True, text=True)
         wrapper.communicate("\n")
     assert ("records steps and no counters" in answer.stderr) != is_wrappers_node
-    assert (len(load().windows), summaries()[0].state) == (3, "finished")
+    assert len(load().windows) == 3
+    assert all("ended" in read_facts(job) for job in default_home().glob(f"runs/*/*/{JOB_FILES}"))

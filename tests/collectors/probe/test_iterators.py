@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests import offline_ray
+
 from .jobs import MOST_OF_A_PAUSE, PAUSE, STEPS
 from .launch import run_source, step_files
 
@@ -56,7 +58,9 @@ JOB = f"""
 @pytest.mark.extended
 @pytest.mark.parametrize("library", SOURCES)
 def test_waiting_for_a_librarys_iterator_is_data(spool, library):
-    job = run_source(spool, JOB.format(source=SOURCES[library]))
+    (spool.parent / offline_ray.CLUSTER_FILE).write_text(offline_ray.CLUSTER_TEXT)
+    variables = {"HOME": str(spool.parent), **offline_ray.VARIABLES}
+    job = run_source(spool, JOB.format(source=SOURCES[library]), **variables)
     assert "telemetry:" not in job.stderr
     (file,) = step_files(spool)
     steps = file.windows()

@@ -6,7 +6,9 @@ import time
 
 import pytest
 
+from collectors.exporter.runs import SpooledRuns
 from collectors.probe.spool_layout import KEEP_SECONDS
+from collectors.run_metrics import STEPS
 from collectors.storage.spool import RunSpool, spool_root
 from collectors.wrapper.command import BOOT
 from tests.collectors.jobs import load, python, spools, stepping
@@ -92,6 +94,13 @@ def test_unrelated_trainings_at_once_are_different_runs():
 def test_failure_after_a_step_is_recorded():
     run(python("import telemetry; telemetry.step(); 1 / 0"))
     assert len(list(spools()[0].folder.glob("*.failure"))) == 1
+
+
+def test_collector_that_was_down_serves_all_steps_of_a_run_that_has_ended():
+    run(stepping(3))
+    samples = SpooledRuns(spool_root(), None).read()
+    steps = {dict(s.labels)["run_id"]: value for s, value in samples if s.name == STEPS.name}
+    assert steps == {"lab-42": 3}
 
 
 def test_wrapped_job_has_only_the_wrappers_run():
