@@ -17,7 +17,7 @@ from collectors.exporter.folders import OwnedFolder, Quota, locked_files, owned_
 from collectors.exporter.readers import BAD_CONTENT, RunReader
 from collectors.metrics import Sample
 from collectors.probe.faults import suppress
-from collectors.probe.spool_layout import USER_FOLDERS
+from collectors.probe.run_folders import USER_FOLDERS
 from collectors.run_metrics import KEEP_SECONDS, SPOOL_SKIPPED
 from collectors.storage.recording import SILENT_SECONDS, STEP_FILES, file_name
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from .faults import suppress
 from .records import FORMAT
 from .run_context import RunContext
-from .spool_layout import RUN_FILE, file_name, user_folder
+from .run_folders import RUN_FILE, file_name, run_folder, user_folder
 from .timeouts import call_with_timeout
 
 
@@ -25,11 +25,9 @@ def find_wrappers_spool(context: RunContext) -> str | None:
 def open_recording(context: RunContext, started: float) -> str:
     """Returns this node's folder in the recording itself, which then has steps and no counters."""
     node, start = os.uname().nodename, context.origin.rpartition("@")[2]
-    runs, name = Path(context.home, "runs"), file_name(context.run_id)
-    [first] = runs.glob(f"{name}*/{context.origin}")  # The run's folder may have a suffix.
-    folder = first.with_name(f"{file_name(node)}@{start}")
+    folder = run_folder(Path(context.home), context.run_id) / f"{file_name(node)}@{start}"
     with suppress(FileExistsError):
-        folder.mkdir()
+        folder.mkdir(parents=True)
         facts = {"run_id": context.run_id, "node": node, "started": started}
         _append(folder / RUN_FILE, origin=context.origin, **facts)
     job = folder / f"job-{os.getpid()}.jsonl"

@@ -22,7 +22,7 @@ from .identity import LAUNCHERS
 from .location import USUAL_PORTS, slurm_job, slurm_step
 from .owned_file import move_descriptor_up
 from .records import FORMAT
-from .spool_layout import (
+from .run_folders import (
     KEEP_SECONDS,
     RUN_FILE,
     file_name,

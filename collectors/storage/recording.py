@@ -11,8 +11,10 @@ from typing import Any, BinaryIO
 from collectors.metrics import Sample, Series
 from collectors.probe.faults import suppress
 from collectors.probe.records import FAILURE_SUFFIX, FORMAT, NOTES_SUFFIX, TRACE_SUFFIX
-from collectors.probe.spool_layout import RUN_FILE as RUN_FILE
-from collectors.probe.spool_layout import file_name as file_name
+from collectors.probe.run_folders import RUN_FILE as RUN_FILE
+from collectors.probe.run_folders import file_name as file_name
+from collectors.probe.run_folders import personal_folder
+from collectors.probe.run_folders import run_folder as run_folder
 
 JOB_FILES = "job-*.jsonl"
 COMMAND_FILES = "command-*.json"  # For the owner alone: a command line may hold a token.
@@ -43,17 +45,6 @@ def is_run_id(text: str) -> bool:
     return 0 < len(text) <= LONGEST_RUN_ID and text.isprintable()
 
 
-def run_folder(home: Path, run_id: str) -> Path:
-    """Returns a run's folder: this user's own, if another user had taken the usual one."""
-    usual = home / "runs" / file_name(run_id)
-    own = _personal(usual)
-    return own if os.path.isdir(own) else usual
-
-
-def _personal(folder: Path) -> Path:
-    return folder.with_name(f"{folder.name}~u{os.getuid()}")
-
-
 def make_runs_folder(home: Path) -> None:
     """Makes `runs`, as open to other users as the home is."""
     home.mkdir(parents=True, exist_ok=True)
@@ -69,7 +60,7 @@ def make_run_folder(home: Path, run_id: str) -> Path:
     """Makes a folder for the run that this user can write, and returns it."""
     make_runs_folder(home)
     folder = run_folder(home, run_id)
-    for each in (folder, _personal(home / "runs" / file_name(run_id))):
+    for each in (folder, personal_folder(home / "runs" / file_name(run_id))):
         each.mkdir(exist_ok=True)
         if not _belongs_to_another_user(each):
             return each

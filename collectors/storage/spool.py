@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from collectors.probe.faults import suppress
 from collectors.probe.folder_locks import is_guarded
 from collectors.probe.records import FORMAT
-from collectors.probe.spool_layout import KEEP_SECONDS, make_readable_folder, publish, user_folder
+from collectors.probe.run_folders import KEEP_SECONDS, make_readable_folder, publish, user_folder
 from collectors.process import is_running
 from collectors.storage.lost_steps import copy_lost_steps
 from collectors.storage.recording import (

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from collectors import metrics
 from collectors.metrics import Metric
-from collectors.probe.spool_layout import user_folder
+from collectors.probe.run_folders import user_folder
 from collectors.sources import job_sources, node_sources
 from collectors.sources.sampler import Sampler, SourceReading, State
 from collectors.sources.tree import JobTree

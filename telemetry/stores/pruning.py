@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collectors.probe.records import FORMAT
-from collectors.probe.spool_layout import USER_FOLDERS
+from collectors.probe.run_folders import USER_FOLDERS
 from collectors.storage.recording import JOB_FILES, RUN_FILE
 from collectors.storage.spool import RunSpool, read_facts, spool_root
 from telemetry.stores.cache.fingerprint import CACHE, Fingerprint

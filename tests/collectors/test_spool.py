@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from collectors.probe.spool_layout import KEEP_SECONDS, user_folder
+from collectors.probe.run_folders import KEEP_SECONDS, user_folder
 from collectors.storage.recording import RUN_FILE
 from collectors.storage.spool import (
     RunSpool,

@@ -12,8 +12,7 @@ from collectors.storage.recording import JOB_FILES, default_home
 from collectors.storage.spool import read_facts
 from collectors.wrapper import srun_containers
 from collectors.wrapper.command import BOOT
-from tests.collectors.jobs import has_counters, load, stepping, wrapped
-from tests.commands import eventually
+from tests.collectors.jobs import load, stepping, wrapped
 
 CONTEXT = RunContext._make(RunContext._fields)._replace(spool_root="/tmp")
 INHERITED = "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_mounts"
@@ -84,13 +83,12 @@ def test_task_runs_in_a_container_that_took_no_mounts():
 
 
 @pytest.mark.parametrize("is_wrappers_node", [True, False])
-def test_steps_are_recorded_where_no_recorder_can_start(is_wrappers_node, tmp_path, monkeypatch):
+def test_steps_are_recorded_where_no_recorder_can_start(is_wrappers_node, monkeypatch):
     with wrapped(["sh", "-c", f"echo ${CONTEXT_VARIABLE}; read done; exit 143"]) as wrapper:
         monkeypatch.setenv(CONTEXT_VARIABLE, wrapper.stdout.readline().strip())
         context = RunContext.from_environment()._replace(entry="/absent", location=IN_CONTAINER)
         if not is_wrappers_node:
-            context = context._replace(spool_root=str(tmp_path / "other"))
-        eventually(has_counters)
+            context = context._replace(origin=f"other{context.origin}")
         variables = {**os.environ, CONTEXT_VARIABLE: context.encoded(), "PYTHONPATH": str(BOOT)}
         answer = subprocess.run(stepping(3), env=variables, capture_output=True, text=True)
         wrapper.communicate("\n")

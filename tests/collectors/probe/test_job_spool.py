@@ -7,7 +7,7 @@ import time
 import pytest
 
 from collectors.exporter.runs import SpooledRuns
-from collectors.probe.spool_layout import KEEP_SECONDS
+from collectors.probe.run_folders import KEEP_SECONDS
 from collectors.run_metrics import STEPS
 from collectors.storage.spool import RunSpool, spool_root
 from collectors.wrapper.command import BOOT
@@ -99,7 +99,7 @@ def test_failure_after_a_step_is_recorded():
 def test_collector_that_was_down_serves_all_steps_of_a_run_that_has_ended():
     run(stepping(3))
     samples = SpooledRuns(spool_root(), None).read()
-    steps = {dict(s.labels)["run_id"]: value for s, value in samples if s.name == STEPS.name}
+    steps = {dict(s.labels)["run_id"]: value for s, value in samples if s.name == STEPS.total.name}
     assert steps == {"lab-42": 3}
 
 

@@ -1,4 +1,4 @@
-"""Names and makes the spool's folders, alike for a wrapper and for a probe that has none."""
+"""Names and makes a run's folders, alike for a wrapper and for a probe that has none."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import stat
+from functools import cache
 from pathlib import Path
 
 from .faults import suppress
@@ -23,9 +24,9 @@ def file_name(text: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9]+', '_', text)[:40]}~{digest}"
 
 
-def _host_uid() -> int:
-    """Returns our user id as the node knows it. A container may have mapped it to root's."""
-    uid = os.getuid()
+@cache
+def _on_host(uid: int) -> int:
+    """Returns a user id as the node knows it. A container may have mapped ours to root's."""
     with suppress(OSError, ValueError):
         for line in Path("/proc/self/uid_map").read_text().splitlines():
             inside, outside, count = map(int, line.split())
@@ -34,10 +35,21 @@ def _host_uid() -> int:
     return uid
 
 
+def run_folder(home: Path, run_id: str) -> Path:
+    """Returns a run's recording: this user's own folder, if another had taken the usual one."""
+    usual = home / "runs" / file_name(run_id)
+    own = personal_folder(usual)
+    return own if os.path.isdir(own) else usual
+
+
+def personal_folder(usual: Path) -> Path:
+    return usual.with_name(f"{usual.name}~u{_on_host(os.getuid())}")
+
+
 def user_folder(root: Path) -> Path:
     """This user's own folder. If another user has taken its name, the next name serves."""
     root.mkdir(parents=True, exist_ok=True)
-    uid = _host_uid()
+    uid = _on_host(os.getuid())
     for suffix in ("", *(f"-{n}" for n in range(1, 100)), f"-{os.urandom(4).hex()}"):
         folder = root / USER_FOLDERS.replace("*", f"{uid}{suffix}")
         with suppress(FileExistsError):
