@@ -8,7 +8,9 @@ import pytest
 
 from tests.testbed import pyxis, slurm, sshd
 from tests.testbed.launching import TRAIN, Site, assert_is_whole, recipe, verdicts
+from tests.testbed.test_srun import submit
 
+SLOW_TRAIN = TRAIN.replace("0.02", "0.1")  # So that it outlasts the start of a recorder.
 SHOWS_ITS_SETTINGS = "sh -c 'cat /data/file; echo \" $PYTHONPATH $HOME\"'"
 
 
@@ -18,7 +20,7 @@ def folder():
         pytest.skip(reason)
     with tempfile.TemporaryDirectory() as name:
         Path(name).chmod(0o755)
-        pyxis.make_image(Path(name, "image"), TRAIN)
+        pyxis.make_image(Path(name, "image"), SLOW_TRAIN)
         Path(name, "data").mkdir()
         Path(name, "data/file").write_text("mounted")
         yield Path(name)
@@ -72,12 +74,13 @@ def test_users_own_mounts_and_variables_are_kept(site, line):
 @pytest.mark.extended
 def test_mounts_of_a_batch_script_are_kept_and_export_none_gives_steps(site, folder):
     task = "sh -c 'cat /data/file && python3 /train.py'"
-    site.put(
-        "job.sh",
+    script = (
         f"#!/bin/sh\n#SBATCH --container-mounts={folder}/data:/data\n"
-        f"telemetry run -- srun --export=NONE --container-image=$IMAGE {task}\n",
+        f"telemetry run -- srun --export=NONE --container-image=$IMAGE {task}\n"
     )
-    site.run("sbatch --wait --nodes 2 -o out job.sh")
+    _, output = submit(site, script, "--nodes 2")
+    assert output.count("mounted") == 2
+    assert "telemetry: " not in output
     assert_is_whole(site.only_run(), 1)
 
 
