@@ -49,6 +49,7 @@ ray.train.torch.TorchTrainer(train, scaling_config=scaling).fit()
 MARKED = f"""
 import time
 import ray, ray.train
+from ray.train.collective import barrier
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 def train():
@@ -57,7 +58,10 @@ def train():
         with marks.phase("compute"):
             time.sleep(0.02)
         marks.step()
-    raise ValueError("diverged")
+    barrier()  # Ray kills every worker as soon as one fails.
+    if ray.train.get_context().get_world_rank() == 1:
+        time.sleep(1)
+        raise ValueError("diverged")
 
 ray.init(_node_ip_address="10.77.0.1")
 scaling = ray.train.ScalingConfig(num_workers=2, resources_per_worker={{"slot": 1}})
