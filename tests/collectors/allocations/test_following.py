@@ -79,6 +79,13 @@ def test_job_is_served_with_its_end_and_then_dropped():
     assert node.after(KEEP_SECONDS + 1).states() == []
 
 
+def test_short_job_is_read_to_its_end_however_costly_that_is(monkeypatch):
+    monkeypatch.setattr("time.thread_time", itertools.count().__next__)
+    node = Node()
+    node.start("1")
+    assert node.after(1, rounds=4).values("run_sample_timestamp_seconds") == [node.now]
+
+
 def test_job_between_two_steps_still_holds_the_node_and_is_seldom_asked_about():
     node = Node()
     node.start("1")
