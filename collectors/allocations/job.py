@@ -22,6 +22,7 @@ from collectors.sources.tree import JobTree
 
 CLAIM_SECONDS = 5.0  # A run that measures the job says so at each reading of the spool.
 LONGEST_PAUSE_SECONDS = 10.0
+MAX_SHARE_OF_AGE = 0.1  # A job ends with its last reading, so a short one loses no more than this.
 
 
 class TrackedJob:
@@ -51,9 +52,13 @@ class TrackedJob:
 
     def measure(self, now: float, share_of_core: float) -> None:
         """Reads the job's counters, as often as `share_of_core` pays for."""
+        age = now - self.description.started
+        pause = min(
+            self._cost_seconds / share_of_core, LONGEST_PAUSE_SECONDS, MAX_SHARE_OF_AGE * age
+        )
         if now - self.claimed_at < CLAIM_SECONDS:
             self._counters, self.seen_at = [], now
-        elif now - self.seen_at >= min(self._cost_seconds / share_of_core, LONGEST_PAUSE_SECONDS):
+        elif now - self.seen_at >= pause:
             before = time.thread_time()
             self._tree.refresh(self.pids, self.trainers.ranks, among=self.pids)
             self._counters = [

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from collectors.probe.faults import suppress
+from collectors.process import open_unnamed_file
 
 IN_OPEN = 0x20  # From linux/inotify.h.
 CPU_CLOCK = 2  # With a process id, as `clock_getcpuclockid` combines them.
@@ -44,7 +45,7 @@ class StackChange(NamedTuple):
 
 def find_py_spy() -> str:
     """Returns the program that was installed with us, or else the one on the PATH."""
-    user_scripts = sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))
+    user_scripts = sysconfig.get_path("scripts", "posix_user")
     folders = (os.path.dirname(sys.executable), sysconfig.get_path("scripts"), user_scripts)
     if found := shutil.which("py-spy", path=os.pathsep.join(folders)) or shutil.which("py-spy"):
         return found
@@ -73,7 +74,7 @@ class PySpy:
         command += [f"--duration={longest_seconds}", f"--output=/proc/self/fd/{OUTPUT_DESCRIPTOR}"]
         with ExitStack() as stack:
             stack.callback(os.close, notices := _notify_on_open(f"/proc/{pid}/task"))
-            stack.callback(os.close, output := os.memfd_create("stacks"))
+            stack.callback(os.close, output := open_unnamed_file("stacks"))
             messages, their_messages = os.pipe()
             stack.callback(os.close, messages)
             try:

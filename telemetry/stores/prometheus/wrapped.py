@@ -105,9 +105,7 @@ def read_run(
         )
     for launch in attempt.folders:
         silent = now - server_times.last_heard.get(launch.node, now)
-        max_silence = (
-            traces.GAP * traces.median_interval(scraped_at[launch.node]) + 5 * traces.SLACK_SECONDS
-        )
+        max_silence = traces.longest_silence(scraped_at[launch.node])
         if launch.state in ("running", LOST) and silent > max_silence:
             warnings.append(
                 f"The end of the run: {launch.node} was last heard from {duration(silent)} ago, "
@@ -162,7 +160,7 @@ def _restrict_to_span(found: Traces, span: Span) -> tuple[Traces, bool]:
     ways = (traces.around, traces.within) if is_sparse else (traces.within, traces.around)
     fitted = {}
     for series, trace in found.items():
-        is_counter = metrics.METRICS[series.name].is_counter
+        is_counter = metrics.METRICS[series.name].is_counter and series.name not in metrics.HEALTH
         if kept := (ways[0](trace, span) or ways[1](trace, span)) if is_counter else trace:
             fitted[series] = kept
     return fitted, is_sparse
