@@ -1,10 +1,11 @@
 """One job on this node, from when it is first seen until its series are dropped."""
 
 import time
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Set
 
 from collectors.allocations.cgroup_io import CgroupIo
 from collectors.allocations.description import JobDescription
+from collectors.allocations.gpu_numbering import GpuNumbering
 from collectors.allocations.membership import SLURM, JobGroup
 from collectors.allocations.meter import JobMeter
 from collectors.allocations.trainers import Trainers
@@ -45,6 +46,11 @@ class TrackedJob:
         self._named_gpus: set[str] = set()
 
     @property
+    def start(self) -> tuple[str, str, float]:
+        """What tells its series from any other's."""
+        return self.description.run_id, self.description.owner, self.description.started
+
+    @property
     def is_served(self) -> bool:
         """Most pods are services, so a pod must hold a GPU or look like training."""
         is_slurms = self.group.scheduler == SLURM
@@ -68,13 +74,12 @@ class TrackedJob:
             ]
             self._cost_seconds, self.seen_at = time.thread_time() - before, now
 
-    def end(self, state: str, now: float, uuids: Mapping[str, str]) -> None:
+    def end(self, state: str, now: float, numbering: GpuNumbering) -> None:
         self.state, self.ended_at = state, now
-        self.last_samples = list(self.samples(uuids))
+        self.last_samples = list(self.samples(numbering))
         self._meter.release()
 
-    def samples(self, uuids: Mapping[str, str]) -> Iterator[Sample]:
-        """Yields the job's series. `uuids` has the node's GPUs by their index."""
+    def samples(self, numbering: GpuNumbering) -> Iterator[Sample]:
         job, labels = self.description, self._labels
         yield ALLOCATION_INFO.sample(
             1,
@@ -89,19 +94,10 @@ class TrackedJob:
             yield RUN_STATE.sample(int(state == self.state), state=state, **labels)
         if job.cores:
             yield ALLOCATED_CORES.sample(job.cores, **labels)
-        own = self._gpus(uuids)
+        own = numbering.cards_of(job.gpus, self.trainers.gpus)
         if own or job.gpu_count is not None:
             yield ALLOCATED_GPUS.sample(max(job.gpu_count or 0, len(own)), **labels)
         self._named_gpus |= own
         for gpu in sorted(self._named_gpus):
             yield ALLOCATED_GPU.sample(int(gpu in own), gpu=gpu, **labels)
         yield from self._counters
-
-    def _gpus(self, uuids: Mapping[str, str]) -> set[str]:
-        """Returns the UUIDs of the job's GPUs.
-
-        A scheduler may number cards in another order than the driver. If the job computes on one
-        that it does not seem to have, only those that it computes on are certain.
-        """
-        given = {uuids.get(gpu, gpu) for gpu in self.description.gpus} & set(uuids.values())
-        return given if self.trainers.gpus <= given else set(self.trainers.gpus)

@@ -16,6 +16,7 @@ from collectors.sources.kernel import attribute
 STEP_DAEMON = "slurmstepd"
 TIMEOUT_SECONDS = 5.0
 RETRY_SECONDS = 60.0  # After a timeout, so that a busy controller is left in peace.
+PATIENCE_SECONDS = 300.0  # For so long a job waits for that, rather than lack its resources.
 STATES = {
     **dict.fromkeys(("RUNNING", "CONFIGURING", "COMPLETING", "SUSPENDED", "STOPPED"), "running"),
     **dict.fromkeys(("FAILED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"), "failed"),
@@ -36,20 +37,28 @@ class Slurm:
         if not (own := self.own_processes(pids)):
             return None  # It is only being started, or cleared away.
         job = _job_number(name, pids)
-        return self._ask(job) or _describe_from_processes(job, own)
+        if found := self._ask(job):
+            return found
+        found = _describe_from_processes(job, own)
+        is_young = found and time.time() - found.started < PATIENCE_SECONDS
+        return None if self._is_busy and is_young else found
 
     def own_processes(self, pids: Set[int]) -> Set[int]:
         return {pid for pid in pids if attribute(Path(f"/proc/{pid}/comm")) != STEP_DAEMON}
 
     def state_of(self, job: JobDescription) -> str:
         if (now := self._ask(job.job_id)) is None:
-            return "finished"
+            return "running" if self._is_busy else "finished"
         is_requeued = now.state == "running" and now.started > job.started
         return "killed" if is_requeued else now.state
 
+    @property
+    def _is_busy(self) -> bool:
+        return time.monotonic() - self._timed_out_at < RETRY_SECONDS
+
     def _ask(self, job: str) -> JobDescription | None:
         """Returns a job's part on this node, or None if Slurm does not say."""
-        if time.monotonic() - self._timed_out_at < RETRY_SECONDS:
+        if self._is_busy:
             return None
         try:
             answer = subprocess.run(

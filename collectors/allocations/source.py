@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from typing import Protocol
 
 from collectors.allocations.description import JobDescription
+from collectors.allocations.gpu_numbering import GpuNumbering
 from collectors.allocations.job import TrackedJob
 from collectors.allocations.membership import JobGroup, Membership
 from collectors.allocations.trainers import Trainers
@@ -44,7 +45,7 @@ class Allocations:
         membership: Membership | None = None,
         new_trainers: Callable[[], Trainers] = Trainers,
     ) -> None:
-        self._schedulers, self._gpu_uuids = schedulers, gpu_uuids
+        self._schedulers, self._numbering = schedulers, GpuNumbering(gpu_uuids)
         self._membership, self._new_trainers = membership or Membership(), new_trainers
         self._own_group = self._membership.group_of(os.getpid())
         self._running: dict[JobGroup, TrackedJob] = {}
@@ -102,16 +103,17 @@ class Allocations:
         return [*self._served_samples(), ALLOCATIONS_SKIPPED.sample(len(new[room:]))]
 
     def _served_samples(self) -> Iterator[Sample]:
-        uuids = dict(self._gpu_uuids)
         for job in self._ended:
             yield from job.last_samples
         for job in self._running.values():
             if job.is_served and job.seen_at:
-                yield from job.samples(uuids)
+                yield from job.samples(self._numbering)
 
     def _add(self, group: JobGroup, pids: Set[int]) -> None:
         description = self._schedulers[group.scheduler].describe(group.name, pids)
         if description:
+            start = description.run_id, description.owner, description.started
+            self._ended = [job for job in self._ended if job.start != start]  # It had not ended.
             self._running[group] = TrackedJob(group, description, self._new_trainers())
 
     def _check_end(self, job: TrackedJob, now: float) -> None:
@@ -126,7 +128,7 @@ class Allocations:
         if state == "running":
             job.seen_at = now
         else:
-            job.end(state, now, dict(self._gpu_uuids))
+            job.end(state, now, self._numbering)
             del self._running[job.group]
             self._ended += [job] if job.is_served and job.seen_at else []
 

@@ -88,7 +88,8 @@ def with_context(start: JobCommand, context: RunContext) -> JobCommand:
     if slurm.starts_container(start.command, start.environment):
         own = own_environment()  # Our path would take the place of an image's that has none.
         inside = srun_containers.with_probe(start.command, own, context, home_for(context))
-        return JobCommand(inside, own)
+        carriers = srun_containers.carriers(own) if inside is not start.command else {}
+        return JobCommand(inside, {**own, **carriers})
     environment = {**start.environment, CONTEXT_VARIABLE: context.encoded()}
     if start.is_contained or not os.access(SHELL[0], os.X_OK):  # An image may have no such shell.
         kept = {name: value for name, value in environment.items() if not openmpi.is_ours(value)}

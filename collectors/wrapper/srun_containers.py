@@ -38,8 +38,23 @@ fi
 [ -z "$missing" ] || [ "$SLURM_LOCALID" != 0 ] ||
 echo "telemetry: no steps are recorded on $SLURMD_NODENAME, as $missing." >&2
 command -v "$1" >/dev/null || ! [ -x "./$1" ] || {{ program=./$1; shift; set -- "$program" "$@"; }}
-exec "$@"
+exec {restored} "$@"
 """
+SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+CARRIER = "TELEMETRY_CARRIED_"
+
+
+def carriers(environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns variables that hold those which dash drops, such as bash's exported functions."""
+    dropped = sorted(name for name in environment if not SHELL_NAME.fullmatch(name))
+    return {f"{CARRIER}{n}": f"{name}={environment[name]}" for n, name in enumerate(dropped)}
+
+
+def _restoring(environment: Mapping[str, str], program: str) -> str:
+    """Returns the words that set those again. `env` would take a program with `=` for one."""
+    names = carriers(environment) if "=" not in program else {}
+    words = [*(f"-u {name}" for name in names), "--", *(f'${{{n}+"${n}"}}' for n in names)]
+    return " ".join(["/usr/bin/env", *words]) if names else ""
 
 
 def with_probe(
@@ -53,7 +68,7 @@ def with_probe(
     except (CannotAddProbeError, OSError) as error:
         warn(f"srun runs unchanged, and no steps are recorded: {error}. {WITHOUT_PROBE}")
         return command
-    script = _script(context, home, environment)
+    script = _script(context, home, environment, program[0])
     return [
         command[0],
         *slurm.job_name_option(program[0], environment),
@@ -83,7 +98,7 @@ def _mount(source: object, target: object, is_written: bool) -> str:
     return f"{source}:{target}:{OPTIONAL if is_written else f'ro+{OPTIONAL}'}"
 
 
-def _script(context: RunContext, home: Path, environment: Mapping[str, str]) -> str:
+def _script(context: RunContext, home: Path, environment: Mapping[str, str], program: str) -> str:
     inside = context._replace(
         home=str(home),
         spool_root=SPOOL_ROOT,
@@ -99,4 +114,10 @@ def _script(context: RunContext, home: Path, environment: Mapping[str, str]) -> 
     }
     settings = (f"{name}={shlex.quote(value)}" for name, value in variables.items() if value)
     runs = shlex.quote(str(home / "runs"))
-    return SCRIPT.format(boot=BOOT, spool=SPOOL_ROOT, runs=runs, variables=" ".join(settings))
+    return SCRIPT.format(
+        boot=BOOT,
+        spool=SPOOL_ROOT,
+        runs=runs,
+        variables=" ".join(settings),
+        restored=_restoring(environment, program),
+    )

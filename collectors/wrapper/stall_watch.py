@@ -12,6 +12,8 @@ from collectors.recorder.stall_reports import RankMeter, RankState, read_reports
 from collectors.storage.spool import RunSpool
 
 STALL_STEPS = 3  # A job with long steps gets this many of them.
+# While every rank is in one of these, none waits in a collective that could time out.
+LONG_PHASES, LONG_PHASE_FACTOR = ("evaluation", "checkpoint"), 4
 STALE_SECONDS = 90.0  # Of a report that nobody keeps up. NFS may cache a folder for a minute.
 
 
@@ -71,7 +73,9 @@ class StallWatch:
         is_quiet = bool(states) and not any(map(self._has_moved, states))
         self.quiet_seconds = self.quiet_seconds + elapsed if is_quiet else 0.0
         self._states = {state.steps_file: state for state in states}
-        limits = (STALL_STEPS * state.step_seconds for state in states if state.step > 1)
+        limits = [STALL_STEPS * state.step_seconds for state in states if state.step > 1]
+        if all(state.phase in LONG_PHASES for state in states):
+            limits.append(LONG_PHASE_FACTOR * self._seconds)
         return states if self.quiet_seconds >= max([self._seconds, *limits]) else ()
 
     def _has_moved(self, state: RankState) -> bool:

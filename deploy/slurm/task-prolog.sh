@@ -35,6 +35,7 @@ case $SLURM_TELEMETRY in
 off | 0 | no | false)
     [ -z "$TELEMETRY_JOB_SPOOL" ] || echo "unset TELEMETRY_JOB_SPOOL"
     if [ "$own" != "$PYTHONPATH" ]; then
+        [ -z "$own" ] || own=${TELEMETRY_JOB_HAD_NO_PATH:+:}$own
         if [ -n "$own" ]; then printf 'export PYTHONPATH=%s\n' "$own"; else echo "unset PYTHONPATH"; fi
     fi
     exit 0
@@ -42,6 +43,8 @@ off | 0 | no | false)
 esac
 
 printf 'export TELEMETRY_JOB_SPOOL=%s\n' "$spool"
+# A script's `$PYTHONPATH:/src` would then have had an empty entry, which the probe puts back.
+[ -n "$PYTHONPATH" ] || printf 'export TELEMETRY_JOB_HAD_NO_PATH=%s\n' "$boot"
 # `telemetry run` has put its own probe first, which may be of another release.
 first=${PYTHONPATH%%:*}
 case $first in */probe/boot) [ -r "$first/sitecustomize.py" ] && exit 0 ;; esac

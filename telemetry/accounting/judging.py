@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from collectors import metrics
+from telemetry.accounting.idle import MIN_IDLE_SECONDS
 from telemetry.accounting.records import JobVerdict
 from telemetry.accounting.stretches import DiagnosedRun, divide_job
 from telemetry.analysis import diagnose
@@ -21,9 +22,13 @@ def judge_job(store: Prometheus, job: ScheduledJob) -> JobVerdict:
     """Reads and diagnoses a job. Raises if the server says that any answer was partial."""
     store.take_warnings()
     runs = _read_runs(store, job)
+    has_steps = runs[0].job and runs[0].job.steps_from
+    outside_runs = job.span.seconds - sum(run.seconds for run in runs)
+    may_be_idle = has_steps and job.gpu_count and outside_runs >= MIN_IDLE_SECONDS
+    whole = store.load_job_counters(job) if may_be_idle else None
     if warnings := store.take_warnings():
         raise TelemetryError(f"the server gave only part of its data: {warnings[0]}")
-    return verdict_of(job, runs, store.now)
+    return verdict_of(job, runs, store.now, whole)
 
 
 def _read_runs(store: Prometheus, job: ScheduledJob) -> list[Run]:
@@ -34,11 +39,17 @@ def _read_runs(store: Prometheus, job: ScheduledJob) -> list[Run]:
     if not (first.job and first.job.steps_from):
         return [first]
     longest = sorted(job.runs, key=lambda each: -each.span.seconds)
-    return [first, *map(store.load_run_in_job, longest[1:MOST_RUNS])]
+    shared = first.job.shared_nodes
+    return [first, *(store.load_run_in_job(run, shared) for run in longest[1:MOST_RUNS])]
 
 
-def verdict_of(job: ScheduledJob, runs: Sequence[Run], now: float) -> JobVerdict:
-    """Diagnoses the runs of a job. The first gives the job its verdict and its fix."""
+def verdict_of(
+    job: ScheduledJob, runs: Sequence[Run], now: float, whole: Run | None = None
+) -> JobVerdict:
+    """Diagnoses the runs of a job. The first gives the job its verdict and its fix.
+
+    `whole` has the job's counters for all of its time, which show idle GPUs outside the runs.
+    """
     diagnosed = [DiagnosedRun(check_measurements(run)[0], diagnose(run)) for run in runs]
     job = runs[0].job or job  # Reading it may have told which GPUs are its own.
     parts = tuple(_with_resources(part, job, runs[0]) for part in job.parts)
@@ -50,7 +61,7 @@ def verdict_of(job: ScheduledJob, runs: Sequence[Run], now: float) -> JobVerdict
         fix=found.tips[0].text if found.tips else None,
         has_unused_gpus=bool(found.allocation and found.allocation.idle_gpus),
         parts=parts,
-        stretches=tuple(divide_job(parts, diagnosed)),
+        stretches=tuple(divide_job(parts, diagnosed, whole and check_measurements(whole)[0])),
         compared_nodes=tuple(sorted({rank.node for each in compared for rank in each.run.ranks})),
         slow_nodes={node: lag for each in compared for node, lag in _slow_nodes(each).items()},
         made_at=now,

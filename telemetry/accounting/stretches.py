@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
-from telemetry.accounting.idle import idle_spans_of_cores, idle_spans_of_gpu
+from telemetry.accounting.idle import MIN_IDLE_SECONDS, idle_spans_of_cores, idle_spans_of_gpu
 from telemetry.accounting.records import IDLE, STALL, Use, UsedSpan, count_held
-from telemetry.accounting.uses import SharedSpan, divide_run, outside_idle_time
+from telemetry.accounting.uses import SharedSpan, divide_run, is_hung, outside_idle_time
 from telemetry.models.counters import Span, overlap
 from telemetry.models.diagnosis import Diagnosis, Verdict
 from telemetry.models.job import JobPart
@@ -27,7 +27,9 @@ class _IdleSpan:
     count: int
 
 
-def divide_job(parts: Sequence[JobPart], runs: Sequence[DiagnosedRun]) -> Iterator[UsedSpan]:
+def divide_job(
+    parts: Sequence[JobPart], runs: Sequence[DiagnosedRun], whole: Run | None = None
+) -> Iterator[UsedSpan]:
     has_gpus, counts = count_held(parts)
     held = defaultdict(list)
     for part, count in zip(parts, counts, strict=True):
@@ -35,6 +37,7 @@ def divide_job(parts: Sequence[JobPart], runs: Sequence[DiagnosedRun]) -> Iterat
     for node, own in held.items():
         idle = [each for run in runs for each in _idle_spans(run, node, own, has_gpus)]
         shared = [each for run in runs for each in _shared_spans(run, node, own, idle)]
+        idle += _idle_between_runs(whole, runs, node, own) if whole else ()
         spans = [p.span for p, _ in own] + [i.span for i in idle] + [s.span for s, _ in shared]
         for start, end in pairwise(sorted({float(edge) for span in spans for edge in span})):
             span = Span(start, end)
@@ -56,12 +59,27 @@ def _idle_spans(
             spans = [_IdleSpan(span, "", cores) for span in idle_spans_of_cores(node)]
         else:
             spans = []
-        stall_from = node.span.end - (found.stall.seconds if found.stall else 0.0)
+        stall_from = node.span.end - (
+            found.stall.seconds if found.stall and is_hung(found) else 0.0
+        )
         for idle in spans:
             if idle.span.start == node.span.start or idle.span.end <= stall_from:
                 yield idle
             elif idle.span.start < stall_from:
                 yield _IdleSpan(Span(idle.span.start, stall_from), idle.device, idle.count)
+
+
+def _idle_between_runs(
+    whole: Run, runs: Sequence[DiagnosedRun], name: str, held: list[tuple[JobPart, int]]
+) -> Iterator[_IdleSpan]:
+    in_runs = sorted(node.span for each in runs for node in each.run.nodes if node.name == name)
+    for node in (node for node in whole.nodes if node.name == name):
+        starts = accumulate([node.span.start, *(span.end for span in in_runs)], max)
+        gaps = map(Span, starts, [*(span.start for span in in_runs), node.span.end])
+        for gap in (gap for gap in gaps if gap.seconds >= MIN_IDLE_SECONDS):
+            for gpu in {gpu for part, _ in held for gpu in part.gpus}:
+                spans = idle_spans_of_gpu(replace(node, span=gap), gpu)
+                yield from (_IdleSpan(span, gpu, 1) for span in spans)
 
 
 def _shared_spans(
@@ -89,7 +107,9 @@ def _uses(
     shared: list[tuple[SharedSpan, int]],
 ) -> tuple[tuple[Use, float], ...]:
     """Divides what is held in a span in which nothing changes. Runs share it by their ranks."""
-    count = sum(count for part, count in held if overlap(part.span, span) > 0)
+    # Where only some of a part's GPUs are named, nothing is known of the others.
+    known = ((part, min(len(part.gpus), count) or count) for part, count in held)
+    count = sum(count for part, count in known if overlap(part.span, span) > 0)
     idle_counts = {each.device: each.count for each in idle if overlap(each.span, span) > 0}
     uses: dict[Use, float] = defaultdict(float, {IDLE: min(sum(idle_counts.values()), count)})
     at_work = [(each.shares, ranks) for each, ranks in shared if overlap(each.span, span) > 0]

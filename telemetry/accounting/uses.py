@@ -48,8 +48,16 @@ def divide_run(found: Diagnosis, span: Span) -> list[SharedSpan]:
         ]
     else:
         parts = [SharedSpan(working, _from_counters(found, found))]
-    parts.append(SharedSpan(Span(working.end, span.end), {STALL: 1.0}))
+    parts.append(SharedSpan(Span(working.end, span.end), {STALL: 1.0} if is_hung(found) else {}))
     return [part for part in parts if part.span.seconds > 0]
+
+
+def is_hung(found: Diagnosis) -> bool:
+    """Whether a stall is lost time. A job may also have left its loop for other work."""
+    if found.stall is None:
+        return False
+    holds_up_peers = found.ranks > 1 and found.stall.rank is not None
+    return holds_up_peers or found.stall.phase not in ("other", "evaluation")
 
 
 def _by_the_wall_clock(found: Diagnosis, clock: WallClock) -> UseShares:

@@ -70,6 +70,9 @@ def _runs_inside(run: Run, job: ScheduledJob) -> list[str]:
             f"This is the run {job.steps_from}, which took {duration(run.seconds)} of the job's "
             f"{duration(job.span.seconds)}."
         )
+    if job.steps_from and job.shared_nodes and len(run.nodes) > 1 and job.gpu_count:
+        nodes = listed(list(job.shared_nodes))
+        sentences.append(f"Other jobs share {nodes}, so any RDMA traffic there is left out.")
     if others:
         sentences.append(f"The job also ran {listed(others)}, with steps: diagnose each by name.")
     return sentences

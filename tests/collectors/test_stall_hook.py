@@ -7,13 +7,14 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from collectors.process import is_running
-from collectors.recorder.stall_reports import REPORT_FILES
+from collectors.recorder.stall_reports import REPORT_FILES, RankState
 from collectors.storage.recording import default_home
 from collectors.wrapper import stall_watch
 from collectors.wrapper.stall_watch import StallWatch
@@ -126,6 +127,18 @@ def test_job_without_steps_is_told_that_nothing_watches_it(start):
     errors = start(NOTE, ["sleep", "6"]).communicate(timeout=120)[1]
     assert errors.count("--on-stall has seen no step so far") == 1
     assert not Path("fired").exists()
+
+
+@pytest.mark.parametrize(("peers_phase", "seconds"), [("communication", 420), ("evaluation", 1680)])
+def test_evaluation_gets_longer_unless_a_peer_waits_for_it(monkeypatch, peers_phase, seconds):
+    phases = enumerate(("evaluation", peers_phase))
+    ranks = [RankState(n, "a", n, str(n), 9, 1.0, phase, 0.0, False) for n, phase in phases]
+    meter = SimpleNamespace(has_stepped=bool, read=lambda: ranks)
+    monkeypatch.setattr(stall_watch, "RankMeter", lambda _: meter)
+    monkeypatch.setattr(stall_watch, "_OtherNodes", lambda *_: SimpleNamespace(read=list))
+    monkeypatch.setattr(stall_watch, "time", SimpleNamespace(monotonic=count(0, 10).__next__))
+    watch = StallWatch(None, None, seconds=420, poll_seconds=10)
+    assert next(10 * polls for polls in count(1) if watch.poll()) == seconds
 
 
 def test_a_home_that_hangs_hides_no_stall_and_a_suspension_is_none(monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -40,7 +41,6 @@ def task_prolog(request, tmp_path):
 @pytest.mark.parametrize(
     ("given", "wanted"),
     [
-        ("", "BOOT"),
         ("/mine:/a b", "BOOT:/mine:/a b"),
         (":/mine:", "BOOT::/mine:"),  # An empty entry is the working directory.
         ("/mine:BOOT:/more", "BOOT:/mine:/more"),
@@ -52,6 +52,19 @@ def test_task_prolog_puts_the_probe_ahead_of_the_users_path(task_prolog, given, 
     boot, lines = task_prolog
     said = lines(PYTHONPATH=given.replace("BOOT", str(boot)), SHELLOPTS="errexit:nounset:noglob")
     assert said == ["export TELEMETRY_JOB_SPOOL=/spool", f"export PYTHONPATH={wanted}"]
+
+
+@pytest.mark.parametrize("extended", ["$PYTHONPATH:/src", "/src:$PYTHONPATH", "$PYTHONPATH"])
+def test_script_that_extends_an_unset_path_imports_as_it_did(tmp_path, extended):
+    script, _ = install_task_prolog(tmp_path, "/spool")
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts/train.py").write_text("import sys; print(sorted(sys.path))")
+    job = f"export PYTHONPATH={extended}; {sys.executable} scripts/train.py"
+    plain, probed = (
+        subprocess.check_output(["/bin/sh", "-c", line], env={}, cwd=tmp_path)
+        for line in (job, f'eval "$(/bin/sh {script})"; test "$PYTHONPATH" && {job}')
+    )
+    assert probed == plain
 
 
 def test_task_prolog_leaves_a_wrappers_probe_first(task_prolog):

@@ -26,6 +26,22 @@ def _load_probe():
         probe.install(spool)
 
 
+def _restore_working_folder():
+    # type: () -> None
+    """Keeps the meaning of a script's `$PYTHONPATH:/src`, where the task prolog found none set.
+
+    That would have had an empty entry, which is the working folder.
+    """
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    has_own = not all(entry.endswith("/probe/boot") for entry in entries)
+    stands_for_empty = os.environ.get("TELEMETRY_JOB_HAD_NO_PATH")
+    if has_own and stands_for_empty in sys.path:
+        try:
+            sys.path[sys.path.index(stands_for_empty)] = os.getcwd()
+        except OSError:  # It has been removed.
+            return
+
+
 def _hand_over():
     # type: () -> None
     """Imports the job's own sitecustomize, as Python runs only the first that it finds."""
@@ -51,4 +67,5 @@ if sys.version_info >= (3, 9) and (_is_asked_for or os.environ.get(_JOB_VARIABLE
             sys.stderr.write(
                 "telemetry: steps are not recorded, as the probe failed: %r\n" % (error,)
             )
+_restore_working_folder()
 _hand_over()

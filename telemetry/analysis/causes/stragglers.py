@@ -53,7 +53,9 @@ def find_stragglers(
     steadily = _lag(table["compute_floor"] + table["data_floor"], roles)
     is_late = np.where(np.isfinite(steadily) & ~table["workers"].astype(bool), steadily, lag)
     late = (is_late / table.steps[:, None] > least / 3).T @ table.steps / table.step_count
-    columns = np.flatnonzero((mean_lag >= least) & (late >= thresholds.STRAGGLER_CONSTANCY))
+    # Tasks that never wait, as in a sweep under one srun, hold nobody up.
+    is_awaited = (mean_lag >= least) & bool(path.waits.any())
+    columns = np.flatnonzero(is_awaited & (late >= thresholds.STRAGGLER_CONSTANCY))
     columns = columns[np.argsort(-mean_lag[columns])]
     stragglers = tuple(
         Straggler(table.ranks[c].rank, table.ranks[c].node, float(mean_lag[c])) for c in columns

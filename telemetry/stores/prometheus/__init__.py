@@ -19,7 +19,7 @@ from telemetry.stores.prometheus.cache_name import cache_name
 from telemetry.stores.prometheus.catalog import ScrapedAttempt, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
 from telemetry.stores.prometheus.job_exporters import ExportedJobs, summarize_job
-from telemetry.stores.prometheus.job_runs import read_job, read_run_in_job
+from telemetry.stores.prometheus.job_runs import read_job, read_job_counters, read_run_in_job
 from telemetry.stores.prometheus.jobs import describe_job, find_jobs, run_ids_with_job_id
 from telemetry.stores.prometheus.joining import JoiningClient
 from telemetry.stores.prometheus.pod_names import Pods
@@ -124,8 +124,11 @@ class Prometheus:
             return self._exported.read(job)
         return read_job(self._client, job, self._jobs[job], self._span.end)
 
-    def load_run_in_job(self, run: RunInJob) -> Run:
-        return read_run_in_job(self._client, run, self._span.end)
+    def load_run_in_job(self, run: RunInJob, shared_nodes: Sequence[str] = ()) -> Run:
+        return read_run_in_job(self._client, run, self._span.end, None, shared_nodes)
+
+    def load_job_counters(self, job: ScheduledJob) -> Run:
+        return read_job_counters(self._client, job, self._jobs[job], self._span.end)
 
     def run_starts(self) -> list[ScheduledJob]:
         """Lists every start of the wrapped runs, in a job or not, for `load_run_in_job`."""

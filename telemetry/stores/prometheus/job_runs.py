@@ -1,5 +1,6 @@
 """Builds the `Run` of a Slurm job or of pods, from a run inside it or else from its counters."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +17,7 @@ from telemetry.stores.prometheus.catalog import (
     launch_of,
 )
 from telemetry.stores.prometheus.client import Client
-from telemetry.stores.prometheus.job_share import is_shared, own_traces
+from telemetry.stores.prometheus.job_share import is_shared, own_traces, own_traces_beside_steps
 from telemetry.stores.prometheus.promql import one_of, over_time
 from telemetry.stores.prometheus.wrapped import read_run
 
@@ -26,17 +27,30 @@ MIN_SHARE_IN_RUNS = 0.5  # With less of a job in runs, their steps would not spe
 def read_job(
     client: Client, job: ScheduledJob, attempt: ScrapedAttempt, now: float, part: Span | None = None
 ) -> Run:
+    job = replace(job, shared_nodes=_shared_nodes(client, job, attempt, now))
     in_runs = sum(each.span.seconds for each in job.runs)
     if job.runs and in_runs >= MIN_SHARE_IN_RUNS * job.span.seconds:
         longest = max(job.runs, key=lambda each: each.span.seconds)
-        run = read_run_in_job(client, longest, now, part)
+        run = read_run_in_job(client, longest, now, part, job.shared_nodes)
         return replace(run, run_id=job.run_id, job=replace(job, steps_from=longest.run_id))
-    job = replace(job, shared_nodes=_shared_nodes(client, job, attempt, now))
+    return read_job_counters(client, job, attempt, now, part)
+
+
+def read_job_counters(
+    client: Client, job: ScheduledJob, attempt: ScrapedAttempt, now: float, part: Span | None = None
+) -> Run:
+    """Reads all of a job's time from outside, whatever runs it holds."""
     run = read_run(client, [attempt], 1, now, part, partial(own_traces, job))
     return replace(run, job=job, is_wrapped=False)
 
 
-def read_run_in_job(client: Client, run: RunInJob, now: float, part: Span | None = None) -> Run:
+def read_run_in_job(
+    client: Client,
+    run: RunInJob,
+    now: float,
+    part: Span | None = None,
+    shared_nodes: Collection[str] = (),
+) -> Run:
     """Reads a run inside a job. If its ranks were restarted, that is their last attempt."""
     launches = find_launches(client, _around(run.span, now), run.run_id)
     attempts = group_by_run(each for each in launches if not each.scheduler)[run.run_id, run.owner]
@@ -44,7 +58,8 @@ def read_run_in_job(client: Client, run: RunInJob, now: float, part: Span | None
         range(len(attempts)),
         key=lambda n: (max(overlap(each.span, run.span) for each in attempts[n].folders), n),
     )
-    return read_run(client, attempts, number + 1, now, part)
+    combine = partial(own_traces_beside_steps, shared_nodes)
+    return read_run(client, attempts, number + 1, now, part, combine)
 
 
 def _around(span: Span, now: float) -> Span:

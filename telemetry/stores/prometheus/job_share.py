@@ -39,6 +39,21 @@ def own_traces(job: ScheduledJob, node: str, of_node: Traces, of_job: Traces) ->
     return traces
 
 
+def own_traces_beside_steps(
+    shared_nodes: Collection[str], node: str, of_node: Traces, of_job: Traces
+) -> Traces:
+    """Does the same for a run with steps, whose ranks name their GPUs and time their own waits."""
+    return {
+        series: trace
+        for series, trace in with_job(of_node, of_job).items()
+        if not (node in shared_nodes and _is_link_traffic(series) and _is_of_rdma_port(series))
+    }
+
+
+def _is_of_rdma_port(series: Series) -> bool:
+    return RDMA_PORT_MARK in dict(series.labels)["link"]
+
+
 def _without(traces: Traces, unwanted: Collection[Metric]) -> Traces:
     names = {metric.name for metric in unwanted}
     return {series: trace for series, trace in traces.items() if series.name not in names}
@@ -73,8 +88,7 @@ def _without_neighbours(traces: Traces, own_names: set[str]) -> Traces:
     return {
         series: trace
         for series, trace in traces.items()
-        if not _is_link_traffic(series)
-        or (keeps_interfaces and RDMA_PORT_MARK not in dict(series.labels)["link"])
+        if not _is_link_traffic(series) or (keeps_interfaces and not _is_of_rdma_port(series))
     }
 
 

@@ -1,11 +1,14 @@
 """Jobs that come and go, with a stand-in for the scheduler and for the kernel's cgroups."""
 
 import itertools
+import subprocess
 import threading
 from dataclasses import replace
 
 from collectors.allocations.description import JobDescription
+from collectors.allocations.gpu_numbering import GpuNumbering
 from collectors.allocations.membership import KUBERNETES, SLURM, JobGroup
+from collectors.allocations.slurm import Slurm
 from collectors.allocations.source import MAX_JOBS, Allocations
 from collectors.allocations.trainers import Trainers
 from collectors.run_metrics import KEEP_SECONDS
@@ -107,6 +110,38 @@ def test_gpus_in_use_overrule_a_scheduler_that_numbers_them_otherwise():
     shown = node.after(1)
     assert shown.by("gpu", "allocation_gpu") == {"GPU-0": 0, "GPU-1": 0, "GPU-3": 1}
     assert shown.values("allocation_gpus") == [2]
+
+
+def test_where_the_two_orders_of_cards_differ_a_jobs_work_shows_which_holds(tmp_path):
+    for minor, uuid in enumerate(reversed(UUIDS.values())):
+        (card := tmp_path / f"driver/nvidia/gpus/0000:0{minor}:00.0").mkdir(parents=True)
+        (card / "information").write_text(f"GPU UUID: \t {uuid}\nDevice Minor: \t {minor}\n")
+    numbering = GpuNumbering(UUIDS, tmp_path)
+    assert numbering.cards_of(["0"], set()) == set()
+    assert numbering.cards_of(list(UUIDS), set()) == set(UUIDS.values())
+    assert numbering.cards_of(["1"], {"GPU-2"}) == {"GPU-2"}
+    assert numbering.cards_of(["0"], set()) == {"GPU-3"}
+
+
+def test_job_that_was_taken_for_ended_has_one_set_of_series_when_it_goes_on():
+    node = Node()
+    node.start("1")
+    node.after(1)
+    node.stop("1")
+    node.after(1, rounds=2)
+    node.start("1")
+    assert node.after(1).states() == ["running"]
+
+
+def test_controller_that_times_out_ends_no_job_and_leaves_none_undescribed(monkeypatch):
+    def time_out(command, **_):
+        raise subprocess.TimeoutExpired(command, 5)
+
+    monkeypatch.setattr("subprocess.run", time_out)
+    slurm = Slurm(lambda _: True)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        assert slurm.describe("1", {process.pid}) is None
+    assert slurm.state_of(JobDescription("2", "2", "ana", 0.0)) == "running"
 
 
 def test_only_pods_that_train_or_hold_a_gpu_are_served():

@@ -66,6 +66,14 @@ def test_in_doubt_srun_runs_unchanged_with_a_warning(line, reason, capfd, monkey
     assert reason in capfd.readouterr().err
 
 
+def test_exported_functions_and_dotted_names_reach_the_task():
+    own = {"PATH": os.environ["PATH"], "BASH_FUNC_train%%": "() { printenv a.b; }", "a.b": "1 '2"}
+    command = ["srun", "--container-image=x", "bash", "-c", "train && ! env | grep CARRIED"]
+    words = srun_containers.with_probe(command, own, CONTEXT, default_home())
+    task = words[words.index("/bin/sh") :]
+    assert subprocess.check_output(task, env=own | srun_containers.carriers(own)) == b"1 '2\n"
+
+
 def test_path_that_pyxis_would_misread_is_not_mounted(tmp_path, capfd):
     command = ["srun", "--container-image=x", "a"]
     assert srun_containers.with_probe(command, {}, CONTEXT, tmp_path / "a,b") == command

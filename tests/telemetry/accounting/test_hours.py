@@ -8,9 +8,12 @@ import pytest
 from collectors import metrics
 from telemetry.accounting.idle import idle_spans_of_gpu
 from telemetry.accounting.judging import verdict_of
-from telemetry.accounting.records import JobRecord
+from telemetry.accounting.records import STALL, JobRecord
 from telemetry.accounting.totals import RELEASE_IDLE, build_report, top_fix
+from telemetry.accounting.uses import divide_run
+from telemetry.analysis import diagnose
 from telemetry.models.counters import Counters, Span, Trace
+from telemetry.models.diagnosis import Stall
 from telemetry.models.job import JobPart, ScheduledJob
 from telemetry.models.run import Node, Run, no_windows
 from telemetry.stores.recordings.store import Recordings
@@ -73,6 +76,45 @@ def stepping(*runs, cores=4):
 
 def test_gpu_that_computes_loses_nothing():
     assert shares(watched(lambda hour: 1, sm=0.8)) == about(compute=1)
+
+
+def training(utilization=1.0):
+    return generated(gpu(utilization), ranks=1, nodes=1, device="cuda", compute=90.0)
+
+
+def test_gpus_that_are_held_and_not_named_are_unknown():
+    run = training()
+    job = job_of([JobPart("n0", run.clock.span, 4, ("a",))])
+    assert shares(hours_of(job, [run]))["unknown"] == pytest.approx(0.75, abs=0.01)
+
+
+def test_gpu_that_is_held_after_the_last_run_is_idle():
+    job, times = job_of([JobPart("n0", WHOLE, 1, ("a",))]), np.arange(*WHOLE, 30)
+    busy = {metrics.GPU_UTILIZATION.series(gpu="a"): Trace(times, 1.0 * (times < EPOCH + HOUR))}
+    whole = Run("1", (Node("n0", WHOLE, Counters(busy)),), (), 0, no_windows(), is_wrapped=False)
+    verdict = verdict_of(job, [training()], 1e10, whole)
+    [found] = build_report([JobRecord(job, verdict)], ALWAYS).jobs
+    assert shares(found)["idle"] == pytest.approx(0.75, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "rank", "phase", "is_lost"),
+    [
+        (1, 0, "other", False),
+        (8, None, "evaluation", False),
+        (8, 3, "other", True),
+        (1, 0, "data", True),
+    ],
+)
+def test_job_that_has_left_its_loop_is_not_hung(ranks, rank, phase, is_lost):
+    found = replace(diagnose(training()), ranks=ranks, stall=Stall(HOUR, 40, rank, "n0", phase))
+    assert divide_run(found, WHOLE)[-1].shares == ({STALL: 1.0} if is_lost else {})
+
+
+def test_tasks_that_never_wait_for_each_other_have_no_straggler():
+    run = generated(ranks=4, collectives=0, compute=lambda _, rank: 1.0 + (rank == 3))
+    apart = replace(run, windows=run.windows.assign(communication=0.0))
+    assert (len(diagnose(run).stragglers), diagnose(apart).stragglers) == (1, ())
 
 
 def test_inconclusive_job_is_unknown_and_not_lost():

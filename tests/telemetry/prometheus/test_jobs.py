@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from collectors import metrics
+from telemetry.stores.prometheus.job_share import own_traces_beside_steps
 from tests.commands import diagnosed, telemetry
 from tests.telemetry.prometheus.job_history import SlurmJob, history
 from tests.telemetry.prometheus.scrapes import prometheus_with
@@ -57,6 +59,15 @@ def test_neighbours_full_link_is_not_taken_for_the_jobs(server):
     found = diagnosed("101", *server)
     assert found["shares"]["network"] == 0
     assert any("The job's own traffic on a" in each for each in found["missing"])
+
+
+def test_run_with_steps_loses_only_the_rdma_ports_of_a_shared_node():
+    port, interface = (
+        metrics.LINK_BYTES.series(link=n, direction="receive") for n in ("a/1", "eth")
+    )
+    of_node = dict.fromkeys((port, interface, metrics.CPU_SECONDS.series(mode="busy")))
+    assert of_node.keys() - own_traces_beside_steps(["a"], "a", of_node, {}).keys() == {port}
+    assert own_traces_beside_steps(["a"], "b", of_node, {}) == of_node
 
 
 def test_job_that_has_no_gpu_gets_none_of_its_nodes(server):
