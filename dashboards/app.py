@@ -11,7 +11,7 @@ from dashboards.addresses import Address
 from dashboards.failures import describe_error
 from dashboards.live_reports import LiveReports
 from dashboards.middleware import AccessMiddleware
-from dashboards.pages import cluster, compare, parts, report, run, runs, sweep
+from dashboards.pages import cluster, compare, parts, recovery, report, run, runs, sweep
 from dashboards.pages.parts import Part
 from dashboards.repository import RunRepository
 
@@ -76,9 +76,12 @@ def build_app(
             return html.Div(_page(repository, search or "", reports is not None), key=search)
         except Exception as error:
             back = dcc.Link("See all runs", href=addresses.RUNS, className="button")
-            return parts.empty("This cannot be shown", parts.notice(describe_error(error)), back)
+            again = recovery.reload_with_prometheus(repository)
+            return parts.empty(
+                "This cannot be shown", parts.notice(describe_error(error)), back, again
+            )
 
-    for page in (runs, run, sweep, compare, cluster):
+    for page in (runs, run, sweep, compare, cluster, recovery):
         page.connect(app, repository)
     if reports:
         report.connect(app, reports)
@@ -93,7 +96,8 @@ def _page(repository: RunRepository, search: str, has_reports: bool) -> Part:
         found = repository.sweep(address)
         return sweep.page(found, address) if found else run.page(repository, address)
     if query.get("page") == "compare":
-        return compare.page(repository, *(addresses.compared_run(query, side) for side in "ab"))
+        sides = compare.page(repository, *(addresses.compared_run(query, side) for side in "ab"))
+        return [*sides, recovery.reload_with_prometheus(repository)]
     if query.get("page") == "report":
         return report.page() if has_reports else report.without_prometheus()
     return cluster.page() if query.get("page") == "cluster" else runs.page()

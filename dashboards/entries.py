@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from dashboards.failures import UNKNOWN_STATE
 from telemetry.models.diagnosis import Cause, Confidence, Diagnosis, Shares, Verdict
 from telemetry.models.run import RunSummary
 from telemetry.sweeps.verdicts import Judged
@@ -66,6 +67,13 @@ class Entry:
     @property
     def is_live(self) -> bool:
         return self.summary is not None and self.summary.state == "running"
+
+    def out_of_date(self) -> Entry:
+        """Returns the entry as it is shown while its store cannot say whether it still runs."""
+        if not (self.summary and self.is_live):
+            return self
+        members = tuple(each.out_of_date() for each in self.members)
+        return replace(self, summary=replace(self.summary, state=UNKNOWN_STATE), members=members)
 
     @property
     def is_pending(self) -> bool:

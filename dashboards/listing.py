@@ -1,8 +1,10 @@
 """Diagnoses a store's runs in a background thread, and caches the results on disk."""
 
 import json
+import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,15 +12,17 @@ from pathlib import Path
 import cattrs
 
 from collectors.probe.faults import suppress
+from dashboards.background import OVERDUE_SECONDS
 from dashboards.entries import Entry
-from dashboards.failures import describe_error
+from dashboards.failures import describe_age, describe_error
+from dashboards.pacing import Pacing
 from telemetry.stores.cache.code_version import OF_VERDICTS, code_version
 from telemetry.stores.stored_files import atomic_write
 
 PAUSE_SECONDS = 2.0  # Between two scans of the store.
 ROUND_SECONDS = 5.0  # After diagnosing for this long, it scans again for new and live runs.
 RETRY_SECONDS = 30.0
-BACKOFF_FACTOR = 5  # A store or a run is read again after this many times as long as that took.
+JOB_SECONDS = 60.0  # Between two diagnoses of a scheduler's job, of which hundreds may be running.
 CACHE_ERRORS = (
     OSError,
     KeyError,
@@ -35,68 +39,115 @@ class Listing:
     """The runs of one store, kept up to date for as long as a page keeps asking for them.
 
     `scan` is quick and gives each run's stamp. `read` adds the diagnosis, and may be slow.
+    `store_failure` says at once why the store cannot be used, if that is known.
     """
 
     def __init__(
-        self, scan: Callable[[list[str]], Entries], read: Callable[[Entry], Entry], file: Path
+        self,
+        name: str,
+        scan: Callable[[list[str]], Entries],
+        read: Callable[[Entry], Entry],
+        file: Path,
+        store_failure: Callable[[], str | None] = lambda: None,
     ) -> None:
-        self._scan, self._read, self._file = scan, read, file
+        self._name, self._scan, self._read, self._file = name, scan, read, file
+        self._store_failure = store_failure
         self._entries: Entries = {}
         self._not_before: dict[str, float] = {}
-        self._working = threading.Lock()
-        self._next_scan_at = self._scan_seconds = 0.0
-        self.scanned = threading.Event()
-        self.problems: list[str] = []
-        self.failure: str | None = None  # Why the last scan failed, if it did.
+        self._scan_pacing = Pacing(PAUSE_SECONDS)
+        self._read_pacing: dict[str, Pacing] = defaultdict(lambda: Pacing(0.0))
+        self._working, self._scanned = threading.Lock(), threading.Event()
+        self._next_scan_at = -math.inf
+        self._scanned_at = 0.0  # By `time.time`, of the last scan that succeeded.
+        self._problems: list[str] = []
+        self._failure: str | None = None  # Why the last scan failed, if it did.
 
-    def entries(self) -> list[Entry]:
-        """Returns the entries as they are known now, and starts a background update."""
-        if time.monotonic() >= self._next_scan_at and self._working.acquire(blocking=False):
+    def renew(self) -> None:
+        """Starts a background update, if one is due."""
+        is_due = time.monotonic() >= self._next_scan_at and not self._store_failure()
+        if is_due and self._working.acquire(blocking=False):
+            if self._is_overdue:
+                self._scanned.clear()
             threading.Thread(target=self._work, daemon=True).start()
-        return list(self._entries.values())
+
+    def wait(self, deadline: float) -> bool:
+        """Waits for a scan, unless there is a recent one. Returns whether it ended or failed."""
+        seconds = max(deadline - time.monotonic(), 0)
+        return bool(self._store_failure()) or self._scanned.wait(seconds)
+
+    def known(self) -> tuple[list[Entry], list[str]]:
+        """Returns the entries and the problems. Entries that are out of date are not live."""
+        entries, failure = list(self._entries.values()), self._store_failure() or self._failure
+        if not entries or not (failure or self._is_overdue):
+            return entries, [failure] if failure else self._problems
+        failure = failure or f"Waiting for {self._name}…"
+        age = describe_age(f"The rows from {self._name}", self._scanned_at)
+        return [each.out_of_date() for each in entries], [f"{failure} {age}"]
+
+    @property
+    def _is_overdue(self) -> bool:
+        return time.monotonic() > self._next_scan_at + OVERDUE_SECONDS
 
     def _work(self) -> None:
         try:
-            while self._round():
+            while not self._store_failure() and self._round():
                 pass
         except Exception as error:
-            self.failure = describe_error(error)
-            self.problems = [self.failure]
+            self._failure = describe_error(error)
         finally:
-            self._next_scan_at = time.monotonic() + max(
-                PAUSE_SECONDS, BACKOFF_FACTOR * self._scan_seconds
-            )
-            self.scanned.set()
+            self._scanned.set()
             self._working.release()
 
     def _round(self) -> bool:
         """Scans the store and diagnoses what is due. Returns whether any run is still unread."""
-        problems: list[str] = []
-        started = time.monotonic()
-        found = self._scan(problems)
-        self._scan_seconds, known = time.monotonic() - started, self._entries or self._saved()
-        self._entries = {key: known.get(key, new) for key, new in found.items()}
-        self.problems, self.failure = problems, None
-        self.scanned.set()
+        found = self._scan_now()
         due = [key for key, new in found.items() if self._is_due(key, new)]
-        deadline = time.monotonic() + ROUND_SECONDS
-        for key in sorted(due, key=lambda key: -found[key].started):
-            started = time.monotonic()
-            if started > deadline:
+        # Unread runs go first, and then those that have waited longest.
+        due.sort(key=lambda key: (self._not_before.get(key, -math.inf), -found[key].started))
+        deadline = max(time.monotonic() + ROUND_SECONDS, self._next_scan_at)
+        for key in due:
+            if time.monotonic() > deadline or self._store_failure():
                 break
-            try:
-                entry = self._read(found[key])
-                pause = BACKOFF_FACTOR * (time.monotonic() - started)
-            except Exception as error:
-                entry, pause = replace(found[key], problem=describe_error(error)), RETRY_SECONDS
-            self._entries[key], self._not_before[key] = entry, time.monotonic() + pause
+            self._diagnose(key, found[key])
         if not all(self._entries[key].is_live for key in due):
             self._save()
         return any(entry.is_pending for entry in self._entries.values())
 
+    def _scan_now(self) -> Entries:
+        problems: list[str] = []
+        started = time.monotonic()
+        try:
+            found = self._scan(problems)
+        finally:
+            now = time.monotonic()
+            seconds = 0.0 if self._store_failure() else now - started
+            self._next_scan_at = now + self._scan_pacing.pause_after(seconds)
+        known = self._entries or self._saved()
+        for key in known.keys() - found.keys():
+            self._not_before.pop(key, None)
+            self._read_pacing.pop(key, None)
+        self._entries = {key: known.get(key, new) for key, new in found.items()}
+        self._problems, self._failure, self._scanned_at = problems, None, time.time()
+        self._scanned.set()
+        return found
+
+    def _diagnose(self, key: str, new: Entry) -> None:
+        started = time.monotonic()
+        try:
+            entry = self._read(new)
+            pause = self._read_pacing[key].pause_after(time.monotonic() - started)
+        except Exception as error:
+            if self._store_failure():  # The run is not at fault, and will be read again.
+                return
+            entry, pause = replace(new, problem=describe_error(error)), RETRY_SECONDS
+        if entry.summary and entry.summary.scheduler:
+            pause = max(pause, JOB_SECONDS)
+        self._entries[key], self._not_before[key] = entry, time.monotonic() + pause
+
     def _is_due(self, key: str, new: Entry) -> bool:
         old = self._entries[key]
-        if old.is_pending:
+        has_ended = old.is_live and new.summary and not new.is_live and old.stamp != new.stamp
+        if old.is_pending or has_ended:
             return True
         may_differ = old.stamp != new.stamp or old.is_live or old.problem is not None
         return may_differ and time.monotonic() >= self._not_before.get(key, 0.0)

@@ -2,11 +2,12 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dashboards.failures import describe_error
-from dashboards.listing import BACKOFF_FACTOR
+from dashboards.failures import UNKNOWN_STATE, describe_age, describe_error
+from dashboards.pacing import Pacing
 from telemetry.accounting.records import JobRecord
 from telemetry.accounting.totals import ClusterReport, build_report
 from telemetry.accounting.updating import JobUpdater
@@ -30,16 +31,29 @@ class _ListedJobs:
     records: list[JobRecord]
     problems: list[str]
     pending_jobs: int
-    reports: dict[float, KnownReport]  # Those made of it so far, by their seconds.
+    made_at: float  # By `time.time`.
+    # Those made of it so far, by their seconds and by whether updates were failing.
+    reports: dict[tuple[float, bool], KnownReport]
 
 
 class LiveReports:
-    def __init__(self, updater: JobUpdater) -> None:
-        self._updater = updater
+    """`server_failure` says at once why the server cannot be used, if that is known."""
+
+    def __init__(self, updater: JobUpdater, server_failure: Callable[[], str | None]) -> None:
+        self._updater, self._server_failure = updater, server_failure
+        self._pacing = Pacing(0.0)
         self._snapshot: _ListedJobs | None = None
         self._working = threading.Lock()
         self._wanted_seconds = self._next_update_at = self._listing_seconds = 0.0
-        self.failure: str | None = None  # Why the last update failed, if it did.
+        self._failure: str | None = None  # Why the last update failed, if it did.
+
+    @property
+    def failure(self) -> str | None:
+        """Why the report cannot be updated, and how old it is. None if it can."""
+        failure, snapshot = self._server_failure() or self._failure, self._snapshot
+        if failure and snapshot:
+            return f"{failure} {describe_age('These figures', snapshot.made_at)}"
+        return failure
 
     def report(self, seconds: float) -> KnownReport | None:
         """Returns what is known of the last so many seconds, or None until their jobs are listed.
@@ -49,26 +63,28 @@ class LiveReports:
         snapshot = self._snapshot
         is_listed = snapshot is not None and snapshot.period.seconds >= seconds - 1
         self._wanted_seconds = max(self._wanted_seconds, seconds)
-        is_due = time.monotonic() >= self._next_update_at or not (is_listed or self.failure)
-        if is_due and self._working.acquire(blocking=False):
+        is_due = time.monotonic() >= self._next_update_at or not (is_listed or self._failure)
+        if is_due and not self._server_failure() and self._working.acquire(blocking=False):
             threading.Thread(target=self._work, daemon=True).start()
         if snapshot is None or not is_listed:
             return None
-        if seconds not in snapshot.reports:
+        is_failing = self.failure is not None
+        if (key := (seconds, is_failing)) not in snapshot.reports:
             period = Span(snapshot.period.end - seconds, snapshot.period.end)
-            report = build_report(snapshot.records, period, snapshot.problems)
-            snapshot.reports[seconds] = KnownReport(report, snapshot.pending_jobs)
-        return snapshot.reports[seconds]
+            records = list(map(_out_of_date, snapshot.records)) if is_failing else snapshot.records
+            report = build_report(records, period, snapshot.problems)
+            snapshot.reports[key] = KnownReport(report, snapshot.pending_jobs)
+        return snapshot.reports[key]
 
     def _work(self) -> None:
         try:
             while not self._round():
                 pass
         except Exception as error:
-            self.failure = describe_error(error)
+            self._failure = describe_error(error)
         finally:
-            pause = RETRY_SECONDS if self.failure else PAUSE_SECONDS
-            pause = max(pause, BACKOFF_FACTOR * self._listing_seconds)
+            pause = RETRY_SECONDS if self._failure else PAUSE_SECONDS
+            pause = max(pause, self._pacing.pause_after(self._listing_seconds))
             self._next_update_at = time.monotonic() + pause
             self._working.release()
 
@@ -93,7 +109,12 @@ class LiveReports:
 
     def _publish(self, period: Span, pending_jobs: int) -> None:
         records, problems = list(self._updater.kept), list(self._updater.problems)
-        self._snapshot, self.failure = (
-            _ListedJobs(period, records, problems, pending_jobs, {}),
-            None,
-        )
+        self._snapshot = _ListedJobs(period, records, problems, pending_jobs, time.time(), {})
+        self._failure = None
+
+
+def _out_of_date(record: JobRecord) -> JobRecord:
+    """Returns a job as it is shown while the server cannot say whether it still runs."""
+    if not record.is_running:
+        return record
+    return replace(record, job=replace(record.job, state=UNKNOWN_STATE))

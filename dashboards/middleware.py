@@ -1,4 +1,7 @@
-"""WSGI middleware that checks the login, strips a proxy's path prefix and adds security headers."""
+"""WSGI middleware that checks the login, strips a proxy's path prefix and adds security headers.
+
+It also answers the pages' check of their connection.
+"""
 
 import hmac
 import re
@@ -32,6 +35,9 @@ class AccessMiddleware:
             respond("401 Unauthorized", [challenge, ("Content-Type", "text/plain")])
             return [b"A user name and a password are needed.\n"]
         path = environ.get("PATH_INFO") or "/"
+        if path.endswith("/_alive"):
+            respond("204 No Content", [("Cache-Control", "no-store")])
+            return []
         own = OWN_PATH.search(path)
         if not own and not path.endswith("/"):  # The page's links are relative to a folder.
             folder = quote(path.rpartition("/")[2], encoding="latin-1")

@@ -1,8 +1,7 @@
 """Finds, loads and caches the runs that the pages show, from recordings, Prometheus or both."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,22 +9,25 @@ from pathlib import Path
 from collectors.probe.faults import suppress
 from collectors.storage.recording import run_folder
 from dashboards.addresses import Address
+from dashboards.cluster_nodes import ClusterNodes
 from dashboards.entries import Entry, ShortDiagnosis
-from dashboards.failures import describe_error
+from dashboards.failures import UNKNOWN_STATE, describe_age, describe_error
 from dashboards.groups import group_sweeps, sweep_entry
+from dashboards.heartbeat import Connect
 from dashboards.listing import Entries, Listing
 from dashboards.result_cache import ResultCache
+from dashboards.server_catalog import MAX_LISTED_JOBS, with_newest_jobs
+from dashboards.server_store import SharedServer
 from dashboards.views import View
 from telemetry.analysis import diagnose
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import NodeState, RunSummary
 from telemetry.stores.archives.store import Archives
-from telemetry.stores.cache.fingerprint import CACHE, fingerprint_of
+from telemetry.stores.cache.fingerprint import CACHE, Fingerprint, fingerprint_of
 from telemetry.stores.imports.store import Imports
 from telemetry.stores.lookup import Store, best_copy, current_user, find
 from telemetry.stores.prometheus import Prometheus
-from telemetry.stores.prometheus.cluster import NOW_SECONDS
 from telemetry.stores.recordings.store import Recordings
 from telemetry.stores.run_ids import run_id_in
 from telemetry.sweeps.members import Members, experiments_in, run_or_sweep
@@ -43,8 +45,21 @@ class OpenRun:
     view: View
     summary: RunSummary
     store: Store
-    stamp: str
-    notices: tuple[str, ...] = ()
+    data_stamp: str  # Changes whenever the run's data does.
+    read_at: float  # By `time.time`.
+    notices: tuple[str, ...] = ()  # While there are any, it may change though it has ended.
+
+    @property
+    def stamp(self) -> str:
+        """Changes whenever the run's page would."""
+        return " ".join((self.data_stamp, *self.notices))
+
+    def out_of_date(self, failure: str) -> "OpenRun":
+        """Returns the run as it is shown while it cannot be read again."""
+        if self.summary.state not in ("running", UNKNOWN_STATE):
+            return replace(self, notices=(f"{failure} This is the last seen.",))
+        said = f"{failure} {describe_age('These figures', self.read_at)}"
+        return replace(self, summary=replace(self.summary, state=UNKNOWN_STATE), notices=(said,))
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,7 @@ class Overview:
     runs: list[tuple[Address, Entry]]
     problems: list[str]
     is_complete: bool  # Every store has answered, or failed to.
+    notes: tuple[str, ...] = ()  # What the list leaves out.
 
 
 class RunRepository:
@@ -63,59 +79,72 @@ class RunRepository:
     so a new one is made for each reading.
     """
 
-    def __init__(self, home: Path, prometheus: Callable[[str | None], Prometheus] | None) -> None:
-        self.home, self._prometheus = home, prometheus
+    def __init__(self, home: Path, prometheus: Connect | None) -> None:
+        self.home, self._server = home, SharedServer(prometheus) if prometheus else None
         self._local: list[Store] = [Recordings(home), Archives(home), Imports(home)]
-        self._listings = [Listing(self._scan_home, self._read_local, home / CACHE / "runs.json")]
-        if prometheus:
-            file = home / CACHE / f"runs-{prometheus(None).cache_name}.json"
-            self._listings.append(Listing(self._scan_server, self._read_scraped, file))
+        file = home / CACHE / "runs.json"
+        self._listings = [Listing(str(home), self._scan_home, self._read_local, file)]
+        if self._server:
+            file = home / CACHE / f"runs-{self._server.connect(None).cache_name}.json"
+            scan, read = (
+                partial(self._scan_server, self._server),
+                partial(_read_scraped, self._server),
+            )
+            self._listings.append(Listing("Prometheus", scan, read, file, self.server_failure))
+        self._unlisted_jobs = 0
         self._opened = ResultCache[OpenRun](KEPT_RUNS, FRESH_SECONDS)
         self._zooms = ResultCache[View](KEPT_RUNS, FRESH_SECONDS)
-        self._sweeps = ResultCache[tuple[Sweep | None]](KEPT_RUNS, FRESH_SECONDS)
-        self._nodes = ResultCache[list[NodeState]](1, FRESH_SECONDS)
+        self._sweeps = ResultCache[Sweep](KEPT_RUNS, FRESH_SECONDS)
+        self._nodes = ClusterNodes(home, self._server)
 
     @property
     def has_prometheus(self) -> bool:
-        return self._prometheus is not None
+        return self._server is not None
+
+    def server_failure(self) -> str | None:
+        """Says why Prometheus cannot be used now, if it cannot. It never waits."""
+        return self._server.heartbeat.failure() if self._server else None
 
     def overview(self, may_wait: bool = True) -> Overview:
         deadline = time.monotonic() + FIRST_SCAN_SECONDS * may_wait
         for listing in self._listings:
-            listing.entries()
-        is_complete = all(
-            each.scanned.wait(max(deadline - time.monotonic(), 0)) for each in self._listings
-        )
-        copies = defaultdict(list)
-        for entry in (entry for listing in self._listings for entry in listing.entries()):
-            copies[entry.run_id, entry.owner].append(entry)
-        owners = Counter(run_id for run_id, _ in copies)
+            listing.renew()
+        is_complete = all(listing.wait(deadline) for listing in self._listings)
+        copies, owners, problems = defaultdict(list), defaultdict(set), []
+        for entries, own_problems in (listing.known() for listing in self._listings):
+            problems += own_problems
+            for entry in entries:
+                copies[entry.run_id, entry.owner].append(entry)
+                owners[_first_name(entry)].add(entry.owner)
         runs = []
         for entry in map(_fullest, copies.values()):
-            is_shared = owners[entry.run_id] > 1
+            is_shared = len(owners[_first_name(entry)]) > 1
             runs.append((Address(entry.run_id, entry.owner if is_shared else None), entry))
-        runs = group_sweeps(runs)
-        problems = [problem for listing in self._listings for problem in listing.problems]
-        return Overview(sorted(runs, key=lambda run: -run[1].started), problems, is_complete)
+        runs = sorted(group_sweeps(runs), key=lambda run: -run[1].started)
+        return Overview(runs, problems, is_complete, _describe_unlisted(self._unlisted_jobs))
 
     def open(self, address: Address, renew: bool = True) -> OpenRun:
         """Loads and diagnoses a run. Without `renew`, a cached copy of any age will do."""
         return self._opened.get(address, lambda old: self._open(address, old), renew)
 
     def sweep(self, address: Address) -> Sweep | None:
-        """Returns the sweep at an address, or None if the address is that of a single run."""
+        """Returns the sweep at an address, or None if the address is that of a single run.
 
-        def read(_: object) -> tuple[Sweep | None]:
-            stores = self._local
-            with suppress(TelemetryError):  # Then the run's page says what is wrong.
-                if not any(store.summary(address.run_id) for store in stores):
-                    stores = [*stores, *self._servers(address, stores)]
-                found = run_or_sweep(stores, address.run_id, partial(find, stores), address.attempt)
-                if isinstance(found, Members):
-                    return (found.read(),)
-            return (None,)
-
-        return self._sweeps.get(address, read)[0]
+        It raises if the sweep was read before, and cannot be now.
+        """
+        try:
+            stores, owners = self._stores(address)
+            if address.run_id in owners:  # Only a local run can hold experiments.
+                stores = self._local
+            found = run_or_sweep(stores, address.run_id, partial(find, stores), address.attempt)
+            if not isinstance(found, Members):
+                return None
+            members = _without_others(found, address.owner, owners)
+            return self._sweeps.get(address, lambda _: members.read())
+        except TelemetryError:
+            if address in self._sweeps:
+                raise
+            return None  # Then the run's page says what is wrong.
 
     def zoom(self, opened: OpenRun, address: Address, seconds: Span) -> View:
         """Reloads a span of the run, given in seconds since its start, and diagnoses only that."""
@@ -134,73 +163,73 @@ class RunRepository:
         return self._zooms.get((address, whole.origin, start, end), read, renew=False)
 
     def cluster(self) -> tuple[list[NodeState], list[str]]:
-        """Returns each node's state, from its collector or else a live recording, and errors."""
-        nodes, problems = {}, []
-        if self._prometheus:
-            try:
-                scraped = self._nodes.get(None, lambda _: self._server(None).cluster())
-                nodes = {state.node.name: state for state in scraped}
-            except Exception as error:
-                problems.append(describe_error(error))
-        recorded: dict[str, NodeState] = {}
-        self.overview()
-        for entry in (each for each in self._listings[0].entries() if each.is_live):
-            try:
-                run = self.open(Address(entry.run_id)).view.run
-            except Exception as error:
-                problems.append(describe_error(error))
-                continue
-            for node in run.nodes:
-                others = recorded[node.name].runs if node.name in recorded else ()
-                now = replace(node, span=Span(node.span.end - NOW_SECONDS, node.span.end))
-                recorded[node.name] = NodeState(
-                    now, (*others, (run.run_id, None)), has_collector=False
-                )
-        return list((recorded | nodes).values()), problems
+        """Returns each node's state, from its collector or a live recording, and the problems."""
+        return self._nodes.read()
 
-    def _folder(self, address: Address) -> Path:
-        """Returns the run's folder. An experiment has the folder of its sweep."""
-        return run_folder(self.home, Recordings(self.home).split_id(address.run_id)[0])
+    def _fingerprint(self, run_id: str) -> Fingerprint:
+        """Fingerprints the run's folder. An experiment has the folder of its sweep."""
+        return fingerprint_of(run_folder(self.home, Recordings(self.home).split_id(run_id)[0]))
 
-    def _server(self, owner: str | None) -> Prometheus:
-        assert self._prometheus
-        return self._prometheus(owner)
+    def _stores(self, address: Address) -> tuple[list[Store], dict[str, str | None]]:
+        """Returns the stores to search, and the owner of each local run that the address names.
+
+        Local stores are left out if the address is another user's, and then it names no local run.
+        """
+        if address.owner is None and self._server is None:
+            return self._local, {}
+        owners = self._local_owners(address)
+        is_others = address.owner not in (None, *owners.values())
+        stores, owners = ([], {}) if is_others else (self._local, owners)
+        if self._server:
+            return [*stores, self._server.store(address.owner, is_optional=bool(owners))], owners
+        if is_others:
+            raise TelemetryError(
+                f"there is no run {address.run_id!r} by {address.owner} in {self.home}."
+            )
+        return stores, owners
+
+    def _local_owners(self, address: Address) -> dict[str, str | None]:
+        """Returns by id the owner of the local run at an address, or of each run in its sweep."""
+        with suppress(TelemetryError):
+            found = run_or_sweep(self._local, address.run_id, partial(find, self._local))
+            if not isinstance(found, Members):
+                runs = [found[1]]
+            else:
+                runs = [found.whole] if found.whole else [summary for _, summary in found.found]
+            return {run.run_id: run.owner or self._fingerprint(run.run_id).owner for run in runs}
+        owner = self._fingerprint(address.run_id).owner  # It may be here, but damaged.
+        return {address.run_id: owner} if owner else {}
 
     def _open(self, address: Address, old: OpenRun | None) -> OpenRun:
-        seen = fingerprint_of(self._folder(address))
-        stores = self._local if address.owner in (None, seen.owner) else []
-        notices: tuple[str, ...] = ()
+        """Reads the best copy of a run. Without Prometheus, that is a local or an earlier one."""
+        stores, owners = self._stores(address)
         try:
-            store, summary = find([*stores, *self._servers(address, stores)], address.run_id)
-        except TelemetryError as error:
-            if not self._prometheus:
+            return self._read(address, stores, old)
+        except (TelemetryError, OSError) as error:
+            if owners and self._server:
+                said = f"{error} This is the copy in {self.home}."
+                return self._read(address, self._local, old, (said,))
+            if old is None:
                 raise
-            try:
-                store, summary = find(stores, address.run_id)
-            except TelemetryError:
-                raise error from None
-            notices = (f"{error} This is the copy in {store.place}.",)
-        is_local = store.kind != "prometheus"
+            return old.out_of_date(describe_error(error))
+
+    def _read(
+        self,
+        address: Address,
+        stores: list[Store],
+        old: OpenRun | None,
+        notices: tuple[str, ...] = (),
+    ) -> OpenRun:
+        seen = self._fingerprint(address.run_id)
+        store, summary = find(stores, address.run_id)
+        is_local = store.kind != Prometheus.kind
         summary = replace(summary, owner=summary.owner or (seen.owner if is_local else None))
-        stamp = f"{summary.run_id} {_stamp(summary)} {seen.stamp * is_local} {len(notices)}"
-        if old and old.stamp == stamp:
-            return old
-        view = View.of(store.load(summary.run_id, address.attempt))
-        return OpenRun(view, summary, store, stamp, notices)
-
-    def _servers(self, address: Address, local: list[Store]) -> list[Store]:
-        """Returns the Prometheus store to search, if there is one.
-
-        It raises at once for a local run if the server is known to be failing, so that opening
-        the run does not wait for a timeout.
-        """
-        if not self._prometheus:
-            return []
-        is_here = bool(local) and self._folder(address).exists()
-        if is_here and (failure := self._listings[-1].failure):
-            self._listings[-1].entries()  # It tries again, in the background.
-            raise TelemetryError(failure)
-        return [self._server(address.owner)]
+        data = f"{summary.run_id} {_stamp(summary)} {seen.stamp * is_local}"
+        if old and old.data_stamp == data:
+            view = old.view
+        else:
+            view = View.of(store.load(summary.run_id, address.attempt))
+        return OpenRun(view, summary, store, data, time.time(), notices)
 
     def _scan_home(self, _: list[str]) -> Entries:
         folders = (fingerprint_of(folder) for folder in self.home.glob("runs/*/"))
@@ -215,16 +244,50 @@ class RunRepository:
     def _read_local(self, entry: Entry) -> Entry:
         return _diagnosed(entry, *find(self._local, entry.run_id))
 
-    def _scan_server(self, problems: list[str]) -> Entries:
+    def _scan_server(self, server: SharedServer, problems: list[str]) -> Entries:
+        runs = server.catalog.update(problems)
+        listed = with_newest_jobs(runs)
+        self._unlisted_jobs = len(runs) - len(listed)
         return {
             f"{run.owner}/{run.run_id}": Entry(
                 run.run_id, run.owner, run.started, Prometheus.kind, _stamp(run), run
             )
-            for run in self._server(None).summaries(problems)
+            for run in listed
         }
 
-    def _read_scraped(self, entry: Entry) -> Entry:
-        return _diagnosed(entry, *find([self._server(entry.owner)], entry.run_id))
+
+def _read_scraped(server: SharedServer, entry: Entry) -> Entry:
+    try:
+        return _diagnosed(entry, *find([server.connect(entry.owner)], entry.run_id))
+    except TelemetryError:
+        server.heartbeat.beat_now()
+        raise
+
+
+def _describe_unlisted(jobs: int) -> tuple[str, ...]:
+    said = (
+        f"Of {jobs + MAX_LISTED_JOBS:,} Slurm jobs and pods, only {MAX_LISTED_JOBS:,} are listed: "
+        "running ones first, then the newest. The Report page covers them all, and `?run=JOB_ID` "
+        "in the address opens any."
+    )
+    return (said,) if jobs else ()
+
+
+def _first_name(entry: Entry) -> str:
+    """Returns the id up to its first slash, which a sweep has in common with its experiments."""
+    return entry.run_id.partition("/")[0]
+
+
+def _without_others(
+    sweep: Members, owner: str | None, local_owners: dict[str, str | None]
+) -> Members:
+    """Leaves out the runs that other users have recorded here under the same sweep's name."""
+    own = (
+        (store, run)
+        for store, run in sweep.found
+        if owner in (None, run.owner or local_owners.get(run.run_id, owner))
+    )
+    return replace(sweep, found=tuple(own))
 
 
 def _stamp(summary: RunSummary) -> str:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from dashboards.pacing import Pacing
+
 T = TypeVar("T")
-BACKOFF_FACTOR = 5  # A result stays fresh for this many times as long as it took to make.
 
 
 @dataclass
 class _Slot(Generic[T]):
+    pacing: Pacing
     making: threading.Lock = field(default_factory=threading.Lock)
     value: T | None = None
     fresh_until: float = 0.0
@@ -25,13 +27,17 @@ class ResultCache(Generic[T]):
         self._slots: dict[Hashable, _Slot[T]] = {}
         self._lock = threading.Lock()
 
+    def __contains__(self, key: Hashable) -> bool:
+        slot = self._slots.get(key)
+        return slot is not None and slot.value is not None
+
     def get(self, key: Hashable, make: Callable[[T | None], T], renew: bool = True) -> T:
         """Returns the cached value, or calls `make` with the stale one to get a new one.
 
         While one caller is in `make`, the others get the stale value and do not wait.
         """
         with self._lock:
-            slot = self._slots.pop(key, _Slot())
+            slot = self._slots.pop(key, _Slot(Pacing(self._fresh_seconds)))
             self._slots[key] = slot
             for oldest in list(self._slots)[: -self._size]:
                 del self._slots[oldest]
@@ -42,5 +48,5 @@ class ResultCache(Generic[T]):
             if slot.value is None or started >= slot.fresh_until:
                 slot.value = make(slot.value)
                 took = time.monotonic() - started
-                slot.fresh_until = started + took + max(self._fresh_seconds, BACKOFF_FACTOR * took)
+                slot.fresh_until = started + took + slot.pacing.pause_after(took)
             return slot.value

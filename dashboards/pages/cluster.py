@@ -8,22 +8,23 @@ from dash import Dash, Input, Output, dcc, html
 from collectors import metrics
 from collectors.metrics import LOOPBACK, RECEIVE, TRANSMIT, Metric
 from dashboards.addresses import Address
+from dashboards.failures import age
 from dashboards.pages import parts
 from dashboards.pages.parts import Part
 from dashboards.repository import RunRepository
-from telemetry.analysis.evidence.nodes import NodeView
+from telemetry.analysis.evidence.nodes import NodeView, ratio
 from telemetry.analysis.evidence.validation import check_node
 from telemetry.models.run import NodeState
-from telemetry.text.units import bit_rate, counted, duration, size
+from telemetry.text.units import bit_rate, counted, size
 
 REFRESH_MILLISECONDS = 3000
-MOST_ROWS, MOST_DEVICES = 100, 3
+MOST_ROWS, MOST_RUNS, MOST_DEVICES = 100, 8, 3
 HEADINGS = (
     "Node",
     "Collector",
-    "Runs",
+    "Runs and jobs",
     "GPUs",
-    "CPU",
+    "CPU (whole node)",
     "Links (sent, received)",
     "Disks (read, written)",
 )
@@ -34,7 +35,9 @@ WITHOUT_PROMETHEUS = (
 
 
 def page() -> Part:
-    search = dcc.Input(id="node-search", type="search", placeholder="Node or run", debounce=0.3)
+    search = dcc.Input(
+        id="node-search", type="search", placeholder="Node, run, job or owner", debounce=0.3
+    )
     return [
         dcc.Interval(id="cluster-tick", interval=REFRESH_MILLISECONDS),
         html.Header([html.H1("Cluster"), parts.field("Search", search)], className="title"),
@@ -62,22 +65,21 @@ def connect(app: Dash, repository: RunRepository) -> None:
 
 
 def nodes(states: list[NodeState], search: str) -> list[Part]:
+    current = [state for state in states if state.stale_seconds is None]
     faults = {state.node.name: list(_faults(state)) for state in states}
-    counts = (
+    counts = [
         ("Nodes", len(states)),
-        ("Running a job", sum(bool(state.runs) for state in states)),
+        ("Running a job", sum(bool(state.runs) for state in current)),
         ("Partly blind", sum(map(bool, faults.values()))),
-        ("Down", sum(state.is_down for state in states)),
-    )
+        ("Collector down", sum(state.is_down for state in current)),
+    ]
+    if unknown := len(states) - len(current):  # The other counts would leave these out.
+        counts[1:] = [("Unknown", unknown)]
     tiles = [
         html.Div([name, html.Span(f"{count:,}", className="large")], className="card tile")
         for name, count in counts
     ]
-    wanted = [
-        state
-        for state in states
-        if search.casefold() in " ".join([state.node.name, *(r for r, _ in state.runs)]).casefold()
-    ]
+    wanted = [state for state in states if search.casefold() in _names(state).casefold()]
     wanted.sort(key=lambda state: (not state.is_down, not faults[state.node.name], state.node.name))
     rows = [_row(state, faults[state.node.name]) for state in wanted[:MOST_ROWS]]
     listing = [parts.table(HEADINGS, rows, "cluster") if rows else parts.note("No node matches.")]
@@ -86,7 +88,13 @@ def nodes(states: list[NodeState], search: str) -> list[Part]:
     return [html.Div(tiles, className="tiles"), html.Section(listing, className="card")]
 
 
+def _names(state: NodeState) -> str:
+    return " ".join([state.node.name, *(name or "" for run in state.runs for name in run)])
+
+
 def _faults(state: NodeState) -> Iterator[str]:
+    if state.is_down and not state.is_recorded:
+        return
     counters = state.node.counters
     for metric, label, what in (
         (metrics.SOURCE_UP, "source", "the {} source fails"),
@@ -99,27 +107,49 @@ def _faults(state: NodeState) -> Iterator[str]:
 
 def _row(state: NodeState, faults: list[str]) -> list[Part]:
     node = state.node
-    if state.is_down:
-        silent = state.silent_seconds
-        since = "never heard from" if silent is None else f"silent for {duration(silent)}"
-        return [html.B(node.name), parts.two_lines(parts.tag("down", "alarm"), since), *[None] * 5]
+    if state.is_down and not state.is_recorded:
+        return [html.B(node.name), _health(state, faults), *[None] * 5]
     view = NodeView.whole(check_node(node)[0])
-    health = parts.tag("up" if state.has_collector else "recording", "running")
-    if faults:
-        advice = parts.sentence(f"{'; '.join(faults)}: run `telemetry doctor` there")
-        health = parts.two_lines(parts.tag("partly blind", "alarm"), advice)
-    runs = [html.Div(dcc.Link(run[0], href=Address(*run).link)) for run in state.runs]
+    # A recording also has its own job's CPU time, which a node's summary would prefer.
+    cpu = ratio(view.rate(metrics.CPU_SECONDS, mode="busy"), view.rate(metrics.CPU_SECONDS))
     links = _devices(view, metrics.LINK_BYTES, "link", "direction", (TRANSMIT, RECEIVE))
     disks = _devices(view, metrics.DISK_BYTES, "disk", "operation", ("read", "write"))
     return [
         html.B(node.name),
-        health,
-        runs or _absent("none"),
+        _health(state, faults),
+        _runs(state),
         _gpus(view),
-        parts.meter(view.summary.cpu_busy, "compute"),
+        parts.meter(cpu, "compute"),
         _lines([(name, *map(bit_rate, rates)) for name, rates in links]),
         _lines([(name, *(f"{size(rate)}/s" for rate in rates)) for name, rates in disks]),
     ]
+
+
+def _health(state: NodeState, faults: list[str]) -> Part:
+    if state.stale_seconds is not None:
+        return parts.two_lines(parts.tag("unknown"), f"as of {age(state.stale_seconds)} ago")
+    tags, details = [], []
+    if state.is_down:
+        silent = state.silent_seconds
+        tags.append(parts.tag("down", "alarm"))
+        details.append("never heard from" if silent is None else f"silent for {age(silent)}")
+    if state.is_recorded and (state.is_down or not state.has_collector):
+        tags.append(parts.tag("recording", "running"))
+    if faults:
+        tags.append(parts.tag("partly blind", "alarm"))
+        details.append(f"{'; '.join(faults)}: run `telemetry doctor` there")
+    lines = [html.Small(parts.sentence(each)) for each in details]
+    return [*(tags or [parts.tag("up", "running")]), *lines]
+
+
+def _runs(state: NodeState) -> Part:
+    lines = [
+        html.Div([dcc.Link(run_id, href=Address(run_id, owner).link), " ", _absent(owner or "")])
+        for run_id, owner in state.runs[:MOST_RUNS]
+    ]
+    if (more := len(state.runs) - MOST_RUNS) > 0:
+        return [*lines, html.Small(f"and {more:,} more")]
+    return lines or _absent("none")
 
 
 def _absent(text: str) -> Part:

@@ -8,7 +8,7 @@ from dash import ClientsideFunction, Dash, Input, Output, State, dcc, html, no_u
 from dashboards.addresses import Address, comparison_link
 from dashboards.failures import describe_error
 from dashboards.figures.frame import clock
-from dashboards.pages import answer, parts, sections, what_if
+from dashboards.pages import answer, parts, recovery, sections, what_if
 from dashboards.pages.parts import Part
 from dashboards.repository import OpenRun, RunRepository
 from dashboards.views import View
@@ -51,7 +51,7 @@ def page(repository: RunRepository, address: Address) -> Part:
 
 def _has_ended(opened: OpenRun) -> bool:
     """Returns whether polling can stop. A run that seems killed or lost may still come back."""
-    return opened.summary.state in ("finished", "failed", "imported")
+    return opened.summary.state in ("finished", "failed", "imported") and not opened.notices
 
 
 def _node_names(view: View) -> dict[str, str]:
@@ -129,6 +129,8 @@ def connect(app: Dash, repository: RunRepository) -> None:
     def poll(_: int, link: str, stamp: str) -> tuple[Any, ...]:
         try:
             opened = repository.open(Address.of(link))
+            if opened.stamp != stamp and repository.sweep(Address.of(link)):
+                return no_update, True, recovery.reload()
         except Exception as error:
             return (
                 no_update,

@@ -111,7 +111,7 @@ def connect(app: Dash, repository: RunRepository) -> None:
             shown["first"] + (page_clicks - shown["page_clicks"]) * PAGE_ROWS if is_same_list else 0
         )
         first = max(min(first, (len(runs) - 1) // PAGE_ROWS * PAGE_ROWS), 0)
-        stamp = str(hash((*found.runs, *found.problems, found.is_complete)))
+        stamp = str(hash((*found.runs, *found.problems, *found.notes, found.is_complete)))
         if (
             now := {"first": first, "page_clicks": page_clicks, "filters": filters, "stamp": stamp}
         ) == shown:
@@ -160,7 +160,7 @@ def _flags(diagnosis: ShortDiagnosis) -> list[str]:
 
 
 def _overview(found: Overview, repository: RunRepository) -> Part:
-    notices = list(map(parts.notice, found.problems))
+    notices = [*map(parts.notice, found.problems), parts.note(*found.notes)]
     if not found.runs:
         return [*notices, _first_run(repository) if found.is_complete else parts.note("Looking…")]
     wasteful = [run for run in found.runs if _lost_share(run[1]) >= thresholds.WORTH_FIXING]

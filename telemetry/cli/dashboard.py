@@ -14,6 +14,7 @@ import waitress
 from collectors.probe.faults import warn
 from collectors.storage.recording import default_home
 from dashboards.app import build_app
+from dashboards.heartbeat import MAX_WAITING_REQUESTS
 from dashboards.live_reports import LiveReports
 from dashboards.repository import RunRepository
 from telemetry.accounting.updating import JobUpdater
@@ -23,7 +24,7 @@ from telemetry.settings import Settings
 from telemetry.stores.prometheus import Prometheus
 
 DEFAULT_PORT = 8050
-THREADS = 8
+THREADS = 8 + MAX_WAITING_REQUESTS
 LARGEST_REQUEST_BYTES = 1 << 20
 
 
@@ -38,8 +39,11 @@ def main(options: argparse.Namespace) -> int:
     if settings.text("prometheus.url"):
         prometheus = partial(Prometheus, settings, options.start)
         prometheus(None)  # Wrong settings are refused now, and not on every page.
-        reports = LiveReports(JobUpdater(default_home(), partial(Prometheus, settings)))
-    app = build_app(RunRepository(default_home(), prometheus), logins, reports)
+    repository = RunRepository(default_home(), prometheus)
+    if prometheus:
+        updater = JobUpdater(default_home(), partial(Prometheus, settings))
+        reports = LiveReports(updater, repository.server_failure)
+    app = build_app(repository, logins, reports)
 
     shown = f"[{host}]" if ":" in host else host
     listener = _listener(host, port, shown)

@@ -260,6 +260,9 @@ class RunSummary:
     scheduler: str | None = None  # Of a job that was found by its id, whose `steps` are not known.
 
 
+NOW_SECONDS = 15  # What a node did in this long is its state at present.
+
+
 @dataclass(frozen=True)
 class NodeState:
     """A node at present. Its span is the last few samples."""
@@ -269,3 +272,5 @@ class NodeState:
     is_down: bool = False
     silent_seconds: float | None = None  # Of one that is down. None if it was never heard.
     has_collector: bool = True  # Otherwise only a job's own recorder speaks for it.
+    is_recorded: bool = False  # A job is being recorded on it, whatever its collector does.
+    stale_seconds: float | None = None  # The age of all this, if it could not be read again.

@@ -12,6 +12,7 @@ from dashboards.repository import RunRepository
 from telemetry.models.counters import Span
 from telemetry.settings import Settings
 from telemetry.stores.prometheus import Prometheus, wrapped
+from tests.commands import eventually
 from tests.telemetry.prometheus.scrapes import prometheus_with, scrapes
 
 SECONDS = 1200
@@ -38,6 +39,7 @@ def test_zoom_asks_for_finer_data_and_diagnoses_only_its_span(repository, monkey
 
 
 def test_cluster_shows_the_nodes_gpus_link_disk_and_run(repository):
+    eventually(lambda: repository.cluster()[0])
     states, problems = repository.cluster()
     page = str(cluster.nodes(states, "JOB"))
     assert problems == []

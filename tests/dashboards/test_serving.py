@@ -90,10 +90,10 @@ def test_list_ignores_a_cache_whose_entries_do_not_fit():
 
 def test_open_run_follows_its_recording_and_is_not_read_again_while_that_stands(monkeypatch):
     monkeypatch.setattr("dashboards.repository.FRESH_SECONDS", 0)
-    monkeypatch.setattr("dashboards.result_cache.BACKOFF_FACTOR", 0)
+    monkeypatch.setattr("dashboards.pacing.BACKOFF_FACTOR", 0)
     write_run()
     repository = RunRepository(default_home(), None)
-    assert repository.open(Address("job")) is repository.open(Address("job"))
+    assert repository.open(Address("job")).view is repository.open(Address("job")).view
     write_run(start=100, steps=20)
     assert repository.open(Address("job")).view.diagnosis.steps.count == 20
 

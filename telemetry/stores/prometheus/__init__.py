@@ -64,9 +64,10 @@ class Prometheus:
             raise TelemetryError(f"--start is in the future for {self._client.url}.")
         return Span(self._start or now - LOOK_BACK_SECONDS, now)
 
-    def summaries(self, problems: list[str]) -> list[RunSummary]:
-        """Lists the runs, newest first."""
-        found = map(summarize, find_runs(self._client, self._span).values())
+    def summaries(self, problems: list[str], since: float = 0.0) -> list[RunSummary]:
+        """Lists the runs, newest first, as far as they were scraped after the time `since`."""
+        span = Span(max(self._span.start, since), self._span.end)
+        found = map(summarize, find_runs(self._client, span).values())
         wanted = [each for each in found if self._owner in (None, each.owner)]
         problems += [f"the list may be partial: {each}" for each in sorted(self._client.warnings)]
         return sorted(wanted, key=lambda each: each.started, reverse=True)

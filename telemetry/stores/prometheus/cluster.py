@@ -4,14 +4,13 @@ from collections import defaultdict
 
 from collectors.run_metrics import NODE, RUN_STATE, SAMPLE_TIME
 from telemetry.models.counters import Counters, Span
-from telemetry.models.run import Node, NodeState
+from telemetry.models.run import NOW_SECONDS, Node, NodeState
 from telemetry.stores.prometheus.client import Client, Grid
 from telemetry.stores.prometheus.collected import node_traces
 
 NODE_RETENTION = "1d"  # A node that has been gone for longer is taken to be retired.
 RECENT_SECONDS = 150  # Holds two scrapes at Prometheus's default interval.
 MAX_POINTS, MIN_POINTS, ALL_POINTS = 51, 6, 2000
-NOW_SECONDS = 15
 
 
 def read_cluster(client: Client, now: float) -> list[NodeState]:
