@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import cattrs
@@ -101,9 +102,7 @@ class Listing:
     def _round(self) -> bool:
         """Scans the store and diagnoses what is due. Returns whether any run is still unread."""
         found = self._scan_now()
-        due = [key for key, new in found.items() if self._is_due(key, new)]
-        # Unread runs go first, and then those that have waited longest.
-        due.sort(key=lambda key: (self._not_before.get(key, -math.inf), -found[key].started))
+        due = self._due(found)
         deadline = max(time.monotonic() + ROUND_SECONDS, self._next_scan_at)
         for key in due:
             if time.monotonic() > deadline or self._store_failure():
@@ -127,6 +126,10 @@ class Listing:
             self._not_before.pop(key, None)
             self._read_pacing.pop(key, None)
         self._entries = {key: known.get(key, new) for key, new in found.items()}
+        for key, new in found.items():
+            if self._entries[key].is_live and new.summary and not new.is_live:
+                self._entries[key] = replace(self._entries[key], summary=new.summary)
+                self._not_before[key] = 0.0
         self._problems, self._failure, self._scanned_at = problems, None, time.time()
         self._scanned.set()
         return found
@@ -144,13 +147,22 @@ class Listing:
             pause = max(pause, JOB_SECONDS)
         self._entries[key], self._not_before[key] = entry, time.monotonic() + pause
 
-    def _is_due(self, key: str, new: Entry) -> bool:
+    def _due(self, found: Entries) -> list[str]:
+        """Returns the keys of the runs to read, in order.
+
+        Unread runs, newest first, take turns with changed ones, those that waited longest first.
+        """
+        unread = [key for key in found if self._entries[key].is_pending]
+        unread.sort(key=lambda key: -found[key].started)
+        changed = [key for key, new in found.items() if self._may_have_changed(key, new)]
+        changed.sort(key=lambda key: self._not_before.get(key, 0.0))
+        return [key for key in chain(*zip_longest(unread, changed)) if key is not None]
+
+    def _may_have_changed(self, key: str, new: Entry) -> bool:
         old = self._entries[key]
-        has_ended = old.is_live and new.summary and not new.is_live and old.stamp != new.stamp
-        if old.is_pending or has_ended:
-            return True
         may_differ = old.stamp != new.stamp or old.is_live or old.problem is not None
-        return may_differ and time.monotonic() >= self._not_before.get(key, 0.0)
+        is_time = time.monotonic() >= self._not_before.get(key, 0.0)
+        return may_differ and is_time and not old.is_pending
 
     def _saved(self) -> Entries:
         with suppress(*CACHE_ERRORS):

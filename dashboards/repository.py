@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from collectors.probe.faults import suppress
-from collectors.storage.recording import run_folder
 from dashboards.addresses import Address
 from dashboards.cluster_nodes import ClusterNodes
 from dashboards.entries import Entry, ShortDiagnosis
@@ -16,6 +14,7 @@ from dashboards.groups import group_sweeps, sweep_entry
 from dashboards.heartbeat import Connect
 from dashboards.listing import Entries, Listing
 from dashboards.result_cache import ResultCache
+from dashboards.run_search import RunSearch
 from dashboards.server_catalog import MAX_LISTED_JOBS, with_newest_jobs
 from dashboards.server_store import SharedServer
 from dashboards.views import View
@@ -24,13 +23,13 @@ from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import NodeState, RunSummary
 from telemetry.stores.archives.store import Archives
-from telemetry.stores.cache.fingerprint import CACHE, Fingerprint, fingerprint_of
+from telemetry.stores.cache.fingerprint import CACHE, fingerprint_of
 from telemetry.stores.imports.store import Imports
 from telemetry.stores.lookup import Store, best_copy, current_user, find
 from telemetry.stores.prometheus import Prometheus
 from telemetry.stores.recordings.store import Recordings
 from telemetry.stores.run_ids import run_id_in
-from telemetry.sweeps.members import Members, experiments_in, run_or_sweep
+from telemetry.sweeps.members import experiments_in
 from telemetry.sweeps.whole import Sweep
 
 FRESH_SECONDS = 2.0
@@ -84,13 +83,11 @@ class RunRepository:
         self._local: list[Store] = [Recordings(home), Archives(home), Imports(home)]
         file = home / CACHE / "runs.json"
         self._listings = [Listing(str(home), self._scan_home, self._read_local, file)]
-        if self._server:
-            file = home / CACHE / f"runs-{self._server.connect(None).cache_name}.json"
-            scan, read = (
-                partial(self._scan_server, self._server),
-                partial(_read_scraped, self._server),
-            )
+        if server := self._server:
+            file = home / CACHE / f"runs-{server.connect(None).cache_name}.json"
+            scan, read = partial(self._scan_server, server), partial(_read_scraped, server)
             self._listings.append(Listing("Prometheus", scan, read, file, self.server_failure))
+        self._search = RunSearch(home, self._local, self._server)
         self._unlisted_jobs = 0
         self._opened = ResultCache[OpenRun](KEPT_RUNS, FRESH_SECONDS)
         self._zooms = ResultCache[View](KEPT_RUNS, FRESH_SECONDS)
@@ -133,14 +130,8 @@ class RunRepository:
         It raises if the sweep was read before, and cannot be now.
         """
         try:
-            stores, owners = self._stores(address)
-            if address.run_id in owners:  # Only a local run can hold experiments.
-                stores = self._local
-            found = run_or_sweep(stores, address.run_id, partial(find, stores), address.attempt)
-            if not isinstance(found, Members):
-                return None
-            members = _without_others(found, address.owner, owners)
-            return self._sweeps.get(address, lambda _: members.read())
+            members = self._search.members(address)
+            return self._sweeps.get(address, lambda _: members.read()) if members else None
         except TelemetryError:
             if address in self._sweeps:
                 raise
@@ -166,43 +157,9 @@ class RunRepository:
         """Returns each node's state, from its collector or a live recording, and the problems."""
         return self._nodes.read()
 
-    def _fingerprint(self, run_id: str) -> Fingerprint:
-        """Fingerprints the run's folder. An experiment has the folder of its sweep."""
-        return fingerprint_of(run_folder(self.home, Recordings(self.home).split_id(run_id)[0]))
-
-    def _stores(self, address: Address) -> tuple[list[Store], dict[str, str | None]]:
-        """Returns the stores to search, and the owner of each local run that the address names.
-
-        Local stores are left out if the address is another user's, and then it names no local run.
-        """
-        if address.owner is None and self._server is None:
-            return self._local, {}
-        owners = self._local_owners(address)
-        is_others = address.owner not in (None, *owners.values())
-        stores, owners = ([], {}) if is_others else (self._local, owners)
-        if self._server:
-            return [*stores, self._server.store(address.owner, is_optional=bool(owners))], owners
-        if is_others:
-            raise TelemetryError(
-                f"there is no run {address.run_id!r} by {address.owner} in {self.home}."
-            )
-        return stores, owners
-
-    def _local_owners(self, address: Address) -> dict[str, str | None]:
-        """Returns by id the owner of the local run at an address, or of each run in its sweep."""
-        with suppress(TelemetryError):
-            found = run_or_sweep(self._local, address.run_id, partial(find, self._local))
-            if not isinstance(found, Members):
-                runs = [found[1]]
-            else:
-                runs = [found.whole] if found.whole else [summary for _, summary in found.found]
-            return {run.run_id: run.owner or self._fingerprint(run.run_id).owner for run in runs}
-        owner = self._fingerprint(address.run_id).owner  # It may be here, but damaged.
-        return {address.run_id: owner} if owner else {}
-
     def _open(self, address: Address, old: OpenRun | None) -> OpenRun:
         """Reads the best copy of a run. Without Prometheus, that is a local or an earlier one."""
-        stores, owners = self._stores(address)
+        stores, owners = self._search.stores(address)
         try:
             return self._read(address, stores, old)
         except (TelemetryError, OSError) as error:
@@ -220,7 +177,7 @@ class RunRepository:
         old: OpenRun | None,
         notices: tuple[str, ...] = (),
     ) -> OpenRun:
-        seen = self._fingerprint(address.run_id)
+        seen = self._search.fingerprint(address.run_id)
         store, summary = find(stores, address.run_id)
         is_local = store.kind != Prometheus.kind
         summary = replace(summary, owner=summary.owner or (seen.owner if is_local else None))
@@ -276,18 +233,6 @@ def _describe_unlisted(jobs: int) -> tuple[str, ...]:
 def _first_name(entry: Entry) -> str:
     """Returns the id up to its first slash, which a sweep has in common with its experiments."""
     return entry.run_id.partition("/")[0]
-
-
-def _without_others(
-    sweep: Members, owner: str | None, local_owners: dict[str, str | None]
-) -> Members:
-    """Leaves out the runs that other users have recorded here under the same sweep's name."""
-    own = (
-        (store, run)
-        for store, run in sweep.found
-        if owner in (None, run.owner or local_owners.get(run.run_id, owner))
-    )
-    return replace(sweep, found=tuple(own))
 
 
 def _stamp(summary: RunSummary) -> str:

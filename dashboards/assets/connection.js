@@ -27,7 +27,7 @@
     document.documentElement.classList.toggle("disconnected", lost);
     if (lost) {
       const since = duration(Math.round((Date.now() - heardAt) / 1000));
-      age.textContent = ` It last answered ${since} ago. This page will catch up when it is back.`;
+      age.textContent = ` It last answered ${since} ago. Trying again…`;
       return;
     }
     heardAt = Date.now();

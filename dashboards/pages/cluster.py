@@ -19,6 +19,7 @@ from telemetry.text.units import bit_rate, counted, size
 
 REFRESH_MILLISECONDS = 3000
 MOST_ROWS, MOST_RUNS, MOST_DEVICES = 100, 8, 3
+# cluster.css repeats these, for narrow windows.
 HEADINGS = (
     "Node",
     "Collector",
@@ -127,7 +128,7 @@ def _row(state: NodeState, faults: list[str]) -> list[Part]:
 
 def _health(state: NodeState, faults: list[str]) -> Part:
     if state.stale_seconds is not None:
-        return parts.two_lines(parts.tag("unknown"), f"as of {age(state.stale_seconds)} ago")
+        return parts.two_lines(parts.tag("unknown"), f"last read {age(state.stale_seconds)} ago")
     tags, details = [], []
     if state.is_down:
         silent = state.silent_seconds

@@ -160,7 +160,8 @@ def _flags(diagnosis: ShortDiagnosis) -> list[str]:
 
 
 def _overview(found: Overview, repository: RunRepository) -> Part:
-    notices = [*map(parts.notice, found.problems), parts.note(*found.notes)]
+    notices = list(map(parts.notice, found.problems))
+    notices += [html.P(parts.sentence(each), className="summary") for each in found.notes]
     if not found.runs:
         return [*notices, _first_run(repository) if found.is_complete else parts.note("Looking…")]
     wasteful = [run for run in found.runs if _lost_share(run[1]) >= thresholds.WORTH_FIXING]

@@ -150,7 +150,7 @@ def test_hung_prometheus_holds_up_nothing_local_and_every_page_recovers(browser,
                 expect(page.get_by_role("alert")).to_have_text(re.compile(f"not answer.*{AGE}"))
             expect(cell(runs, "48213", -1)).to_have_text("unknown")
             expect(cell(runs, "alone", -1)).to_have_text("live")
-            expect(cell(cluster, "gpu1", 1)).to_have_text(re.compile("^unknownas of .* ago"))
+            expect(cell(cluster, "gpu1", 1)).to_have_text(re.compile("^unknownlast read .* ago"))
             expect(live_tags(cluster)).to_have_text(["recording", "recording"])
             expect(job.locator("h1")).to_have_text("48213unknown")
             expect(job.locator("#answer h2")).to_have_text("Input-bound")
