@@ -15,7 +15,7 @@ OVERDUE_SECONDS = 20.0  # A result that should have been renewed this long ago i
 
 
 @dataclass(frozen=True)
-class Reading(Generic[T]):
+class CallResult(Generic[T]):
     value: T
     made_at: float  # By `time.time`.
 
@@ -29,7 +29,7 @@ class BackgroundCall(Generic[T]):
         self._done.set()
         self._started_at = self._due_at = -math.inf
         self._error: Exception | None = None
-        self.last: Reading[T] | None = None  # Of the last call that succeeded.
+        self.last: CallResult[T] | None = None  # Of the last call that succeeded.
 
     def renew(self, is_urgent: bool = False) -> threading.Event:
         """Starts a call if one is due. Returns an event that is set once none is under way."""
@@ -50,7 +50,7 @@ class BackgroundCall(Generic[T]):
         return None if self._is_overdue else self._error
 
     @property
-    def current(self) -> Reading[T] | None:
+    def current(self) -> CallResult[T] | None:
         """The last call's result, unless it failed or is out of date."""
         return None if self._error or self._is_overdue else self.last
 
@@ -60,7 +60,7 @@ class BackgroundCall(Generic[T]):
 
     def _work(self) -> None:
         try:
-            self.last, self._error = Reading(self._call(), time.time()), None
+            self.last, self._error = CallResult(self._call(), time.time()), None
         except Exception as error:
             self._error = error
         now = time.monotonic()

@@ -42,8 +42,8 @@ def _known(
     call: Nodes, source: str, failure: str | None, problems: list[str]
 ) -> dict[str, NodeState]:
     """Returns a source's nodes by name. Those that are out of date are given their age."""
-    if not failure and (reading := call.current):
-        return {state.node.name: state for state in reading.value}
+    if not failure and (result := call.current):
+        return {state.node.name: state for state in result.value}
     error, last = call.error, call.last
     failure = failure or (describe_error(error) if error else f"Waiting for {source}…")
     if last is None or not last.value:

@@ -60,8 +60,8 @@ class Heartbeat:
             self.beat_now()
             self._check()
             raise error.with_traceback(None)
-        if reading := call.current:
-            return reading.value
+        if result := call.current:
+            return result.value
         raise TelemetryError(f"{self._name} is slow to answer.")
 
     def _wait(self, done: threading.Event, deadline: float) -> None:

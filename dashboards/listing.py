@@ -126,7 +126,7 @@ class Listing:
             self._not_before.pop(key, None)
             self._read_pacing.pop(key, None)
         self._entries = {key: known.get(key, new) for key, new in found.items()}
-        for key, new in found.items():
+        for key, new in found.items():  # A run that has ended says so before it is read again.
             if self._entries[key].is_live and new.summary and not new.is_live:
                 self._entries[key] = replace(self._entries[key], summary=new.summary)
                 self._not_before[key] = 0.0
