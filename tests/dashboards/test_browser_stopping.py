@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import time
-from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
@@ -17,7 +16,7 @@ from tests.telemetry.stores.folders import write_run
 
 # So no page can get its answer by waiting for a request to time out.
 NEVER = ("--timeout", "1h")
-AGE = r"are \d+ (s|min) old"
+SILENT_WITH_AGE = re.compile(r"does not answer.*are [\d.]+ (s|min) old")
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +90,7 @@ def test_cluster_shows_each_nodes_collector_jobs_and_whole_cpu(page, url):
     expect(page.locator("#answer h2")).to_have_text("Input-bound")
 
 
+@pytest.mark.extended
 def test_ended_job_opens_by_its_id(page, url):
     page.goto(f"{url}?run=48100")
     expect(page.locator("h1")).to_have_text("48100finished")
@@ -118,46 +118,53 @@ def test_live_run_that_becomes_a_sweep_shows_its_table(page, url, home):
     expect(page.locator("#experiments tbody a")).to_have_text(["grows/1", "grows/2"])
 
 
-def test_hung_prometheus_holds_up_nothing_local_and_every_page_recovers(browser, url, prometheus):
-    with ExitStack() as tabs:
-        runs, cluster, job, report, unread, local = (
-            tabs.enter_context(tab(browser)) for _ in range(6)
-        )
-        for page, query in (
-            (runs, "page=runs"),
-            (cluster, "page=cluster"),
-            (job, "run=48213"),
-            (report, "page=report"),
-        ):
-            page.goto(f"{url}?{query}")
+def test_hung_prometheus_holds_up_nothing_local_and_no_node_is_up(page, url, prometheus):
+    alert = page.get_by_role("alert")
+    page.goto(url)
+    expect(cell(page, "48213", -1)).to_have_text("live")
+    page.get_by_role("link", name="Cluster").click()
+    expect(cell(page, "gpu1", 1)).to_have_text("up")
+    with prometheus.hung():
+        expect(alert).to_have_text(SILENT_WITH_AGE)
+        expect(cell(page, "gpu1", 1)).to_have_text(re.compile("^unknownlast read .* ago"))
+        expect(live_tags(page)).to_have_text(["recording", "recording"])
+        page.get_by_role("link", name="Runs", exact=True).click()
+        expect(cell(page, "48213", -1)).to_have_text("unknown")
+        expect(cell(page, "alone", -1)).to_have_text("live")
+        expect(alert).to_have_text(SILENT_WITH_AGE)
+        page.get_by_role("link", name="first", exact=True).click()
+        expect(page.locator("#answer h2")).to_have_text("Compute-bound")
+        expect(alert).to_contain_text("This is the copy in")
+    expect(alert).to_have_count(0)
+    page.get_by_role("link", name="Runs", exact=True).click()
+    expect(cell(page, "48213", -1)).to_have_text("live")
+    page.get_by_role("link", name="Cluster").click()
+    expect(cell(page, "gpu1", 1)).to_have_text("up")
 
-        def expect_all_live():
-            expect(cell(runs, "48213", -1)).to_have_text("live")
-            expect(cell(cluster, "gpu1", 1)).to_have_text("up")
+
+@pytest.mark.extended
+def test_jobs_and_report_say_their_age_while_prometheus_hangs_and_recover(browser, url, prometheus):
+    with tab(browser) as job, tab(browser) as report, tab(browser) as unread:
+        job.goto(f"{url}?run=48213")
+        report.goto(f"{url}?page=report")
+
+        def expect_live():
             expect(job.locator("h1")).to_have_text("48213live")
             expect(live_tags(report)).to_have_count(1)
-            for page in (runs, cluster, job, report):
+            for page in (job, report):
                 expect(page.get_by_role("alert")).to_have_count(0)
 
-        expect_all_live()
+        expect_live()
         with prometheus.hung():
-            local.goto(f"{url}?run=first")
-            expect(local.locator("#answer h2")).to_have_text("Compute-bound")
-            expect(local.get_by_role("alert")).to_contain_text("This is the copy in")
             unread.goto(f"{url}?run=48210_3")
             expect(unread.get_by_role("alert")).to_contain_text("does not answer")
-            for page in (runs, cluster, job, report):
-                expect(page.get_by_role("alert")).to_have_text(re.compile(f"not answer.*{AGE}"))
-            expect(cell(runs, "48213", -1)).to_have_text("unknown")
-            expect(cell(runs, "alone", -1)).to_have_text("live")
-            expect(cell(cluster, "gpu1", 1)).to_have_text(re.compile("^unknownlast read .* ago"))
-            expect(live_tags(cluster)).to_have_text(["recording", "recording"])
+            for page in (job, report):
+                expect(page.get_by_role("alert")).to_have_text(SILENT_WITH_AGE)
+                expect(live_tags(page)).to_have_count(0)
             expect(job.locator("h1")).to_have_text("48213unknown")
             expect(job.locator("#answer h2")).to_have_text("Input-bound")
-            expect(live_tags(report)).to_have_count(0)
-        expect_all_live()
+        expect_live()
         expect(unread.locator("h1")).to_have_text("48210_3live")
-        expect(local.get_by_role("alert")).to_have_count(0)
 
 
 @pytest.fixture
