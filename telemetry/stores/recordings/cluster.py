@@ -13,7 +13,6 @@ from telemetry.models.run import NOW_SECONDS, Node, NodeState
 from telemetry.stores.recordings.counter_files import read_counters
 from telemetry.stores.recordings.downsampling import downsample
 from telemetry.stores.recordings.folders import NodeFolder
-from telemetry.stores.run_ids import run_id_in
 from telemetry.stores.stored_files import DamagedFileError
 
 ROWS = 32
@@ -27,7 +26,7 @@ def read_recorded_nodes(home: Path) -> list[NodeState]:
     return [
         NodeState(
             _last_samples(own[0]),
-            tuple((run_id, None) for run_id in sorted({run_id_in(f.path.parent) for f in own})),
+            tuple((run_id, None) for run_id in sorted({each.run_id for each in own})),
             has_collector=False,
             is_recorded=True,
         )
