@@ -1,5 +1,6 @@
 """Measures how much other programs slowed a run, by taking the cores that it waited for."""
 
+import math
 from dataclasses import dataclass
 
 from collectors import metrics
@@ -32,5 +33,7 @@ def _on_node(node: NodeView) -> Interference | None:
     queued = node.rate(metrics.JOB_TASK_SECONDS, state="queued") or 0.0
     # A job may also queue behind its own threads, or for its quota, and others may use spare cores.
     throttled = node.rate(metrics.JOB_THROTTLED_SECONDS) or 0.0
-    lost = min(queued * max(1 - throttled, 0.0), foreign) + stolen * min(used / (busy or used), 1.0)
+    unused = max((node.mean(metrics.JOB_CPU_LIMIT) or math.inf) - used, 0.0)
+    lost = min(queued * max(1 - throttled, 0.0), foreign, unused)
+    lost += stolen * min(used / (busy or used), 1.0)
     return Interference(node.name, float(foreign + stolen), float(lost / max(used, 1 - lost)))

@@ -39,9 +39,16 @@ class RunComparison:
     limit: float | None  # The slowdown that a gate allows.
 
     @property
+    def is_cut_short(self) -> bool:
+        return bool(self.b.diagnosis.failure or self.b.diagnosis.stall)
+
+    @property
     def fails_gate(self) -> bool:
-        is_beyond = self.limit is not None and self.speed.slowdown > self.limit
-        return bool(is_beyond) and self.speed.exceeds_noise
+        if self.limit is None:
+            return False
+        return self.is_cut_short or (
+            self.speed.exceeds_noise and bool(self.speed.slowdown > self.limit)
+        )
 
     def to_json(self) -> dict[str, Any]:
         gate = None if self.limit is None else {"limit": self.limit, "failed": self.fails_gate}

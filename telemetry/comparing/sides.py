@@ -74,8 +74,9 @@ class ComparedRun:
 
     @property
     def noise(self) -> float:
-        """The share by which an identical run may differ. It might have had none of the pauses."""
-        step, paused = self.diagnosis.step_seconds, self.parts["pause"]
+        """The share by which an identical run may differ. It might have had no lone pause."""
+        step, clock = self.diagnosis.step_seconds, self.diagnosis.wall_clock
+        paused = self.parts["pause"] if clock and len(clock.pauses) == 1 else 0.0
         return (step.noise or 0.0) / (step.mean or 1.0) + paused / (self.wall_seconds - paused)
 
     def speed(self, unit: str) -> float:

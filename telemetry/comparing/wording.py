@@ -49,6 +49,8 @@ def describe_gate(found: RunComparison) -> str:
     if found.limit is None:
         return ""
     limit = f"the limit of {100 * found.limit:g}%"
+    if found.is_cut_short:
+        return f"FAILED: {found.b.name} has crashed, stalled or been stopped."
     if found.fails_gate:
         return f"FAILED: the same work takes {found.speed.slowdown:.0%} longer, beyond {limit}."
     return f"Passed: no slowdown beyond both the noise and {limit}."

@@ -12,7 +12,7 @@ from telemetry.analysis import diagnose
 from telemetry.comparing import text, wording
 from telemetry.comparing.result import compare_runs
 from telemetry.comparing.sides import ComparedRun
-from telemetry.models.diagnosis import FunctionTime
+from telemetry.models.diagnosis import FunctionTime, Stall
 from telemetry.models.environment import Environment
 from telemetry.models.given import Given
 from telemetry.models.probed import CollectiveWait
@@ -53,11 +53,12 @@ def test_it_says_so_when_only_step_time_is_known():
     assert found.warnings[0].startswith("Only step time is known")
 
 
-def on_cores(own, queued, others):
+def on_cores(own, queued, others, limit=64):
     """The seconds of CPU in each step."""
     waiting = metrics.JOB_TASK_SECONDS.series(rank="0", role="trainer", state="queued")
     busy = metrics.CPU_SECONDS.series(mode="busy")
-    return {metrics.JOB_CPU_SECONDS.series(): own, waiting: queued, busy: own + others}
+    of_job = {metrics.JOB_CPU_SECONDS.series(): own, metrics.JOB_CPU_LIMIT.series(): limit}
+    return of_job | {waiting: queued, busy: own + others}
 
 
 def test_busy_machine_is_not_blamed_on_the_job_and_fails_no_gate():
@@ -75,6 +76,7 @@ def test_busy_machine_is_not_blamed_on_the_job_and_fails_no_gate():
         pytest.param((1, 0, 0), (1, 1, 0), id="it queues behind its own threads"),
         pytest.param((1, 0, 0), (2, 0, 30), id="others use only spare cores"),
         pytest.param((0.7, 0.3, 3), (2, 0, 0), id="it was the baseline that was disturbed"),
+        pytest.param((8, 0, 30, 8), (16, 48, 60, 8), id="it overfills its own cores beside others"),
         pytest.param((1, 0, 0), (1.8, 0.2, 3), id="others explain only a part"),
     ],
 )
@@ -101,6 +103,17 @@ def test_one_pause_fails_no_gate():
     paused = lone(1, other=lambda step, _: 30.0 * (step == 20))
     found = compare_runs([lone(1)], paused, 0.1)
     assert (found.speed.slowdown > 0.5, found.fails_gate) == (True, False)
+
+
+def test_pauses_that_recur_count():
+    paused = lone(1, other=lambda step, _: 60.0 * (step in (15, 30)))
+    assert compare_runs([lone(1)], paused, 0.1).fails_gate
+
+
+def test_run_that_has_stalled_fails_the_gate_however_fast_its_steps_were():
+    stalled = replace(lone().diagnosis, stall=Stall(3000, 40, 0, "n0", "data"))
+    found = compare_runs([lone()], replace(lone(), diagnosis=stalled), 0.1)
+    assert wording.describe_gate(found) == "FAILED: run has crashed, stalled or been stopped."
 
 
 def function(name, seconds, line=1, folder="/ci/1"):
@@ -166,6 +179,14 @@ def test_what_one_run_did_not_record_is_no_difference():
         """train.py --config '{"api_key": "s3cret"}'""",
         "curl -H 'Authorization: Bearer s3cret' host",
         "train.py --password 'my s3cret'",
+        "train.py --password='my s3cret'",
+        "env DB_PASS='my s3cret' train.py",
+        "bash -c 'train.py --hf-token \\\n  s3cret'",
+        "srun --export=ALL,DB_PASS=s3cret train.py",
+        "curl -H 'Authorization: Basic s3cret' -u ana:s3cret host",
+        "train.py --db postgresql://ana:p@s/s3cret@db",
+        "train.py --api-keys s3cret --secret-value s3cret wandb.api_key s3cret",
+        "train.py --notify https://discord.com/api/webhooks/1/s3cret",
     ],
 )
 def test_secrets_in_a_command_are_masked(command):
@@ -173,15 +194,7 @@ def test_secrets_in_a_command_are_masked(command):
 
 
 def test_ordinary_arguments_are_not_masked():
-    words = [
-        "train.py",
-        "--tokenizer",
-        "gpt2",
-        "--max-tokens=4096",
-        "--use-auth",
-        "--data",
-        "s3://sets/wmt",
-    ]
+    words = shlex.split("python -u t.py --tokenizer gpt2 --max-tokens=9 --use-auth --data s3://a/b")
     assert list(without_secrets(words)) == words
 
 
