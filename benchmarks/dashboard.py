@@ -1,18 +1,27 @@
 """How long a huge run and a long list take to open in Chromium: `make benchmark-dashboard`."""
 
 import argparse
+import os
+import shutil
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import large_run
+from dashboards.kept_verdicts import keep_verdict
+from telemetry.analysis import diagnose
+from telemetry.stores.cache.fingerprint import CACHE, fingerprint_of
+from telemetry.stores.recordings.store import Recordings
+from tests.commands import telemetry
 from tests.dashboards import homes
 from tests.dashboards.browser import chromium, dashboard, drawn, tab
 
 TARGET_SECONDS, TARGET_BYTES = 3.0, 2e6
 TIMEOUT_MILLISECONDS = 600_000
 REPEATS = 3
+QUICK = {"nodes": 8, "hours": 8, "step_seconds": 2, "runs": 60}  # Just large enough to be reduced.
 DATA = """performance.getEntriesByType('resource')
     .filter(each => each.name.includes('_dash-update-component'))
     .reduce((sum, each) => sum + each.decodedBodySize, 0)"""
@@ -48,16 +57,41 @@ def one_run(page, home, options):
         page.wait_for_selector("#zoomed")
         drawn(page, "timeline")
 
-    for case in ("read for the first time", "after a restart of the dashboard"):
+    def first_opened(url, case):
+        opened(url, "plain")  # The browser then has the scripts.
+        show(f"run, {case}", timed(page, lambda: opened(url, "large")))
+
+    def with_no_cache(case):
         with dashboard(home) as url:
-            opened(url, "plain")  # The browser then has the scripts.
-            show(f"run, {case}", timed(page, lambda url=url: opened(url, "large")))
-            if "restart" in case:
-                again = [timed(page, lambda url=url: opened(url, "large")) for _ in range(REPEATS)]
-                show("run, opened again", *again)
-                show("run, zoomed to an hour", timed(page, zoomed))
-                show("a small run, for scale", timed(page, lambda url=url: opened(url, "plain")))
+            first_opened(url, case)
             page.goto("about:blank")
+        shutil.rmtree(home / CACHE)
+
+    with_no_cache("old recording, with no sums")
+    large_run.add_sums(home, "large")
+    with_no_cache("with sums, never diagnosed")
+    diagnose_as_a_wrapper_does(home, "large")
+    with dashboard(home) as url:
+        first_opened(url, "as `telemetry run` leaves it")
+        again = [timed(page, lambda: opened(url, "large")) for _ in range(REPEATS)]
+        show("run, opened again", *again)
+        show("run, zoomed to an hour", timed(page, zoomed))
+        show("a small run, for scale", timed(page, lambda: opened(url, "plain")))
+        page.goto("about:blank")
+
+
+def diagnose_as_a_wrapper_does(home, run_id):
+    environment = {**os.environ, "TELEMETRY_HOME": str(home)}
+    telemetry("diagnose", "--prometheus=", "--", run_id, env=environment, check=True)
+
+
+def keep_verdicts(home, run_id):
+    """Keeps a verdict for each copy of a run, with the product's code, but diagnoses only once."""
+    store = Recordings(home)
+    summary, diagnosis = store.summary(run_id), diagnose(store.load(run_id))
+    for folder in home.glob("runs/*/"):
+        own = replace(summary, run_id=folder.name)
+        keep_verdict(fingerprint_of(folder), own, {own: diagnosis})
 
 
 def many_runs(page, home, options):
@@ -71,12 +105,14 @@ def many_runs(page, home, options):
 
     with dashboard(home) as url:
         first = timed(page, lambda: opened(url, "has-text"))
-        show("list, first seen, verdicts to come", first)
+        show("list, old recordings, verdicts to come", first)
         seconds, _ = timed(page, lambda: opened(url, "text-is"))
-        show("list, first seen, with every verdict", (first[0] + seconds, page.evaluate(DATA)))
+        show("list, old recordings, with every verdict", (first[0] + seconds, page.evaluate(DATA)))
         page.goto("about:blank")
+    shutil.rmtree(home / CACHE)
+    keep_verdicts(home, folder.name)
     with dashboard(home) as url:
-        show("list, after a restart of the dashboard", timed(page, lambda: opened(url, "text-is")))
+        show("list, first seen, with kept verdicts", timed(page, lambda: opened(url, "text-is")))
         page.goto("about:blank")
 
 
@@ -88,6 +124,9 @@ def main():
     parser.add_argument("--hours", type=float, default=24)
     parser.add_argument("--step-seconds", type=float, default=4)
     parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmark")
+    if parser.parse_args().quick:
+        parser.set_defaults(**QUICK)
     options = parser.parse_args()
     for name in [options.only] if options.only else cases:
         with tempfile.TemporaryDirectory() as home, chromium() as window, tab(window) as page:

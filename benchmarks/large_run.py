@@ -2,23 +2,32 @@
 
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
 from collectors import metrics
 from collectors.probe.records import FIELDS, FORMAT
-from collectors.storage.recording import RUN_FILE, json_line, run_folder
-from telemetry.stores.recordings.step_files import RECORD
+from collectors.recorder.summing import SumsWriter
+from collectors.storage.recording import RUN_FILE, STEP_FILES, json_line, run_folder
+from collectors.storage.step_sums import SUMS_SUFFIX
+from telemetry.stores.recordings.step_files import RECORD, StepFile
 
 STARTED = 1_700_000_000.0
 GPUS = 8
 COMPUTE, WIRE, LAG = 0.15, 0.65, 0.2  # Shares of an ordinary step.
 SPIKE = 10  # One step takes this many times as long.
 LINK_RATE = 12e9
+VARIANTS = 31  # Ranks take turns among so many series of step times.
 
 
 def straggler_of(ranks):
     return ranks * 5 // 8 + 3
+
+
+def _variant(rank, ranks):
+    return VARIANTS if rank == straggler_of(ranks) else rank % VARIANTS
 
 
 def write_run(home, run_id, nodes, seconds, step_seconds):
@@ -36,6 +45,7 @@ def write_run(home, run_id, nodes, seconds, step_seconds):
     payload = WIRE * step_seconds * LINK_RATE / 2
     records["payload_bytes"] = records["gradient_bytes"] = payload
     records["sent_bytes"] = records["sent_gradient_bytes"] = 2 * payload
+    computes = random.normal(1, 0.01, (VARIANTS + 1, steps))
     ended, shared = float(records["end"][-1]), home / "counters"
     home.mkdir(parents=True, exist_ok=True)
     _write_counters(shared, records["end"], 2 * payload)
@@ -49,13 +59,33 @@ def write_run(home, run_id, nodes, seconds, step_seconds):
         os.link(shared, folder / "counters-1.jsonl")
         for rank in range(node * GPUS, (node + 1) * GPUS):
             share = COMPUTE + LAG * (rank == straggler_of(nodes * GPUS))
-            records["compute"] = share * step_seconds * random.normal(1, 0.01, steps)
+            records["compute"] = share * step_seconds * computes[_variant(rank, nodes * GPUS)]
             records["communication"] = lengths - saves - records["compute"]
             header = {"format": FORMAT, "started": STARTED + 1, "restart": 0, "fields": FIELDS}
             header |= {"rank": rank, "world_size": nodes * GPUS, "device": "cuda"}
             header |= {"gpu": f"GPU-{rank % GPUS}"}
             (folder / f"rank{rank}-1.steps").write_bytes(json_line(header) + records.tobytes())
     shared.unlink()
+
+
+def add_sums(home, run_id):
+    """Adds the sums that recorders would have written, with the recorder's own code.
+
+    Ranks with the same records get the same bytes, so each series is summed once and then copied.
+    """
+    paths, summed = list(run_folder(home, run_id).glob(f"*/{STEP_FILES}")), {}
+    for path in paths:
+        sums, variant = (
+            path.with_suffix(SUMS_SUFFIX),
+            _variant(StepFile.open(path).rank, len(paths)),
+        )
+        if variant not in summed:
+            with tempfile.TemporaryDirectory(dir=home) as spool:
+                os.link(path, Path(spool, path.name))
+                SumsWriter(Path(spool)).catch_up(path.parent)
+            summed[variant] = sums
+        elif summed[variant].exists():
+            shutil.copy(summed[variant], sums)
 
 
 def _write_counters(path, ends, step_bytes):

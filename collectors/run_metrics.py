@@ -65,6 +65,9 @@ STEP_PERCENTILE = declare(
 
 # A sum hides a slow rank that rotates. A floor counts each step at the least of the last few.
 FLOORS = ("communication_floor", "data_floor", "compute_floor")
+# Long enough for ranks that take turns to be slow; a longer one would mostly collect noise.
+FLOOR_STEPS = 8
+JITTER = 1.15  # A step within this factor of the minimum is not slow, and counts in full.
 # Where start-up ends, and where any warm-up is over. A scrape seldom falls on these steps, so the
 # sums as they stood then are served for a while as `telemetry_early_*`.
 EARLY_STEPS = {"startup": 1, "warmup": 10}

@@ -12,6 +12,7 @@ import cattrs
 from collectors.probe.faults import suppress
 from dashboards.entries import Entry
 from dashboards.failures import describe_error
+from dashboards.kept_verdicts import with_kept_verdict
 from telemetry.stores.cache.code_version import OF_VERDICTS, code_version
 from telemetry.stores.stored_files import atomic_write
 
@@ -75,7 +76,10 @@ class Listing:
         started = time.monotonic()
         found = self._scan(problems)
         self._scan_seconds, known = time.monotonic() - started, self._entries or self._saved()
-        self._entries = {key: known.get(key, new) for key, new in found.items()}
+        self._entries = {
+            key: known.get(key) or with_kept_verdict(self._file.parents[1], key, new)
+            for key, new in found.items()
+        }
         self.problems, self.failure = problems, None
         self.scanned.set()
         due = [key for key, new in found.items() if self._is_due(key, new)]

@@ -9,16 +9,20 @@ from operator import add, itemgetter
 from collectors import run_metrics
 from collectors.metrics import Sample, Series
 from collectors.probe.records import PHASES
-from collectors.run_metrics import EARLY_STEPS, FLOORS, STEP_DURATION, STEP_SUMS
+from collectors.run_metrics import (
+    EARLY_STEPS,
+    FLOOR_STEPS,
+    FLOORS,
+    JITTER,
+    STEP_DURATION,
+    STEP_SUMS,
+)
 from collectors.storage.step_formats import COLUMNS
 
-# Long enough for ranks that take turns to be slow; a longer one would mostly collect noise.
-FLOOR_STEPS = 8
 BUCKET_SECONDS = (
     *(round(base * 10**power, 4) for power in range(-3, 3) for base in (1, 2.5, 5)),
     math.inf,
 )
-JITTER = 1.15  # A step within this factor of the minimum is not slow, and counts in full.
 FINE_BIN = 1.01
 LAST_EARLY_STEP = max(EARLY_STEPS.values())
 

@@ -23,6 +23,7 @@ from collectors.probe.ptrace import SAMPLER_FILE
 from collectors.probe.records import FORMAT
 from collectors.process import is_running, start_python
 from collectors.recorder.orphans import find_leftovers, infer_status
+from collectors.recorder.summing import SumsWriter
 from collectors.sources import job_sources, node_sources
 from collectors.sources.networks import JobInterfaces, as_job_samples
 from collectors.sources.pauses import Pauses
@@ -56,6 +57,7 @@ class Recorder:
         self._run_id = spool.run_id()
         self._folder = spool.recording_folder(home)
         self._counters = CounterWriter(self._folder)
+        self._sums = SumsWriter(spool.folder)
         self._tree, self._writers = JobTree(), StepWriters()
         self._job_sources = job_sources(self._tree) | {"pauses": Pauses(self._tree, self._writers)}
         self._links = JobInterfaces(self._tree)
@@ -186,6 +188,7 @@ class Recorder:
             if self._counters.has_started_again:
                 warn(f"{self._folder} was removed. It gets all steps again, and counters from now.")
             self._stack_file.write(self._folder, self._stacks.take_lines())
+            self._sums.update(self._folder)
         except OSError as error:
             if isinstance(error, FileNotFoundError) and self._has_saved and not is_last:
                 return False  # It was removed just now, and the next call makes it again.

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from telemetry.analysis import diagnose
+from telemetry.cli.diagnose_keeping import EndedRecording
 from telemetry.cli.selection import as_stated, chosen_run_or_sweep, stores
 from telemetry.models.diagnosis import Diagnosis
 from telemetry.models.given import Given
@@ -24,13 +25,22 @@ from telemetry.text.report import text_width
 
 def main(options: argparse.Namespace) -> int:
     gc.set_threshold(500_000)  # Otherwise garbage collection slows the reading of a large run.
-    found = chosen_run_or_sweep(options, stores(options))
-    print(_sweep(options, found) if isinstance(found, Members) else _run(options, found))
+    among = stores(options)
+    ended = EndedRecording.named_in(options, among)
+    found = chosen_run_or_sweep(options, among)
+    if isinstance(found, Members):
+        sweep = _read_sweep(options, found)
+        diagnoses = [each.diagnosis for each in sweep.experiments]
+        print(_sweep(options, sweep), flush=True)
+    else:
+        diagnoses = [diagnose(found, options.what_if)]
+        print(_run(options, found, diagnoses[0]), flush=True)
+    if ended:
+        ended.keep(diagnoses)
     return 0
 
 
-def _run(options: argparse.Namespace, run: Run) -> str:
-    diagnosis = diagnose(run, options.what_if)
+def _run(options: argparse.Namespace, run: Run, diagnosis: Diagnosis) -> str:
     is_detailed = options.details or _asks_of_one_run(options)
     text = report.render(diagnosis, text_width(), run.given)
     if not (is_detailed or options.json or options.html):
@@ -53,11 +63,14 @@ def _asks_of_one_run(options: argparse.Namespace) -> bool:
     return bool(paths or options.planned_steps or options.samples_per_step)
 
 
-def _sweep(options: argparse.Namespace, members: Members) -> str:
+def _read_sweep(options: argparse.Namespace, members: Members) -> Sweep:
     if _asks_of_one_run(options):
         example = report.printable(members.found[0][1].run_id)
         options.usage_error(f"the summary is of one experiment, such as {example}")
-    sweep = members.read(options.what_if, lambda run: as_stated(options, run))
+    return members.read(options.what_if, lambda run: as_stated(options, run))
+
+
+def _sweep(options: argparse.Namespace, sweep: Sweep) -> str:
     if options.html:
         from dashboards.standalone import write_sweep_page
 

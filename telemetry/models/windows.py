@@ -7,11 +7,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from collectors.run_metrics import FLOORS
+from collectors.storage import step_formats
 from collectors.storage.step_formats import COLUMNS, MAY_BE_UNKNOWN
 from telemetry.models.counters import Floats
 
 WINDOW_COLUMNS = ("rank", *COLUMNS, *FLOORS)
-NOT_SUMMED = ("rank", "step", "end", "gradient_bytes", "workers")
+NOT_SUMMED = ("rank", *step_formats.NOT_SUMMED)
 
 
 def with_timed_steps(windows: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from collectors.probe.faults import suppress
 from collectors.probe.records import FORMAT
 from collectors.storage.recording import JOB_FILES, RUN_FILE
 from collectors.storage.spool import USER_FOLDERS, RunSpool, read_facts, spool_root
@@ -47,9 +48,10 @@ def last_change(fingerprint: Fingerprint) -> float:
 def delete(home: Path, folder: Path) -> None:
     """Deletes a run's folder and its cache files."""
     shutil.rmtree(folder)
-    for path in home.glob(f"{CACHE}/*"):
+    for path in (*home.glob(f"{CACHE}/*"), *home.glob(f"{CACHE}~u*/*")):
         if path.name.startswith((f"{folder.name}.", f"{folder.name}@")):
-            path.unlink(missing_ok=True)
+            with suppress(PermissionError):  # Another user's.
+                path.unlink(missing_ok=True)
 
 
 def _spools(folder: Path) -> Iterator[RunSpool]:

@@ -7,13 +7,14 @@ from pathlib import Path
 import telemetry
 from collectors import VERSION
 
+OF_RUNS = ("models", "stores")
 # A verdict depends on how a run is read and modelled, as well as on the analysis.
-OF_VERDICTS = ("analysis", "models", "stores")
+OF_VERDICTS = ("analysis", *OF_RUNS)
 
 
 @cache
 def code_version(*packages: str) -> str:
-    """Returns a hash of the source of some packages under `telemetry`."""
+    """Returns a hash of the source of some packages under `telemetry`, or at full paths."""
     root = Path(telemetry.__file__).parent
     sources = sorted(path for name in packages for path in (root / name).rglob("*.py"))
     return VERSION + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()

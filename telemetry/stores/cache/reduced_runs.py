@@ -1,6 +1,7 @@
 """Caches a large recording in reduced form, so that it is read in full only once."""
 
 import json
+import os
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from collectors import VERSION
 from collectors.probe.faults import suppress
-from collectors.probe.records import FORMAT
 from telemetry.models.counters import Floats
 from telemetry.models.run import Run
+from telemetry.stores.cache.code_version import OF_RUNS, code_version
 from telemetry.stores.serialization import CONVERTER
 from telemetry.stores.stored_files import BAD_CONTENT, atomic_write
 
@@ -27,18 +27,20 @@ class CachedRun:
     stamp: str  # The recording's fingerprint.
 
     def load(self) -> Run | None:
-        """Returns the run, or None unless this version cached it from the recording as it is."""
+        """Returns the run, or None unless this code cached it from the recording as it is."""
         unreadable = (OSError, EOFError, zipfile.BadZipFile, *BAD_CONTENT)
         with suppress(*unreadable), self.path.open("rb") as file, np.load(file) as saved:
-            if saved["stamp"].tolist() == [VERSION, str(FORMAT), self.stamp]:
+            if saved["stamp"].tolist() == [code_version(*OF_RUNS), self.stamp]:
                 return _decode(saved["run"].tobytes(), saved["numbers"])
         return None
 
     def save(self, run: Run) -> Run:
         """Caches the run and returns it. A failure to write only makes the next read slower."""
         text, numbers = _encode(run)
-        stamp = np.array([VERSION, str(FORMAT), self.stamp])
+        stamp = np.array([code_version(*OF_RUNS), self.stamp])
         with suppress(OSError), atomic_write(self.path) as file:
+            with suppress(PermissionError):  # Some file systems have no modes.
+                os.fchmod(file.fileno(), 0o600)  # The command and traces are not for others.
             np.savez(file, stamp=stamp, run=np.frombuffer(text, np.uint8), numbers=numbers)
         return run
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import chain, zip_longest
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from collectors.metrics import CLOCK_SHIFT, Series
@@ -16,6 +17,7 @@ from telemetry.models.counters import Counters, Floats, Trace
 from telemetry.stores.stored_files import DamagedFileError, check_format, is_time
 
 TAIL_BYTES = 1 << 18
+_DECODER = msgspec.json.Decoder()
 
 
 def _is_row(line: Any) -> bool:
@@ -49,10 +51,18 @@ def _read_bytes(path: Path) -> bytes:
         return file.read()
 
 
+def _parse_lines(data: bytes) -> list[Any]:
+    """Gives what `json_lines` does, several times as fast if every line is strict JSON."""
+    try:
+        return list(map(_DECODER.decode, data.split(b"\n")[:-1]))
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return json_lines(data)
+
+
 def _columns(path: Path, data: bytes, damaged: list[Path]) -> dict[Series, tuple[Floats, Floats]]:
     if b"\n" not in data:
         return {}
-    lines = json_lines(data)
+    lines = _parse_lines(data)
     check_format(lines[0] if lines and isinstance(lines[0], dict) else {}, path)
     rows = [line for line in lines if _is_row(line)]
     declarations = [
@@ -61,7 +71,8 @@ def _columns(path: Path, data: bytes, damaged: list[Path]) -> dict[Series, tuple
     if 1 + len(declarations) + len(rows) < data.count(b"\n"):
         damaged.append(path)
     try:
-        table = np.array(list(zip_longest(*rows)), dtype=float)  # Early rows have fewer columns.
+        width = max(map(len, rows), default=0)  # Early rows have fewer columns.
+        table = np.array([row + [None] * (width - len(row)) for row in rows], float).T.copy()
     except (TypeError, ValueError, OverflowError) as error:
         raise DamagedFileError(path) from error
     if not rows:
@@ -89,9 +100,9 @@ def read_counters(
             damaged.append(path)
     traces = {}
     for series, pieces in parts.items():
-        times, values = (np.concatenate(column) for column in zip(*pieces, strict=True))
-        known = np.isfinite(times) & np.isfinite(values)
-        times, values = times[known], values[known]
+        times, values = np.concatenate(pieces, axis=1) if len(pieces) > 1 else pieces[0]
+        if not (known := np.isfinite(times + values)).all():
+            times, values = times[known], values[known]
         if (times[1:] <= times[:-1]).any():
             times, first = np.unique(times, return_index=True)
             values = values[first]

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
@@ -16,16 +17,15 @@ from telemetry.stores.recordings.step_files import Records, StepFile
 MIN_STEPS = 4  # Models that typically take fewer are a trial, or the inner loop of one method.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ExperimentSteps(StepFile):
     """One experiment's part of a steps file. It reads like a file whose steps start at 1."""
 
     rows: int
-    steps_before: int
     notes: ProbeNotes
     end_note: Note | None  # The next experiment's note, or the process's exit note.
 
-    @property
+    @cached_property
     def count(self) -> int:
         return self.rows
 

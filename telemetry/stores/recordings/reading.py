@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from collectors.exporter.totals import FLOOR_STEPS, JITTER
 from collectors.metrics import CLOCK_SHIFT
 from collectors.probe.records import PHASES
 from collectors.run_metrics import EARLY_STEPS, FLOORS
 from collectors.storage.recording import COUNTER_FILES
+from collectors.storage.step_sums import BLOCK_STEPS
 from telemetry.models.counters import Counters, Floats, Span, Trace
 from telemetry.models.run import WINDOW_COLUMNS, Node, Run
-from telemetry.models.windows import merged
 from telemetry.stores.attempts import Attempt
 from telemetry.stores.logs import quantiles
 from telemetry.stores.recordings.counter_files import read_counters
 from telemetry.stores.recordings.downsampling import downsample
 from telemetry.stores.recordings.folders import NodeFolder
-from telemetry.stores.recordings.step_files import Records, StepFile, columns_of
+from telemetry.stores.recordings.step_files import Records, StepFile
+from telemetry.stores.recordings.summed_windows import sum_into_windows
 from telemetry.stores.recordings.sweeps import ExperimentAttempt
 from telemetry.text.units import duration
 
@@ -58,12 +58,10 @@ def read_reduced(
         steps = (float(lowest["step"][0]), float(lowest["step"][-1])) if part else None
         edges = _window_edges(files, lowest, steps)
         tables = [
-            _sum_into_windows(
-                file.records(_rows_within(file, "step", steps), damaged), edges, file.rank
-            )
+            sum_into_windows(file, _rows_within(file, "step", steps), edges, damaged)
             for file in files
         ]
-        windows = pd.DataFrame(np.concatenate(tables), columns=list(WINDOW_COLUMNS))
+        windows = pd.DataFrame(np.hstack(tables).T, columns=list(WINDOW_COLUMNS))
         if len(edges) == len(lowest):
             windows[list(FLOORS)] = np.nan
     rows = min(max(MAX_ROWS // len(attempt.node_names), MIN_EACH), MAX_ROWS_EACH)
@@ -91,14 +89,16 @@ def _build_run(
     part: Span | None = None,
 ) -> Run:
     windows, warnings = windows.reindex(columns=list(WINDOW_COLUMNS)), list[str]()
+    by_rank = windows.groupby("rank")["end"]
+    extremes = pd.concat([by_rank.min(), by_rank.max()]).reset_index()  # Quicker to search.
 
     def nodes() -> Iterator[Node]:
         for name in attempt.node_names:
             folders = (folder.path for folder in attempt.folders if folder.node == name)
             paths = [path for folder in folders for path in folder.glob(COUNTER_FILES)]
-            span = wanted = attempt.span_on(name, windows)
+            span = wanted = attempt.span_on(name, extremes)
             if part:  # Its own steps say when that was by this node's clock.
-                ends = attempt.step_ends(name, windows).to_numpy()
+                ends = attempt.step_ends(name, extremes).to_numpy()
                 wanted = Span(ends.min(initial=part.start), ends.max(initial=part.end))
             own = counters(paths, wanted)
             shift = max((float(np.ptp(each.values)) for each in own.select(CLOCK_SHIFT)), default=0)
@@ -118,8 +118,14 @@ def _rows_within(file: StepFile, field: str, limits: tuple[float, float] | None)
     """Finds by bisection the records in which an increasing field lies within the limits."""
     if limits is None or not file.count:
         return slice(None)
+    if field == "step" and _has_record_for_each_step(file):
+        return slice(max(int(limits[0]) - 1, 0), int(limits[1]))
     values = file.mapped()[field]
     return slice(bisect_left(values, limits[0]), bisect_left(values, limits[1] + 1e-3))
+
+
+def _has_record_for_each_step(file: StepFile) -> bool:
+    return file.last_record()["step"].tolist() == [file.count]
 
 
 def _window_edges(
@@ -128,22 +134,25 @@ def _window_edges(
     """Chooses the steps at which windows end, the same for every rank.
 
     They are evenly spaced, with extra edges after start-up, after warm-up and at the last step that
-    all ranks took.
+    all ranks took. Long windows hold whole blocks of a sums file, whether or not there is one.
     """
     most = max(MAX_WINDOWS // len(files), MIN_EACH)
-    lasts = [(int(step), file.count) for file in files for step in file.last_record()["step"]]
+    lasts = [float(step) for file in files for step in file.last_record()["step"]]
     steps = lowest["step"].astype(float)
     last = steps[-1]
-    lower, upper = [float(min(lasts)[0])], [float(step) for step in EARLY_STEPS.values()]
-    if any(step != count for step, count in lasts):  # Not a record for each step.
+    lower, upper = [min(lasts, default=last)], [float(step) for step in EARLY_STEPS.values()]
+    if is_regular := all(_has_record_for_each_step(f) for f in files if len(f.last_record())):
+        upper = [step for step in upper if step >= steps[0]]
+    else:
         steps, gaps = _shared_edges(steps, files, limits)
         lower, upper = [*lower, *gaps[:most, 0]], [*upper, *gaps[:most, 1], 0.0]
-    else:
-        upper = [step for step in upper if step >= steps[0]]
     size = max(-(-len(steps) // most), 1)
+    spaced = steps[size - 1 :: size]
+    if is_regular and (blocks := round(size / BLOCK_STEPS)):
+        spaced = steps[(steps + files[0].steps_before) % (blocks * BLOCK_STEPS) == 0]
     places = np.append(np.searchsorted(steps, lower, "right") - 1, np.searchsorted(steps, upper))
     wanted = steps[places[(places >= 0) & (places < len(steps))]]
-    return np.unique([*steps[size - 1 :: size], *wanted, last])
+    return np.unique([*spaced, *wanted, last])
 
 
 def _shared_edges(
@@ -158,38 +167,3 @@ def _shared_edges(
         gaps.append(np.column_stack([ends[:-1], starts[1:]])[starts[1:] > ends[:-1]])
         steps = steps[np.append(starts, np.inf)[np.searchsorted(ends, steps, "right")] >= steps]
     return steps, np.unique(np.concatenate(gaps), axis=0)
-
-
-def _sum_into_windows(records: Records, edges: Floats, rank: int) -> Floats:
-    """Sums one rank's records into rows of `Run.windows`, dropping any that lacks its last step."""
-    records = records[: np.searchsorted(records["step"], edges[-1], side="right")]
-    if not len(records):
-        return np.zeros((0, len(WINDOW_COLUMNS)))
-    starts = np.flatnonzero(np.diff(np.searchsorted(edges, records["step"]), prepend=-1))
-    each = columns_of(records)
-    work = each["compute"] + each["optimizer"] + each["other"]
-    exchanged = np.where(each["payload_bytes"] > 0, each["payload_bytes"], each["collectives"])
-    phases = (
-        (each["communication"], exchanged),
-        (each["data"], each["steps"]),
-        (work, each["steps"]),
-    )
-    for floor, (seconds, weights) in zip(FLOORS, phases, strict=True):
-        each[floor] = _rolling_floor(seconds, weights)
-    columns = merged(each, starts) | {"rank": np.full(len(starts), float(rank))}
-    table = np.stack([columns[name] for name in WINDOW_COLUMNS], axis=1)
-    return np.asarray(table[np.isin(columns["step"], edges)])
-
-
-def _rolling_floor(seconds: Floats, weights: Floats) -> Floats:
-    """Returns each record's seconds at the rolling minimum rate, as a collector computes it.
-
-    A record that is within `JITTER` of that minimum keeps its own seconds.
-    """
-    counted = weights > 0
-    own = seconds[counted] / weights[counted]
-    least, floor = own.copy(), np.zeros_like(seconds)
-    for back in range(1, FLOOR_STEPS):
-        np.minimum(least[back:], own[:-back], out=least[back:])
-    floor[counted] = np.where(own <= JITTER * least, own, least) * weights[counted]
-    return floor

@@ -1,6 +1,7 @@
 """Reads a recording's steps files. Any prefix of a file opens, as a writer may be killed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from collectors.probe.records import FORMAT, PHASES
+from collectors.probe.records import FORMAT
 from collectors.storage.spool import open_plain_file, read_header
-from collectors.storage.step_formats import COLUMNS, FIELDS_BY_FORMAT, fields_of
+from collectors.storage.step_formats import COLUMNS, FIELDS_BY_FORMAT, SECONDS_COLUMNS, fields_of
 from telemetry.models.counters import Floats
 from telemetry.stores.stored_files import LATEST_TIME, DamagedFileError, check_format, is_time
 
@@ -19,12 +20,11 @@ RECORD_BY_FORMAT = {
     for version, fields in FIELDS_BY_FORMAT.items()
 }
 RECORD = RECORD_BY_FORMAT[FORMAT]
-_SECONDS = (*PHASES, "data_cpu", "compute_cpu", "other_cpu", "starved")  # Neighbours in a record.
 TIMES_BY_FORMAT = {
     version: np.dtype(
         {
             "names": ["seconds"],
-            "formats": [("<f4", len(_SECONDS))],
+            "formats": [("<f4", len(SECONDS_COLUMNS))],
             "offsets": [sum(record[name].itemsize for name in ("step", "steps", "end"))],
             "itemsize": record.itemsize,
         }
@@ -50,11 +50,12 @@ def columns_of(records: Records) -> dict[str, Floats]:
 
 @dataclass(frozen=True)
 class StepFile:
-    """The steps of one process."""
+    """The steps of one process. It does not see those that are written after it is first read."""
 
     path: Path
     header: dict[str, Any]
     offset: int
+    steps_before: int = 0  # Those of earlier experiments, which lie before the offset.
 
     @classmethod
     def open(cls, path: Path) -> "StepFile":
@@ -83,7 +84,7 @@ class StepFile:
         """The layout of its records."""
         return RECORD_BY_FORMAT[self.header["format"]]
 
-    @property
+    @cached_property
     def count(self) -> int:
         """The number of complete records."""
         return (self.path.stat().st_size - self.offset) // self.record.itemsize
@@ -95,9 +96,8 @@ class StepFile:
         records = np.fromfile(self.path, self.record, count=max(stop - first, 0), offset=offset)
         # After a crash, a file system may leave zeros or stale bytes where the data was to go.
         with np.errstate(invalid="ignore"):
-            is_valid = (
-                (records["steps"] > 0) & (records["end"] >= 1) & (records["end"] <= LATEST_TIME)
-            )
+            is_valid = (records["steps"] > 0) & (records["step"] > 0)
+            is_valid &= (records["end"] >= 1) & (records["end"] <= LATEST_TIME)
             seconds = records.view(TIMES_BY_FORMAT[self.header["format"]])["seconds"].copy()
             if not ((is_sane := (seconds >= -1e-6) & (seconds < 1e8)).all()):
                 is_valid &= is_sane.all(axis=1)
@@ -115,6 +115,10 @@ class StepFile:
 
     def last_record(self) -> Records:
         """Returns the last valid record, or an empty array if there is none near the end."""
+        return self._last_record
+
+    @cached_property
+    def _last_record(self) -> Records:
         newest = self.records(slice(-2, None))
         is_plain = len(newest) == 2 and newest["step"][0] < newest["step"][1]
         return (newest if is_plain else self.records(slice(-TAIL_WINDOWS, None)))[-1:]

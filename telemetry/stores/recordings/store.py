@@ -1,5 +1,6 @@
 """Runs that were recorded in folders under one home."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +13,8 @@ from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
 from telemetry.models.run import Run, RunSummary
 from telemetry.stores.attempts import Attempt, attempt_number, group_attempts
-from telemetry.stores.cache.fingerprint import CACHE, Fingerprint, fingerprint_of
+from telemetry.stores.cache.fingerprint import Fingerprint, fingerprint_of
+from telemetry.stores.cache.folders import cache_folder
 from telemetry.stores.cache.reduced_runs import CachedRun
 from telemetry.stores.cache.summaries import CachedSummary
 from telemetry.stores.recordings.environment import with_environment
@@ -59,20 +61,25 @@ class _OpenRun:
 class Recordings:
     home: Path
     _open_runs: dict[str, _OpenRun] = field(default_factory=dict, compare=False, repr=False)
+    _last_large: dict[str, _OpenRun] = field(default_factory=dict, compare=False, repr=False)
     kind = "recording"
 
     @property
     def place(self) -> str:
         return str(self.home)
 
+    @property
+    def _cache(self) -> Path:
+        return cache_folder(self.home, os.getuid())
+
     def with_run_open(self, run_id: str) -> "Recordings":
         """Returns a store that opens this run only once, for reading many of its experiments.
 
         It does not see later changes to the run.
         """
-        fingerprint, damaged = fingerprint_of(self._folder(run_id)), list[Path]()
-        opened = _OpenRun(fingerprint, self._attempts(run_id, damaged), damaged)
-        return Recordings(self.home, {run_id: opened})
+        return Recordings(
+            self.home, {run_id: self._open(run_id, fingerprint_of(self._folder(run_id)))}
+        )
 
     def summary(self, run_id: str) -> RunSummary | None:
         whole, number = self.split_id(run_id)
@@ -86,10 +93,12 @@ class Recordings:
             count = len(experiment_attempts(found, whole, number))
             tries = next(sweep[number - 1] for sweep in reversed(found) if number <= len(sweep))
             return experiment_summary(run_id, tries, count)
-        if (fingerprint := fingerprint_of(folder)).size_bytes < LARGE_BYTES:
+        if not _is_large(fingerprint := fingerprint_of(folder)):
             return summary_of(run_id, self._attempts(run_id, []))
-        cached = CachedSummary(self.home / CACHE / f"{folder.name}.summary", fingerprint.stamp)
-        return cached.load() or cached.save(summary_of(run_id, self._attempts(run_id, [])))
+        cached = CachedSummary(self._cache / f"{folder.name}.summary", fingerprint.stamp)
+        return cached.load() or cached.save(
+            summary_of(run_id, self._open_large(run_id, fingerprint).found)
+        )
 
     def experiments(self, run_id: str, attempt: int | None = None) -> list[RunSummary]:
         """Lists a sweep's experiments in order of their first steps, or none for another run.
@@ -153,43 +162,33 @@ class Recordings:
             if whole in self._open_runs
             else fingerprint_of(folder)
         )
-        read = partial(self._read, whole, number, attempt)
-        if fingerprint.size_bytes < LARGE_BYTES:
-            run = read(read_whole)
+
+        def reduced(span: Span | None) -> Run:
+            opened = self._open_large(whole, fingerprint)
+            return _read(opened, whole, number, attempt, partial(read_reduced, part=span))
+
+        if not _is_large(fingerprint):
+            run = _read(self._open(whole, fingerprint), whole, number, attempt, read_whole)
         elif part:
-            run = read(partial(read_reduced, part=part))
+            run = reduced(part)
         else:
             name = f"{folder.name}{f'@{number}' if number else ''}.{attempt or 0}.npz"
-            cached = CachedRun(self.home / CACHE / name, fingerprint.stamp)
-            run = cached.load() or cached.save(read(read_reduced))
+            cached = CachedRun(self._cache / name, fingerprint.stamp)
+            run = cached.load() or cached.save(reduced(None))
         return run.during(part) if part else run
 
-    def _read(self, whole: str, number: int | None, attempt: int | None, read: Reader) -> Run:
+    def _open(self, run_id: str, fingerprint: Fingerprint) -> _OpenRun:
         damaged: list[Path] = []
-        run_id, tries, attempt = select_attempt(
-            self._attempts(whole, damaged), whole, number, attempt
-        )
-        chosen = tries[attempt - 1]
-        run = with_stacks(read(run_id, chosen, damaged), chosen, damaged)
-        run = with_log(with_notes(run, chosen, damaged), chosen, damaged)
-        run = with_environment(with_traces(with_log_settings(run, chosen), chosen), chosen)
-        warnings = (
-            f"{path} is damaged, and what could not be read was left out."
-            for path in dict.fromkeys(damaged)
-        )
-        return replace(
-            with_launch(with_restart(run, tries[: attempt - 1]), chosen.folders),
-            attempt=attempt,
-            attempts=len(tries),
-            watch=read_watch(chosen.folders, has_log(chosen)),
-            warnings=(
-                *run.warnings,
-                *describe_losses(chosen),
-                *duplicate_rank_warnings(chosen),
-                *warnings,
-            ),
-            failure=find_failure(chosen),
-        )
+        return _OpenRun(fingerprint, self._attempts(run_id, damaged), damaged)
+
+    def _open_large(self, run_id: str, fingerprint: Fingerprint) -> _OpenRun:
+        """Opens a large run's files, unless it was the last one opened and has not changed."""
+        opened = self._last_large.get(run_id)
+        if opened is None or opened.fingerprint != fingerprint:
+            opened = self._open(run_id, fingerprint)
+            self._last_large.clear()
+            self._last_large[run_id] = opened
+        return opened
 
     def _folder(self, run_id: str) -> Path:
         """Returns a run's folder. A folder's own name is accepted as an id too."""
@@ -214,3 +213,36 @@ class Recordings:
                 "or copy it from the nodes again."
             )
         return split_logged_restarts(find_sweeps(group_attempts(assign_ranks(folders))), damaged)
+
+
+def _is_large(fingerprint: Fingerprint) -> bool:
+    """Whether a run is to be reduced. Its sums do not count, or they could change its verdict."""
+    return fingerprint.size_bytes - fingerprint.sums_bytes >= LARGE_BYTES
+
+
+def _read(
+    opened: _OpenRun, whole: str, number: int | None, attempt: int | None, read: Reader
+) -> Run:
+    damaged = opened.damaged.copy()
+    run_id, tries, attempt = select_attempt(opened.found, whole, number, attempt)
+    chosen = tries[attempt - 1]
+    run = with_stacks(read(run_id, chosen, damaged), chosen, damaged)
+    run = with_log(with_notes(run, chosen, damaged), chosen, damaged)
+    run = with_environment(with_traces(with_log_settings(run, chosen), chosen), chosen)
+    warnings = (
+        f"{path} is damaged, and what could not be read was left out."
+        for path in dict.fromkeys(damaged)
+    )
+    return replace(
+        with_launch(with_restart(run, tries[: attempt - 1]), chosen.folders),
+        attempt=attempt,
+        attempts=len(tries),
+        watch=read_watch(chosen.folders, has_log(chosen)),
+        warnings=(
+            *run.warnings,
+            *describe_losses(chosen),
+            *duplicate_rank_warnings(chosen),
+            *warnings,
+        ),
+        failure=find_failure(chosen),
+    )
