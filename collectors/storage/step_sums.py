@@ -7,6 +7,7 @@ import math
 import struct
 import zlib
 from collections.abc import Sequence
+from itertools import compress
 from operator import add, mul, truediv
 
 from collectors.probe.records import FORMAT, LAYOUT
@@ -38,10 +39,8 @@ class _RollingFloor:
     ) -> float:
         """Returns the floor of one block. Steps with no weight do not count."""
         if not all(weights):
-            steps, seconds, weights = (
-                [value for value, weight in zip(column, weights, strict=True) if weight]
-                for column in (steps, seconds, weights)
-            )
+            steps, seconds = list(compress(steps, weights)), list(compress(seconds, weights))
+            weights = list(filter(None, weights))
         own = list(map(truediv, seconds, weights))
         rates = self._rates + own
         self._rates, self.steps = rates[len(own) :], [*self.steps, *steps][1 - FLOOR_STEPS :]
@@ -49,7 +48,7 @@ class _RollingFloor:
             minima = map(min, *(rates[start:] for start in range(FLOOR_STEPS)))
             own = [
                 rate if rate <= JITTER * least else least
-                for rate, least in zip(own, minima, strict=True)
+                for rate, least in zip(own, minima, strict=False)
             ]
         return math.fsum(map(mul, own, weights))
 
@@ -67,7 +66,7 @@ class BlockSummer:
 
         Raises ValueError unless the block has a valid record for each of the next steps.
         """
-        columns = zip(*struct.iter_unpack(LAYOUT, block), strict=True)
+        columns = zip(*struct.iter_unpack(LAYOUT, block), strict=False)
         each = dict(zip(COLUMNS, columns, strict=True))
         sums = {
             name: values[-1] if name in NOT_SUMMED else math.fsum(values)
@@ -83,7 +82,7 @@ class BlockSummer:
             raise ValueError(f"the records after step {self.steps} cannot be summed")
         exchanged = [
             payload if payload > 0 else count
-            for payload, count in zip(each["payload_bytes"], each["collectives"], strict=True)
+            for payload, count in zip(each["payload_bytes"], each["collectives"], strict=False)
         ]
         work = list(map(add, map(add, each["compute"], each["optimizer"]), each["other"]))
         communication, data, compute = self._floors

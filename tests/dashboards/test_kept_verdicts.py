@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 import time
 
 import pytest
@@ -15,13 +16,10 @@ from telemetry.cli import diagnose as diagnose_command
 from tests.collectors.jobs import stepping
 from tests.commands import eventually, telemetry
 from tests.dashboards import homes
+from tests.faults.jobs import needs_root
+from tests.faults.test_sharing import ALICE, BOB, as_user
 from tests.telemetry.stores import test_sums
 from tests.telemetry.stores.folders import EPOCH, write_run
-
-OTHER_USER = 54321
-needs_root = pytest.mark.skipif(
-    os.getuid() != 0, reason="needs root, to give files to another user"
-)
 
 
 def kept(home=None):
@@ -133,19 +131,22 @@ def test_cache_that_cannot_be_written_does_not_fail_the_diagnosis(capsys):
 
 
 @needs_root
-def test_in_a_shared_home_any_user_reads_the_verdict_but_only_if_the_runs_owner_kept_it(
-    monkeypatch,
-):
+def test_in_a_shared_home_all_read_the_verdict_but_only_if_the_runs_owner_kept_it(monkeypatch):
     write_run()
-    os.chown(default_home(), OTHER_USER, -1)
-    umask = os.umask(0o022)
-    try:
-        diagnose()
-    finally:
-        os.umask(umask)
-    path = default_home() / "cache~u0/job.verdict"
-    assert [each.stat().st_mode & 0o777 for each in (path.parent, path)] == [0o755, 0o644]
-    monkeypatch.setattr(os, "getuid", lambda: OTHER_USER)
-    assert kept().owner == "root"
-    os.chown(path, OTHER_USER, -1)
-    assert kept() is None
+    diagnose()  # Other users may not be able to read the code, so it is loaded now.
+    with tempfile.TemporaryDirectory() as folder:  # Nor can they enter pytest's folders.
+        monkeypatch.setenv("TELEMETRY_HOME", folder)
+        monkeypatch.setenv("XDG_CONFIG_HOME", folder)
+        (home := default_home()).chmod(0o1777)
+        with as_user(ALICE):
+            write_run()
+        with as_user(BOB):
+            (home / "cache").mkdir()  # His dashboard came first.
+            diagnose()
+            assert kept() is None
+        with as_user(ALICE):
+            diagnose()
+        with as_user(BOB):
+            assert kept().owner == str(ALICE)
+        os.chown(home / f"cache~u{ALICE}/job.verdict", BOB, -1)
+        assert kept() is None

@@ -20,7 +20,7 @@ def keep(name, home, folder=FOLDER):
     """Packs a home's files, without the command line, paths and owner of whoever ran the job."""
     folder.mkdir(exist_ok=True)
     with tarfile.open(folder / f"{name}.tar.xz", "w:xz") as archive:
-        for path in sorted(path for path in home.rglob("*") if path.is_file()):
+        for path in sorted(path for path in home.glob("runs/**/*") if path.is_file()):
             if path.match(COMMAND_FILES):
                 continue
             data = path.read_bytes()

@@ -4,7 +4,6 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-import telemetry
 from collectors import VERSION
 
 OF_RUNS = ("models", "stores")
@@ -15,6 +14,6 @@ OF_VERDICTS = ("analysis", *OF_RUNS)
 @cache
 def code_version(*packages: str) -> str:
     """Returns a hash of the source of some packages under `telemetry`, or at full paths."""
-    root = Path(telemetry.__file__).parent
+    root = Path(__file__).parents[2]
     sources = sorted(path for name in packages for path in (root / name).rglob("*.py"))
     return VERSION + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()

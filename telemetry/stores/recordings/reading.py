@@ -125,7 +125,7 @@ def _rows_within(file: StepFile, field: str, limits: tuple[float, float] | None)
 
 
 def _has_record_for_each_step(file: StepFile) -> bool:
-    return file.last_record()["step"].tolist() == [file.count]
+    return list(file.last_record()["step"]) == [file.count]
 
 
 def _window_edges(
@@ -148,8 +148,9 @@ def _window_edges(
         lower, upper = [*lower, *gaps[:most, 0]], [*upper, *gaps[:most, 1], 0.0]
     size = max(-(-len(steps) // most), 1)
     spaced = steps[size - 1 :: size]
-    if is_regular and (blocks := round(size / BLOCK_STEPS)):
-        spaced = steps[(steps + files[0].steps_before) % (blocks * BLOCK_STEPS) == 0]
+    if is_regular and size > BLOCK_STEPS / 2:
+        size += -size % BLOCK_STEPS
+        spaced = steps[(steps + files[0].steps_before) % size == 0]
     places = np.append(np.searchsorted(steps, lower, "right") - 1, np.searchsorted(steps, upper))
     wanted = steps[places[(places >= 0) & (places < len(steps))]]
     return np.unique([*spaced, *wanted, last])

@@ -56,6 +56,10 @@ class _OpenRun:
     found: list[SweepAttempt]
     damaged: list[Path]
 
+    @property
+    def is_running(self) -> bool:
+        return any(folder.state == "running" for folder in self.found[-1][-1][-1].folders)
+
 
 @dataclass(frozen=True)
 class Recordings:
@@ -162,20 +166,26 @@ class Recordings:
             if whole in self._open_runs
             else fingerprint_of(folder)
         )
-
-        def reduced(span: Span | None) -> Run:
-            opened = self._open_large(whole, fingerprint)
-            return _read(opened, whole, number, attempt, partial(read_reduced, part=span))
-
         if not _is_large(fingerprint):
             run = _read(self._open(whole, fingerprint), whole, number, attempt, read_whole)
         elif part:
-            run = reduced(part)
+            opened = self._open_large(whole, fingerprint)
+            run = _read(opened, whole, number, attempt, partial(read_reduced, part=part))
         else:
-            name = f"{folder.name}{f'@{number}' if number else ''}.{attempt or 0}.npz"
-            cached = CachedRun(self._cache / name, fingerprint.stamp)
-            run = cached.load() or cached.save(reduced(None))
+            run = self._reduced(fingerprint, whole, number, attempt)
         return run.during(part) if part else run
+
+    def _reduced(
+        self, fingerprint: Fingerprint, whole: str, number: int | None, attempt: int | None
+    ) -> Run:
+        """Reads all of a large attempt, through the cache unless the run is still being written."""
+        name = f"{fingerprint.folder.name}{f'@{number}' if number else ''}.{attempt or 0}.npz"
+        cached = CachedRun(self._cache / name, fingerprint.stamp)
+        if run := cached.load():
+            return run
+        opened = self._open_large(whole, fingerprint)
+        run = _read(opened, whole, number, attempt, read_reduced)
+        return run if opened.is_running else cached.save(run)
 
     def _open(self, run_id: str, fingerprint: Fingerprint) -> _OpenRun:
         damaged: list[Path] = []

@@ -1,5 +1,6 @@
 """Large recordings are reduced as they are read. Small limits stand for their size here."""
 
+import time
 from dataclasses import astuple
 
 import numpy as np
@@ -92,6 +93,16 @@ def test_cache_spares_a_second_reading_unless_it_is_damaged_or_the_run_has_chang
     assert diagnose(store.load("job")) == first
     write_run(start=10_000)
     assert store.load("job").attempt == store.summary("job").attempts == 2
+
+
+def test_cached_run_is_private_and_a_live_run_is_not_cached(shrink):
+    write_run("ended")
+    write_run("live", start=int(time.time()) - EPOCH, status=None)
+    shrink(50)
+    for run_id in ("ended", "live"):
+        Recordings(default_home()).load(run_id)
+    cached = default_home().glob("cache/*")
+    assert [(path.name, path.stat().st_mode & 0o777) for path in cached] == [("ended.0.npz", 0o600)]
 
 
 def test_large_run_without_steps_or_a_cache_still_opens(shrink):

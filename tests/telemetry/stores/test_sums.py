@@ -126,27 +126,29 @@ def assert_same(run, expected):
 
 
 @pytest.mark.parametrize(
-    ("write", "asked", "words"),
+    ("write", "asked", "take_turns"),
     [
-        (rotating_straggler, {}, "turn"),
-        (rotating_straggler, {"part": Span(EPOCH + 13, EPOCH + 80)}, "turn"),
-        (pause, {}, "pause"),
-        (rare_exchanges, {}, ""),
-        (sweep, {"run_id": "job/1"}, ""),
-        (sweep, {"run_id": "job/2"}, "turn"),
-        (restart, {"attempt": 1}, ""),
-        (restart, {"attempt": 2}, "turn"),
-        (rank_that_died, {}, "turn"),
+        (rotating_straggler, {}, True),
+        (rotating_straggler, {"part": Span(EPOCH + 13, EPOCH + 80)}, True),
+        (pause, {}, False),
+        (rare_exchanges, {}, False),
+        (sweep, {"run_id": "job/1"}, False),
+        (sweep, {"run_id": "job/2"}, True),
+        (restart, {"attempt": 1}, False),
+        (restart, {"attempt": 2}, True),
+        (rank_that_died, {}, True),
     ],
 )
-def test_sums_give_the_windows_and_verdict_of_the_steps(write, asked, words):
+def test_sums_give_the_windows_and_verdict_of_the_steps(write, asked, take_turns):
     write()
     expected, all_records = read(**asked)
     add_sums()
     run, records = read(**asked)
     assert_same(run, expected)
     assert records < 0.6 * all_records  # The lowest rank's are read in any case.
-    assert words in repr(diagnose(run)).lower()
+    found = diagnose(run)
+    assert any("Ranks take turns" in line for line in found.evidence) == take_turns
+    assert [each.rank for each in found.wall_clock.pauses] == [2] * (write is pause)
 
 
 def flipped(data, place):
