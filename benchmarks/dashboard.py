@@ -21,7 +21,7 @@ from tests.dashboards.browser import chromium, dashboard, drawn, tab
 TARGET_SECONDS, TARGET_BYTES = 3.0, 2e6
 TIMEOUT_MILLISECONDS = 600_000
 REPEATS = 3
-QUICK = {"nodes": 8, "hours": 8, "step_seconds": 2, "runs": 60}  # Just large enough to be reduced.
+QUICK = {"nodes": 8, "hours": 8, "step_seconds": 2, "runs": 102}  # Just large enough to be reduced.
 DATA = """performance.getEntriesByType('resource')
     .filter(each => each.name.includes('_dash-update-component'))
     .reduce((sum, each) => sum + each.decodedBodySize, 0)"""
@@ -95,24 +95,29 @@ def keep_verdicts(home, run_id):
 
 
 def many_runs(page, home, options):
-    folder = homes.add(home, "link-ddp")
-    for number in range(options.runs - 1):
-        large_run.copy_run(folder, f"run-{number}")
+    folder, old = homes.add(home, "link-ddp"), options.runs // 2  # Half, as each is diagnosed.
 
-    def opened(url, words):
+    def add_copies(numbers):
+        for number in numbers:
+            large_run.copy_run(folder, f"run-{number}")
+
+    def opened(url, words, runs):
         page.goto(url, wait_until="commit")
-        page.wait_for_selector(f"#count:{words}('1 to 50 of {options.runs:,} runs')")
+        page.wait_for_selector(f"#count:{words}('1 to 50 of {runs:,} runs')")
 
+    add_copies(range(1, old))
     with dashboard(home) as url:
-        first = timed(page, lambda: opened(url, "has-text"))
-        show("list, old recordings, verdicts to come", first)
-        seconds, _ = timed(page, lambda: opened(url, "text-is"))
-        show("list, old recordings, with every verdict", (first[0] + seconds, page.evaluate(DATA)))
+        first = timed(page, lambda: opened(url, "has-text", old))
+        show(f"{old:,} old recordings, verdicts to come", first)
+        seconds, _ = timed(page, lambda: opened(url, "text-is", old))
+        show(f"{old:,} old recordings, every verdict", (first[0] + seconds, page.evaluate(DATA)))
         page.goto("about:blank")
-    shutil.rmtree(home / CACHE)
+    shutil.rmtree(home / CACHE, ignore_errors=True)
+    add_copies(range(old, options.runs))
     keep_verdicts(home, folder.name)
     with dashboard(home) as url:
-        show("list, first seen, with kept verdicts", timed(page, lambda: opened(url, "text-is")))
+        listed = timed(page, lambda: opened(url, "text-is", options.runs))
+        show(f"{options.runs:,} runs, first seen, with kept verdicts", listed)
         page.goto("about:blank")
 
 
@@ -123,7 +128,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=128, help="of 8 ranks each")
     parser.add_argument("--hours", type=float, default=24)
     parser.add_argument("--step-seconds", type=float, default=4)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=1000, help="at least 102")
     parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmark")
     if parser.parse_args().quick:
         parser.set_defaults(**QUICK)
