@@ -16,6 +16,7 @@ from collectors.probe.faults import suppress
 from dashboards.background import OVERDUE_SECONDS
 from dashboards.entries import Entry
 from dashboards.failures import describe_age, describe_error
+from dashboards.kept_verdicts import with_kept_verdict
 from dashboards.pacing import Pacing
 from telemetry.stores.cache.code_version import OF_VERDICTS, code_version
 from telemetry.stores.stored_files import atomic_write
@@ -125,7 +126,10 @@ class Listing:
         for key in known.keys() - found.keys():
             self._not_before.pop(key, None)
             self._read_pacing.pop(key, None)
-        self._entries = {key: known.get(key, new) for key, new in found.items()}
+        self._entries = {
+            key: known.get(key) or with_kept_verdict(self._file.parents[1], key, new)
+            for key, new in found.items()
+        }
         for key, new in found.items():  # A run that has ended says so before it is read again.
             if self._entries[key].is_live and new.summary and not new.is_live:
                 self._entries[key] = replace(self._entries[key], summary=new.summary)

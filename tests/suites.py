@@ -31,12 +31,17 @@ LEFT_TO_TEST_ALL = {
     "Prometheus, VictoriaMetrics and validators": (
         "collectors/exporter/test_jobs.py",
         "dashboards/test_scraped.py",
+        "dashboards/test_stores.py",
         "deploy",
         "telemetry/prometheus",
     ),
     "Python 3.9": ("telemetry/fleet/test_old_pythons.py",),
     "JAX, Flax and Optax": ("collectors/probe/test_jax.py",),
-    "Chromium": ("dashboards/test_pages.py", "dashboards/test_report.py"),
+    "Chromium": (
+        "dashboards/test_browser_stopping.py",
+        "dashboards/test_pages.py",
+        "dashboards/test_report.py",
+    ),
     "git and a package index": ("telemetry/test_install.py",),
     "more time": (
         "collectors/test_stall_hook.py",
