@@ -1,5 +1,7 @@
 """A run's steps and counters as DataFrames. Their columns are public: see docs/python.md."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -38,9 +40,9 @@ def counters_table(run: Run) -> pd.DataFrame:
         for node in validate(run).run.nodes
         for series, trace in sorted(node.counters.traces.items(), key=lambda item: item[0])
     ]
-    lengths = np.array([len(trace.times) for *_, trace in found], int)
+    lengths = [len(trace.times) for *_, trace in found]
 
-    def repeated(texts: list[str]) -> "pd.Series[str]":
+    def repeated(texts: list[str]) -> "pd.Series[Any]":
         return pd.Series(texts, dtype="category").repeat(lengths).reset_index(drop=True)
 
     def joined(arrays: list[Floats]) -> Floats:
