@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 from collectors.storage.recording import COMMAND_FILES, JOB_FILES, json_line
+from telemetry.stores.cache.fingerprint import CACHE
 
 FOLDER = Path(__file__).with_name("recordings")  # Made by `telemetry run`.
 WATCHES = Path(__file__).with_name("watches")  # Made by `telemetry watch`.
@@ -20,8 +21,8 @@ def keep(name, home, folder=FOLDER):
     """Packs a home's files, without the command line, paths and owner of whoever ran the job."""
     folder.mkdir(exist_ok=True)
     with tarfile.open(folder / f"{name}.tar.xz", "w:xz") as archive:
-        for path in sorted(path for path in home.glob("runs/**/*") if path.is_file()):
-            if path.match(COMMAND_FILES):
+        for path in sorted(path for path in home.rglob("*") if path.is_file()):
+            if path.match(COMMAND_FILES) or path.parent.name == CACHE:
                 continue
             data = path.read_bytes()
             if path.match(JOB_FILES):
