@@ -12,7 +12,7 @@ from dashboards.addresses import Address
 from dashboards.failures import describe_error
 from dashboards.live_reports import LiveReports
 from dashboards.middleware import AccessMiddleware
-from dashboards.pages import cluster, compare, parts, report, run, runs, sweep
+from dashboards.pages import cluster, compare, parts, recovery, report, run, runs, sweep
 from dashboards.pages.parts import Part
 from dashboards.repository import RunRepository
 from dashboards.view_choices import ViewChoice, ViewChoices
@@ -84,9 +84,12 @@ def build_app(
             return html.Div(_page(repository, search or "", reports is not None), key=uuid4().hex)
         except Exception as error:
             back = dcc.Link("See all runs", href=addresses.RUNS, className="button")
-            return parts.empty("This cannot be shown", parts.notice(describe_error(error)), back)
+            again = recovery.reload_with_prometheus(repository)
+            return parts.empty(
+                "This cannot be shown", parts.notice(describe_error(error)), back, again
+            )
 
-    for page in (runs, run, sweep, compare, cluster):
+    for page in (runs, run, sweep, compare, cluster, recovery):
         page.connect(app, repository)
     CLUSTER_CHOICES.connect(app)
     if reports:
@@ -102,7 +105,8 @@ def _page(repository: RunRepository, search: str, has_reports: bool) -> Part:
         found = repository.sweep(address)
         return sweep.page(found, address) if found else run.page(repository, address, query)
     if query.get("page") == "compare":
-        return compare.page(repository, *(addresses.compared_run(query, side) for side in "ab"))
+        sides = compare.page(repository, *(addresses.compared_run(query, side) for side in "ab"))
+        return [*sides, recovery.reload_with_prometheus(repository)]
     if query.get("page") == "report":
         return report.page(query) if has_reports else report.without_prometheus()
     if query.get("page") == "cluster":

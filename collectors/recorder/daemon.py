@@ -23,6 +23,8 @@ from collectors.probe.ptrace import SAMPLER_FILE
 from collectors.probe.records import FORMAT
 from collectors.process import is_running, start_python
 from collectors.recorder.orphans import find_leftovers, infer_status
+from collectors.recorder.stall_reports import StallReporter
+from collectors.recorder.summing import SumsWriter
 from collectors.sources import job_sources, node_sources
 from collectors.sources.networks import JobInterfaces, as_job_samples
 from collectors.sources.pauses import Pauses
@@ -56,6 +58,7 @@ class Recorder:
         self._run_id = spool.run_id()
         self._folder = spool.recording_folder(home)
         self._counters = CounterWriter(self._folder)
+        self._sums = SumsWriter(spool.folder)
         self._tree, self._writers = JobTree(), StepWriters()
         self._job_sources = job_sources(self._tree) | {"pauses": Pauses(self._tree, self._writers)}
         self._links = JobInterfaces(self._tree)
@@ -67,6 +70,7 @@ class Recorder:
         self._guard = CleaningGuard(spool.folder)
         self._outliving: set[Path] = set()  # The files of ranks that have outlived the commands.
         self._misses: Counter[str] = Counter()
+        self._stall_reporter = StallReporter(spool)
         self._first_offset = _clock_offset()
 
     def run(self) -> None:
@@ -102,6 +106,7 @@ class Recorder:
                 self._stacks.stop()
             self._publish(now, readings, self._end_state() if is_over else "running")
             saved = self._save(now, readings, is_last=is_over)
+            self._stall_reporter.update(self._folder.parent, is_over)
             if is_over:
                 break
             early = time.monotonic() - started < EARLY_SECONDS
@@ -186,6 +191,7 @@ class Recorder:
             if self._counters.has_started_again:
                 warn(f"{self._folder} was removed. It gets all steps again, and counters from now.")
             self._stack_file.write(self._folder, self._stacks.take_lines())
+            self._sums.update(self._folder)
         except OSError as error:
             if isinstance(error, FileNotFoundError) and self._has_saved and not is_last:
                 return False  # It was removed just now, and the next call makes it again.

@@ -92,7 +92,7 @@ def _difference(compared: RunComparison) -> Part:
     headings = ("Part of the step", ">Before", ">After", ">Change")
     return parts.card(
         wording.conclusion(compared),
-        *map(parts.notice, compared.warnings),
+        parts.bullets(compared.warnings) if compared.warnings else None,
         html.Div(bars, className="shares lengths"),
         parts.table(headings, [*rows, list(map(html.B, whole))], "changes"),
         _table([["By the wall clock", "", "", "Change"], *by_clock]),

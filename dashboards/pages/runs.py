@@ -136,7 +136,7 @@ def connect(app: Dash, repository: RunRepository) -> None:
         number = int(rest[0][:9]) if rest[0].isdecimal() else 1
         pages, filters = max(-(-len(runs) // PAGE_ROWS), 1), [search, verdict, state, order]
         first = (max(min(number, pages), 1) - 1) * PAGE_ROWS
-        stamp = str(hash((*found.runs, *found.problems, found.is_complete)))
+        stamp = str(hash((*found.runs, *found.problems, *found.notes, found.is_complete)))
         if (now := {"first": first, "pages": pages, "filters": filters, "stamp": stamp}) == shown:
             return [no_update] * 7
         rows = [_row(*run) for run in runs[first : first + PAGE_ROWS]]
@@ -191,6 +191,7 @@ def _flags(diagnosis: ShortDiagnosis) -> list[str]:
 
 def _overview(found: Overview, repository: RunRepository) -> Part:
     notices = list(map(parts.notice, found.problems))
+    notices += [html.P(parts.sentence(each), className="summary") for each in found.notes]
     if not found.runs:
         return [*notices, _first_run(repository) if found.is_complete else parts.note("Looking…")]
     wasteful = [run for run in found.runs if _lost_share(run[1]) >= thresholds.WORTH_FIXING]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from collectors.metrics import JOB_PAUSED_SINCE, JOB_TASK_SECONDS
+from collectors.recorder.culprit import find_culprit
 from collectors.storage.recording import LONGEST_PAUSE_SECONDS
 from collectors.storage.stack_formats import WaitKind
 from telemetry.analysis import thresholds
@@ -18,10 +19,6 @@ from telemetry.models.counters import Span
 from telemetry.models.diagnosis import Confidence, Stall, least_sure
 from telemetry.models.run import Rank, Run
 from telemetry.text.units import duration, listed
-
-# Ranks in these phases may only be waiting for another: a collective holds up the GPU's stream too.
-PASSIVE = ("communication", "gpu")
-EXTERNAL = ("data", "checkpoint")
 
 
 def find_stall(run: Run, table: StepTable) -> Stall | None:
@@ -46,16 +43,13 @@ def find_stall(run: Run, table: StepTable) -> Stall | None:
         return None
     if any(_is_at_work(run, rank, seconds) for rank in silent):
         return None
-    counts = Counter(phase for phase, _ in pauses.values())
-    active = [rank for rank, (phase, _) in pauses.items() if phase not in PASSIVE]
     if silent:
         return Stall(seconds, step, silent[0].rank, silent[0].node, None)
-    if not active:
+    if (
+        rank := find_culprit({r: (phase, span.seconds) for r, (phase, span) in pauses.items()})
+    ) is None:
+        counts = Counter(phase for phase, _ in pauses.values())
         return Stall(seconds, step, None, None, counts.most_common(1)[0][0])
-    rank = min(
-        active,
-        key=lambda r: (pauses[r][0] not in EXTERNAL, counts[pauses[r][0]], -pauses[r][1].seconds),
-    )
     return Stall(seconds, step, rank.rank, rank.node, pauses[rank][0])
 
 

@@ -90,7 +90,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     diagnose = command("diagnose", "say what bounds a run, and what to do about it")
     diagnose.add_argument("--json", action="store_true", help="print JSON instead of text")
-    diagnose.add_argument("--html", metavar="FILE", help="also write a page that stands alone")
+    diagnose.add_argument(
+        "--html", metavar="FILE", help="also write a page that stands alone; - prints it instead"
+    )
     diagnose.add_argument(
         "--what-if",
         type=_checked(changes.scenario),
@@ -196,7 +198,8 @@ def _add_prometheus(parser: argparse.ArgumentParser) -> None:
         "--start",
         type=_checked(parsing.moment),
         metavar="TIME",
-        help="how far back to look: -2h, 2026-03-01T14:30 or Unix seconds (default: -30d)",
+        help="how far back to look: -2h, 2026-03-01T14:30 or Unix seconds (default: -30d, and "
+        "-7d for `report`)",
     )
     add("--match", "LABELS", "read only the series with these labels, such as cluster=east")
     add("--user", "NAME", "for basic authentication")

@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 from collectors.storage.recording import COMMAND_FILES, JOB_FILES, json_line
+from telemetry.stores.cache.fingerprint import CACHE
 
 FOLDER = Path(__file__).with_name("recordings")  # Made by `telemetry run`.
 WATCHES = Path(__file__).with_name("watches")  # Made by `telemetry watch`.
@@ -21,7 +22,7 @@ def keep(name, home, folder=FOLDER):
     folder.mkdir(exist_ok=True)
     with tarfile.open(folder / f"{name}.tar.xz", "w:xz") as archive:
         for path in sorted(path for path in home.rglob("*") if path.is_file()):
-            if path.match(COMMAND_FILES):
+            if path.match(COMMAND_FILES) or path.parent.name == CACHE:
                 continue
             data = path.read_bytes()
             if path.match(JOB_FILES):

@@ -19,7 +19,7 @@ from telemetry.stores.prometheus.cache_name import cache_name
 from telemetry.stores.prometheus.catalog import ScrapedAttempt, find_runs, summarize
 from telemetry.stores.prometheus.cluster import read_cluster
 from telemetry.stores.prometheus.job_exporters import ExportedJobs, summarize_job
-from telemetry.stores.prometheus.job_runs import read_job, read_run_in_job
+from telemetry.stores.prometheus.job_runs import read_job, read_job_counters, read_run_in_job
 from telemetry.stores.prometheus.jobs import describe_job, find_jobs, run_ids_with_job_id
 from telemetry.stores.prometheus.joining import JoiningClient
 from telemetry.stores.prometheus.pod_names import Pods
@@ -55,7 +55,7 @@ class Prometheus:
     def place(self) -> str:
         days = self._span.seconds / 86_400
         length = f"{days:.0f} days" if days >= 2 else duration(self._span.seconds)
-        return f"the last {length} of {self._client.url}"
+        return f"the last {length} of {self._client.place}"
 
     @cached_property
     def _span(self) -> Span:
@@ -64,9 +64,10 @@ class Prometheus:
             raise TelemetryError(f"--start is in the future for {self._client.url}.")
         return Span(self._start or now - LOOK_BACK_SECONDS, now)
 
-    def summaries(self, problems: list[str]) -> list[RunSummary]:
-        """Lists the runs, newest first."""
-        found = map(summarize, find_runs(self._client, self._span).values())
+    def summaries(self, problems: list[str], since: float = 0.0) -> list[RunSummary]:
+        """Lists the runs, newest first, as far as they were scraped after the time `since`."""
+        span = Span(max(self._span.start, since), self._span.end)
+        found = map(summarize, find_runs(self._client, span).values())
         wanted = [each for each in found if self._owner in (None, each.owner)]
         problems += [f"the list may be partial: {each}" for each in sorted(self._client.warnings)]
         return sorted(wanted, key=lambda each: each.started, reverse=True)
@@ -124,8 +125,11 @@ class Prometheus:
             return self._exported.read(job)
         return read_job(self._client, job, self._jobs[job], self._span.end)
 
-    def load_run_in_job(self, run: RunInJob) -> Run:
-        return read_run_in_job(self._client, run, self._span.end)
+    def load_run_in_job(self, run: RunInJob, shared_nodes: Sequence[str] = ()) -> Run:
+        return read_run_in_job(self._client, run, self._span.end, None, shared_nodes)
+
+    def load_job_counters(self, job: ScheduledJob) -> Run:
+        return read_job_counters(self._client, job, self._jobs[job], self._span.end)
 
     def run_starts(self) -> list[ScheduledJob]:
         """Lists every start of the wrapped runs, in a job or not, for `load_run_in_job`."""

@@ -8,6 +8,8 @@ from collectors.probe.faults import warn
 from telemetry.errors import TelemetryError
 from telemetry.settings import Settings
 from telemetry.stores.prometheus.client import Client
+from telemetry.stores.prometheus.endpoint import Endpoint
+from telemetry.stores.prometheus.match import parse_match
 from telemetry.text import parsing
 
 # What comes along when the address is copied from a browser or from another tool's settings.
@@ -57,13 +59,14 @@ def connect(settings: Settings) -> Client:
     if ca_file and not ca_file.exists():
         raise TelemetryError(f"there is no CA file {ca_file}.")
     path = re.sub(PASTED_ENDINGS, "", url.path, count=1)
-    return Client(
+    endpoint = Endpoint(
         f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}",
         headers,
         str(ca_file) if ca_file else None,
         _timeout(settings),
         (password, pair, token, *own_headers.values()),
     )
+    return Client(endpoint, parse_match(settings.text("prometheus.match")))
 
 
 def _origin(url: str) -> tuple[str, str]:

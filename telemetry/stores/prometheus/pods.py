@@ -13,11 +13,13 @@ import numpy as np
 from collectors import metrics
 from collectors.metrics import RECEIVE, TRANSMIT, Series
 from telemetry.models.counters import Counters, Floats, Span
+from telemetry.models.link_names import POD_LINKS
 from telemetry.models.run import Run
 from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
 from telemetry.stores.prometheus.collected import Traces
 from telemetry.stores.prometheus.exporters import (
     DCGM_EXPORTER,
+    DCGM_FUNCTIONS,
     GPU_LABELS,
     HIGHEST_GPU_LOADS,
     STACKED_LINKS,
@@ -74,7 +76,7 @@ class _Pod:
     def has_hosts_network(self) -> bool:
         """Whether the pod uses the host's network, as it does if it sees other pods' interfaces."""
         links = (answer.labels.get("interface", "") for answer in self.answers[NETWORK[RECEIVE]])
-        is_seen = any(re.match("cali|cni|lxc|veth", link) for link in links)
+        is_seen = any(re.fullmatch(f"cni.*|{POD_LINKS}", link) for link in links)
         return is_seen or self.info.get("host_network") == "true"
 
     def limit(self, resource: str) -> float | None:
@@ -174,7 +176,7 @@ def _query_metrics(
         return pods.query(function, names.get(name, name), grid.step, *LABELS[name])
 
     functions = {name: "last" if name.endswith("_total") else "avg" for name in LABELS}
-    found = query_over_time(client, grid, functions, query, HIGHEST_GPU_LOADS)
+    found = query_over_time(client, grid, functions | DCGM_FUNCTIONS, query, HIGHEST_GPU_LOADS)
     by_pod: dict[str, dict[str, list[ResultSeries]]] = defaultdict(lambda: defaultdict(list))
     for name, answers in found.items():
         for answer in answers:
