@@ -9,14 +9,18 @@ demo: .venv/with-product
 	$(BIN)/telemetry demo
 
 PARALLEL := --numprocesses 2 --dist loadfile
+# Tests start the command hundreds of times. Under PYTHONDONTWRITEBYTECODE, each would compile it.
+COMPILE := $(BIN)/python -m compileall -q collectors dashboards telemetry
 
 # Needs no root and no system package. tests/suites.py lists what it leaves to test-all.
 test: .venv/with-test
+	$(COMPILE)
 	$(BIN)/pytest --suite quick $(PARALLEL) -rfE $(ARGS)
 
 # Needs root and the packages that .ci/run installs. The lint tools include hadolint.
 # Nothing may run beside the jobs of the testbed or of the simulated GPU.
 test-all: .venv/with-test .venv/with-jax .venv/with-lint .venv-cuda/with-frameworks
+	$(COMPILE)
 	$(BIN)/pytest --suite rest $(PARALLEL) --ignore tests/testbed --ignore tests/simgpu $(ARGS)
 	$(BIN)/pytest --suite rest tests/testbed $(ARGS)
 	$(BIN)/pytest --suite rest tests/simgpu $(ARGS)

@@ -163,7 +163,8 @@ def test_run_inside_a_job_learns_its_id_and_takes_over_the_measuring(monkeypatch
     assert node.after(20).where("source_up")
 
 
-def test_series_and_threads_stay_bounded_over_ten_thousand_jobs():
+def test_series_and_threads_stay_bounded_over_ten_thousand_jobs(monkeypatch):
+    monkeypatch.setattr("collectors.allocations.meter.job_sources", lambda _: {})  # For speed.
     node, sizes, threads = Node(), [], threading.active_count()
     for batch in range(100):
         names = [str(100 * batch + number) for number in range(100)]

@@ -15,6 +15,15 @@ from tests.commands import TELEMETRY, telemetry
 
 MANUAL = Path(__file__).parents[3] / "docs/compare.md"
 SECRET = "hunter2hunter2"
+MARKED_LOOP = """
+import telemetry, time
+for _ in range(20):
+    with telemetry.phase("data"):
+        time.sleep(0.001)
+    with telemetry.phase("compute"):
+        time.sleep(0.03)
+    telemetry.step()
+"""
 RUNS = {
     "accumulated": ("--accumulate=4",),
     "larger": ("--batch-size", 64, "--hf-token", SECRET),
@@ -24,12 +33,11 @@ RUNS = {
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """A repository with the loop in it, and the variables of a shell in it."""
+    """The options that run a command beside the recordings of all RUNS."""
     folder = tmp_path_factory.mktemp("project")
     shutil.copy(Path(__file__).with_name("train.py"), folder)
     variables = {"TELEMETRY_HOME": f"{folder}/home", "TELEMETRY_SPOOL": str(folder)}
-    path = f"{TELEMETRY.parent}:{os.environ['PATH']}"
-    options = {"cwd": folder, "env": os.environ | variables | {"PATH": path}}
+    options = {"cwd": folder, "env": os.environ | variables}
 
     def record(name, *arguments, **more):
         own = options | {"env": options["env"] | more}
@@ -86,12 +94,15 @@ def test_what_differs_is_shown_and_no_secret_is(project):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="this needs git")
-def test_recipe_fails_a_slower_commit_and_writes_why(project):
+def test_recipe_fails_a_slower_commit_and_writes_why(tmp_path):
+    (tmp_path / "train.py").write_text(MARKED_LOOP)
+    path = f"{TELEMETRY.parent}:{os.environ['PATH']}"
+    project = {"cwd": tmp_path, "env": os.environ | {"PATH": path}}
     recipe = re.search(r"## A gate in CI.*?```sh\n(.*?)```", MANUAL.read_text(), re.S)[1]
     commits = """
         git init -q -b main && git config user.name t && git config user.email t@example.org
         git add train.py && git commit -qm base && git update-ref refs/remotes/origin/main HEAD
-        sed -i 's/"load-ms", 0/"load-ms", 60/' train.py && git commit -qam slower
+        sed -i 's/0.001/0.06/' train.py && git commit -qam slower
     """
     subprocess.run(["sh", "-ec", commits], check=True, **project)
     answer = subprocess.run(["sh", "-ec", recipe], capture_output=True, text=True, **project)

@@ -6,7 +6,7 @@ import time
 import torch
 
 parser = argparse.ArgumentParser()
-for flag, default in (("batch-size", 8), ("accumulate", 1), ("evaluate-ms", 0), ("load-ms", 0)):
+for flag, default in (("batch-size", 8), ("accumulate", 1), ("evaluate-ms", 0)):
     parser.add_argument(f"--{flag}", type=int, default=default)
 options, _ = parser.parse_known_args()
 STEPS = 24
@@ -20,11 +20,6 @@ class Samples(torch.utils.data.Dataset):
         return torch.ones(4)
 
 
-def collate(rows):
-    time.sleep(options.load_ms / 1000)
-    return torch.stack(rows)
-
-
 class Model(torch.nn.Linear):
     def forward(self, batch):
         time.sleep(len(batch) / 1000 if self.training else options.evaluate_ms / 1000)
@@ -34,7 +29,7 @@ class Model(torch.nn.Linear):
 model = Model(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 optimizer.register_step_pre_hook(lambda *_: time.sleep(0.04))
-loader = torch.utils.data.DataLoader(Samples(), options.batch_size, collate_fn=collate)
+loader = torch.utils.data.DataLoader(Samples(), options.batch_size)
 for number, batch in enumerate(loader, 1):
     model(batch).sum().backward()
     if number % options.accumulate == 0:

@@ -1,3 +1,5 @@
+import fcntl
+
 import pytest
 
 from tests import old_pythons
@@ -15,6 +17,14 @@ def servers(request):
         pythons = old_pythons.for_hosts(cluster.hosts) if has_old_pythons else {}
         with sshd.Logins(cluster, shared_home, pythons) as logins:
             yield logins
+
+
+@pytest.fixture
+def only_jobs(tmp_path_factory):
+    """Waits for other tests' jobs to end. All hosts share processes, so `watch` would find them."""
+    with (tmp_path_factory.getbasetemp().parent / "jobs.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def test_deploy_run_pull_and_remove(logins):
     assert json.loads(diagnosis.stdout)["steps"]["count"] == 30
 
 
-def test_watch_records_both_and_runs_nothing_from_the_home_folder(logins):
+def test_watch_records_both_and_runs_nothing_from_the_home_folder(only_jobs, logins):
     job = ("WORLD_SIZE=2", "MASTER_PORT=1", sys.executable, "-Iuc")
     job += ("import time; print(); time.sleep(300)",)
     for host in logins.cluster.hosts:

@@ -53,7 +53,7 @@ def etc(logins, host):
     return Path("/etc/netns", logins.cluster.namespace(host))
 
 
-def test_every_action_and_watch_go_through_an_open_master_and_leave_it_open(logins):
+def test_every_action_and_watch_go_through_an_open_master_and_leave_it_open(only_jobs, logins):
     logins.write(STORE, ".ssh/config", "ControlMaster auto\nControlPath ~/master-%C\n")
     job = (sys.executable, "-uc", "import time; print(); time.sleep(300)")
     with running(logins, STORE, "ssh", "host0", "echo; exec sleep 300") as master:
@@ -171,7 +171,7 @@ def test_hosts_fail_alone_with_sshs_reason_and_nothing_prompts(logins):
 
 
 @pytest.mark.extended
-def test_a_killed_watch_leaves_no_process_here_or_on_the_node(logins):
+def test_a_killed_watch_leaves_no_process_here_or_on_the_node(only_jobs, logins):
     job = (sys.executable, "-uc", "import time; print(); time.sleep(300)")
     command = ["telemetry", "watch", "--hosts", "host0", *SYSTEM]
     with running(logins, "host0", "env", "RANK=0", "WORLD_SIZE=1", *job) as trainer:

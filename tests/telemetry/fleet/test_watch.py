@@ -19,6 +19,7 @@ from tests.testbed import sshd
 from tests.testbed.cluster import STORE, sh
 from tests.testbed.troubles import running
 
+pytestmark = pytest.mark.usefixtures("only_jobs")
 SLEEPER = (sys.executable, "-uc", "import time; print(); time.sleep(300)")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 

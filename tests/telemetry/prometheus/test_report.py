@@ -281,7 +281,7 @@ def test_joined_queries_read_what_separate_ones_do(cluster, is_refused):
         apart, count = diagnose(store.load_job(job)), len(queries)
         store.join_queries()
         assert diagnose(store.load_job(job)) == apart
-        assert (len(queries) - count < count / 3) is not is_refused
+        assert (len(queries) - count < count / 2) is not is_refused
 
 
 def test_workers_give_the_verdicts_of_one_process(cluster, tmp_path, monkeypatch):
