@@ -23,7 +23,7 @@ from collectors.sources.tree import JobTree
 
 CLAIM_SECONDS = 5.0  # A run that measures the job says so at each reading of the spool.
 LONGEST_PAUSE_SECONDS = 10.0
-MAX_SHARE_OF_AGE = 0.1  # A job ends with its last reading, so a short one loses no more than this.
+MAX_SHARE_OF_AGE = 0.25  # A job ends with its last reading, so a short one loses no more than this.
 
 
 class TrackedJob:
@@ -51,12 +51,16 @@ class TrackedJob:
         return self.description.run_id, self.description.owner, self.description.started
 
     @property
+    def gpu_count(self) -> int:
+        return max(self.description.gpu_count or 0, len(self.trainers.gpus))
+
+    @property
     def is_served(self) -> bool:
         """Most pods are services, so a pod must hold a GPU or look like training."""
         is_slurms = self.group.scheduler == SLURM
         return is_slurms or bool(self.description.gpu_count) or self.trainers.has_trained
 
-    def measure(self, now: float, share_of_core: float) -> None:
+    def measure(self, now: float, share_of_core: float, with_bursts: bool) -> None:
         """Reads the job's counters, as often as `share_of_core` pays for."""
         age = now - self.description.started
         pause = min(
@@ -69,7 +73,7 @@ class TrackedJob:
             self._tree.refresh(self.pids, self.trainers.ranks, among=self.pids)
             self._counters = [
                 Sample(Series(name, tuple(sorted((*labels, *self._labels.items())))), value)
-                for (name, labels), value in self._meter.read()
+                for (name, labels), value in self._meter.read(with_bursts)
                 if name != SOURCE_DURATION.name
             ]
             self._cost_seconds, self.seen_at = time.thread_time() - before, now

@@ -25,14 +25,17 @@ class JobMeter:
         self._thread = threading.Thread()
         self._read_at = 0.0
 
-    def read(self) -> list[Sample]:
+    def read(self, with_bursts: bool = True) -> list[Sample]:
+        """Reads all sources. `with_bursts` keeps its own links under fast sampling too."""
         readings = {name: take_reading(source) for name, source in self._sources.items()}
         samples = list(samples_and_health(readings))
         if not self._links.has_own_namespace and job_networks(self._tree.members).keys() <= {OURS}:
             return samples  # Its links are the node's, which are read already.
         links = take_reading(self._links).samples
         if self._links.has_own_namespace:
-            samples += as_job_samples([*links, *self._bursts.samples()])
+            samples += as_job_samples(links)
+        if self._links.has_own_namespace and with_bursts:
+            samples += as_job_samples(self._bursts.samples())
             self._read_at = time.monotonic()
             if not self._thread.is_alive():
                 self._thread = threading.Thread(target=self._sample_links, daemon=True)

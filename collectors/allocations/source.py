@@ -96,8 +96,10 @@ class Allocations:
         for job in due[:LOOKS_PER_ROUND]:
             job.trainers.start_look(job.pids, now)
         measured = [job for job in active if job.is_served]
+        # Fast sampling of a pod's own links costs as much as the node's, so only one pod gets it.
+        largest = max(measured, key=lambda job: job.gpu_count, default=None)
         for job in measured:
-            job.measure(now, MEASURING_SHARE / len(measured))
+            job.measure(now, MEASURING_SHARE / len(measured), with_bursts=job is largest)
         recent = [job for job in self._ended if now - job.ended_at <= KEEP_SECONDS]
         self._ended = recent[max(len(recent) + len(self._running) - MAX_JOBS, 0) :]
         return [*self._served_samples(), ALLOCATIONS_SKIPPED.sample(len(new[room:]))]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from collectors.allocations.description import JobDescription
 from collectors.allocations.gpu_numbering import GpuNumbering
 from collectors.allocations.membership import KUBERNETES, SLURM, JobGroup
+from collectors.allocations.meter import JobMeter
 from collectors.allocations.slurm import Slurm
 from collectors.allocations.source import MAX_JOBS, Allocations
 from collectors.allocations.trainers import Trainers
@@ -87,6 +88,16 @@ def test_short_job_is_read_to_its_end_however_costly_that_is(monkeypatch):
     node = Node()
     node.start("1")
     assert node.after(1, rounds=4).values("run_sample_timestamp_seconds") == [node.now]
+
+
+def test_only_the_largest_pod_has_its_links_sampled_fast(monkeypatch):
+    asked = []
+    monkeypatch.setattr(JobMeter, "read", lambda _, with_bursts: asked.append(with_bursts) or [])
+    node = Node()
+    for name, gpu_count in (("a", 1), ("b", 4), ("c", 2)):
+        node.start(name, KUBERNETES, gpu_count=gpu_count)
+    node.after(1)
+    assert asked == [False, True, False]
 
 
 def test_job_between_two_steps_still_holds_the_node_and_is_seldom_asked_about():
