@@ -85,8 +85,10 @@ def measure(folder):
         fill(url, folder)
         wait_for_compaction(url)
         words = ["diagnose", "day", "--json", "--prometheus", url]
-        with mock.patch("requests.post", wraps=requests.post) as post, redirect_stdout(StringIO()):
+        spy = mock.patch("requests.Session.post", autospec=True, side_effect=requests.Session.post)
+        with spy as post, redirect_stdout(StringIO()):
             cli.main(words)
+        assert post.call_count, "no query was seen"
 
         def diagnosed():
             cost = cost_of([TELEMETRY, *words], env=environment_in(folder))
@@ -95,7 +97,7 @@ def measure(folder):
             return cost.seconds
 
         def ask(call):
-            requests.post(*call.args, **call.kwargs, stream=True).raw.read()
+            requests.post(*call.args[1:], **call.kwargs, stream=True).raw.read()
 
         def replayed():
             started = time.perf_counter()
