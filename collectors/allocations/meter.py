@@ -32,9 +32,10 @@ class JobMeter:
         if not self._links.has_own_namespace and job_networks(self._tree.members).keys() <= {OURS}:
             return samples  # Its links are the node's, which are read already.
         links = take_reading(self._links).samples
-        if self._links.has_own_namespace:
-            samples += as_job_samples(links)
-        if self._links.has_own_namespace and with_bursts:
+        if not self._links.has_own_namespace:
+            return samples
+        samples += as_job_samples(links)
+        if with_bursts:
             samples += as_job_samples(self._bursts.samples())
             self._read_at = time.monotonic()
             if not self._thread.is_alive():

@@ -61,22 +61,27 @@ class Slurm:
         if self._is_busy:
             return None
         try:
-            answer = subprocess.run(
-                ["scontrol", "--details", "show", "job", job],
-                env={**os.environ, "SLURM_TIME_FORMAT": "%s"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=TIMEOUT_SECONDS,
-                check=True,
-            )
-            return parse_job(answer.stdout, job, self._holds_this_node)
+            answer = ask_slurm(["scontrol", "--details", "show", "job", job], TIMEOUT_SECONDS)
+            return parse_job(answer, job, self._holds_this_node)
         except (OSError, subprocess.SubprocessError, ValueError) as error:
             if isinstance(error, subprocess.TimeoutExpired):
                 self._timed_out_at = time.monotonic()
             log_error(error)
             return None
+
+
+def ask_slurm(command: list[str], timeout_seconds: float, **variables: str) -> str:
+    """Returns what one of Slurm's commands prints, with times in Unix seconds, or raises."""
+    return subprocess.run(
+        command,
+        env={**os.environ, "SLURM_TIME_FORMAT": "%s", **variables},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=timeout_seconds,
+        check=True,
+    ).stdout
 
 
 def state_of_run(job_state: str) -> str:

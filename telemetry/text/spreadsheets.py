@@ -1,5 +1,7 @@
 """Keeps text from being taken for a formula by a spreadsheet."""
 
+from telemetry.text.report import printable
+
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -7,5 +9,5 @@ def as_cell(value: object) -> object:
     """Marks text that a spreadsheet would take for a formula. Quotes alone do not prevent that."""
     if not isinstance(value, str):
         return value
-    text = "".join(character if character.isprintable() else "?" for character in value)
+    text = printable(value)
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

@@ -156,13 +156,18 @@ def node_named(answer: ResultSeries, labels: Sequence[str], nodes: Mapping[str, 
     return None
 
 
+def gpu_named(answer: ResultSeries) -> str:
+    """Returns our `gpu` label for a series of dcgm-exporter's: its card, and any MIG slice."""
+    card = answer.labels.get("UUID") or answer.labels.get("gpu", "")
+    return "/".join(filter(None, (card, answer.labels.get("GPU_I_ID"))))
+
+
 def gpu_traces(answers: Mapping[str, list[ResultSeries]], times: Floats) -> Traces:
     """Converts dcgm-exporter's series, keyed by their standard names, to our GPU metrics."""
     found: Traces = {}
     for each in DCGM_EXPORTER:
         for answer in answers[each.exporter_name]:
-            card = answer.labels.get("UUID") or answer.labels.get("gpu", "")
-            gpu = "/".join(filter(None, (card, answer.labels.get("GPU_I_ID"))))
+            gpu = gpu_named(answer)
             series = each.metric.series(gpu=gpu, **each.labels)
             info = metrics.GPU_INFO.series(gpu=gpu, index=answer.labels.get("gpu", ""))
             if series in found or not (trace := trace_of(times, answer.values * each.scale)):

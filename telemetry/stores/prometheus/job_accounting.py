@@ -1,12 +1,11 @@
 """Asks Slurm's accounting, through `sacct`, for the jobs that no collector of ours has seen."""
 
-import os
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from collectors.allocations.slurm import state_of_run
+from collectors.allocations.slurm import ask_slurm, state_of_run
 from collectors.probe.faults import log_error, suppress, warn
 from telemetry.errors import TelemetryError
 from telemetry.models.counters import Span
@@ -39,16 +38,7 @@ def accounted_jobs(
     command += [f"--jobs={job}"] if job else []
     command += [f"--nodelist={','.join(nodes)}"] if nodes else []
     try:
-        answer = subprocess.run(
-            command,
-            env={**os.environ, "SLURM_TIME_FORMAT": "%s", "TZ": "UTC"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=TIMEOUT_SECONDS,
-            check=True,
-        )
+        answer = ask_slurm(command, TIMEOUT_SECONDS, TZ="UTC")
     except OSError as error:  # This machine is no part of a Slurm cluster.
         log_error(error)
         return []
@@ -59,7 +49,7 @@ def accounted_jobs(
         if "storage is disabled" not in error.stderr:
             warn(f"sacct failed: {' '.join(error.stderr.split())[:200]}")
         return []
-    return list(parse_jobs(answer.stdout, span))
+    return list(parse_jobs(answer, span))
 
 
 def parse_jobs(text: str, span: Span) -> Iterator[AccountedJob]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from telemetry.models.counters import Span
 from telemetry.stores.prometheus.client import Client, Grid, ResultSeries
-from telemetry.stores.prometheus.exporters import GPU_LABELS, GPU_NODE_NAMES
+from telemetry.stores.prometheus.exporters import GPU_LABELS, GPU_NODE_NAMES, gpu_named
 from telemetry.stores.prometheus.promql import RENAMED, one_of, over_time, quoted
 
 JOB = "hpc_job"
@@ -71,6 +71,4 @@ class JobLabels:
 def _held(answer: ResultSeries, span: Span) -> HeldGpu:
     labels = answer.labels
     host = next(filter(None, map(labels.get, GPU_NODE_NAMES)), "")
-    card = labels.get("UUID") or labels.get("gpu", "")
-    gpu = "/".join(filter(None, (card, labels.get("GPU_I_ID"))))
-    return HeldGpu(labels.get(JOB, ""), re.sub(r":\d+$", "", host), gpu, span)
+    return HeldGpu(labels.get(JOB, ""), re.sub(r":\d+$", "", host), gpu_named(answer), span)
